@@ -1,0 +1,1 @@
+"""Discover trading signals with a tree search over proposer-reviewer tournaments."""

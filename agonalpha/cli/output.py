@@ -1,0 +1,62 @@
+"""What every command prints with. Text from users and models is shown as text, never as markup or escapes."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+    from rich.table import Table
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+RunOption = Annotated[Path, typer.Option("--run", help="The run folder.")]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: str) -> str:
+    """The text with its control characters spelled out."""
+    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def say(text: str = "") -> None:
+    """A line of the result, on standard output."""
+    print(plain(text), flush=True)
+
+
+def note(text: str) -> None:
+    """A line of progress or a warning, on standard error."""
+    print(plain(text), file=sys.stderr, flush=True)
+
+
+def emit(value: object) -> None:
+    """One line of JSON on standard output."""
+    print(json.dumps(value, allow_nan=False), flush=True)
+
+
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    return Console(file=stream, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 200)
+
+
+def draw(renderable: "RenderableType") -> None:
+    console().print(renderable)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
+    """A table of plain text. A header that begins with ">" is aligned to the right, and None is shown as a dash."""
+    from rich.table import Table
+
+    result = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        result.add_column(header.lstrip(">"), justify="right" if header.startswith(">") else "left", overflow="fold")
+    for row in rows:
+        result.add_row(*("-" if cell is None else plain(str(cell)) for cell in row))
+    return result

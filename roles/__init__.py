@@ -1,0 +1,1 @@
+"""The pipeline that makes one node: proposer, tournament, report and review."""

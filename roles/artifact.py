@@ -1,0 +1,123 @@
+"""The artifact of a node: the frozen report and its review."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sim_adapters.model import Model
+from sim_adapters.records import Alpha, Record
+
+Origin = Literal["simulated", "cached", "reflected"]
+Fate = Literal["refused", "rejected", "dropped", "eliminated", "advanced", "finalist"]
+Dimension = Literal["integrity", "sign", "constant", "regime", "redundancy"]
+
+
+class Candidate(Model):
+    """What a proposer puts forward. A setting that it leaves out takes the run's default."""
+
+    expression: str
+    neutralization: str | None = None
+    decay: int | None = None
+    truncation: float | None = None
+    rationale: str = ""
+    """The idea, or what this revision changes and why. It holds no measured figure."""
+    idea: str = ""
+    """A short label for the family of ideas, for the proposer's own use."""
+
+
+class Refusal(Model):
+    """A candidate that the gate sent back."""
+
+    candidate: Candidate
+    reason: str
+
+
+class Evidence(Model):
+    """A record, and where it came from."""
+
+    origin: Origin
+    source: str
+    """The journal step that paid for the simulation, such as `0007/pass2/slot5/simulate`."""
+    record: Record
+
+
+class Trial(Model):
+    """One slot of one pass."""
+
+    id: str
+    """Such as `pass2/slot5`."""
+    pass_number: int
+    revises: str | None
+    """The trial that this one is a revision of."""
+    candidate: Candidate
+    """As last proposed. After a reflection, `evidence.record.alpha` is its negation, and is the one to revise."""
+    refusals: tuple[Refusal, ...] = ()
+    evidence: Evidence | None = None
+    fate: Fate
+    reason: str = ""
+    """Why it fell."""
+
+
+class Winner(Model):
+    """The chosen trial, with the platform's own record of the alpha."""
+
+    trial: str
+    alpha: Alpha
+    evidence: Evidence
+
+
+class Prose(Model):
+    """The words of a report. A proposer cites a figure by a placeholder such as `{sharpe}`, which code fills in."""
+
+    hypothesis: str
+    rationale: str = ""
+    lessons: str = ""
+    """What the next node of this lineage should know."""
+
+
+class Report(Model):
+    """Everything that a tournament did, frozen before the review."""
+
+    node: str
+    parent: str
+    parent_hash: str | None
+    """The SHA-256 of the parent's report."""
+    platform: str
+    proposer: str
+    prose: Prose
+    score: float
+    winner: Winner | None
+    trials: tuple[Trial, ...]
+
+
+class Finding(Model):
+    """A reviewer's objection. Only a verified one about integrity changes the score."""
+
+    dimension: Dimension
+    message: str
+    verified: bool = False
+
+
+class Review(Model):
+    """The verdict on a report."""
+
+    node: str
+    report_hash: str
+    reviewer: str
+    verdict: Literal["pass", "warn", "fabricated"]
+    audits: tuple[str, ...]
+    """The audits that were run."""
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True)
+class Artifact:
+    report: Report
+    review: Review
+
+    @property
+    def fabricated(self) -> bool:
+        return self.review.verdict == "fabricated"
+
+    @property
+    def score(self) -> float:
+        return 0.0 if self.fabricated else self.report.score

@@ -1,0 +1,1 @@
+"""Simulators: the protocol, the FASTEXPR language and the adapters."""

@@ -1,0 +1,29 @@
+"""What a simulator offers: its fields and operators."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+FieldKind = Literal["MATRIX", "VECTOR", "GROUP", "UNIVERSE", "SYMBOL"]
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """One data field. Names are lower case."""
+
+    name: str
+    kind: FieldKind = "MATRIX"
+    dataset: str = ""
+    description: str = ""
+    coverage: float = 1.0
+    """The share of listed stock-days that have a value."""
+    price_power: int = 0
+    """How a split adjustment scales the field: 1 for prices and per-share figures, -1 for share counts, else 0."""
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """The fields and operators that an expression may use."""
+
+    fields: Mapping[str, Field]
+    operators: frozenset[str]

@@ -1,0 +1,60 @@
+"""A checked expression: variables are resolved, infix forms are calls, and every attribute has its value.
+
+Sub-expressions may be shared, so walk an expression with `subexpressions`, never by plain recursion.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+Attribute = bool | int | float | str | tuple[float, ...] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    value: float
+
+    @property
+    def key(self) -> str:
+        return f"#{float(self.value)!r}"
+
+
+@dataclass(frozen=True, slots=True)
+class FieldRef:
+    name: str
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """An operator applied to inputs. Attribute names are lower case, and the window is `lookback`."""
+
+    operator: str = field(compare=False)
+    inputs: tuple["Expr", ...] = field(compare=False)
+    attributes: Mapping[str, Attribute] = field(compare=False, default_factory=dict)
+    key: str = field(init=False, repr=False)
+    """Equal for calls of the same structure, in every process."""
+
+    def __post_init__(self) -> None:
+        text = repr((self.operator, [x.key for x in self.inputs], sorted(self.attributes.items())))
+        object.__setattr__(self, "key", "@" + hashlib.blake2b(text.encode("utf-8"), digest_size=16).hexdigest())
+
+
+Expr = Constant | FieldRef | Call
+
+
+def subexpressions(expr: Expr) -> list[Expr]:
+    """Each distinct part once, inputs before the calls that use them, `expr` last."""
+    seen: dict[str, Expr] = {}
+
+    def visit(part: Expr) -> None:
+        if part.key not in seen:
+            for child in part.inputs if isinstance(part, Call) else ():
+                visit(child)
+            seen[part.key] = part
+
+    visit(expr)
+    return list(seen.values())

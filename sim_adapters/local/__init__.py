@@ -1,0 +1,1 @@
+"""The local simulator: markets, the compiled engine and the backtester."""

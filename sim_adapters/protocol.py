@@ -1,0 +1,71 @@
+"""The Simulator protocol. A simulator declares an optional capability by having that protocol's method.
+
+Every method fails with one of the four kinds in `sim_adapters.errors`.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from sim_adapters.catalogue import Catalogue
+from sim_adapters.records import Alpha, Record, Result, Settings
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What a search needs to know of its simulator. Nothing here depends on days that the search may not see."""
+
+    name: str
+    """Shown with every result, such as "demo (synthetic)"."""
+    catalogue: Catalogue
+    settings: Settings
+    """The run's region, universe, delay and dates, and the defaults for what a proposer chooses."""
+    neutralizations: tuple[str, ...]
+    """Those that a search may use."""
+    fingerprint: str
+    """Changes whenever the same alpha could score differently."""
+    synthetic: bool = False
+    back_adjusted: bool = False
+    """Price levels know of later splits, so an alpha must not depend on them."""
+    metered: bool = False
+    """`start` itself spends quota, so a start whose handle was lost is charged again."""
+
+
+class Simulator(Protocol):
+    async def describe(self) -> Platform:
+        """Connect or load, and say what is on offer. Called once, before anything else."""
+
+    async def start(self, alpha: Alpha, *, urgency: float = 0.0) -> str:
+        """Begin a simulation and give a handle that outlives this process.
+
+        `urgency` runs from 0 to 1 as a pipeline nears its end. Where slots are scarce, the more urgent go first.
+        """
+
+    async def result(self, handle: str) -> Result:
+        """Wait for a simulation. May be called again for the same handle, also after a restart."""
+
+    async def aclose(self) -> None:
+        """Let go of threads and connections."""
+
+
+@runtime_checkable
+class Vets(Protocol):
+    async def vet(self, alpha: Alpha) -> None:
+        """Raise `RepairError`, free of charge, for a well-formed alpha whose score could not be trusted."""
+
+
+@runtime_checkable
+class Details(Protocol):
+    async def details(self, record: Record) -> Result:
+        """The record with its yearly table and PnL, where `result` left them out."""
+
+
+@runtime_checkable
+class Confirms(Protocol):
+    async def confirm(self, record: Record) -> Record:
+        """The platform's record of the same alpha, got anew past every cache and free of charge."""
+
+
+@runtime_checkable
+class CutsShort(Protocol):
+    async def look_ahead(self, alpha: Alpha) -> str | None:
+        """Simulate on data cut short, free of charge, and describe how earlier weights changed, if they did."""

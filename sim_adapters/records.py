@@ -1,0 +1,110 @@
+"""What a simulator is asked, and what it answers."""
+
+from dataclasses import dataclass
+from datetime import date
+from typing import Literal
+
+import numpy as np
+import pydantic
+from numpy.typing import NDArray
+from pydantic.alias_generators import to_camel
+
+from sim_adapters.model import Model
+
+
+class BrainModel(Model):
+    """A value whose JSON keys are BRAIN's."""
+
+    model_config = pydantic.ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
+
+
+class Settings(BrainModel):
+    """How an expression is simulated. Without dates, the simulator takes its own period."""
+
+    region: str = "USA"
+    universe: str = "TOP1000"
+    delay: int = pydantic.Field(default=1, ge=0, le=512)
+    decay: int = pydantic.Field(default=0, ge=0, le=512)
+    neutralization: str = "MARKET"
+    truncation: float = pydantic.Field(default=0.08, ge=0, le=1)
+    pasteurization: Literal["ON", "OFF"] = "ON"
+    nan_handling: Literal["ON", "OFF"] = "OFF"
+    start_date: date | None = None
+    end_date: date | None = None
+
+
+class Alpha(Model):
+    """An expression with its settings: the request for one simulation."""
+
+    expression: str
+    settings: Settings
+
+
+class Metrics(BrainModel):
+    """BRAIN's figures for a period, at its rounding. Fitness is None for an alpha that never held a position."""
+
+    pnl: int
+    book_size: int
+    long_count: int
+    short_count: int
+    turnover: float
+    returns: float
+    drawdown: float | None
+    """None only for a reflection whose PnL was never fetched."""
+    margin: float
+    sharpe: float
+    fitness: float | None
+
+
+class Year(Metrics):
+    """One row of the yearly table."""
+
+    year: int
+
+
+class Check(BrainModel):
+    """One of the platform's submission checks. `result` is PASS, FAIL, WARNING, PENDING or ERROR."""
+
+    name: str
+    result: str
+    limit: float | None = None
+    value: float | None = None
+    date: str | None = None
+    message: str | None = None
+
+
+class Record(Model):
+    """The platform's account of one simulation."""
+
+    id: str
+    alpha: Alpha
+    score: float
+    """What the search ranks by: BRAIN's Fitness, which the local simulator takes over all days, held or not."""
+    grade: str
+    metrics: Metrics
+    checks: tuple[Check, ...]
+    yearly: tuple[Year, ...] = ()
+    degenerate: str | None = None
+    """Why the book is no real portfolio, if it is not. A search drops such an alpha."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def failed_checks(self) -> list[str]:
+        return [check.name for check in self.checks if check.result in ("FAIL", "ERROR")]
+
+
+@dataclass(frozen=True, eq=False)
+class Pnl:
+    """Daily profit in dollars, not cumulative, for every day of the simulated period."""
+
+    dates: NDArray[np.datetime64]
+    """Ascending, in days."""
+    values: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A record with its PnL. A `Details` simulator leaves out the PnL and the yearly table until they are asked for."""
+
+    record: Record
+    pnl: Pnl | None

@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The reference data beside the checkout, which is other people's and so is not part of the project."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        stop = pytest.fail if os.environ.get("AGONALPHA_NO_SKIPS") else pytest.skip
+        stop("the reference data folder is not beside this checkout")
+    return folder
