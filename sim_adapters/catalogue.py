@@ -1,7 +1,7 @@
 """What a simulator offers: its fields and operators."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 FieldKind = Literal["MATRIX", "VECTOR", "GROUP", "UNIVERSE", "SYMBOL"]
@@ -27,3 +27,5 @@ class Catalogue:
 
     fields: Mapping[str, Field]
     operators: frozenset[str]
+    signatures: Mapping[str, str] = field(default_factory=dict)
+    """The published signatures, by name, of those operators that the operator table lacks."""
