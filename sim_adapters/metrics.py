@@ -1,0 +1,143 @@
+"""BRAIN's metrics and its correlation, at its rounding. docs/backtest.md gives the formulas."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim_adapters.records import Metrics, Pnl, Year
+
+BOOK = 20_000_000
+"""Dollars long plus dollars short."""
+DAYS_A_YEAR = 250
+TURNOVER_FLOOR = 0.125
+CORRELATION_YEARS = 4
+
+Series = NDArray[np.floating[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Daily:
+    """What a book did on each day of a period."""
+
+    pnl: Pnl
+    turnover: Series
+    """The share of the book that was traded to reach the day's positions."""
+    longs: Series
+    shorts: Series
+
+
+def rounded(value: float, decimals: int) -> float:
+    """Halves go away from zero, as BRAIN's do, and the result is never the negative zero that JSON would show."""
+    unit = 10.0**decimals
+    return math.copysign(int(abs(value) * unit + 0.5 + 1e-9) / unit, value) + 0.0
+
+
+def fitness(sharpe: float, returns: float, turnover: float) -> float:
+    """BRAIN takes it from the three figures after they were rounded."""
+    return rounded(sharpe * math.sqrt(abs(returns) / max(turnover, TURNOVER_FLOOR)), 2)
+
+
+def annual_returns(pnl: float, days: float) -> float:
+    return rounded(pnl / days * DAYS_A_YEAR / (BOOK / 2), 4)
+
+
+def sharpe(values: Series, days: int) -> float:
+    """The Sharpe of daily PnL over `days` days. Any further values are the zeros of days without a position."""
+    exact = values.astype(np.float64, copy=False)
+    return _sharpe(float(exact.sum()), float(np.square(exact).sum()), days)
+
+
+def _sharpe(total: float, squares: float, days: float) -> float:
+    spread = squares - total * total / days if days > 1 else 0.0
+    if spread <= 1e-12 * squares:
+        return 0.0
+    return rounded(total / days / math.sqrt(spread / (days - 1)) * math.sqrt(DAYS_A_YEAR), 2)
+
+
+def drawdown(values: Series) -> float:
+    """The largest fall of cumulative PnL from a peak, or from the start, as a share of half the book."""
+    path = np.zeros(len(values) + 1)
+    np.add.accumulate(values, dtype=np.float64, out=path[1:])
+    return rounded((np.maximum.accumulate(path) - path).max() / (BOOK / 2), 4)
+
+
+def year_spans(dates: NDArray[np.datetime64]) -> dict[int, slice]:
+    """The rows of each calendar year that has any."""
+    years = range(dates[0].item().year, dates[-1].item().year + 2)
+    edges = dates.searchsorted(np.array([str(year) for year in years], "datetime64[D]")).tolist()
+    return {year: slice(a, b) for year, (a, b) in zip(years, pairwise(edges), strict=False) if a < b}
+
+
+def measure(daily: Daily) -> tuple[Metrics, tuple[Year, ...], float]:
+    """The metrics and the yearly table, which count only days with a position, and the score, which counts all."""
+    values = daily.pnl.values.astype(np.float64)
+    spans = year_spans(daily.pnl.dates)
+    terms = np.array([daily.longs + daily.shorts > 0, values, values**2, daily.turnover, daily.longs, daily.shorts])
+    by_year = np.add.reduceat(terms, [span.start for span in spans.values()], axis=1)
+    yearly = tuple(
+        Year(year=year, **_figures(sums, drawdown(values[span]), empty_fitness=0.0))
+        for (year, span), sums in zip(spans.items(), by_year.T.tolist(), strict=True)
+    )
+    sums, fall = by_year.sum(axis=1).tolist(), drawdown(values)
+    score = _figures([len(values), *sums[1:]], fall, empty_fitness=0.0)["fitness"]
+    return Metrics(**_figures(sums, fall, empty_fitness=None)), yearly, score
+
+
+def _figures(sums: list[float], fall: float, empty_fitness: float | None) -> dict[str, Any]:
+    held, pnl, squares, traded, longs, shorts = sums
+    days = held or 1
+    ratio, returns, turnover = _sharpe(pnl, squares, days), annual_returns(pnl, days), rounded(traded / days, 4)
+    return {
+        "pnl": round(pnl),
+        "bookSize": BOOK,
+        "longCount": round(longs / days),
+        "shortCount": round(shorts / days),
+        "turnover": turnover,
+        "returns": returns,
+        "drawdown": fall,
+        "margin": rounded(pnl / (traded * BOOK), 6) if traded else 0.0,
+        "sharpe": ratio,
+        "fitness": fitness(ratio, returns, turnover) if held else empty_fitness,
+    }
+
+
+def correlation(a: Pnl, b: Pnl) -> float:
+    """Pearson correlation of daily PnL over the last four years of the common dates; 0 where it is undefined."""
+    return float(correlations(a, [b])[0])
+
+
+def correlations(pnl: Pnl, others: Sequence[Pnl]) -> NDArray[np.float64]:
+    """`correlation` with each of the others, in one step for all that have the same dates."""
+    result = np.zeros(len(others))
+    calendar = pnl.dates.tobytes()
+    alike = []
+    for i, other in enumerate(others):
+        if other.dates is pnl.dates or other.dates.tobytes() == calendar:
+            alike.append(i)
+        else:
+            dates, ours, theirs = np.intersect1d(pnl.dates, other.dates, assume_unique=True, return_indices=True)
+            result[i] = _recent_pearson(dates, [pnl.values[ours], other.values[theirs]])[0]
+    if alike:
+        result[alike] = _recent_pearson(pnl.dates, [pnl.values, *(others[i].values for i in alike)])
+    return result
+
+
+def _recent_pearson(dates: NDArray[np.datetime64], series: list[NDArray[np.float32]]) -> NDArray[np.float64]:
+    """The first series against each of the rest."""
+    if len(dates) < 2:
+        return np.zeros(len(series) - 1)
+    last: date = dates[-1].item()
+    edge = np.datetime64(f"{last.year - CORRELATION_YEARS:04}-{last.month:02}", "D") + np.timedelta64(last.day, "D")
+    first = dates.searchsorted(edge)
+    rows = np.array([values[first:] for values in series], dtype=np.float64)
+    rows -= rows.mean(axis=1, keepdims=True)
+    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    scale = norms[1:] * norms[0]
+    pearson = np.divide(np.einsum("ij,j->i", rows[1:], rows[0]), scale, out=np.zeros(len(scale)), where=scale > 0)
+    return np.round(pearson, 4) + 0.0
