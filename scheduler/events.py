@@ -1,0 +1,95 @@
+"""The four events that a scheduler's log is made of, and the reading of `events.jsonl`."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from scheduler.rules import Rules
+
+SCHEMA = 1
+
+
+class LogError(Exception):
+    """The input is not a log that can be replayed."""
+
+
+@dataclass(frozen=True)
+class Start:
+    line: int
+    rules: Rules
+    ordered: bool = True
+    """False where the events only describe a tree, and the true order of its decisions is unknown."""
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    line: int
+    node: str
+    parent: str
+
+
+@dataclass(frozen=True)
+class Complete:
+    line: int
+    node: str
+    score: float
+    fabricated: bool = False
+    reward: float | None = None
+    """None in the release's logs, which state no reward."""
+    expression: str | None = None
+
+
+@dataclass(frozen=True)
+class Discard:
+    line: int
+    node: str
+
+
+Event = Start | Dispatch | Complete | Discard
+
+
+def finite(value: Any) -> float:
+    number = float(value)
+    if not math.isfinite(number):
+        raise ValueError(f"{value} is not a finite number")
+    return number
+
+
+def read_events(lines: Iterable[str]) -> Iterator[Event]:
+    """The scheduler's events among JSON Lines. Other event types and extra keys are passed over."""
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            event = _event(number, json.loads(line))
+        except json.JSONDecodeError as error:
+            if number > 1 and not line.endswith("\n"):
+                return  # a live or crashed run's last line, half written
+            raise LogError(f"line {number} is not JSON: {error.msg}") from None
+        except KeyError as error:
+            raise LogError(f"line {number} lacks the key {error}") from None
+        except (TypeError, ValueError, AttributeError) as error:
+            raise LogError(f"line {number} is not an event: {error}") from None
+        if event:
+            yield event
+
+
+def _event(line: int, entry: Mapping[str, Any]) -> Event | None:
+    if entry.get("schema", SCHEMA) > SCHEMA:
+        raise LogError(f"line {line} has schema {entry['schema']}, from a newer agonalpha: upgrade to read it")
+    match entry["type"]:
+        case "start":
+            given = entry["scheduler"]
+            rules = Rules(**{field.name: given[field.name] for field in fields(Rules) if field.name in given})
+            return Start(line, rules, bool(entry.get("ordered", True)))
+        case "dispatch":
+            return Dispatch(line, str(entry["node"]), str(entry["parent"]))
+        case "complete":
+            fabricated, expression = bool(entry.get("fabricated")), entry.get("expression")
+            score, reward = finite(entry["score"]), finite(entry["reward"])
+            return Complete(line, str(entry["node"]), score, fabricated, reward, expression and str(expression))
+        case "discard":
+            return Discard(line, str(entry["node"]))
+    return None

@@ -1,0 +1,96 @@
+"""Decide a log's dispatches again, recompute its rewards, and name the first difference."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from scheduler.events import Complete, Discard, Dispatch, Event, LogError, Start
+from scheduler.rules import ROOT
+from scheduler.tree import TIE, Decision, Tree
+
+UNORDERED = "the tree is consistent, but its decisions can only be checked with the log of the run"
+
+
+@dataclass(frozen=True)
+class Difference:
+    line: int
+    type: str
+    node: str
+    logged: object
+    expected: object
+    message: str
+    bounds: dict[str, float] = field(default_factory=dict)
+    """The upper confidence bounds that were compared, by node."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    decisions: int
+    """Dispatches that were decided again, with the logged outcome."""
+    difference: Difference | None = None
+    note: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.difference is None
+
+
+def replay(events: Iterable[Event]) -> Replay:
+    remaining = iter(events)
+    first = next(remaining, None)
+    if not isinstance(first, Start):
+        raise LogError("the log does not begin with a start event, which names the scheduler's rules")
+    tree, decisions = Tree(first.rules), 0
+    for event in remaining:
+        difference = None
+        match event:
+            case Start():
+                tree.rules = event.rules
+            case Dispatch():
+                difference = (_decide(tree, event) if first.ordered else None) or _dispatch(tree, event)
+                decisions += first.ordered and difference is None
+            case Complete() | Discard():
+                difference = _settle(tree, event)
+        if difference:
+            return Replay(decisions, difference)
+    return Replay(decisions, note=None if first.ordered else UNORDERED)
+
+
+def _decide(tree: Tree, event: Dispatch) -> Difference | None:
+    decision = tree.select()
+    if decision.parent == event.parent:
+        return None
+    bounds = {node: bound for step in decision.descent for node, bound in step.bounds.items()}
+    if event.parent != ROOT and event.parent in tree and tree.visits(event.parent):
+        bounds |= {node: tree.bound(node) for node in (*tree.ancestors(event.parent), event.parent)}
+    message = f"{event.node} was given the parent {event.parent}, but the rules choose {_why(decision)}"
+    return Difference(event.line, "dispatch", event.node, event.parent, decision.parent, message, bounds)
+
+
+def _why(decision: Decision) -> str:
+    path = " > ".join([ROOT, *(step.child for step in decision.descent)])
+    return f"{decision.parent} ({path} is {'a dead end' if decision.dead_end else 'the first eligible node'})"
+
+
+def _dispatch(tree: Tree, event: Dispatch) -> Difference | None:
+    if event.parent != ROOT and not (event.parent in tree and tree.visits(event.parent)):
+        message = f"{event.node} was given the parent {event.parent}, which is not a completed node"
+        return Difference(event.line, "dispatch", event.node, event.parent, None, message)
+    node = tree.dispatch(event.parent)
+    if node == event.node:
+        return None
+    message = f"{event.node} was dispatched where {node} is the next id"
+    return Difference(event.line, "dispatch", event.node, event.node, node, message)
+
+
+def _settle(tree: Tree, event: Complete | Discard) -> Difference | None:
+    kind = type(event).__name__.lower()
+    if not tree.is_pending(event.node):
+        return Difference(event.line, kind, event.node, event.node, None, f"{event.node} is not pending")
+    if isinstance(event, Discard):
+        tree.discard(event.node)
+        return None
+    reward = tree.complete(event.node, event.score, fabricated=event.fabricated)
+    if event.reward is None or abs(reward - event.reward) <= TIE:
+        return None
+    message = f"{event.node} was given the reward {event.reward}, but its score of {event.score} earns {reward}"
+    return Difference(event.line, kind, event.node, event.reward, reward, message)

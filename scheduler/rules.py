@@ -1,0 +1,40 @@
+"""The three rule sets and their constants."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+ROOT = "root"
+RuleSet = Literal["paper", "backtrack", "release"]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """`paper` is the published method, `release` its authors' code, and `backtrack` the first with no dead ends."""
+
+    rules: RuleSet = "backtrack"
+    c: float = 10.0
+    """The weight of exploration in the upper confidence bound."""
+    k: float = 1.0
+    alpha: float = 0.5
+    """A node may have up to `k * visits ** alpha` children."""
+
+    def __post_init__(self) -> None:
+        if self.rules not in get_args(RuleSet):
+            raise ValueError(f"rules must be one of {', '.join(get_args(RuleSet))}")
+        if not (0 <= self.c < math.inf and 0 < self.k < math.inf and 0 <= self.alpha <= 1):
+            raise ValueError("c must be at least 0, k above 0, and alpha between 0 and 1")
+
+    @property
+    def backs_up(self) -> bool:
+        """Whether a dead end leads to the next best sibling rather than straight to the root."""
+        return self.rules != "paper"
+
+    @property
+    def reranks(self) -> bool:
+        """Whether rewards are recomputed at each selection, with fabricated nodes ranked as scores of 0."""
+        return self.rules == "release"
+
+    def width(self, load: int) -> float:
+        """A node with `load` completed and pending visits is widened while it has fewer children than this."""
+        return self.k * math.pow(max(load, 1) if self.rules == "release" else load, self.alpha)
