@@ -1,0 +1,66 @@
+"""What a market is made of, whether it lies in a store or in memory."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim_adapters.catalogue import Field
+
+Panel = NDArray[np.float32]
+Mask = NDArray[np.bool_]
+Indexes = NDArray[np.int64]
+Dates = NDArray[np.datetime64]
+Array = NDArray[Any]
+
+# Arrays that are not fields. No field's name can hold a dot.
+RANK = "universe.rank"
+"""int32 panel: the place by liquidity from 1, UNRANKED for a stock that is only in ALL, OUT for one that is in none."""
+FIRST_DAY = "stocks.first_day"
+OUT = np.iinfo(np.int32).max
+UNRANKED = OUT - 1
+
+
+def counts_of(name: str) -> str:
+    """The array that says, for each day, how many stocks have both a close and a value of the field."""
+    return f"{name}.counts"
+
+
+def offsets_of(name: str) -> str:
+    """The array that says where each cell's values begin in a vector field."""
+    return f"{name}.offsets"
+
+
+@dataclass(frozen=True)
+class Contents:
+    name: str
+    dates: Dates
+    symbols: tuple[str, ...]
+    holdout_start: date
+    fields: Mapping[str, Field]
+    load: Callable[[str], Array]
+    back_adjusted: bool
+    synthetic: bool = False
+    notes: tuple[str, ...] = ()
+    record: Mapping[str, Any] = field(default_factory=dict)
+    """What the import found and decided, as JSON."""
+
+
+def tally(name: str, present: Mask, listed: Mask) -> tuple[str, Array]:
+    """The daily counts from which any run of first days gets its coverage without reading the field."""
+    return counts_of(name), np.count_nonzero(present & listed, axis=1).astype(np.int32)
+
+
+def offsets_from(lengths: Array) -> Indexes:
+    offsets = np.zeros(lengths.size + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def gather_runs(values: Array, starts: Indexes, lengths: Indexes) -> tuple[Indexes, Array]:
+    """The runs of `values` with those starts and lengths, end to end, and their new offsets."""
+    offsets = offsets_from(lengths)
+    return offsets, values[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])]
