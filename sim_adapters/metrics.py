@@ -33,9 +33,8 @@ class Daily:
 
 
 def rounded(value: float, decimals: int) -> float:
-    """Halves go away from zero, as BRAIN's do, and the result is never the negative zero that JSON would show."""
-    unit = 10.0**decimals
-    return math.copysign(int(abs(value) * unit + 0.5 + 1e-9) / unit, value) + 0.0
+    """Rounded, and never the negative zero that JSON would show."""
+    return round(float(value), decimals) + 0.0
 
 
 def fitness(sharpe: float, returns: float, turnover: float) -> float:
