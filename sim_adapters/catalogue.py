@@ -29,3 +29,5 @@ class Catalogue:
     operators: frozenset[str]
     signatures: Mapping[str, str] = field(default_factory=dict)
     """The published signatures, by name, of those operators that the operator table lacks."""
+    any_field: bool = False
+    """A name that `fields` lacks is taken for a field of unknown kind."""

@@ -7,6 +7,7 @@ from types import MappingProxyType
 
 from sim_adapters.fastexpr.signature import Category, Level, Operator, Parameter, Scaling
 
+MAX_OPERATORS = 64
 MAX_WINDOW = 5040
 """Twenty years of trading days."""
 

@@ -1,0 +1,305 @@
+"""From text to a checked expression, with every error that can be found at once."""
+
+import contextlib
+import functools
+import math
+from dataclasses import dataclass
+
+from sim_adapters.catalogue import Catalogue
+from sim_adapters.fastexpr.attributes import MAX_NUMBER, InvalidValueError, boundaries, typed
+from sim_adapters.fastexpr.folding import constant_value
+from sim_adapters.fastexpr.operators import MAX_OPERATORS, OPERATORS, RETIRED
+from sim_adapters.fastexpr.problems import ExpressionError, Problem, shorten, suggest
+from sim_adapters.fastexpr.signature import Category, Operator, Parameter
+from sim_adapters.fastexpr.syntax import Apply, Binding, Name, Node, Number, String, read_statements, slash_comments
+from sim_adapters.fastexpr.transform import negate
+from sim_adapters.fastexpr.tree import Attribute, Call, Constant, Expr, FieldRef
+from sim_adapters.fastexpr.units import Units
+
+MAX_INPUTS = 64
+MAX_ERRORS = 20
+
+_WORDS = {"true": 1.0, "false": 0.0, "nan": math.nan}
+_ANYTHING = Catalogue({}, frozenset(OPERATORS), any_field=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    expr: Expr | None
+    """None if there are errors."""
+    errors: tuple[Problem, ...]
+    warnings: tuple[Problem, ...]
+    operator_count: int
+    """As written, the way BRAIN counts."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors
+
+
+def check(text: str, catalogue: Catalogue | None = None) -> Checked:
+    """Check a program. Without a catalogue, any field and every operator of the table may be used."""
+    return _check(text, _Identity(catalogue or _ANYTHING))
+
+
+def parse(text: str, catalogue: Catalogue | None = None) -> Expr:
+    """The program's alpha, or an `ExpressionError`."""
+    checked = check(text, catalogue)
+    if checked.expr is None:
+        raise ExpressionError(checked.errors)
+    return checked.expr
+
+
+class _Identity:
+    """A catalogue as a cache key, without hashing its thousands of fields."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.catalogue = catalogue
+
+    def __hash__(self) -> int:
+        return id(self.catalogue)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.catalogue is self.catalogue
+
+
+@functools.lru_cache(maxsize=4096)
+def _check(text: str, key: _Identity) -> Checked:
+    try:
+        statements = read_statements(text)
+    except ExpressionError as error:
+        return Checked(None, error.problems, (), 0)
+    checker = _Checker(text, key.catalogue)
+    count = sum(statement.size for statement in statements)
+    if count > MAX_OPERATORS:
+        checker.error(statements[-1], f"Too many operators: {count}, and the limit is {MAX_OPERATORS}.")
+    expr = None
+    if count <= 2 * MAX_OPERATORS:  # Which bounds the recursion below.
+        with contextlib.suppress(_EnoughErrors):
+            expr = checker.program(statements)
+    errors = sorted(checker.errors, key=lambda problem: (problem.line, problem.start))
+    return Checked(None if errors else expr, tuple(errors), (*slash_comments(text), *checker.warnings), count)
+
+
+class _EnoughErrors(Exception):
+    pass
+
+
+class _Checker:
+    """Resolves syntax to an expression. A part that has an error resolves to None, and causes no further errors."""
+
+    def __init__(self, text: str, catalogue: Catalogue) -> None:
+        self.text = text
+        self.catalogue = catalogue
+        self.errors: list[Problem] = []
+        self.warnings: list[Problem] = []
+        self.variables: dict[str, Expr | None] = {}
+        self.unused: dict[str, Name] = {}
+        self.units = Units()
+
+    def error(self, node: Node, message: str) -> None:
+        self.errors.append(Problem.at(self.text, node.start, node.end, message))
+        if len(self.errors) >= MAX_ERRORS:
+            raise _EnoughErrors
+
+    def warn(self, node: Node, message: str) -> None:
+        if len(self.warnings) < MAX_ERRORS:
+            self.warnings.append(Problem.at(self.text, node.start, node.end, message))
+
+    def program(self, statements: list[Node]) -> Expr | None:
+        expr = None
+        for statement in statements:
+            if isinstance(statement, Binding):
+                self.assign(statement.name, self.resolve(statement.value))
+            else:
+                expr = self.resolve(statement)
+        if not statements:
+            self.error(Node(0, 0, 0), "Expression cannot be empty.")
+        elif isinstance(last := statements[-1], Binding):
+            self.error(last.name, f"Expression cannot be empty. End with the alpha itself: ; {shorten(last.name.text)}")
+        else:
+            if self.kind(expr) == "VECTOR":
+                self.error(last, "The alpha cannot be event data. Reduce it first, as with vec_avg.")
+            elif self.kind(expr) == "GROUP":
+                self.warn(last, "Grouping data used outside of group operator.")
+            for name in self.unused.values():
+                self.warn(name, f'Found unused variables: "{shorten(name.text)}". BRAIN refuses to submit such alphas.')
+        return expr
+
+    def assign(self, target: Name, value: Expr | None) -> None:
+        name = target.text.lower()
+        if name in OPERATORS or name in RETIRED or name in _WORDS or name == "covariance":
+            self.error(target, f'Invalid variable name "{name}": the language reserves it. Choose another.')
+        elif name in self.catalogue.fields:
+            self.error(target, f'Invalid variable name "{name}": it is a data field. Choose another.')
+        self.variables[name] = value
+        self.unused[name] = target
+
+    def kind(self, expr: Expr | None) -> str | None:
+        """MATRIX, VECTOR and so on; None where it cannot be known."""
+        if isinstance(expr, FieldRef):
+            field = self.catalogue.fields.get(expr.name)
+            return field.kind if field else None
+        if isinstance(expr, Call) and expr.operator in OPERATORS:
+            return OPERATORS[expr.operator].result
+        return None if expr is None else "MATRIX"
+
+    def resolve(self, node: Node) -> Expr | None:
+        if isinstance(node, Name):
+            return self.name(node)
+        if isinstance(node, Apply):
+            return self.apply(node)
+        if not isinstance(node, Number):
+            self.error(node, "Unexpected string. Quotes belong around an attribute's value only.")
+        elif abs(node.value) > MAX_NUMBER:
+            self.error(node, "Number is too large: the limit is 34 followed by 37 zeros.")
+        else:
+            return Constant(node.value)
+        return None
+
+    def name(self, node: Name) -> Expr | None:
+        name = node.text.lower()
+        if name in self.variables:
+            self.unused.pop(name, None)
+            return self.variables[name]
+        if name in _WORDS:
+            return Constant(_WORDS[name])
+        fields = self.catalogue.fields
+        if name in fields and fields[name].kind == "SYMBOL":
+            self.error(node, f"Invalid data field {name}. It identifies a stock and holds no numbers.")
+        elif name in fields or (self.catalogue.any_field and name != "inf"):
+            return FieldRef(name)
+        else:
+            operator = OPERATORS.get(name)
+            hint = f" Call it: {operator.signature}." if operator else suggest(name, [*fields, *self.variables])
+            self.error(node, f'Attempted to use unknown variable "{shorten(node.text)}".{hint}')
+        return None
+
+    def operator(self, node: Name) -> Operator | None:
+        name, catalogue = node.text.lower(), self.catalogue
+        available = catalogue.operators
+        if name in available:
+            if name in OPERATORS:
+                return OPERATORS[name]
+            if name in catalogue.signatures:
+                with contextlib.suppress(ValueError):
+                    return Operator.from_signature(catalogue.signatures[name])
+            hint = " Its signature is not known."
+        elif name in OPERATORS:
+            hint = " It is a higher-level operator that is not available here."
+        elif name in RETIRED:
+            hint = f' Did you mean "{RETIRED[name]}"?'
+        elif name in self.variables or name in catalogue.fields:
+            hint = " It is data, so write it without brackets."
+        else:
+            hint = f' Did you mean "ts_{name}"?' if f"ts_{name}" in available else suggest(name, available)
+        self.error(node, f'Attempted to use inaccessible or unknown operator "{shorten(node.text)}".{hint}')
+        return None
+
+    def apply(self, node: Apply) -> Expr | None:
+        errors = len(self.errors)
+        operator = self.operator(node.name)
+        positional = [argument for argument in node.arguments if not isinstance(argument, Binding)]
+        if operator is None:
+            for argument in positional:
+                self.resolve(argument)
+            return None
+        named = self.named(operator, node) if len(positional) < len(node.arguments) else {}
+        if operator.windowed and "lookback" not in named and _ends_in_window(operator, positional):
+            named["lookback"] = positional.pop()
+        inputs = [self.resolve(argument) for argument in positional]
+        if self.count_inputs(operator, node, len(inputs)):
+            self.check_kinds(operator, positional, inputs)
+        attributes = self.attributes(operator, node, named)
+        resolved = tuple([x for x in inputs if x is not None])
+        if len(self.errors) > errors or len(resolved) < len(inputs) or attributes is None:
+            return None
+        if operator.name == "reverse":
+            return negate(resolved[0])
+        call = Call(operator.name, resolved, attributes)
+        if mismatch := self.units.mismatch(call):
+            self.warn(positional[mismatch[0]], mismatch[1])
+        return call
+
+    def named(self, operator: Operator, node: Apply) -> dict[str, Node]:
+        named: dict[str, Node] = {}
+        for argument in node.arguments:
+            if isinstance(argument, Binding):
+                name = argument.name.text.lower()
+                if name in named:
+                    self.error(argument.name, f'Attribute "{name}" is given twice.')
+                elif name not in operator.attributes:
+                    hint = suggest("lookback" if name in ("d", "window") else name, operator.attributes)
+                    self.error(argument.name, f'Unknown attribute "{shorten(name)}" of {operator.signature}.{hint}')
+                named[name] = argument.value
+        return named
+
+    def count_inputs(self, operator: Operator, node: Apply, count: int) -> bool:
+        wanted = len(operator.inputs)
+        if count == wanted or (operator.variadic and wanted < count <= MAX_INPUTS):
+            return True
+        bound = f"exactly {wanted}"
+        if operator.variadic:
+            bound = f"at least {wanted}" if count < wanted else f"at most {MAX_INPUTS}"
+        fix = f"Write {operator.signature}"
+        if count > wanted and any(name != "lookback" for name in operator.attributes):
+            fix += ", with each attribute named"
+        self.error(node, f"Invalid number of inputs : {count}, should be {bound} input(s). {fix}.")
+        return False
+
+    def check_kinds(self, operator: Operator, nodes: list[Node], inputs: list[Expr | None]) -> None:
+        for index, (node, expr) in enumerate(zip(nodes, inputs, strict=True)):
+            wanted = operator.inputs[index] if index < len(operator.inputs) else "MATRIX"
+            kind = self.kind(expr)
+            if kind is None or kind == wanted:
+                continue
+            if wanted == "VECTOR":
+                self.error(node, f"Got invalid input at index {index}, must be an event data. Use a VECTOR field.")
+            elif kind == "VECTOR":
+                self.error(node, f"Operator {operator.name} does not support event inputs. Wrap it in vec_avg.")
+            elif kind == "GROUP" and operator.category is not Category.GROUP:
+                self.warn(node, "Grouping data used outside of group operator.")
+            elif wanted == "GROUP" and operator.name != "densify":
+                message = f'Incompatible unit for input of "{operator.name}" at index {index}, expected "Unit[Group:1]"'
+                self.warn(node, f"{message}. Use a group field, bucket or densify.")
+
+    def attributes(self, operator: Operator, node: Apply, named: dict[str, Node]) -> dict[str, Attribute] | None:
+        attributes: dict[str, Attribute] = {}
+        whole = True
+        for name, parameter in operator.attributes.items():
+            attributes[name] = self.value(parameter, named[name]) if name in named else parameter.default
+            if name in named:
+                whole &= attributes[name] is not None
+            elif parameter.required:
+                self.error(node, f'Required attribute "{name}" must have a value. Write {operator.signature}.')
+        if operator.name == "bucket":
+            if ("range" in named) == ("buckets" in named):
+                self.error(node, 'Required attribute "range" or "buckets" must have a value, and only one of them.')
+            elif isinstance(span := attributes["range"], tuple):
+                attributes["buckets"] = boundaries(*span)
+        return attributes if whole else None
+
+    def value(self, parameter: Parameter, node: Node) -> Attribute:
+        given: float | str | None
+        if isinstance(node, String) or (isinstance(node, Name) and parameter.type == "word"):
+            given = node.text
+        elif (expr := self.resolve(node)) is None:
+            return None
+        else:
+            given = constant_value(expr)
+        if given is None:
+            self.error(node, f'Got invalid value for attribute "{parameter.spelling}", must be constant or string.')
+            return None
+        try:
+            return typed(parameter, given)
+        except InvalidValueError as wanted:
+            shown = shorten(given, 40) if isinstance(given, str) else f"{given:.15g}"
+            self.error(node, f'Got invalid value "{shown}" for attribute "{parameter.spelling}", should be {wanted}.')
+            return None
+
+
+def _ends_in_window(operator: Operator, positional: list[Node]) -> bool:
+    """In `ts_corr(x, 20)` an input is missing; in `ts_corr(x, y)` it is the window."""
+    if len(positional) > len(operator.inputs):
+        return True
+    return len(positional) > 1 and isinstance(positional[-1], Number)

@@ -1,0 +1,37 @@
+"""A list of data fields, saved as CSV."""
+
+import csv
+import io
+import re
+from typing import get_args
+
+from sim_adapters.catalogue import Field, FieldKind
+from sim_adapters.errors import UsageError
+
+_KINDS: dict[str, FieldKind] = {kind.lower(): kind for kind in get_args(FieldKind)}
+
+
+def read_field_list(text: str, source: str) -> dict[str, Field]:
+    """The fields under the first row that has the columns `id` and `type`. Other columns are ignored."""
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        rows = ([cell.strip().lower() for cell in row] for row in reader)
+        try:
+            header = next((row for row in rows if "id" in row and "type" in row), None)
+            if header is not None:
+                records = [(reader.line_num, dict(zip(header, row, strict=False))) for row in rows if any(row)]
+                break
+        except csv.Error as error:
+            raise UsageError(f"{source}, line {reader.line_num}: {error}.") from error
+    else:
+        raise UsageError(f'{source} has no header row with the columns "id" and "type".')
+    fields: dict[str, Field] = {}
+    for line, record in records:
+        name, kind = record.get("id", ""), record.get("type", "")
+        if not re.fullmatch(r"\w+", name) or kind not in _KINDS:
+            kinds = ", ".join(_KINDS.values())
+            raise UsageError(f"{source}, line {line}: a field needs a name as its id, and a type out of {kinds}.")
+        fields[name] = Field(name, _KINDS[kind])
+    if not fields:
+        raise UsageError(f"{source} lists no field.")
+    return fields

@@ -1,0 +1,227 @@
+"""Text to statements. Nothing here knows which fields and operators exist."""
+
+import functools
+import re
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken
+
+from sim_adapters.fastexpr.problems import ExpressionError, Problem
+
+MAX_LENGTH = 20_000
+MAX_NESTING = 100
+
+# The infix operators form one flat chain that `_fold` orders. A rule for each of their six ranks would cost the
+# parser six reductions for every name and number.
+_GRAMMAR = r"""
+start: (statement ";")* statement?
+?statement: expression | NAME "=" expression -> binding
+expression: chain ("?" expression ":" expression)?
+chain: operand ((INFIX | SIGN) operand)*
+?operand: atom | atom "^" operand -> power | (SIGN | BANG) operand -> prefix
+?atom: NUMBER -> number | NAME -> name | STRING -> string | "(" expression ")"
+     | NAME "(" (statement ("," statement)*)? CLOSE -> call
+
+INFIX: /\|\||&&|[=!<>]=|[<>*]|\/(?![*\/])/
+SIGN: /[+-]/
+BANG: /!(?!=)/
+CLOSE: ")"
+NAME: /[A-Za-z_][A-Za-z0-9_]*/
+NUMBER: /[0-9]+\.?[0-9]*|\.[0-9]+/
+STRING: /"[^"\n]*"|'[^'\n]*'/
+%ignore /(?:[ \t\r\n]+|(?:#|\/\/)[^\n]*|\/\*[\s\S]*?\*\/)/
+"""
+
+INFIX = {
+    "||": ("or", 1),
+    "&&": ("and", 2),
+    "==": ("equal", 3),
+    "!=": ("not_equal", 3),
+    "<": ("less", 4),
+    "<=": ("less_equal", 4),
+    ">": ("greater", 4),
+    ">=": ("greater_equal", 4),
+    "+": ("add", 5),
+    "-": ("subtract", 5),
+    "*": ("multiply", 6),
+    "/": ("divide", 6),
+}
+"""Each symbol's operator, and how tightly it binds."""
+
+_QUOTED_OR_COMMENT = re.compile(r""""[^"\n]*"|'[^'\n]*'|(?:#|//)[^\n]*|/\*[\s\S]*?(?:\*/|\Z)""")
+
+_HINTS = [
+    (r"(?<=[0-9.])[eE][-+]?[0-9]", "Write the number without an exponent, such as 0.000001."),
+    (r"(?<=\*)\*", "Write a power as x ^ y or power(x, y)."),
+    (r"/\*", "Close the comment with */."),
+    (r"&(?!&)|(?i:and)\b", "Write && for and."),
+    (r"\|(?!\|)|(?i:or)\b", "Write || for or."),
+    (r"%", "There is no remainder operator; write a percentage as a fraction."),
+    (r"[\[\]]", "There is no indexing; ts_delay(x, d) gives an earlier value."),
+    (r"[\u2018\u2019\u201c\u201d]", "Use straight quotes."),
+    (r"[^\x00-\x7f]", "Outside comments, use ASCII characters only."),
+    (r"[\"']", "Close the quote on the same line."),
+    (r"=(?!=)", "Compare with ==; a single = names a variable or an attribute."),
+    (r"\)", "An input is missing before this bracket, or the bracket closes nothing."),
+    (r"[\w.]", "An operator, a comma or a ; is missing before it."),
+]
+
+
+@dataclass(slots=True)
+class Node:
+    """A stretch of the text, between two offsets."""
+
+    start: int
+    end: int
+    size: int
+    """How many operators it holds, as BRAIN counts them."""
+
+
+@dataclass(slots=True)
+class Number(Node):
+    value: float
+
+
+@dataclass(slots=True)
+class Name(Node):
+    text: str
+
+
+@dataclass(slots=True)
+class String(Node):
+    text: str
+
+
+@dataclass(slots=True)
+class Binding(Node):
+    """`name = value`: a variable as a statement, an attribute as an argument."""
+
+    name: Name
+    value: Node
+
+
+@dataclass(slots=True)
+class Apply(Node):
+    """A call, or an infix or prefix form of one."""
+
+    name: Name
+    arguments: list[Node]
+
+
+def _name(token: Any, text: str) -> Name:
+    return Name(token.start_pos, token.end_pos, 0, text)
+
+
+def _apply(name: Name, arguments: list[Node], start: int, end: int) -> Apply:
+    return Apply(start, end, 1 + sum([argument.size for argument in arguments]), name, arguments)
+
+
+def _symbolic(operator: str, arguments: list[Node]) -> Apply:
+    start, end = arguments[0].start, arguments[-1].end
+    return _apply(Name(start, end, 0, operator), arguments, start, end)
+
+
+def _fold(chain: list[Any]) -> Node:
+    """Operands and infix symbols, in turn, grouped by precedence and then from the left."""
+    operands: list[Node] = [chain[0]]
+    waiting: list[tuple[str, int]] = []
+    for index in range(1, len(chain) + 1, 2):
+        coming = INFIX[chain[index].value] if index < len(chain) else ("", 0)
+        while waiting and waiting[-1][1] >= coming[1]:
+            operands[-2:] = [_symbolic(waiting.pop()[0], operands[-2:])]
+        waiting.append(coming)
+        operands += chain[index + 1 : index + 2]
+    return operands[0]
+
+
+class _Build(Transformer[Token, list[Node]]):
+    """Runs inside the parser, so that no depth of nesting needs recursion."""
+
+    def start(self, parts: list[Node]) -> list[Node]:
+        return parts
+
+    def binding(self, parts: list[Any]) -> Node:
+        token, value = parts
+        return Binding(token.start_pos, value.end, value.size, _name(token, token.value), value)
+
+    def expression(self, parts: list[Node]) -> Node:
+        return parts[0] if len(parts) == 1 else _symbolic("if_else", parts)
+
+    def chain(self, parts: list[Node]) -> Node:
+        return parts[0] if len(parts) == 1 else _fold(parts)
+
+    def power(self, parts: list[Node]) -> Node:
+        return _symbolic("power", parts)
+
+    def prefix(self, parts: list[Any]) -> Node:
+        symbol = parts[0]
+        operand: Node = parts[1]
+        if symbol.value == "+":
+            return operand
+        if symbol.value == "-" and isinstance(operand, Number):
+            return Number(symbol.start_pos, operand.end, 0, 0.0 - operand.value)
+        name = _name(symbol, "reverse" if symbol.value == "-" else "not")
+        return _apply(name, [operand], name.start, operand.end)
+
+    def number(self, parts: list[Any]) -> Node:
+        return Number(parts[0].start_pos, parts[0].end_pos, 0, float(parts[0].value))
+
+    def name(self, parts: list[Any]) -> Node:
+        return _name(parts[0], parts[0].value)
+
+    def string(self, parts: list[Any]) -> Node:
+        return String(parts[0].start_pos, parts[0].end_pos, 0, parts[0].value[1:-1])
+
+    def call(self, parts: list[Any]) -> Node:
+        return _apply(_name(parts[0], parts[0].value), parts[1:-1], parts[0].start_pos, parts[-1].end_pos)
+
+
+@functools.cache
+def _parser() -> Any:
+    return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Build(), maybe_placeholders=False)
+
+
+@functools.lru_cache(maxsize=1024)
+def read_statements(text: str) -> list[Node]:
+    """The statements of a program, which the caller must leave as they are, or an `ExpressionError`."""
+    if len(text) > MAX_LENGTH:
+        message = f"Expression is too long: {len(text):,} characters, and the limit is {MAX_LENGTH:,}."
+        raise ExpressionError([Problem.at(text, 0, 1, message)])
+    if text.count("(") > MAX_NESTING:
+        _limit_nesting(text)
+    try:
+        statements: list[Node] = _parser().parse(text)
+    except UnexpectedInput as error:
+        raise ExpressionError([_unexpected(text, error)]) from None
+    return statements
+
+
+def slash_comments(text: str) -> list[Problem]:
+    """A warning for the first // comment, a form that BRAIN is not known to take."""
+    if "//" in text:
+        for match in _QUOTED_OR_COMMENT.finditer(text):
+            if match[0].startswith("//"):
+                message = "// starts a comment here, which BRAIN may refuse. Use # for a comment and / to divide."
+                return [Problem.at(text, match.start(), match.start() + 2, message)]
+    return []
+
+
+def _limit_nesting(text: str) -> None:
+    code = _QUOTED_OR_COMMENT.sub(lambda match: " " * len(match[0]), text)
+    for offset, depth in enumerate(accumulate((character == "(") - (character == ")") for character in code)):
+        if depth > MAX_NESTING:
+            message = f"Expression is nested too deeply: the limit is {MAX_NESTING} brackets."
+            raise ExpressionError([Problem.at(text, offset, offset + 1, message)])
+
+
+def _unexpected(text: str, error: UnexpectedInput) -> Problem:
+    if isinstance(error, UnexpectedToken) and error.token.type == "$END":
+        end = error.token.end_pos or 0
+        fix = "Close every bracket." if "CLOSE" in error.accepts else "Finish the expression."
+        return Problem.at(text, end - 1, end, f"Unexpected end of input. {fix}")
+    offset = error.pos_in_stream or 0
+    near = " ".join(text[max(0, offset - 10) : offset + 10].split())
+    hint = next((f" {hint}" for pattern, hint in _HINTS if re.compile(pattern).match(text, offset)), "")
+    return Problem.at(text, offset, offset + 1, f'Unexpected character {text[offset]!r} near "{near}".{hint}')

@@ -1,0 +1,70 @@
+"""Questions about an expression, and expressions made from others."""
+
+from collections.abc import Callable
+
+from sim_adapters.fastexpr.operators import OPERATORS
+from sim_adapters.fastexpr.tree import Call, Constant, Expr, FieldRef, subexpressions
+
+_MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
+_REACH_PAST_WINDOW = {"ts_delay", "ts_delta", "ts_returns"}
+_READ_YESTERDAY = {"log_diff", "ts_weighted_decay", "hump_decay", "jump_decay", "ts_delta_limit"}
+
+
+def negate(expr: Expr) -> Expr:
+    """Minus the expression. Negating twice gives the original."""
+    if isinstance(expr, Constant):
+        return Constant(0.0 - expr.value)
+    if isinstance(expr, Call) and expr.operator == "reverse":
+        return expr.inputs[0]
+    return Call("reverse", (expr,))
+
+
+def rewrite(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """The expression with `change` applied to each distinct part, inputs first."""
+    done: dict[str, Expr] = {}
+    for part in subexpressions(expr):
+        rebuilt = part
+        if isinstance(part, Call):
+            inputs = tuple([done[x.key] for x in part.inputs])
+            if any(new.key != old.key for new, old in zip(inputs, part.inputs, strict=True)):
+                rebuilt = Call(part.operator, inputs, part.attributes)
+        done[part.key] = change(rebuilt)
+    return done[expr.key]
+
+
+def ordered(expr: Expr) -> Expr:
+    """The same values bit for bit, with operands that may swap places in a fixed order."""
+    return rewrite(expr, _order_operands)
+
+
+def _order_operands(part: Expr) -> Expr:
+    if isinstance(part, Call) and len(part.inputs) == 2:
+        left, right = part.inputs
+        if part.operator in _MIRRORED:
+            return Call(_MIRRORED[part.operator], (right, left))
+        if left.key > right.key and part.operator in OPERATORS and OPERATORS[part.operator].commutative:
+            return Call(part.operator, (right, left), part.attributes)
+    return part
+
+
+def fields_of(expr: Expr) -> tuple[str, ...]:
+    """The names of the fields that it reads, sorted."""
+    return tuple(sorted(part.name for part in subexpressions(expr) if isinstance(part, FieldRef)))
+
+
+def lookback(expr: Expr) -> int:
+    """How many days before today its windows reach, all told.
+
+    Operators that carry a state, such as `trade_when` and `hump`, remember further back than this.
+    """
+    days: dict[str, int] = {}
+    for part in subexpressions(expr):
+        if isinstance(part, Call):
+            days[part.key] = _reach(part) + max((days.get(x.key, 0) for x in part.inputs), default=0)
+    return days.get(expr.key, 0)
+
+
+def _reach(call: Call) -> int:
+    counts = {name: value for name, value in call.attributes.items() if isinstance(value, int)}
+    days = counts.get("lookback", 1) - (call.operator not in _REACH_PAST_WINDOW) + counts.get("lag", 0)
+    return max(days, int(call.operator in _READ_YESTERDAY))
