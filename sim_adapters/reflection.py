@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 from sim_adapters.checks import at_least, grade
-from sim_adapters.fastexpr import negate
+from sim_adapters.fastexpr import negate, parse, render
 from sim_adapters.metrics import drawdown, year_spans
 from sim_adapters.records import Check, Metrics, Pnl, Result
 
@@ -22,7 +22,7 @@ def reflect(result: Result) -> Result:
     metrics = _negated(record.metrics, fall)
     changes = {
         "id": f"-{record.id}",
-        "alpha": record.alpha.model_copy(update={"expression": negate(record.alpha.expression)}),
+        "alpha": record.alpha.model_copy(update={"expression": render(negate(parse(record.alpha.expression)))}),
         "score": 0 - record.score,
         "grade": grade(metrics.fitness, record.alpha.settings.delay),
         "metrics": metrics,
