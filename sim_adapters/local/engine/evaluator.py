@@ -1,0 +1,130 @@
+"""Running plans on a market."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim_adapters.fastexpr.operators import OPERATORS
+from sim_adapters.fastexpr.tree import Call, Expr, FieldRef
+from sim_adapters.local.engine.kernels.groups import label_limit
+from sim_adapters.local.engine.kernels.launch import Job, Panel
+from sim_adapters.local.engine.lowering import lower
+from sim_adapters.local.engine.memory import Buffer, Memory
+from sim_adapters.local.engine.plan import Plan, is_field, is_fusable, make_plan
+from sim_adapters.local.engine.steps import Field, Step
+
+
+class Source(Protocol):
+    """A market's fields. Values are finite or NaN."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Days and stocks."""
+
+    def matrix(self, name: str) -> NDArray[np.float32]:
+        """Days by stocks. A group field holds labels from 0, or NaN."""
+
+    def vector(self, name: str) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+        """Offsets and values. The events of cell `day * stocks + stock` lie between its offset and the next."""
+
+
+def _read_only(array: NDArray[Any], dtype: type, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Kernels check no bounds, so every array from outside has its shape checked here."""
+    if array.shape != shape:
+        raise ValueError(f"expected an array of shape {shape}, not {array.shape}")
+    view: NDArray[Any] = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+class Engine:
+    """Evaluates expressions on one market and universe. Any number of threads may use it at once.
+
+    With a universe, operators that mix stocks see only its members and give NaN to the rest. `memory_bytes` bounds the
+    panels of all evaluations under way together with the cache, whose own bound is `cache_bytes`.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        universe: NDArray[np.bool_] | None = None,
+        cache_bytes: int = 2**29,
+        memory_bytes: int = 2**31,
+    ) -> None:
+        self._source, self._shape = source, tuple(source.shape)
+        if universe is None:
+            self._members = _read_only(np.ones((1, source.shape[1])), np.uint8, (1, source.shape[1]))
+        else:
+            self._members = _read_only(universe, np.bool_, self._shape).view(np.uint8)
+        self._memory = Memory(source.shape, memory_bytes, cache_bytes)
+        self._label_fields: dict[str, bool] = {}
+
+    @contextmanager
+    def evaluate(
+        self, expr: Expr, nan_handling: bool = False, cached: bool = True, threads: int = 1
+    ) -> Iterator[Panel]:
+        """Lend the expression's values, read-only. They are the same for any `cached` and `threads`.
+
+        With `cached` off, the cache is neither read nor filled.
+        """
+        root = lower(expr, nan_handling, self._holds_labels)
+        if is_field(root):
+            yield self._arrays(root, {})[0]
+            return
+        plan, held = self._memory.admit(partial(make_plan, root), cached)
+        try:
+            try:
+                self._run(plan, held, cached, threads)
+            finally:
+                self._memory.leave(plan)
+            yield self._arrays(root, held)[0]
+        finally:
+            for buffer in held.values():
+                self._memory.release(buffer)
+
+    def _run(self, plan: Plan, held: dict[Step, Buffer], cached: bool, threads: int) -> None:
+        with ThreadPoolExecutor(threads) as pool:
+            for task in plan.tasks:
+                inputs = [array for x in task.inputs for array in self._arrays(x, held)]
+                buffer = held[task.step] = self._memory.take()
+                job = partial(Job, inputs, np.array(task.numbers, np.float64), self._members, buffer.panel)
+                started = time.perf_counter()
+                others = [pool.submit(task.launch, job(part, threads)) for part in range(1, threads)]
+                task.launch(job(0, threads))
+                for other in others:
+                    other.result()
+                if cached and not is_fusable(task.step):  # a fused chain costs little more than reading it back
+                    # The bound keeps a run that had to compile its kernel from looking precious.
+                    self._memory.keep(task.step, buffer, min(time.perf_counter() - started, 2e-8 * buffer.panel.size))
+                for x in set(task.inputs):
+                    if plan.last_use.get(x) is task:
+                        self._memory.release(held.pop(x))
+
+    def _arrays(self, step: Step, held: dict[Step, Buffer]) -> list[NDArray[Any]]:
+        if not isinstance(step.action, Field):
+            return [_read_only(held[step].panel, np.float32, self._shape)]
+        if not step.action.vector:
+            return [_read_only(self._source.matrix(step.action.name), np.float32, self._shape)]
+        offsets, values = self._source.vector(step.action.name)
+        cells = self._shape[0] * self._shape[1]
+        return [_read_only(offsets, np.int64, (cells + 1,)), _read_only(values, np.float32, (int(offsets[-1]),))]
+
+    def _holds_labels(self, expr: Expr) -> bool:
+        limit = label_limit(self._shape[1])
+        if isinstance(expr, Call):
+            boundaries = expr.attributes.get("buckets")
+            few = not isinstance(boundaries, tuple) or len(boundaries) + 2 <= limit
+            return OPERATORS[expr.operator].result == "GROUP" and few
+        if not isinstance(expr, FieldRef):
+            return expr.value in (0, 1)
+        if expr.name not in self._label_fields:
+            panel = self._source.matrix(expr.name)
+            blocks = (panel[day : day + 32] for day in range(0, len(panel), 32))
+            self._label_fields[expr.name] = not any(((x < 0) | (x >= limit) | (x > np.floor(x))).any() for x in blocks)
+        return self._label_fields[expr.name]

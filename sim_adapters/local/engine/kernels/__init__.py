@@ -1,0 +1,1 @@
+"""The compiled kernels. They are a fixed set, so a new expression compiles nothing."""

@@ -1,0 +1,249 @@
+"""Window statistics that must look at every day of the window: ranks, percentiles and the like.
+
+Sixteen stocks' histories are copied side by side into scratch, where a window lies in the first-level cache.
+A statistic is `measure(history, work, start, t, count, y, z, numbers)`. The window is the days from `start` to `t` and
+has `count` values; `work` is further scratch, kept from one day to the next; y and z are today's other inputs.
+"""
+
+import math
+from collections.abc import Callable
+from enum import IntEnum, auto
+from typing import Any
+
+from sim_adapters.local.engine.kernels import maths
+from sim_adapters.local.engine.kernels.jit import inlined, kernel
+from sim_adapters.local.engine.kernels.lanes import (
+    WIDTH,
+    Lanes,
+    bits,
+    doubles,
+    finite,
+    first_lanes,
+    floor,
+    greater,
+    ints,
+    lane_numbers,
+    lesser,
+    longs,
+    multiply_add,
+    singles,
+    valid,
+    where,
+)
+from sim_adapters.local.engine.kernels.launch import Launch, Numbers, Panel, Scratch, down_columns
+from sim_adapters.local.engine.kernels.pointers import Pointer, ahead, gather, get, load, prefetch, put, row, store
+from sim_adapters.local.engine.kernels.sorting import from_ordered, ordered
+
+_BINS = 10
+_BIN_BITS = 6
+_DAYS_AHEAD = 24
+
+
+@inlined
+def _walk(
+    measure: Any, x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
+) -> None:
+    days, stocks = out.shape
+    history, work, window = row(scratch, 0), row(scratch, days), int(numbers[0])
+    for j in range(first, last, WIDTH):
+        count = singles(0)
+        for t in range(days):
+            prefetch(row(x, t + _DAYS_AHEAD), j + WIDTH - 1)
+            prefetch(row(out, t + _DAYS_AHEAD), j + WIDTH - 1)
+            a = load(row(x, t), j, stocks)
+            put(history, t * WIDTH, a)
+            count = where(valid(a), count + 1, count)
+            if t >= window:
+                count = where(valid(get(history, (t - window) * WIDTH)), count - 1, count)
+            b, c = load(row(y, t), j, stocks), load(row(z, t), j, stocks)
+            result = measure(history, work, max(0, t - window + 1), t, count, b, c, row(numbers, 0))
+            store(row(out, t), j, stocks, finite(singles(result)))
+
+
+def _walking(function: Callable[..., None]) -> Launch:
+    return down_columns(kernel(function), lambda days, stocks, window: days + window + 2)
+
+
+@inlined
+def _rank(
+    history: Pointer, work: Pointer, start: int, t: int, count: Lanes, y: Lanes, z: Lanes, numbers: Pointer
+) -> Lanes:
+    today, below, not_above = get(history, t * WIDTH), ints(0), ints(0)
+    for day in range(start, t):
+        a = get(history, day * WIDTH)
+        below, not_above = where(a < today, below + 1, below), where(a <= today, not_above + 1, not_above)
+    return maths.scaled_rank(singles(below + not_above) * 0.5 + today * 0, count, numbers[1] != 0)
+
+
+@_walking
+def rank(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+    """Numbers: the window, and whether to give the rank as a tail."""
+    _walk(_rank, x, x, x, out, scratch, numbers, first, last)
+
+
+@inlined
+def _percentile(
+    history: Pointer, work: Pointer, start: int, t: int, count: Lanes, y: Lanes, z: Lanes, numbers: Pointer
+) -> Lanes:
+    """`work` holds the window in order, gaps last. One pass takes the oldest value out and puts today's in."""
+    size = t - start + 1
+    leaving = lesser(get(history, (start - 1) * WIDTH), math.inf) if start else singles(math.inf)
+    if not start:
+        put(work, t * WIDTH, leaving)
+    put(work, size * WIDTH, singles(math.inf))
+    entering, lower, here = lesser(get(history, t * WIDTH), math.inf), singles(-math.inf), get(work, 0)
+    for i in range(size):
+        following = get(work, (i + 1) * WIDTH)
+        kept = where(here < leaving, here, following)
+        put(work, i * WIDTH, lesser(greater(lower, entering), kept))
+        lower, here = kept, following
+    position = doubles(greater(count - 1, 0)) * numbers[1]
+    share, cells = position - floor(position), ints(position) * WIDTH + lane_numbers()
+    low = doubles(gather(work, cells, first_lanes(WIDTH)))
+    return where(share > 0, low + share * (doubles(gather(work, cells + WIDTH, share > 0)) - low), low)
+
+
+@_walking
+def percentile(
+    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
+) -> None:
+    """Numbers: the window, and the share below."""
+    _walk(_percentile, x, x, x, out, scratch, numbers, first, last)
+
+
+class Scan(IntEnum):
+    KTH_NEWEST = auto()
+    CLIPPED_MEAN = auto()
+    MOMENT = auto()
+    ENTROPY = auto()
+
+
+@inlined
+def _kth_newest(history: Pointer, t: int, count: Lanes, k: float) -> Lanes:
+    wanted, result = where(count >= k, singles(k), 0), singles(math.nan)
+    while bits(wanted > 0):
+        a = get(history, t * WIDTH)
+        result, wanted = where(wanted == 1, a, result), where(valid(a), wanted - 1, wanted)
+        t -= 1
+    return result
+
+
+@inlined
+def _clipped_mean(history: Pointer, start: int, t: int, count: Lanes, low: Lanes, high: Lanes) -> Lanes:
+    total = doubles(0)
+    for day in range(start, t + 1):
+        a = get(history, day * WIDTH)
+        total += doubles(where(valid(a), lesser(high, greater(low, a)), 0))
+    return total / doubles(count)
+
+
+@inlined
+def _moment(history: Pointer, start: int, t: int, count: Lanes, k: int) -> Lanes:
+    mean = _clipped_mean(history, start, t, count, singles(-math.inf), singles(math.inf))
+    total, size = doubles(0), doubles(0)
+    for day in range(start, t + 1):
+        a = get(history, day * WIDTH)
+        distance, term = where(valid(a), doubles(a) - mean, 0), where(valid(a), doubles(1), 0)
+        for _ in range(k):
+            term *= distance
+        total, size = total + term, size + abs(term)
+    return where(abs(total) < 1e-12 * size, 0, total) / doubles(count)  # odd powers that cancel leave only rounding
+
+
+@inlined
+def _entropy(history: Pointer, work: Pointer, start: int, t: int, count: Lanes, low: Lanes, high: Lanes) -> Lanes:
+    """All ten counts fit in one integer for 63 days at a time."""
+    scale = where(high > low, (_BINS + 1e-12) / (doubles(high) - doubles(low)), 0)
+    for i in range(_BINS):
+        put(work, i * WIDTH, singles(0))
+    for begin in range(start, t + 1, 2**_BIN_BITS - 1):
+        counts = longs(0)
+        for day in range(begin, min(t + 1, begin + 2**_BIN_BITS - 1)):
+            a = get(history, day * WIDTH)
+            place = longs(lesser((doubles(a) - doubles(low)) * scale, _BINS - 1))
+            counts += where(valid(a), longs(1) << ((place << 2) + (place << 1)), 0)
+        for i in range(_BINS):
+            put(work, i * WIDTH, get(work, i * WIDTH) + singles((counts >> (i * _BIN_BITS)) & (2**_BIN_BITS - 1)))
+    result, over_count = doubles(0), 1 / doubles(count)
+    for i in range(_BINS):
+        size = get(work, i * WIDTH)
+        share = doubles(size) * over_count
+        result = where((size > 0) & (size < count), multiply_add(-share, maths.log(share), result), result)
+    return where(count > 0, result, math.nan)
+
+
+@inlined
+def _scan(
+    history: Pointer, work: Pointer, start: int, t: int, count: Lanes, y: Lanes, z: Lanes, numbers: Pointer
+) -> Lanes:
+    statistic = int(numbers[1])
+    if statistic == Scan.KTH_NEWEST:
+        return doubles(_kth_newest(history, t, count, numbers[2]))
+    if statistic == Scan.CLIPPED_MEAN:
+        return _clipped_mean(history, start, t, count, y, z)
+    if statistic == Scan.MOMENT:
+        return _moment(history, start, t, count, int(numbers[2]))
+    return _entropy(history, work, start, t, count, y, z)
+
+
+@kernel
+def _scan_kernel(
+    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
+) -> None:
+    _walk(_scan, x, y, z, out, scratch, numbers, first, last)
+
+
+scan = down_columns(_scan_kernel, lambda days, stocks, window: days + _BINS)
+"""Numbers: the window, the statistic and k. The second and third inputs are a low and a high bound."""
+
+
+@inlined
+def _kth_smallest(values: Pointer, size: int, k: Lanes) -> Lanes:
+    """Bisect on the bits of the answer until no more than k + 1 values lie at or below the upper bound."""
+    low, high, settled = longs(ordered(singles(-math.inf))), longs(ordered(singles(math.inf))), k < 0
+    while bits(~settled):
+        middle = (low + high) >> 1
+        bound, count = from_ordered(ints(middle)), ints(0)
+        for i in range(size):
+            count = where(get(values, i * WIDTH) <= bound, count + 1, count)
+        low, high = where(~settled & (count <= k), middle + 1, low), where(~settled & (count > k), middle, high)
+        settled |= (count == k + 1) | (low >= high)
+    bound, result = from_ordered(ints(high)), singles(-math.inf)
+    for i in range(size):
+        result = where(get(values, i * WIDTH) <= bound, greater(get(values, i * WIDTH), result), result)
+    return result
+
+
+@inlined
+def _median_slope(
+    history: Pointer, work: Pointer, start: int, t: int, count: Lanes, y: Lanes, z: Lanes, numbers: Pointer
+) -> Lanes:
+    """`work` holds a slope for each pair of places in a ring of days, and after those the history of y."""
+    window = int(numbers[0])
+    ys, pairs = ahead(work, window * (window - 1) // 2 * WIDTH), (t - start + 1) * (t - start) // 2
+    put(ys, t * WIDTH, y)
+    for day in range(start, t):
+        a, b = max(day % window, t % window), min(day % window, t % window)
+        slope = (get(history, t * WIDTH) - get(history, day * WIDTH)) / (y - get(ys, day * WIDTH))
+        put(work, (a * (a - 1) // 2 + b) * WIDTH, finite(slope))
+    slopes = ints(0)
+    for i in range(pairs):
+        slopes = where(valid(get(work, i * WIDTH)), slopes + 1, slopes)
+    lower = _kth_smallest(work, pairs, (slopes - 1) >> 1)
+    not_above, following = ints(0), singles(math.inf)
+    for i in range(pairs):
+        slope = get(work, i * WIDTH)
+        not_above = where(slope <= lower, not_above + 1, not_above)
+        following = where(slope > lower, lesser(slope, following), following)
+    return (doubles(lower) + doubles(where(not_above > slopes >> 1, lower, following))) * 0.5
+
+
+@kernel
+def _theil_sen(
+    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
+) -> None:
+    _walk(_median_slope, x, y, x, out, scratch, numbers, first, last)
+
+
+MAX_THEIL_SEN_WINDOW = 60
+theil_sen = down_columns(_theil_sen, lambda days, stocks, window: 2 * days + MAX_THEIL_SEN_WINDOW**2 // 2)

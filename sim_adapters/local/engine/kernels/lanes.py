@@ -1,0 +1,252 @@
+"""Lanes: sixteen numbers that a kernel treats as one.
+
+Numba vectorises a loop only when it can prove that safe, which fails for most of what an operator does. This Numba type
+is an LLVM vector, so code that uses it is SIMD by construction, in whatever instructions the machine has. Arithmetic
+and comparisons work as on NumPy arrays, a scalar stands for sixteen copies of itself, and lanes of different types
+meet only through a conversion. The functions here exist only inside kernels.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin, models, register_model
+
+WIDTH = 16
+
+Lanes: TypeAlias = Any
+Code: TypeAlias = Any
+"""The LLVM builder that a primitive writes its instructions to."""
+Typer: TypeAlias = Callable[..., Any]
+
+I32 = ir.IntType(32)
+
+
+class LanesType(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(f"lanes({dtype})")
+
+
+@register_model(LanesType)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: LanesType) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), WIDTH))
+
+
+MASK, INTS = LanesType(types.boolean), LanesType(types.int32)
+
+
+def primitive(typer: Typer, name: Any = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make a function that writes LLVM instructions callable in kernels, under its own name or as the operator `name`.
+
+    `typer` maps argument types to a signature. The function gets the builder and then each argument's value; the
+    builder also carries Numba's `context`, the `signature` and the LLVM type of the `result`.
+    """
+
+    def declare(emit: Callable[..., Any]) -> Callable[..., Any]:
+        class Template(AbstractTemplate):  # type: ignore[misc]
+            key = name or emit
+
+            def generic(self, arguments: Any, keywords: Any) -> Any:
+                if name is None or any(isinstance(kind, LanesType) for kind in arguments):
+                    return typer(*map(types.unliteral, arguments))
+                return None
+
+        def lower(context: Any, code: Code, signature: Any, values: Any) -> Any:
+            code.context, code.signature = context, signature
+            code.result = context.get_value_type(signature.return_type)
+            result = emit(code, *values)
+            return context.get_dummy_value() if result is None else result
+
+        infer_global(Template.key, types.Function(Template))
+        for pattern in [(LanesType,), (LanesType, types.Any), (types.Number, LanesType)] if name else []:
+            lower_builtin(name, *pattern)(lower)
+        if name is None:
+            lower_builtin(emit, types.VarArg(types.Any))(lower)
+        return emit
+
+    return declare
+
+
+def constant(values: Any, element: Any = I32) -> Any:
+    return ir.Constant(ir.VectorType(element, WIDTH), list(values))
+
+
+def spread(code: Code, value: Any) -> Any:
+    """A scalar in every lane; lanes as they are."""
+    if isinstance(value.type, ir.VectorType):
+        return value
+    blank = ir.Constant(ir.VectorType(value.type, WIDTH), ir.Undefined)
+    return code.shuffle_vector(code.insert_element(blank, value, I32(0)), blank, constant([0] * WIDTH))
+
+
+def call(code: Code, name: str, result: Any, vector: Any, *arguments: Any) -> Any:
+    """Call the LLVM intrinsic `name`, in its form for the type `vector`."""
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    full_name = f"llvm.{name}.v{WIDTH}{vector.element.intrinsic_name}"
+    return code.call(cgutils.get_or_insert_function(code.module, signature, full_name), arguments)
+
+
+def _is_whole(vector: Any) -> bool:
+    return isinstance(vector.element, ir.IntType)
+
+
+def _alike(*kinds: Any) -> Any:
+    """All operands and the result are lanes of one type."""
+    lanes = next(kind for kind in kinds if isinstance(kind, LanesType))
+    return lanes(*(lanes if isinstance(kind, LanesType) else lanes.dtype for kind in kinds))
+
+
+def _compare(code: Code, symbol: str, a: Any, b: Any) -> Any:
+    a, b = spread(code, a), spread(code, b)
+    if _is_whole(a.type):
+        return code.icmp_signed(symbol, a, b)
+    return code.fcmp_unordered(symbol, a, b) if symbol == "!=" else code.fcmp_ordered(symbol, a, b)
+
+
+def _declare_arithmetic(name: str, whole: str, real: str) -> None:
+    def emit(code: Code, a: Any, b: Any) -> Any:
+        return getattr(code, whole if _is_whole(code.result) else real)(spread(code, a), spread(code, b))
+
+    primitive(_alike, getattr(operator, name))(emit)
+    primitive(_alike, getattr(operator, "i" + name.rstrip("_")))(emit)
+
+
+def _declare_comparison(name: str, symbol: str) -> None:
+    primitive(lambda a, b: MASK(*_alike(a, b).args), getattr(operator, name))(
+        lambda code, a, b: _compare(code, symbol, a, b)
+    )
+
+
+for _name in ("add", "sub", "mul"):
+    _declare_arithmetic(_name, _name, "f" + _name)
+for _name, _instruction in {"and_": "and_", "or_": "or_", "xor": "xor", "lshift": "shl", "rshift": "ashr"}.items():
+    _declare_arithmetic(_name, _instruction, _instruction)
+_declare_arithmetic("truediv", "sdiv", "fdiv")
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    _declare_comparison(_name, _symbol)
+primitive(_alike, operator.invert)(lambda code, a: code.not_(a))
+primitive(_alike, operator.neg)(lambda code, a: code.sub(a.type(None), a) if _is_whole(a.type) else code.fneg(a))
+primitive(_alike, abs)(lambda code, a: call(code, "fabs", a.type, a.type, a))
+
+
+def _declare_function(name: str) -> Callable[..., Any]:
+    def emit(code: Code, *values: Any) -> Any:
+        return call(code, name, code.result, code.result, *(spread(code, value) for value in values))
+
+    return primitive(_alike)(emit)
+
+
+sqrt, floor, copysign = _declare_function("sqrt"), _declare_function("floor"), _declare_function("copysign")
+multiply_add = _declare_function("fmuladd")
+
+
+@primitive(lambda mask, a, b: _alike(a, b).return_type(mask, *_alike(a, b).args))
+def where(code: Code, mask: Any, a: Any, b: Any) -> Any:
+    return code.select(mask, spread(code, a), spread(code, b))
+
+
+@primitive(_alike)
+def lesser(code: Code, a: Any, b: Any) -> Any:
+    """The lesser of each pair, and `b` if either is NaN."""
+    return code.select(_compare(code, "<", a, b), spread(code, a), spread(code, b))
+
+
+@primitive(_alike)
+def greater(code: Code, a: Any, b: Any) -> Any:
+    """The greater of each pair, and `b` if either is NaN."""
+    return code.select(_compare(code, ">", a, b), spread(code, a), spread(code, b))
+
+
+@primitive(MASK)
+def valid(code: Code, a: Any) -> Any:
+    return _compare(code, "==", a, a)
+
+
+@primitive(_alike)
+def finite(code: Code, a: Any) -> Any:
+    """NaN in place of infinity, and 0 in place of -0."""
+    return code.fadd(code.fsub(a, a), a)
+
+
+def _declare_conversion(dtype: Any) -> Callable[..., Any]:
+    def emit(code: Code, a: Any) -> Any:
+        a, target = spread(code, a), code.result
+        if a.type == target:
+            return a
+        if _is_whole(a.type) and _is_whole(target):
+            return (code.sext if a.type.element.width < target.element.width else code.trunc)(a, target)
+        if _is_whole(a.type) or _is_whole(target):
+            return (code.sitofp if _is_whole(a.type) else code.fptosi)(a, target)
+        return (code.fpext if dtype == types.float64 else code.fptrunc)(a, target)
+
+    return primitive(lambda a: LanesType(dtype)(a if isinstance(a, LanesType) else dtype))(emit)
+
+
+# Each makes lanes of its type from a scalar or from other lanes.
+singles, doubles = _declare_conversion(types.float32), _declare_conversion(types.float64)
+ints, longs = _declare_conversion(types.int32), _declare_conversion(types.int64)
+
+_TWINS = {types.float32: types.int32, types.float64: types.int64}
+_TWINS |= {whole: real for real, whole in _TWINS.items()}
+
+
+@primitive(lambda a: LanesType(_TWINS[a.dtype])(a))
+def reinterpret(code: Code, a: Any) -> Any:
+    """The bits of floats as integers of the same size, or the reverse."""
+    return code.bitcast(a, code.result)
+
+
+@primitive(INTS)
+def lane_numbers(code: Code) -> Any:
+    return constant(range(WIDTH))
+
+
+@primitive(lambda count: MASK(types.int32))
+def first_lanes(code: Code, count: Any) -> Any:
+    return _compare(code, "<", constant(range(WIDTH)), count)
+
+
+@primitive(lambda a, distance: a(a, types.int32))
+def swapped(code: Code, a: Any, distance: Any) -> Any:
+    """Lane i takes the value of lane i ^ distance. With a constant distance this is one instruction."""
+    result = a
+    for lane in range(WIDTH):
+        result = code.insert_element(result, code.extract_element(a, code.xor(distance, I32(lane))), I32(lane))
+    return result
+
+
+@primitive(lambda a, mask: a(a, mask))
+def compress(code: Code, a: Any, mask: Any) -> Any:
+    """The chosen lanes, moved to the front."""
+    return call(code, "experimental.vector.compress", a.type, a.type, a, mask, a.type(None))
+
+
+@primitive(types.int64)
+def bits(code: Code, mask: Any) -> Any:
+    """A number whose bit i is lane i."""
+    return code.zext(code.bitcast(mask, ir.IntType(WIDTH)), code.result)
+
+
+@primitive(types.int64)
+def count_true(code: Code, mask: Any) -> Any:
+    return code.ctpop(bits(code, mask))
+
+
+def _declare_reduction(combine: Callable[[Code, Any, Any], Any]) -> Callable[..., Any]:
+    def emit(code: Code, a: Any) -> Any:
+        for distance in (8, 4, 2, 1):
+            a = combine(code, a, code.shuffle_vector(a, a, constant(lane ^ distance for lane in range(WIDTH))))
+        return code.extract_element(a, I32(0))
+
+    return primitive(lambda a: a.dtype(a))(emit)
+
+
+# Each reduces lanes to a scalar, in an order that is the same on every machine.
+total = _declare_reduction(lambda code, a, b: code.fadd(a, b))
+least, greatest = _declare_reduction(lesser), _declare_reduction(greater)

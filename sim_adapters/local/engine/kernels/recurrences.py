@@ -1,0 +1,70 @@
+"""Operators that carry a little state from each day to the next."""
+
+import math
+from enum import IntEnum, auto
+
+from sim_adapters.local.engine.kernels.jit import inlined, kernel
+from sim_adapters.local.engine.kernels.lanes import WIDTH, Lanes, copysign, finite, singles, valid, where
+from sim_adapters.local.engine.kernels.launch import Numbers, Panel, Scratch, down_columns
+from sim_adapters.local.engine.kernels.pointers import Pointer, get, load, prefetch, put, row, store
+
+_STATE = 4
+_AHEAD = 32 * WIDTH
+
+
+class Rule(IntEnum):
+    DAY = auto()
+    NEWEST = auto()
+    TRADE_WHEN = auto()
+    HUMP = auto()
+    FOLLOW = auto()
+    SINCE_CHANGE = auto()
+    LAST_DIFFERENT = auto()
+
+
+@inlined
+def _advance(rule: int, state: Pointer, x: Lanes, y: Lanes, z: Lanes, today: Lanes, window: float) -> Lanes:
+    """Today's result. The state is a value and its day, twice over, and starts as NaN."""
+    if rule == Rule.DAY:
+        return today
+    held = get(state, 0)
+    if rule == Rule.TRADE_WHEN:
+        held = where(z > 0, math.nan, where(x > 0, y, held))
+        put(state, 0, held)
+        return held
+    if rule in (Rule.HUMP.value, Rule.FOLLOW.value):
+        limit, change = abs(y), x - held
+        moved = where(abs(change) <= limit, held if rule == Rule.HUMP else x, held + copysign(limit, change))
+        held = where(valid(x) & valid(y), where(valid(held), moved, x), math.nan)
+        put(state, 0, held)
+        return held
+    day, changed, newest = get(state, WIDTH), valid(x) & (x != held), where(valid(x), x, held)
+    newest_day = where(changed if rule == Rule.SINCE_CHANGE else valid(x), today, day)
+    put(state, 0, newest)
+    put(state, WIDTH, newest_day)
+    if rule == Rule.NEWEST:
+        return where(today - newest_day < window, newest, math.nan)
+    if rule == Rule.SINCE_CHANGE:
+        return where(valid(x), today - newest_day, math.nan)
+    other, other_day = where(changed, held, get(state, 2 * WIDTH)), where(changed, day, get(state, 3 * WIDTH))
+    put(state, 2 * WIDTH, other)
+    put(state, 3 * WIDTH, other_day)
+    return where(valid(x) & (today - other_day < window), other, math.nan)
+
+
+@kernel
+def _carry(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+    days, stocks = out.shape
+    window, rule = numbers[0], int(numbers[1])
+    for i in range(len(scratch)):
+        put(row(scratch, i), 0, singles(math.nan))
+    for t in range(days):
+        for j in range(first, last, WIDTH):
+            prefetch(row(x, t), j + _AHEAD)
+            prefetch(row(out, t), j + _AHEAD)
+            a, b, c = load(row(x, t), j, stocks), load(row(y, t), j, stocks), load(row(z, t), j, stocks)
+            result = _advance(rule, row(scratch, j // WIDTH * _STATE), a, b, c, singles(t), window)
+            store(row(out, t), j, stocks, finite(result))
+
+
+carry = down_columns(_carry, lambda days, stocks, window: (stocks // WIDTH + 1) * _STATE)

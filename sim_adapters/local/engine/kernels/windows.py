@@ -1,0 +1,256 @@
+"""Window statistics that cost the same at any length, and never subtract what leaves the window.
+
+Days are cut into blocks as long as the window, so each window is the end of one block and the start of the next (van
+Herk; Gil and Werman). Both parts are built by adding alone: a huge value leaves no trace once it has left the window.
+
+A statistic is an `empty` state; `push(state, x, y, day, numbers)`, which adds a day; and `finish(older, newer, x, y,
+day, numbers)`, which gives today's result from the two parts. Days count from the newer block's start, and those of the
+older block are pushed newest first. `numbers` points to the window, the statistic and its constants.
+"""
+
+import math
+from collections.abc import Callable
+from enum import IntEnum, auto
+from typing import Any, TypeAlias
+
+from sim_adapters.local.engine.kernels.jit import inlined, kernel
+from sim_adapters.local.engine.kernels.lanes import (
+    WIDTH,
+    Lanes,
+    copysign,
+    doubles,
+    finite,
+    greater,
+    lesser,
+    longs,
+    multiply_add,
+    singles,
+    valid,
+    where,
+)
+from sim_adapters.local.engine.kernels.launch import Launch, Numbers, Panel, Scratch, down_columns
+from sim_adapters.local.engine.kernels.maths import power_of_two, reciprocal, split_exponent
+from sim_adapters.local.engine.kernels.pointers import Pointer, load, prefetch, recall, remember, row, store
+
+State: TypeAlias = Any
+
+_LARGEST_STATE = 24
+"""In lanes of singles."""
+
+
+@inlined
+def slide(
+    empty: State,
+    push: Any,
+    finish: Any,
+    x: Panel,
+    y: Panel,
+    out: Panel,
+    scratch: Scratch,
+    numbers: Numbers,
+    first: int,
+    last: int,
+) -> None:
+    days, stocks = out.shape
+    ends, constants, window = row(scratch, 0), row(numbers, 0), min(int(numbers[0]), days)
+    for day in range(window):
+        remember(ends, day, empty)
+    start = 0
+    while start < days:
+        for j in range(first, last, WIDTH):
+            state = empty
+            for day in range(-1, -window if start else -1, -1):
+                a, b = load(row(x, start + day), j, stocks), load(row(y, start + day), j, stocks)
+                prefetch(row(x, start + day), j + 2 * WIDTH)
+                state = push(state, a, b, day, constants)
+                remember(ends, window + day - 1, state)
+            state = empty
+            for day in range(min(window, days - start)):
+                xs, ys, results = row(x, start + day), row(y, start + day), row(out, start + day)
+                prefetch(xs, j + 2 * WIDTH)
+                prefetch(ys, j + 2 * WIDTH)
+                prefetch(results, j + 2 * WIDTH)
+                a, b = load(xs, j, stocks), load(ys, j, stocks)
+                state = push(state, a, b, day, constants)
+                store(
+                    results, j, stocks, finite(singles(finish(recall(ends, day, empty), state, a, b, day, constants)))
+                )
+        start += window
+
+
+def sliding(function: Callable[..., None]) -> Launch:
+    return down_columns(kernel(function), lambda days, stocks, window: window * _LARGEST_STATE)
+
+
+class Total(IntEnum):
+    SUM = auto()
+    MEAN = auto()
+    ABOVE_MEAN = auto()
+    COUNT = auto()
+
+
+@inlined
+def _push_total(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
+    count, total = state
+    return where(valid(x), count + 1, count), total + doubles(where(valid(x), x, 0))
+
+
+@inlined
+def _finish_total(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
+    count, total = older[0] + newer[0], older[1] + newer[1]
+    if numbers[1] == Total.SUM.value:
+        return where(count > 0, singles(total), math.nan)
+    if numbers[1] == Total.COUNT.value:
+        return count
+    if numbers[1] == Total.ABOVE_MEAN.value:
+        return singles(doubles(x) * doubles(count) - total) / count
+    return singles(total * reciprocal(doubles(count)))
+
+
+@sliding
+def totals(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+    slide((singles(0), doubles(0)), _push_total, _finish_total, x, x, out, scratch, numbers, first, last)
+
+
+class Extreme(IntEnum):
+    """The third number is 1 for the highest value and -1 for the lowest."""
+
+    VALUE = auto()
+    AGE = auto()
+
+
+@inlined
+def _push_extreme(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
+    best, when = state
+    x *= numbers[2]
+    better = x > best if day < 0 else x >= best  # the newest of equals wins
+    return greater(x, best), where(better, day, when)
+
+
+@inlined
+def _finish_extreme(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
+    if numbers[1] == Extreme.VALUE.value:
+        return greater(older[0], newer[0]) * numbers[2]
+    return day - where(older[0] > newer[0], older[1], newer[1])
+
+
+@sliding
+def extreme(
+    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
+) -> None:
+    empty = singles(-math.inf), singles(math.nan)
+    slide(empty, _push_extreme, _finish_extreme, x, x, out, scratch, numbers, first, last)
+
+
+class Span(IntEnum):
+    PLACE = auto()
+    LOW_PLUS_HIGH = auto()
+
+
+@inlined
+def _push_span(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
+    return lesser(x, state[0]), greater(x, state[1])
+
+
+@inlined
+def _finish_span(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
+    low, high = lesser(older[0], newer[0]), greater(older[1], newer[1])
+    return (x - low) / finite(high - low) if numbers[1] == Span.PLACE.value else low + high
+
+
+@sliding
+def span(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+    slide((singles(math.inf), singles(-math.inf)), _push_span, _finish_span, x, x, out, scratch, numbers, first, last)
+
+
+@inlined
+def _push_linear(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
+    count, days, total, moment = state
+    value = doubles(where(valid(x), x, 0))
+    return (
+        where(valid(x), count + 1, count),
+        where(valid(x), days + day, days),
+        total + value,
+        multiply_add(value, day, moment),
+    )
+
+
+@inlined
+def _finish_linear(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
+    window, dense = numbers[0], numbers[1]
+    count, weight_of_day_0 = older[0] + newer[0], window - day
+    total = multiply_add(older[2] + newer[2], weight_of_day_0, older[3] + newer[3])
+    if dense:
+        return singles(total * reciprocal(doubles(count) * weight_of_day_0 + doubles(older[1] + newer[1])))
+    return where(count > 0, singles(total * numbers[2]), math.nan)
+
+
+@sliding
+def linear_decay(
+    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
+) -> None:
+    """Numbers: the window, whether it is dense, and 1 over the sum of all weights."""
+    empty = singles(0), singles(0), doubles(0), doubles(0)
+    slide(empty, _push_linear, _finish_linear, x, x, out, scratch, numbers, first, last)
+
+
+@inlined
+def _push_exponential(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
+    fade, weight = (1.0, numbers[1 - day]) if day < 0 else (numbers[2], 1.0)
+    weights = where(valid(x), doubles(weight), 0)
+    return multiply_add(state[0], fade, weights), multiply_add(state[1], fade, doubles(where(valid(x), x, 0)) * weight)
+
+
+@inlined
+def _finish_exponential(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
+    fade = numbers[1 + day]
+    return multiply_add(older[1], fade, newer[1]) / multiply_add(older[0], fade, newer[0])
+
+
+@sliding
+def exponential_decay(
+    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
+) -> None:
+    """Numbers: the window, then the weight of each age from 0 to the window."""
+    slide((doubles(0), doubles(0)), _push_exponential, _finish_exponential, x, x, out, scratch, numbers, first, last)
+
+
+@inlined
+def _push_product(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
+    """The exponent is kept apart, as a part of a product may overflow although the whole does not."""
+    seen, mantissa, exponent = state
+    product = mantissa * doubles(where(abs(x) > 0, x, 1))
+    size, shift = split_exponent(abs(product))
+    return where(valid(x), 1, seen), copysign(size, product), exponent + where(x == 0, -(1 << 32), shift)
+
+
+@inlined
+def _finish_product(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
+    product = older[1] * newer[1] * power_of_two(lesser(greater(older[2] + newer[2], -500), 500))
+    return where(older[0] + newer[0] > 0, product, math.nan)
+
+
+@sliding
+def product(
+    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
+) -> None:
+    slide((singles(0), doubles(1), longs(0)), _push_product, _finish_product, x, x, out, scratch, numbers, first, last)
+
+
+@inlined
+def _push_projection(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
+    both = valid(x) & valid(y)
+    a, b = doubles(where(both, x, 0)), doubles(where(both, y, 0))
+    return multiply_add(a, b, state[0]), multiply_add(b, b, state[1])
+
+
+@inlined
+def _finish_projection(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
+    return doubles(y) * (older[0] + newer[0]) / (older[1] + newer[1])
+
+
+@sliding
+def projection(
+    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
+) -> None:
+    slide((doubles(0), doubles(0)), _push_projection, _finish_projection, x, y, out, scratch, numbers, first, last)
