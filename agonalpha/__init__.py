@@ -1,1 +1,100 @@
-"""Discover trading signals with a tree search over proposer-reviewer tournaments."""
+"""Discover trading signals with a tree search over proposer-reviewer tournaments.
+
+The names in `__all__` are the whole public API. Each is imported on first use, so `import agonalpha` is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sim_adapters.local.simulator import LocalSimulator
+
+    from agonalpha.backtest import evaluate, open_market, simulate
+    from agonalpha.config.model import Config
+    from agonalpha.run import Run, open_run
+    from agonalpha.searching import search
+    from roles.artifact import Artifact, Candidate, Finding, Prose, Refusal, Report, Review, Trial, Winner
+    from roles.context import Context
+    from roles.proposer import Brief, Proposal, Proposer
+    from roles.review import Reviewer
+    from sim_adapters.catalogue import Catalogue, Field
+    from sim_adapters.errors import AgonAlphaError, PauseError, RepairError, RetryError, StopError, UsageError
+    from sim_adapters.fastexpr.operators import BASE_OPERATORS
+    from sim_adapters.local.market import Market
+    from sim_adapters.protocol import Platform, Simulator
+    from sim_adapters.records import Alpha, Check, Metrics, Pnl, Record, Result, Settings, Year
+
+__all__ = [
+    "BASE_OPERATORS",
+    "AgonAlphaError",
+    "Alpha",
+    "Artifact",
+    "Brief",
+    "Candidate",
+    "Catalogue",
+    "Check",
+    "Config",
+    "Context",
+    "Field",
+    "Finding",
+    "LocalSimulator",
+    "Market",
+    "Metrics",
+    "PauseError",
+    "Platform",
+    "Pnl",
+    "Proposal",
+    "Proposer",
+    "Prose",
+    "Record",
+    "Refusal",
+    "RepairError",
+    "Report",
+    "Result",
+    "RetryError",
+    "Review",
+    "Reviewer",
+    "Run",
+    "Settings",
+    "Simulator",
+    "StopError",
+    "Trial",
+    "UsageError",
+    "Winner",
+    "Year",
+    "evaluate",
+    "open_market",
+    "open_run",
+    "search",
+    "simulate",
+]
+
+_HOMES = {
+    "agonalpha.backtest": ("evaluate", "open_market", "simulate"),
+    "agonalpha.config.model": ("Config",),
+    "agonalpha.run": ("Run", "open_run"),
+    "agonalpha.searching": ("search",),
+    "roles.artifact": ("Artifact", "Candidate", "Finding", "Prose", "Refusal", "Report", "Review", "Trial", "Winner"),
+    "roles.context": ("Context",),
+    "roles.proposer": ("Brief", "Proposal", "Proposer"),
+    "roles.review": ("Reviewer",),
+    "sim_adapters.catalogue": ("Catalogue", "Field"),
+    "sim_adapters.errors": ("AgonAlphaError", "PauseError", "RepairError", "RetryError", "StopError", "UsageError"),
+    "sim_adapters.fastexpr.operators": ("BASE_OPERATORS",),
+    "sim_adapters.local.market": ("Market",),
+    "sim_adapters.local.simulator": ("LocalSimulator",),
+    "sim_adapters.protocol": ("Platform", "Simulator"),
+    "sim_adapters.records": ("Alpha", "Check", "Metrics", "Pnl", "Record", "Result", "Settings", "Year"),
+}
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(module), name)
+        raise AttributeError(f"module 'agonalpha' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

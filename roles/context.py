@@ -3,7 +3,8 @@
 A resumed pipeline runs again from the top, and its finished steps answer from the record.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Protocol, TypeVar
@@ -27,6 +28,10 @@ class Simulation:
     evidence: Evidence
     pnl: Pnl | None
 
+    @property
+    def result(self) -> Result:
+        return Result(self.evidence.record, self.pnl)
+
 
 class Context(Protocol):
     @property
@@ -38,23 +43,23 @@ class Context(Protocol):
     async def step(self, name: str, request: str, shape: type[T], effect: Callable[[], Awaitable[T]]) -> T:
         """Run `effect` and record its answer, unless the journal has one for this name and request."""
 
-    async def vet(self, alpha: Alpha) -> None:
-        """Raise `RepairError` if the simulator would not trust this alpha's score. Free of charge."""
+    async def vet(self, name: str, alphas: Sequence[Alpha]) -> Sequence[str | None]:
+        """For each alpha, why the simulator would not trust its score, or None. Free of charge."""
 
     async def simulate(self, name: str, alpha: Alpha, *, urgency: float) -> Simulation:
         """Simulate, or answer from the run's record. Raises `RepairError` if the platform rejects the alpha."""
 
-    async def details(self, source: str, alpha: Alpha) -> Result | None:
-        """What the step `source` recorded for this alpha, with its yearly table and PnL; None if there is none."""
+    async def details(self, alpha: Alpha) -> Result:
+        """A simulated alpha's record with its yearly table and PnL, fetched if the simulator left them out."""
 
-    async def recorded(self, source: str, alpha: Alpha) -> Result | None:
-        """The same, as far as the journal holds it: the platform is not asked."""
+    def recorded(self, alpha: Alpha) -> Simulation | None:
+        """What the journal holds for this alpha, if the run has simulated it."""
 
     async def confirm(self, name: str, record: Record) -> Record | None:
         """The platform's record, got anew past every cache; None if this simulator cannot give one."""
 
     async def look_ahead(self, name: str, alpha: Alpha) -> Sequence[str] | None:
-        """How earlier weights change when the data is cut short; None if this simulator cannot tell."""
+        """How earlier weights change when the data is cut short: empty if they do not, None if there is no telling."""
 
     async def library(self, name: str) -> Sequence[Member]:
         """The library as it was when this step first ran."""
@@ -64,3 +69,16 @@ class Context(Protocol):
 
     async def freeze(self, report: Report) -> str:
         """Store the report for good and give its hash."""
+
+    def frozen(self) -> tuple[Report, str] | None:
+        """The report and its hash, if an earlier run of this pipeline got that far."""
+
+
+async def together(effects: Iterable[Awaitable[T]]) -> list[T]:
+    """Await effects at once. If one fails the others still finish first, so nothing that was paid for is abandoned."""
+    answers = []
+    for answer in await asyncio.gather(*effects, return_exceptions=True):
+        if isinstance(answer, BaseException):
+            raise answer
+        answers.append(answer)
+    return answers

@@ -21,9 +21,9 @@ class Field:
     """How a split adjustment scales the field: 1 for prices and per-share figures, -1 for share counts, else 0."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Catalogue:
-    """The fields and operators that an expression may use."""
+    """The fields and operators that an expression may use. Caches know a catalogue by its identity."""
 
     fields: Mapping[str, Field]
     operators: frozenset[str]

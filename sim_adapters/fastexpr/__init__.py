@@ -36,6 +36,7 @@ __all__ = [
     "lookback",
     "negate",
     "operator_count",
+    "ordered",
     "parse",
     "render",
     "rewrite",

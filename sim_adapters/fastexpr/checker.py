@@ -39,7 +39,7 @@ class Checked:
 
 def check(text: str, catalogue: Catalogue | None = None) -> Checked:
     """Check a program. Without a catalogue, any field and every operator of the table may be used."""
-    return _check(text, _Identity(catalogue or _ANYTHING))
+    return _check(text, catalogue or _ANYTHING)
 
 
 def parse(text: str, catalogue: Catalogue | None = None) -> Expr:
@@ -50,26 +50,13 @@ def parse(text: str, catalogue: Catalogue | None = None) -> Expr:
     return checked.expr
 
 
-class _Identity:
-    """A catalogue as a cache key, without hashing its thousands of fields."""
-
-    def __init__(self, catalogue: Catalogue) -> None:
-        self.catalogue = catalogue
-
-    def __hash__(self) -> int:
-        return id(self.catalogue)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.catalogue is self.catalogue
-
-
 @functools.lru_cache(maxsize=4096)
-def _check(text: str, key: _Identity) -> Checked:
+def _check(text: str, catalogue: Catalogue) -> Checked:
     try:
         statements = read_statements(text)
     except ExpressionError as error:
         return Checked(None, error.problems, (), 0)
-    checker = _Checker(text, key.catalogue)
+    checker = _Checker(text, catalogue)
     count = sum(statement.size for statement in statements)
     if count > MAX_OPERATORS:
         checker.error(statements[-1], f"Too many operators: {count}, and the limit is {MAX_OPERATORS}.")

@@ -1,0 +1,66 @@
+"""A search's progress on standard error: a live panel on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from agonalpha.cli.output import console, note, plain, table
+from agonalpha.config.model import Config
+from agonalpha.store.writer import Watcher
+
+WORKERS_SHOWN = 12
+
+
+def _line(event: Mapping[str, Any]) -> str | None:
+    match event["type"]:
+        case "start":
+            return f"Searching {event['platform']} with {event['workers']} workers. A first run compiles its kernels."
+        case "complete":
+            outcome = "accepted" if event["accepted"] else "fabricated" if event["fabricated"] else ""
+            return f"{event['node']}  {event['score']:5.2f}  {outcome:10}  {event['expression'] or event['objection']}"
+        case "discard":
+            return f"{event['node']}  discarded: {event['reason']}"
+        case "wait":
+            return f"{event['node']}  waits {event['seconds']:g} s: {event['reason']}"
+        case "notice":
+            return str(event["message"])
+    return None
+
+
+@contextmanager
+def progress(config: Config) -> Iterator[Watcher]:
+    """A watcher for `search` that shows what it is told."""
+    if not sys.stderr.isatty():
+        yield lambda event: note(line) if (line := _line(event)) else None
+        return
+    began = time.monotonic()
+    with Live(Text("Loading..."), console=console(stderr=True), auto_refresh=False, transient=True) as live:
+
+        def watch(event: Mapping[str, Any]) -> None:
+            if event["type"] == "progress":
+                live.update(_panel(event, config, time.monotonic() - began), refresh=True)
+            elif line := _line(event):
+                done = event["type"] == "complete"
+                style = "green" if event.get("accepted") else ""
+                live.console.print(Text(plain(line), style), no_wrap=done, overflow="ellipsis")
+
+        live.refresh()
+        yield watch
+
+
+def _panel(event: Mapping[str, Any], config: Config, seconds: float) -> Group:
+    caps = config.caps.model_dump()
+    share = max((event[name] / caps[name] for name in ("nodes", "simulations") if caps[name]), default=0)
+    counts = [
+        f"{event[name]:,}{f' of {caps[name]:,}' if caps[name] else ''} {name}" for name in ("nodes", "simulations")
+    ]
+    summary = ", ".join([*counts, f"{event['accepted']} accepted", f"{seconds:.0f} s"])
+    waits = [(worker["node"], worker["waiting_for"]) for worker in event["workers"][:WORKERS_SHOWN]]
+    return Group(Text(), Text(summary, "bold"), table(("Node", "Waiting for"), waits), ProgressBar(1, share, width=60))

@@ -1,0 +1,40 @@
+"""`agonalpha replay`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agonalpha.cli.output import JsonFlag, emit, note, say
+
+
+def replay(
+    path: Annotated[
+        Path, typer.Argument(help="A run, an events.jsonl, or the release's stdout.log, state.json or folder.")
+    ],
+    into: Annotated[Path | None, typer.Option(help="Also make a run of it, in this new folder.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Decide every dispatch of a log again, recompute every reward, and name the first difference."""
+    from agonalpha.replaying import make_run, read_log
+
+    log = read_log(path)
+    outcome = log.replay()
+    if into and outcome.ok:
+        import asyncio
+
+        asyncio.run(make_run(log, into))
+        note(f"Stored as a run: `agonalpha tree show --run {into}` shows it.")
+    elif into:
+        note(f"{into} was not made, because the log does not replay.")
+    if as_json:
+        emit({"ok": outcome.ok, **asdict(outcome)})
+    elif difference := outcome.difference:
+        place = f" on line {difference.line}" if difference.line else ""
+        say(f"Difference{place}, after {outcome.decisions:,} decisions: {difference.message}.")
+        if difference.bounds:
+            say("Bounds compared: " + ", ".join(f"{node} {bound:.9f}" for node, bound in difference.bounds.items()))
+    else:
+        say(f"{outcome.note.capitalize()}." if outcome.note else f"{outcome.decisions:,} decisions, no difference.")
+    raise typer.Exit(0 if outcome.ok else 1)

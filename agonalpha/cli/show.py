@@ -1,0 +1,83 @@
+"""`agonalpha show`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, say, table
+from agonalpha.cli.records import draw_record
+from agonalpha.cli.status import platform_line
+
+if TYPE_CHECKING:
+    from roles.artifact import Artifact, Trial
+
+
+def show(
+    node: Annotated[str, typer.Argument(help="Such as 0007, or 7.")],
+    run: RunOption = DEFAULT_FOLDER,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show one node: hypothesis, alpha, yearly table, tournament, verdict, and why its parent was chosen."""
+    from agonalpha.run import open_run
+
+    with open_run(run) as opened:
+        row, artifact, platform = opened.node(node), opened.artifact(node), opened.platform
+    if as_json:
+        parts = {part: artifact and getattr(artifact, part).model_dump(mode="json") for part in ("report", "review")}
+        emit({key: value for key, value in row.items() if key not in ("number", "settled", "winner")} | parts)
+        return
+    outcome = row["status"] if row["score"] is None else f"score {row['score']:.2f}, reward {row['reward']:.2f}"
+    say(f"Node {row['id']}, child of {row['parent']}: {outcome}")
+    if platform:
+        say(platform_line(platform))
+    if row["accepted"] or row["objection"]:
+        say("Accepted into the library." if row["accepted"] else f"Not accepted: {row['objection']}.")
+    if artifact:
+        _draw_artifact(artifact)
+    elif row["expression"]:
+        say(f"\n{row['expression']}")
+    if row["decision"]:
+        _draw_decision(row["decision"])
+
+
+def _draw_artifact(artifact: "Artifact") -> None:
+    report, review = artifact.report, artifact.review
+    for part, text in report.prose:
+        if text:
+            say(f"\n{part.capitalize()}\n  {text}")
+    if report.winner:
+        settings = report.winner.alpha.settings
+        say(f"\nAlpha, from {report.winner.trial}\n  {report.winner.alpha.expression}")
+        say(f"  neutralization {settings.neutralization}, decay {settings.decay}, truncation {settings.truncation:g}\n")
+        draw_record(report.winner.evidence.record)
+    say(f"\nTournament, proposed by {report.proposer}")
+    winner = report.winner.trial if report.winner else None
+    headers = ("Trial", "Revises", ">Score", "Record", "Outcome", "Expression")
+    draw(table(headers, (_trial(trial, trial.id == winner) for trial in report.trials)))
+    say(f"\nVerdict: {review.verdict}, by {review.reviewer} (audits: {', '.join(review.audits)})")
+    for finding in review.findings:
+        say(f"  {finding.dimension}{', verified' if finding.verified else ''}: {finding.message}")
+
+
+def _trial(trial: "Trial", won: bool) -> tuple[object, ...]:
+    outcome = "winner" if won else trial.fate
+    expression = trial.candidate.expression
+    if not trial.evidence:
+        return trial.id, trial.revises, None, None, outcome, f"{expression}\n{trial.reason}"
+    alpha = trial.evidence.record.alpha
+    settings = f"[{alpha.settings.neutralization} {alpha.settings.decay} {alpha.settings.truncation:g}]"
+    why = f"\n{trial.reason}" if trial.fate == "dropped" else ""
+    score = f"{trial.evidence.record.score:.2f}"
+    return trial.id, trial.revises, score, trial.evidence.origin, outcome, f"{alpha.expression}  {settings}{why}"
+
+
+def _draw_decision(decision: Mapping[str, Any]) -> None:
+    say("\nWhy this parent")
+    for step in decision["descent"]:
+        bounds = ", ".join(f"{child} {bound:.3f}" for child, bound in step["bounds"].items())
+        say(f"  {step['node']} could take no new child, so on to {step['child']} (highest bounds: {bounds}).")
+    if decision["dead_end"]:
+        say("  No node that was reached could take a new child, so a new lineage began at the root.")
+    else:
+        say(f"  {decision['parent']} had fewer children than its visits allow.")

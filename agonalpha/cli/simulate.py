@@ -1,0 +1,175 @@
+"""`agonalpha simulate`: backtest expressions."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agonalpha.cli.expressions import ExpressionArguments, FileOption, read_expressions
+from agonalpha.cli.output import JsonFlag, emit, note, say
+from agonalpha.cli.records import draw_record
+from agonalpha.cli.tables import check_destination, write_table
+from sim_adapters.errors import RepairError, UsageError
+
+if TYPE_CHECKING:
+    from agonalpha.backtest import Backtest, Lab
+    from sim_adapters.local.market import Market
+
+_DATE = "YYYY-MM-DD"
+
+
+def simulate(
+    expressions: ExpressionArguments = None,
+    file: FileOption = None,
+    market: Annotated[Path | None, typer.Option(help="An imported market or a file. Default: the demo.")] = None,
+    universe: Annotated[str | None, typer.Option(help="TOPn or ALL. Default: TOP1000, or all of fewer.")] = None,
+    delay: Annotated[int, typer.Option(help="Days from a signal's close to the close at which it is traded.")] = 1,
+    decay: Annotated[int, typer.Option(help="Days over which the signal is averaged, the newest weighing most.")] = 0,
+    neutralization: Annotated[str, typer.Option(help="NONE, MARKET, or a group such as SECTOR.")] = "MARKET",
+    truncation: Annotated[float, typer.Option(help="The largest share of the book in one stock; 0 for any.")] = 0.08,
+    pasteurization: Annotated[str, typer.Option(help="ON: cross-sections see only the universe. Or OFF.")] = "ON",
+    nan_handling: Annotated[str, typer.Option(help="ON: empty windows give 0, and groups fill gaps. Or OFF.")] = "OFF",
+    start: Annotated[str | None, typer.Option(metavar=_DATE, help="Default: the end of the warm-up.")] = None,
+    end: Annotated[str | None, typer.Option(metavar=_DATE, help="Default: the last day before the hold-out.")] = None,
+    cost_bps: Annotated[float, typer.Option(help="Basis points a dollar traded costs, for the net Sharpe.")] = 5.0,
+    signal: Annotated[Path | None, typer.Option(help="Write the signal to this .parquet or .csv file.")] = None,
+    weights: Annotated[Path | None, typer.Option(help="Write the weights to this .parquet or .csv file.")] = None,
+    pnl: Annotated[Path | None, typer.Option(help="Write daily PnL, a column an expression, to such a file.")] = None,
+    memory_mb: Annotated[int | None, typer.Option(min=1, help="The memory to stay within. Default: 1536.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Backtest expressions, and show their metrics, checks and yearly tables."""
+    texts = read_expressions(expressions, file)
+    _check_files(len(texts), signal, weights, pnl, read=(file, market))
+
+    from agonalpha.backtest import Lab
+    from sim_adapters.local.backtester import Backtester
+    from sim_adapters.local.market import open_market
+    from sim_adapters.local.market.store import is_store
+    from sim_adapters.local.simulator import DEFAULT_MEMORY_MB
+
+    opened = open_market(market)
+    if market is not None and not is_store(market):  # It was imported just now, so its notes are news.
+        for line in opened.notes:
+            note(line)
+    lab = Lab(
+        Backtester(opened, None, memory_mb or DEFAULT_MEMORY_MB),
+        cost_bps,
+        universe=universe,
+        delay=delay,
+        decay=decay,
+        neutralization=neutralization,
+        truncation=truncation,
+        pasteurization=pasteurization,
+        nan_handling=nan_handling,
+        start_date=start,
+        end_date=end,
+    )
+    (note if as_json else say)(_heading(opened, lab))
+    done: dict[str, Backtest] = {}
+    for text, outcome in zip(texts, _outcomes(lab, texts), strict=True):
+        if as_json:
+            emit({"expression": text, **_as_json(outcome, opened)})
+        else:
+            _show(text, outcome)
+        if not isinstance(outcome, RepairError):
+            done[text] = outcome
+    if done:
+        _write_files(done, signal, weights, pnl)
+    if len(done) < len(set(texts)):
+        raise typer.Exit(1)
+
+
+def _outcomes(lab: "Lab", texts: list[str]) -> Iterator["Backtest | RepairError"]:
+    """In the order given. Cores that the batch leaves idle go to work inside each simulation."""
+    from sim_adapters.local.pool import cores
+
+    at_once = min(cores(), len(texts), lab.simulations_at_once)
+
+    def attempt(text: str) -> "Backtest | RepairError":
+        try:
+            return lab.simulate(text, cores() // at_once)
+        except RepairError as error:
+            return error
+
+    with ThreadPoolExecutor(at_once) as pool:
+        begun: deque[Future[Backtest | RepairError]] = deque()
+        for text in texts:
+            begun.append(pool.submit(attempt, text))
+            if len(begun) > 2 * at_once:  # Few are queued, so that Ctrl-C has few to wait for.
+                yield begun.popleft().result()
+        for future in begun:
+            yield future.result()
+
+
+def _heading(market: "Market", lab: "Lab") -> str:
+    s = lab.settings
+    return (
+        f"Market {market.name}, universe {s.universe}, {s.start_date} to {s.end_date}, delay {s.delay}, "
+        f"decay {s.decay}, neutralization {s.neutralization}, truncation {s.truncation:g}"
+    )
+
+
+def _as_json(outcome: "Backtest | RepairError", market: "Market") -> dict[str, Any]:
+    from sim_adapters.fastexpr import ExpressionError
+
+    if isinstance(outcome, ExpressionError):
+        return {"error": asdict(outcome.problems[0]), "errors": [asdict(problem) for problem in outcome.problems]}
+    if isinstance(outcome, RepairError):
+        return {"error": {"message": str(outcome)}}
+    record = outcome.record.model_dump(mode="json", exclude={"checks"})
+    settings = record.pop("alpha")["settings"]
+    checks = [check.model_dump(exclude_none=True) for check in outcome.checks]
+    return {
+        "is": {**record.pop("metrics"), "startDate": settings["startDate"], "checks": checks},
+        "rankIC": outcome.rank_ic,
+        "netSharpe": outcome.net_sharpe,
+        "costBps": outcome.cost_bps,
+        **record,
+        "settings": settings,
+        "market": market.name,
+        "synthetic": market.synthetic,
+    }
+
+
+def _show(text: str, outcome: "Backtest | RepairError") -> None:
+    from sim_adapters.fastexpr.problems import shorten
+
+    say()
+    say(shorten(text, 2000))
+    if isinstance(outcome, RepairError):
+        say(f"Refused: {outcome}")
+        return
+    say()
+    draw_record(outcome.record)
+    rank_ic = "-" if outcome.rank_ic is None else f"{outcome.rank_ic:.4f}"
+    say(f"Rank IC {rank_ic}. Sharpe net of {outcome.cost_bps:g} bp a dollar traded: {outcome.net_sharpe:.2f}")
+
+
+def _check_files(
+    expressions: int, signal: Path | None, weights: Path | None, pnl: Path | None, read: tuple[Path | None, ...]
+) -> None:
+    if expressions > 1 and (signal or weights):
+        raise UsageError("--signal and --weights hold one expression's values. Give one expression.")
+    taken = {path.resolve() for path in read if path}
+    for path in filter(None, (signal, weights, pnl)):
+        check_destination(path)
+        if path.resolve() in taken:
+            raise UsageError(f"This command already reads or writes {path}. Give each table a file of its own.")
+        taken.add(path.resolve())
+
+
+def _write_files(done: dict[str, "Backtest"], signal: Path | None, weights: Path | None, pnl: Path | None) -> None:
+    first = next(iter(done.values()))
+    if signal:
+        write_table(first.signal, signal)
+    if weights:
+        write_table(first.weights, weights)
+    if pnl:
+        import pandas as pd
+
+        write_table(pd.DataFrame({text: backtest.pnl for text, backtest in done.items()}), pnl)

@@ -1,0 +1,44 @@
+"""Tables of dates by columns, written to Parquet or CSV."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agonalpha.cli.output import note, plain
+from sim_adapters.errors import StopError, UsageError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def check_destination(path: Path) -> None:
+    """Refuse before the work is done what could not be written after it."""
+    if path.suffix.lower() not in (".parquet", ".csv") or path.is_dir():
+        raise UsageError(f"Cannot write a table to {path}. Name a file that ends in .parquet or .csv.")
+    if not path.parent.is_dir():
+        raise UsageError(f"Cannot write {path}: there is no folder {path.parent}.")
+
+
+def as_text(cell: str) -> str:
+    """A CSV cell that no spreadsheet takes for a formula."""
+    return ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + plain(cell)
+
+
+def write_table(frame: "pd.DataFrame", path: Path) -> None:
+    """The first column is the date. An earlier file of that name stays whole unless the new one is."""
+    import pyarrow as pa
+    from pyarrow import csv, parquet
+
+    as_csv = path.suffix.lower() == ".csv"
+    columns = [pa.array(values, from_pandas=True) for values in frame.to_numpy().T]
+    names = [as_text(name) if as_csv else name for name in frame.columns]
+    table = pa.table([frame.index.to_numpy("datetime64[D]"), *columns], names=["date", *names])
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        with draft.open("wb") as file:
+            (csv.write_csv if as_csv else parquet.write_table)(table, file)
+        draft.replace(path)
+    except OSError as error:
+        raise StopError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        draft.unlink(missing_ok=True)
+    note(f"Wrote {path}")

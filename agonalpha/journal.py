@@ -1,0 +1,191 @@
+"""The journal: the `Context` through which a pipeline's every effect is recorded, and on a resume answered."""
+
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from random import Random
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+from sqlalchemy import select, text
+
+from agonalpha.budget import Budget
+from agonalpha.simulations import Paid, Simulations, request_hash
+from agonalpha.store.reader import Reader
+from agonalpha.store.schema import artifacts, nodes, steps
+from agonalpha.store.writer import Writer
+from roles.artifact import Evidence, Report
+from roles.context import Member, Simulation, together
+from sim_adapters.errors import RepairError
+from sim_adapters.model import digest
+from sim_adapters.protocol import Confirms, CutsShort, Platform, Simulator, Vets
+from sim_adapters.records import Alpha, Record, Result
+
+T = TypeVar("T")
+
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+class Journal:
+    """What the pipelines of a run share: its simulations, its library and the winners that are taken."""
+
+    def __init__(
+        self, simulator: Simulator, platform: Platform, writer: Writer, reader: Reader, budget: Budget, seed: int
+    ) -> None:
+        self.writer = writer
+        self.reader = reader
+        self.seed = seed
+        self.simulations = Simulations(simulator, platform.metered, writer, reader, budget)
+        self.vets = simulator if isinstance(simulator, Vets) else None
+        self.confirms = simulator if isinstance(simulator, Confirms) else None
+        self.cuts_short = simulator if isinstance(simulator, CutsShort) else None
+        claimed = select(steps.c.request, steps.c.result).join(nodes, nodes.c.id == steps.c.node)
+        claimed = claimed.where(text("kind = 'claim'"), nodes.c.status != "discarded")
+        self.claims: dict[str, str] = {
+            request: json.loads(node) for request, node in reader.connection.execute(claimed)
+        }
+        self.library: list[Member] = []
+        accepted = select(nodes.c.id, nodes.c.winner).where(nodes.c.accepted).order_by(nodes.c.settled)
+        for node, winner in reader.connection.execute(accepted).all():
+            pnl = reader.pnl(reader.paid_step(winner["request"]))
+            assert pnl
+            self.library.append(Member(node, pnl))
+
+
+class NodeJournal:
+    """One run of one node's pipeline. All that the node did before must be committed."""
+
+    def __init__(self, journal: Journal, node: str) -> None:
+        self.node = node
+        self._journal = journal
+        self._paid: dict[Alpha, Paid] = {}
+        self._waiting: Counter[str] = Counter()
+        finished = select(steps.c.name, steps.c.request, steps.c.result)
+        finished = finished.where(steps.c.node == node, steps.c.state == "result", steps.c.kind != "simulation")
+        self._answers = {
+            (name, request): result for name, request, result in journal.reader.connection.execute(finished)
+        }
+        self._artifact = dict(journal.reader.frozen(node) or {})
+
+    @property
+    def waiting_for(self) -> str:
+        return ", ".join(f"{what} x{count}" if count > 1 else what for what, count in (+self._waiting).items())
+
+    def random(self, name: str) -> Random:
+        return Random(f"{self._journal.seed}/{self.node}/{name}")
+
+    async def step(
+        self, name: str, request: str, shape: type[T], effect: Callable[[], Awaitable[T]], kind: str = "step"
+    ) -> T:
+        key = name, digest(request)
+        if key in self._answers:
+            recorded: T = _adapter(shape).validate_json(self._answers[key])
+            return recorded
+        with self._waits(name):
+            answer = await effect()
+        self._answers[key] = _adapter(shape).dump_json(answer).decode("utf-8")
+        self._record(*key, kind, self._answers[key])
+        return answer
+
+    async def vet(self, name: str, alphas: Sequence[Alpha]) -> Sequence[str | None]:
+        vets = self._journal.vets
+        if not vets or not alphas:
+            return [None] * len(alphas)
+
+        async def objection(alpha: Alpha) -> str | None:
+            try:
+                await vets.vet(alpha)
+            except RepairError as error:
+                return str(error)
+            return None
+
+        request = "\n".join(alpha.model_dump_json() for alpha in alphas)
+        return await self.step(name, request, list[str | None], lambda: together(map(objection, alphas)))
+
+    async def simulate(self, name: str, alpha: Alpha, *, urgency: float) -> Simulation:
+        request = request_hash(alpha)
+        paid = self._paid[alpha] = self._journal.simulations.open(self.node, name, request)
+        own = paid.source == f"{self.node}/{name}"
+        with self._waits(f"{name.partition('/slot')[0].removesuffix('/simulate')} simulation"):
+            result = await self._journal.simulations.result(paid, alpha, self.node, urgency)
+        if not own:
+            self._record(name, request, "cached", json.dumps(paid.source))
+        evidence = Evidence(origin="simulated" if own else "cached", source=paid.source, record=result.record)
+        return Simulation(evidence, result.pnl)
+
+    async def details(self, alpha: Alpha) -> Result:
+        paid = self._find(alpha)
+        assert paid
+        with self._waits("PnL"):
+            return await self._journal.simulations.details(paid)
+
+    def recorded(self, alpha: Alpha) -> Simulation | None:
+        paid = self._find(alpha)
+        if not paid or not paid.result:
+            return None
+        return Simulation(Evidence(origin="cached", source=paid.source, record=paid.result.record), paid.result.pnl)
+
+    async def confirm(self, name: str, record: Record) -> Record | None:
+        if confirms := self._journal.confirms:
+            return await self.step(name, record.alpha.model_dump_json(), Record, lambda: confirms.confirm(record))
+        return None
+
+    async def look_ahead(self, name: str, alpha: Alpha) -> Sequence[str] | None:
+        cuts_short = self._journal.cuts_short
+        if not cuts_short:
+            return None
+
+        async def leaks() -> list[str]:
+            leak = await cuts_short.look_ahead(alpha)
+            return [leak] if leak else []
+
+        return await self.step(name, alpha.model_dump_json(), list[str], leaks)
+
+    async def library(self, name: str) -> Sequence[Member]:
+        async def size() -> int:  # it only grows, so its size says all
+            return len(self._journal.library)
+
+        return self._journal.library[: await self.step(name, "", int, size, "library")]
+
+    async def claim(self, name: str, alpha: Alpha) -> str:
+        async def holder() -> str:
+            return self._journal.claims.setdefault(request_hash(alpha), self.node)
+
+        return await self.step(name, alpha.model_dump_json(), str, holder, "claim")
+
+    async def freeze(self, report: Report) -> str:
+        content = report.model_dump_json(indent=1) + "\n"
+        self._artifact = {"node": self.node, "report": content, "report_hash": digest(content)}
+        self._journal.writer.put(artifacts, self._artifact)
+        self._journal.writer.event("report", node=self.node, hash=self._artifact["report_hash"])
+        await self._journal.writer.commit()
+        return digest(content)
+
+    def frozen(self) -> tuple[Report, str] | None:
+        if not self._artifact:
+            return None
+        return Report.model_validate_json(self._artifact["report"]), self._artifact["report_hash"]
+
+    def attach(self, review: str) -> None:
+        """Store the verdict beside the frozen report."""
+        self._journal.writer.put(artifacts, self._artifact | {"review": review})
+
+    def _find(self, alpha: Alpha) -> Paid | None:
+        if alpha not in self._paid and (paid := self._journal.simulations.find(request_hash(alpha))):
+            self._paid[alpha] = paid
+        return self._paid.get(alpha)
+
+    def _record(self, name: str, request: str, kind: str, result: str) -> None:
+        row = {"node": self.node, "name": name, "request": request, "kind": kind, "result": result}
+        self._journal.writer.put(steps, row | {"state": "result", "simulations": 0})
+
+    @contextmanager
+    def _waits(self, what: str) -> Iterator[None]:
+        self._waiting[what] += 1
+        try:
+            yield
+        finally:
+            self._waiting[what] -= 1

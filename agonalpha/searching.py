@@ -1,0 +1,100 @@
+"""Start or resume a search: take the run, check that it may go on as configured, and hand it to the daemon."""
+
+from collections.abc import Mapping
+from contextlib import aclosing, closing
+from typing import Any
+
+from agonalpha.config.loading import ConfigSource, load_config
+from agonalpha.config.model import Config
+from agonalpha.daemon import Daemon
+from agonalpha.run import Run, stored_meta
+from agonalpha.store.folder import locked
+from agonalpha.store.reader import Reader
+from agonalpha.store.writer import Watcher, writing
+from roles.pipeline import Pipeline
+from roles.proposer import Proposer
+from roles.review import Reviewer
+from sim_adapters.errors import StopError
+from sim_adapters.protocol import Platform, Simulator
+
+
+async def search(
+    config: ConfigSource = None,
+    *,
+    proposer: Proposer | None = None,
+    reviewer: Reviewer | None = None,
+    simulator: Simulator | None = None,
+    watch: Watcher | None = None,
+) -> Run:
+    """Run or resume a search until its budget is spent, and give the run.
+
+    `config` is a YAML file, a mapping of the same keys, or a `Config`. A role or a simulator that is passed takes the
+    place of the configured one, and the simulator is closed at the end. `watch` is called with each committed event,
+    and with a `progress` event twice a second. Cancel the task to stop; the run can then be resumed.
+    """
+    config = load_config(config)
+    own = {role for role, given in (("proposer", proposer), ("reviewer", reviewer)) if given}
+    with locked(config.run):
+        stored = stored_meta(config.run)
+        async with aclosing(simulator or config.simulator.build()) as simulator:
+            platform = await simulator.describe()
+            setup = _setup(config, platform, own)
+            _check_resume(config, stored, setup)
+            pipeline = Pipeline(platform, config.tournament, proposer or config.proposer.build(), reviewer)
+            async with writing(config.run, watch) as writer:
+                writer.note(**setup)
+                if setup["config"] != stored.get("config"):
+                    writer.note(barren=0)
+                await writer.commit()
+                with closing(Reader(config.run)) as reader:
+                    await Daemon(config, pipeline, simulator, writer, reader, watch).serve()
+    return Run(config.run)
+
+
+def _setup(config: Config, platform: Platform, own: set[str]) -> dict[str, Any]:
+    """What a run remembers of how it was started."""
+    return {
+        "config": config.model_dump(mode="json", exclude=own),
+        "caps": config.caps.model_dump(exclude_none=True),
+        "rules": config.rules.rules,
+        "platform": {
+            "name": platform.name,
+            "synthetic": platform.synthetic,
+            "fingerprint": platform.fingerprint,
+            **platform.settings.model_dump(
+                mode="json", include={"region", "universe", "delay", "start_date", "end_date"}
+            ),
+        },
+    }
+
+
+def _check_resume(config: Config, stored: Mapping[str, Any], setup: Mapping[str, Any]) -> None:
+    if "source" in stored:
+        raise StopError(f"{config.run} was made from the log {stored['source']}, so it can be read but not served.")
+    if "config" not in stored:
+        return
+    for role in ("proposer", "reviewer"):
+        if role not in stored["config"] and role in setup["config"] and role not in config.model_fields_set:
+            raise StopError(
+                f"{config.run} was searched with a {role} of your own. Pass it to `agonalpha.search` again, "
+                f"or name another under `{role}` in the configuration."
+            )
+    was, now = stored["platform"], setup["platform"]
+    before, after = stored["config"]["simulator"], setup["config"]["simulator"]
+    compared = [
+        ("scheduler.rules", stored["rules"], setup["rules"]),
+        ("simulator.kind", before["kind"], after["kind"]),
+        *((f"simulator.{key}", was[key], now[key]) for key in ("region", "delay")),
+    ]
+    if was != now | {"name": was["name"]}:
+        # Blame the key that the user changed. If none was, the data is no longer what it was.
+        keys = ("market", "holdout_start", "universe")
+        compared += [(f"simulator.{key}", before[key] or "the default", after[key] or "the default") for key in keys]
+        compared.append(("the data of simulator.market", was["fingerprint"][:12], now["fingerprint"][:12]))
+        compared += [(f"the search's {key}", was[key], now[key]) for key in ("universe", "start_date", "end_date")]
+    for key, old, new in compared:
+        if old != new:
+            raise StopError(
+                f"{config.run} cannot be resumed: {key} was {old} and is now {new}, so old and new results could not "
+                "be compared. Put it back, or start another run with --run."
+            )

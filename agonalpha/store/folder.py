@@ -1,0 +1,56 @@
+"""The names in a run folder, and the lock that lets one daemon at a time write to it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sim_adapters.errors import StopError
+
+DEFAULT_RUN = "runs/default"
+DATABASE = "run.db"
+EVENTS = "events.jsonl"
+NODES = "nodes"
+_LOCK = "run.lock"
+_PID = "run.pid"
+
+
+def node_file(folder: Path, node: str, part: str) -> Path:
+    """Where a node's `report` or `review` is mirrored."""
+    return folder / NODES / node / f"{part}.json"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the run. The system lets go of the lock however the process ends."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / _LOCK)
+    if not (folder / DATABASE).exists() and ((folder / EVENTS).exists() or (folder / NODES).exists()):
+        raise StopError(f"{folder} holds {EVENTS} or {NODES}/ but no {DATABASE}. Choose another folder with --run.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(timeout=0.5)  # a reader holds it for an instant, to see whether it is free
+        (folder / _PID).write_text(str(os.getpid()), encoding="utf-8")
+    except Timeout:
+        pid = (folder / _PID).read_text(encoding="utf-8")
+        raise StopError(f"{folder} is being served by process {pid}. Stop it, or choose another --run.") from None
+    except OSError as error:
+        lock.release()
+        raise StopError(f"Cannot write to the run folder {folder}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_served(folder: Path) -> bool:
+    from filelock import FileLock, Timeout
+
+    try:
+        with FileLock(folder / _LOCK, timeout=0.05, poll_interval=0.01):
+            return False
+    except Timeout:
+        return True
+    except OSError:
+        return False  # a read-only copy

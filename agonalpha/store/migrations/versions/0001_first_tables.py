@@ -1,0 +1,28 @@
+"""The tree, the artifacts, the journal and the events."""
+
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+TABLES = """
+CREATE TABLE meta (key TEXT NOT NULL PRIMARY KEY, value JSON);
+CREATE TABLE nodes (
+    number INTEGER NOT NULL PRIMARY KEY, id TEXT NOT NULL, parent TEXT NOT NULL, status TEXT NOT NULL,
+    settled INTEGER, score FLOAT, reward FLOAT, verdict TEXT, warnings INTEGER, accepted BOOLEAN, objection TEXT,
+    expression TEXT, winner JSON, decision JSON, UNIQUE (id));
+CREATE TABLE artifacts (node TEXT NOT NULL PRIMARY KEY, report_hash TEXT NOT NULL, report TEXT NOT NULL, review TEXT);
+CREATE TABLE steps (
+    node TEXT NOT NULL, name TEXT NOT NULL, request TEXT NOT NULL, kind TEXT NOT NULL, state TEXT NOT NULL,
+    simulations INTEGER NOT NULL, handle TEXT, result TEXT, calendar TEXT, pnl BLOB,
+    PRIMARY KEY (node, name, request));
+CREATE INDEX paid_steps ON steps (request, simulations) WHERE simulations > 0;
+CREATE INDEX claims ON steps (node, request, result) WHERE kind = 'claim';
+CREATE TABLE calendars (id TEXT NOT NULL PRIMARY KEY, days BLOB NOT NULL);
+CREATE TABLE events (number INTEGER NOT NULL PRIMARY KEY, line TEXT NOT NULL)
+"""
+
+
+def upgrade() -> None:
+    for statement in TABLES.split(";"):
+        op.execute(statement)

@@ -1,0 +1,50 @@
+"""The files that are written from the database after its commit: `events.jsonl`, reports and reviews."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from sqlalchemy import Connection, select
+
+from agonalpha.store.folder import EVENTS, node_file
+from agonalpha.store.schema import artifacts, events
+
+PARTS = ("report", "review")
+
+
+def append_events(folder: Path, lines: Iterable[str]) -> None:
+    with (folder / EVENTS).open("a", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"{line}\n" for line in lines)
+
+
+def write_once(path: Path, text: str | None) -> None:
+    """The file appears whole or not at all."""
+    if text is not None and not _written(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(".partial")
+        partial.write_bytes(text.encode("utf-8"))
+        partial.replace(path)
+
+
+def restore(folder: Path, connection: Connection) -> None:
+    """Write whatever a crash left out."""
+    whole = 0
+    with (folder / EVENTS).open("a+b") as file:
+        file.seek(0)
+        size = 0
+        for line in file:
+            if line.endswith(b"\n"):
+                whole, size = whole + 1, size + len(line)
+        file.truncate(size)
+    append_events(folder, connection.scalars(select(events.c.line).where(events.c.number > whole)))
+    for node in connection.scalars(select(artifacts.c.node)).all():
+        for part in PARTS:
+            if not _written(path := node_file(folder, node, part)):
+                write_once(path, connection.scalar(select(artifacts.c[part]).where(artifacts.c.node == node)))
+
+
+def _written(path: Path) -> bool:
+    """A power cut can leave a renamed file empty."""
+    try:
+        return path.stat().st_size > 0
+    except FileNotFoundError:
+        return False

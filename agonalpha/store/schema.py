@@ -1,0 +1,73 @@
+"""The tables of `run.db`. A change here needs a migration, whose revision goes last in `REVISIONS`."""
+
+from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text, text
+
+REVISIONS = ("0001",)
+
+metadata = MetaData()
+
+meta = Table(
+    "meta",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("value", JSON),
+)
+
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("parent", Text, nullable=False),
+    Column("status", Text, nullable=False),  # pending, done or discarded
+    Column("settled", Integer),  # the event that completed or discarded it
+    Column("score", Float),
+    Column("reward", Float),
+    Column("verdict", Text),
+    Column("warnings", Integer),
+    Column("accepted", Boolean),
+    Column("objection", Text),  # why it was not accepted, or why it was discarded
+    Column("expression", Text),
+    Column("winner", JSON(none_as_null=True)),  # its settings, metrics, grade and journal key
+    Column("decision", JSON(none_as_null=True)),  # why this parent was chosen
+)
+
+artifacts = Table(
+    "artifacts",
+    metadata,
+    Column("node", Text, primary_key=True),
+    Column("report_hash", Text, nullable=False),
+    Column("report", Text, nullable=False),
+    Column("review", Text),
+)
+
+steps = Table(
+    "steps",
+    metadata,
+    Column("node", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("request", Text, primary_key=True),  # its SHA-256
+    Column("kind", Text, nullable=False),
+    Column("state", Text, nullable=False),  # intent, handle, result or rejected
+    Column("simulations", Integer, nullable=False),  # how many it was charged
+    Column("handle", Text),
+    Column("result", Text),
+    Column("calendar", Text),
+    Column("pnl", LargeBinary),  # little-endian float32, one for each day of the calendar
+    Index("paid_steps", "request", "simulations", sqlite_where=text("simulations > 0")),
+    Index("claims", "node", "request", "result", sqlite_where=text("kind = 'claim'")),
+)
+
+calendars = Table(
+    "calendars",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("days", LargeBinary, nullable=False),  # little-endian int64, from 1970-01-01
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("number", Integer, primary_key=True),  # its line in events.jsonl
+    Column("line", Text, nullable=False),
+)

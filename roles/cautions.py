@@ -1,0 +1,71 @@
+"""The audits that can only warn: sign, constant, regime and redundancy."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from roles.artifact import Finding, Report, Winner
+from roles.context import Member
+from roles.library import overlap
+from sim_adapters.fastexpr import parse
+from sim_adapters.fastexpr.tree import Call, Constant, subexpressions
+from sim_adapters.records import Pnl
+
+REDUNDANT = 0.7
+REGIME_RATIO = 5
+SHORTEST_YEAR = 60
+"""A year with fewer scored days than this is a stub at the period's edge, and says nothing of a regime."""
+
+_CALENDAR_WINDOWS = {12, 14, 21, 22, 42, 44, 63, 66, 84, 126, 189, 231, 252, 256, 378, 504, 512, 756}
+_REVERSAL = re.compile(r"revers|opposite|negat|reflect|flip|invert|contrar", re.IGNORECASE)
+
+
+def _words(report: Report) -> str:
+    return f"{report.prose.hypothesis} {report.prose.rationale}"
+
+
+def sign(report: Report, winner: Winner) -> Iterator[Finding]:
+    """The winner runs against its own hypothesis if it was reflected an odd number of times on its way."""
+    reversed_, step = False, winner.trial
+    for trial in reversed(report.trials):
+        if trial.id == step:
+            reversed_ ^= bool(trial.evidence and trial.evidence.origin == "reflected")
+            step = trial.revises or ""
+    if reversed_ and not _REVERSAL.search(_words(report)):
+        yield Finding(
+            dimension="sign", message="The alpha works with the opposite sign to its hypothesis, unexplained."
+        )
+
+
+def constants(report: Report, winner: Winner) -> Iterator[Finding]:
+    odd: list[float] = []
+    for part in subexpressions(parse(winner.alpha.expression)):
+        if isinstance(part, Constant) and not _round(abs(part.value)):
+            odd.append(abs(part.value))
+        elif isinstance(part, Call) and isinstance(days := part.attributes.get("lookback"), int) and not _round(days):
+            odd.append(days)
+    explained = set(re.findall(r"\d+(?:\.\d+)?", _words(report)))
+    if unexplained := [text for text in dict.fromkeys(f"{number:g}" for number in odd) if text not in explained]:
+        yield Finding(dimension="constant", message=f"Unexplained constants or windows: {', '.join(unexplained)}.")
+
+
+def _round(number: float) -> bool:
+    one_digit = float(f"{number:.0e}") == number
+    return one_digit or number % 5 == 0 or number in _CALENDAR_WINDOWS or number in (0.25, 0.75, 1.5, 2.5)
+
+
+def regime(winner: Winner, pnl: Pnl) -> Iterator[Finding]:
+    years = pnl.dates.astype("datetime64[Y]").astype(int) + 1970
+    rows = [row for row in winner.evidence.record.yearly if (years == row.year).sum() >= SHORTEST_YEAR]
+    fitness = {row.year: row.fitness or 0.0 for row in rows}
+    if weak := [str(year) for year, value in fitness.items() if value <= 0]:
+        yield Finding(dimension="regime", message=f"Fitness is not positive in {', '.join(weak)}.")
+    elif fitness:
+        best, worst = max(fitness, key=fitness.__getitem__), min(fitness, key=fitness.__getitem__)
+        if fitness[best] > REGIME_RATIO * fitness[worst]:
+            message = f"Fitness is {fitness[best]:.2f} in {best} but only {fitness[worst]:.2f} in {worst}."
+            yield Finding(dimension="regime", message=message)
+
+
+def redundancy(pnl: Pnl, library: Sequence[Member]) -> Iterator[Finding]:
+    if found := overlap(pnl, library, REDUNDANT):
+        yield Finding(dimension="redundancy", message=f"The alpha {found}.")

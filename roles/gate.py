@@ -1,0 +1,66 @@
+"""The gate: what is checked, free of charge, before a candidate may be simulated."""
+
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from roles.artifact import Candidate
+from roles.context import Context
+from sim_adapters.errors import RepairError
+from sim_adapters.fastexpr import canonical, canonical_text, negate, parse
+from sim_adapters.protocol import Platform
+from sim_adapters.records import Alpha, Settings
+
+
+def canonical_alpha(alpha: Alpha) -> Alpha:
+    return Alpha(expression=canonical(alpha.expression), settings=alpha.settings)
+
+
+def negated(alpha: Alpha) -> Alpha:
+    return Alpha(expression=canonical_text(negate(parse(alpha.expression))), settings=alpha.settings)
+
+
+def alpha_of(candidate: Candidate, defaults: Settings) -> Alpha:
+    """The canonical alpha that a candidate stands for. Raises `RepairError` if there is none."""
+    chosen = {
+        "neutralization": candidate.neutralization and candidate.neutralization.strip().upper(),
+        "decay": candidate.decay,
+        "truncation": candidate.truncation,
+    }
+    try:
+        settings = Settings(**vars(defaults) | {key: value for key, value in chosen.items() if value is not None})
+    except ValidationError as error:
+        raise RepairError("; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())) from None
+    return Alpha(expression=canonical(candidate.expression), settings=settings)
+
+
+class Gate:
+    """One pipeline's gate. It remembers the versions that it has let through."""
+
+    def __init__(self, context: Context, platform: Platform) -> None:
+        self._context = context
+        self._platform = platform
+        self._tried: set[Alpha] = set()
+
+    async def admit(self, name: str, candidates: Sequence[Candidate]) -> list[Alpha | str]:
+        """For each candidate, the alpha to simulate or the reason for its refusal."""
+        verdicts = [self._check(candidate) for candidate in candidates]
+        alphas = [verdict for verdict in verdicts if isinstance(verdict, Alpha)]
+        objections = dict(zip(alphas, await self._context.vet(name, alphas), strict=True))
+        self._tried -= {alpha for alpha, objection in objections.items() if objection}
+        return [objections[verdict] or verdict if isinstance(verdict, Alpha) else verdict for verdict in verdicts]
+
+    def _check(self, candidate: Candidate) -> Alpha | str:
+        try:
+            parse(candidate.expression, self._platform.catalogue)
+            alpha = alpha_of(candidate, self._platform.settings)
+            negation = negated(alpha)
+        except RepairError as error:
+            return str(error)
+        if alpha.settings.neutralization not in self._platform.neutralizations:
+            offered = ", ".join(self._platform.neutralizations)
+            return f"The neutralization {alpha.settings.neutralization} is not on offer. Choose from {offered}."
+        if alpha in self._tried or negation in self._tried:
+            return "This version, or its negation, has been tried already. Change the expression or a setting."
+        self._tried.add(alpha)
+        return alpha

@@ -1,0 +1,47 @@
+"""The pipeline that extends a lineage by one node: tournament, frozen report, review."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from roles.artifact import Artifact, Report
+from roles.context import Context
+from roles.figures import filled
+from roles.proposer import Proposer
+from roles.proposing import Proposing
+from roles.review import Reviewer, review
+from roles.tournament import Tournament, TournamentRules
+from sim_adapters.protocol import Platform
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    platform: Platform
+    rules: TournamentRules
+    proposer: Proposer
+    reviewer: Reviewer | None = None
+
+    @property
+    def worst_case(self) -> int:
+        """The simulations that a dispatch reserves."""
+        return self.rules.worst_case + (self.reviewer.reruns if self.reviewer else 0)
+
+    async def run(self, context: Context, ancestors: Sequence[Artifact]) -> Artifact:
+        report, report_hash = context.frozen() or await self._report(context, ancestors)
+        return Artifact(report, await review(context, report, report_hash, self.platform, ancestors, self.reviewer))
+
+    async def _report(self, context: Context, ancestors: Sequence[Artifact]) -> tuple[Report, str]:
+        proposing = Proposing(context, self.proposer, self.platform, ancestors)
+        winner = await Tournament(context, proposing, self.rules).run()
+        record = winner.evidence.record if winner else None
+        report = Report(
+            node=context.node,
+            parent=ancestors[-1].report.node if ancestors else "root",
+            parent_hash=ancestors[-1].review.report_hash if ancestors else None,
+            platform=self.platform.name,
+            proposer=self.proposer.name,
+            prose=filled(await proposing.explain(winner), record),
+            score=record.score if record else 0.0,
+            winner=winner,
+            trials=tuple(proposing.trials),
+        )
+        return report, await context.freeze(report)

@@ -1,0 +1,145 @@
+"""The one table of column names, and how any other name becomes a field's."""
+
+import re
+import unicodedata
+import zlib
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+
+from sim_adapters.errors import StopError
+
+IGNORE = "ignore"
+DATE_ROLES = ("known", "date", "start", "period_end")
+"""The columns that can date a row, in the order that a table without prices prefers them."""
+BARS = ("open", "high", "low", "vwap", "volume")
+CLOSES = ("close", "adj_close")
+PRICE_ROLES = frozenset({*CLOSES, *BARS, *(f"adj_{bar}" for bar in BARS), "amount", "adj_factor", "cfacpr"})
+GROUP_ROLES = frozenset({"sector", "industry", "subindustry"})
+
+# Spellings, less case, spaces and punctuation. Where a file has several of one role, the earliest here is taken.
+_SPELLINGS = {
+    "date": "date tradedate tradingdate tradingday dlycaldt datetime timestamp day dt time datum fecha 日期 交易日期 时间",
+    "known": "known knowndate availabledate dateavailable asof asofdate fanndate anndate announcedate announcementdate "
+    "filingdate fillingdate filed datefiled accepteddate publishdate pubdate releasedate reporteddate datekey rdq 公告日期",
+    "period_end": "periodend periodenddate fiscaldateending fiscalperiodend fiscaldate reportperiod reportdate "
+    "calendardate datadate statdate quarterend 报告期",
+    "start": "start startdate from fromdate effectivedate dateadded added indate",
+    "end": "end enddate to todate thru dateremoved removed outdate",
+    "symbol": "permno symbol ticker tscode code stockcode instrument tic secid sid orderbookid ric asset stock symbols "
+    "tickers security stockid id 股票代码 证券代码 代码 name",
+    "open": "open openprice opening pxopen openprc dlyopen prcod 开盘 开盘价",
+    "high": "high highprice pxhigh askhi dlyhigh prchd 最高 最高价",
+    "low": "low lowprice pxlow bidlo dlylow prcld 最低 最低价",
+    "close": "close closeprice closingprice closing closelast pxlast dlyclose dlyprc prccd prc 收盘 收盘价 last price",
+    "vwap": "vwap 均价",
+    "volume": "volume vol pxvolume dlyvol cshtrd totaltradequantity sharestraded 成交量",
+    "amount": "amount money dollarvolume 成交额 成交金额",
+    "adj_close": "adjclose adjustedclose closeadj closeadjusted adjcloseprice adjusted adjprice closehfq closeqfq",
+    "adj_open": "adjopen adjustedopen",
+    "adj_high": "adjhigh adjustedhigh",
+    "adj_low": "adjlow adjustedlow",
+    "adj_volume": "adjvolume adjustedvolume",
+    "adj_factor": "adjfactor adjustmentfactor 复权因子",
+    "cfacpr": "cfacpr ajexdi",
+    "member": "member ismember inuniverse inindex",
+    "cap": "cap marketcap mktcap marketcapitalization marketcapitalisation totalmv 总市值",
+    "sharesout": "sharesout sharesoutstanding shrout totalshare 总股本",
+    "sector": "sector",
+    "industry": "industry 行业",
+    "subindustry": "subindustry",
+    "pre_close": "preclose prevclose previousclose 前收盘 昨收",
+    "change": "change 涨跌额",
+    "pct_change": "pctchange pctchg changepct changepercent 涨跌幅",
+    "amplitude": "振幅",
+    "turnover_rate": "turnoverrate turn 换手率",
+    "dividend": "dividend dividends dividendamount divcash exdividend",
+}
+_ROLES = {word: (role, place) for role, words in _SPELLINGS.items() for place, word in enumerate(words.split())}
+_SINGLE = frozenset({"symbol", "end", *DATE_ROLES})
+_NEVER_FIELDS = {
+    "an adjustment factor": "factor splitfactor splitratio splitcoefficient stocksplits split splits cfacshr trfd "
+    "cumfactor foreadjustfactor backadjustfactor adjustfactor",
+    "an unadjusted price, which would give away later splits": "lastsale rawclose closeraw closeunadj unadjclose "
+    "unadjustedclose unadjustedvolume",
+    "a name or an identifier": "companyname company securityname longname shortname comnam conm isin cusip sedol figi "
+    "cik gvkey permco 名称 股票名称",
+    "a part of the file's format": "per openint adjustflag index",
+}
+_REASONS = {word: reason for reason, words in _NEVER_FIELDS.items() for word in words.split()}
+_RESERVED = frozenset({"true", "false", "nan", "inf", "market", "returns", "adv20"})
+_PER_SHARE = re.compile(r"(^|_)(eps|dps|bps|bvps|ps$|per_share)(_(ttm|basic|diluted))?$|^(pre_close|change|dividend)$")
+
+
+@lru_cache(maxsize=4096)
+def spelling(header: str) -> str:
+    """A header less its case, punctuation, numbering ("4. close") and unit ("Close (USD)")."""
+    text = unicodedata.normalize("NFKC", header).casefold().replace("%", "pct")
+    return re.sub(r"^\d\. |\((usd|eur|gbp|cny|inr|\$|shares|元|股|手|pct)\)|[\W_]", "", text)
+
+
+def identifier(header: str) -> str:
+    """A valid FASTEXPR name."""
+    text = unicodedata.normalize("NFKD", header).casefold().replace("%", "_pct")
+    text = "".join(letter for letter in text if not unicodedata.combining(letter))
+    name = re.sub(r"[^a-z0-9]+", "_", text).strip("_")
+    if any(letter.isalpha() and not letter.isascii() for letter in text) or not name:
+        name = f"{name or 'field'}_{zlib.crc32(text.strip().encode()):08x}"
+    if name in _RESERVED:
+        return f"given_{name}"
+    return f"f_{name}" if name[0].isdigit() else name
+
+
+def is_per_share(name: str) -> bool:
+    """A bare `ps` is the ratio of price to sales."""
+    return bool(_PER_SHARE.search(name)) and not name.startswith("ps")
+
+
+class Names:
+    """Gives columns their roles or field names, and remembers what it renamed and left out."""
+
+    def __init__(self, overrides: Mapping[str, str]) -> None:
+        self._overrides = {spelling(header): (header, name) for header, name in overrides.items()}
+        self._used: set[str] = set()
+        self.headers: dict[str, str] = {}
+        self.left_out: dict[str, str] = {}
+
+    def override(self, header: str) -> str | None:
+        if (key := spelling(header)) not in self._overrides:
+            return None
+        self._used.add(key)
+        name = self._overrides[key][1]
+        return name if name in _SPELLINGS else identifier(name) if name else IGNORE
+
+    def role(self, header: str) -> str | None:
+        return self.override(header) or _ROLES.get(spelling(header), (None,))[0]
+
+    def unused(self) -> list[str]:
+        return [header for key, (header, _) in self._overrides.items() if key not in self._used]
+
+    def assign(self, headers: Sequence[str]) -> dict[str, int]:
+        """The position of the column that each role or field comes from."""
+        claims = sorted(
+            (-1, position, name) if (name := self.override(header)) else (place, position, role)
+            for position, header in enumerate(headers)
+            for role, place in [_ROLES.get(spelling(header), (identifier(header), len(_ROLES)))]
+        )
+        chosen: dict[str, int] = {}
+        for place, position, role in claims:
+            header, name = headers[position].strip(), role
+            if role == IGNORE or (place >= 0 and re.fullmatch(r"(Unnamed: \d+|__index_level_\d__)?", header)):
+                continue
+            if place >= 0 and spelling(header) in _REASONS:
+                self.left_out[header] = _REASONS[spelling(header)]
+                continue
+            if role in chosen and role in _SINGLE:
+                self.left_out[header] = f"a second {role} column"
+                continue
+            if role in chosen and role in PRICE_ROLES and spelling(header) == spelling(headers[chosen[role]]):
+                raise StopError(f"two columns are called {header!r}. Remove or rename one.")
+            if role in chosen:
+                name = identifier(header)
+                while name in chosen or name in _SPELLINGS:
+                    name += "_2"
+            chosen[name] = position
+            self.headers.setdefault(name, header)
+        return chosen

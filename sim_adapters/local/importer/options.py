@@ -1,0 +1,32 @@
+"""What the user can tell an import."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    """Each is the option of `agonalpha data import` that has the same name."""
+
+    groups: Path | None = None
+    members: Path | None = None
+    holdout_start: date | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    encoding: str = "utf-8"
+    duplicates: Literal["first", "last"] | None = None
+    lag: int | None = None
+    back_adjusted: bool | None = None
+    per_share: Sequence[str] = ()
+    keep_break: Sequence[str] = ()
+    splice: Sequence[str] = ()
+    allow: Sequence[str] = ()
+    memory: float = 4.0
+    """In GB."""
+    replace: bool = False
+    append: bool = False
+    same_basis: bool = False

@@ -1,0 +1,98 @@
+"""Decides what a column may become. What touches the search period is decided from that period alone."""
+
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from sim_adapters.local.importer.leaks import LeakTest
+from sim_adapters.local.market.contents import Array, Mask, Panel
+from sim_adapters.local.market.periods import MIN_SEALED_AT, search_stop
+
+SAMPLE_STOCKS = 500
+Basis = Literal["given", "adjusted", "other", "factor"]
+
+
+def searched_days(seal: int, days: int) -> int:
+    """A market too short to search hides nothing from one."""
+    return search_stop(seal) if seal >= MIN_SEALED_AT else days
+
+
+def _sample(listed: Mask) -> Array:
+    stocks = np.flatnonzero(listed.any(axis=0))
+    return stocks[np.linspace(0, len(stocks) - 1, min(len(stocks), SAMPLE_STOCKS)).astype(int)]
+
+
+class _Period:
+    """A sample of the stocks over some days."""
+
+    def __init__(self, days: slice, close: Panel, returns: Panel, listed: Mask) -> None:
+        self.days, self.stocks = days, _sample(listed[days])
+        self.close, self._returns = self.of(close), self.of(returns)
+
+    def of(self, panel: Panel) -> Panel:
+        return panel[self.days].take(self.stocks, axis=1)
+
+    @cached_property
+    def _test(self) -> LeakTest:
+        return LeakTest(self.close, self._returns)
+
+    def leak(self, panel: Panel, *, group: bool, bar: bool) -> str | None:
+        return self._test.verdict(self.of(panel), group=group, bar=bar) if len(self.stocks) else None
+
+
+class Screen:
+    def __init__(self, stop: int, close: Panel, returns: Panel, scale: Panel, listed: Mask) -> None:
+        self.stop, self._listed = stop, listed[:stop]
+        self.search = _Period(slice(stop), close, returns, listed)
+        self.later = _Period(slice(stop, None), close, returns, listed)
+        self._scale = self.search.of(scale)
+
+    def basis(self, panel: Panel, factor: Panel) -> Basis | None:
+        """Whether a column is a price like the close as given or as adjusted, another price, or the factor itself.
+
+        `factor` is the vendor's factor for the sample of the search period.
+        """
+        with np.errstate(divide="ignore", invalid="ignore"):
+            level = np.log(self.search.of(panel))
+        given = level - np.log(self.search.close / self._scale)
+        known = np.isfinite(given)
+        if np.count_nonzero(known) < 10:
+            return None
+        logs = np.log(factor)
+        if logs[known].std() > 1e-3 and min((level + sign * logs)[known].std() for sign in (1, -1)) < 1e-4:
+            return "factor"
+        adjusted = given - logs
+        closer = np.abs(adjusted[known]).mean() < np.abs(given[known]).mean()
+        gaps = np.where(known, adjusted if closer else given, np.nan)
+        typical, steps = np.median(np.abs(gaps[known])), np.abs(np.diff(gaps, axis=0))
+        in_step = np.count_nonzero(steps < 1e-4) > 0.9 * np.count_nonzero(steps >= 0) > 0
+        if in_step and typical < 0.25 and np.count_nonzero(np.abs(gaps) > 0.005) > 0.01 * np.count_nonzero(known):
+            return "other"
+        if typical > 0.05:
+            return None
+        far = np.maximum(np.count_nonzero(gaps > 0.4, axis=0), np.count_nonzero(gaps < -0.4, axis=0))
+        if ((far >= 5) & (far > 0.2 * np.count_nonzero(known, axis=0))).any():
+            return "other"
+        return "adjusted" if closer else "given"
+
+    def amount_unit(self, amount: Panel, volume: Panel) -> float | None:
+        """The power of ten from close times volume to money traded; None if the two are on different bases."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            logs = np.log10(self.search.of(amount) / (self.search.of(volume) * self.search.close / self._scale))
+        known = np.isfinite(logs)
+        if not known.any():
+            return None
+        power, counts = np.round(np.median(logs[known])), np.count_nonzero(known, axis=0)
+        drift = np.abs(np.where(known, logs - power, 0).sum(axis=0))
+        return None if (drift > 0.01 * counts + 0.1).any() else float(10.0**power)
+
+    def labelled(self, panel: Panel) -> tuple[int, int, int]:
+        """In the search period: how many labels a group has, how many stocks have one, and how many stocks there are."""
+        labels: set[float] = set()
+        labelled = np.zeros(panel.shape[1], bool)
+        for row, listed in zip(panel[: self.stop], self._listed, strict=True):
+            present = listed & ~np.isnan(row)
+            labels.update(np.unique(row[present]).tolist())
+            labelled |= present
+        return len(labels), int(labelled.sum()), int(self._listed.any(axis=0).sum())

@@ -1,0 +1,159 @@
+"""The part of a market that a simulation may see, made ready for the engine and the book."""
+
+import functools
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import pairwise
+
+import numpy as np
+
+from sim_adapters.catalogue import Catalogue
+from sim_adapters.errors import RepairError, StopError, UsageError
+from sim_adapters.fastexpr import LOCAL_OPERATORS, Call, Expr
+from sim_adapters.local import book
+from sim_adapters.local.engine import Engine
+from sim_adapters.local.market import Market
+from sim_adapters.local.market.contents import Array, Indexes, Mask, Panel
+from sim_adapters.records import Settings
+
+SUB_UNIVERSES = (1000, 500, 200)
+PANELS_AT_WORK = 6
+"""What one simulation is expected to hold at once: the engine's intermediate results and the signal."""
+
+_NO_WEIGHTS = np.empty((0, 0), np.float32)
+
+
+class _Fields:
+    """A market's fields, of which only the latest used stay in memory. `factors` rescale each stock's prices."""
+
+    def __init__(self, market: Market, kept: int, factors: Panel | None) -> None:
+        self.shape, self.fields = market.shape, market.fields
+        self._market, self._factors = market, factors
+        self.matrix = functools.lru_cache(kept)(self._matrix)
+        self.vector = functools.lru_cache(kept // 4)(self._vector)
+
+    def _afresh(self) -> Market:
+        """A market keeps all that it has read, so each field is read through one that is then let go."""
+        return self._market.select(np.arange(self.shape[1]))
+
+    def _matrix(self, name: str) -> Panel:
+        values, power = self._afresh().matrix(name), self.fields[name].price_power
+        return values if self._factors is None or not power else read_only(values * self._factors**power)
+
+    def _vector(self, name: str) -> tuple[Indexes, Panel]:
+        (offsets, values), power = self._afresh().vector(name), self.fields[name].price_power
+        if self._factors is None or not power:
+            return offsets, values
+        return offsets, read_only(values * np.tile(self._factors**power, self.shape[0]).repeat(np.diff(offsets)))
+
+
+class Scope:
+    """A market's first days and a universe. With pasteurization, stocks that are never members are left out.
+
+    Of `memory` bytes, a quarter each may go to fields and to sub-expressions, and the rest to running simulations.
+    """
+
+    def __init__(
+        self, market: Market, universe: str, pasteurized: bool, memory: int, factors: Panel | None = None
+    ) -> None:
+        ever = np.flatnonzero(market.universe(universe).any(axis=0))
+        if not len(ever):
+            raise UsageError(
+                f"No stock is in the universe {universe} up to {market.dates[-1]}. A stock needs 40 days of prices "
+                "and volumes to be ranked: use the universe ALL, or a later end."
+            )
+        self.market = market = market.select(ever) if pasteurized else market
+        self.universe, self.pasteurized = universe, pasteurized
+        self.catalogue = Catalogue(market.fields, LOCAL_OPERATORS)
+        self.members: Mask = market.universe(universe)
+        self.sizes = np.count_nonzero(self.members, axis=1)
+        self.tiers, self.liquid_share = self._tiers()
+        panel = 4 * self.members.size
+        self.simulations_at_once = max(1, memory // 2 // (PANELS_AT_WORK * panel))
+        spare = max(0, min(memory // 2, memory - (PANELS_AT_WORK + 2) * panel))
+        self.fields = _Fields(market, spare // 2 // panel, factors)
+        self.returns = self.fields.matrix("returns") if "returns" in market.fields else _blank(market.shape)
+        self.engine = Engine(self.fields, self.members if pasteurized else None, spare // 2)
+        self._group_counts = {"none": book.RAW, "market": book.BY_MARKET}
+
+    def _tiers(self) -> tuple[Array, float | None]:
+        """Each stock's tier on each day, and the size of the sub-universe as a share, if there is one."""
+        size = int(self.sizes.max())
+        top = next((top for top in SUB_UNIVERSES if 3 * top <= 2 * size), None)
+        tiers = self.members.view(np.uint8)
+        if top is None or "volume" not in self.market.fields:
+            return read_only(tiers), None
+        return read_only(tiers + self.market.universe(f"TOP{top}")), top / size
+
+    def alike(self, days: int | None = None, factors: Panel | None = None) -> "Scope":
+        """A scope that keeps nothing in memory, cut short to `days` or with each stock's prices times its factor."""
+        market = self.market if days is None else self.market.head(days)
+        return Scope(market, self.universe, self.pasteurized, 0, factors)
+
+    def groups(self, neutralization: str) -> int:
+        """The number of groups, as `book.trade` takes it."""
+        name = neutralization.lower()
+        if name not in self._group_counts:
+            known = ["none", "market", *(field.name for field in self.market.fields.values() if field.kind == "GROUP")]
+            if name not in known:
+                raise RepairError(
+                    f"The market {self.market.name} has no neutralization {neutralization!r}. "
+                    f"Use one of {', '.join(dict.fromkeys(known)).upper()}."
+                )
+            labels = self.fields.matrix(name)
+            if np.fmin.reduce(labels, axis=None, initial=0) < 0:
+                raise StopError(f"The group {name} of the market {self.market.name} is damaged. Import it again.")
+            self._group_counts[name] = int(np.fmax.reduce(labels, axis=None, initial=0)) + 1
+        return self._group_counts[name]
+
+    @contextmanager
+    def signal(self, expr: Expr, settings: Settings, *, cached: bool = True, threads: int = 1) -> Iterator[Panel]:
+        """The expression's values after decay, for members and others alike, valid until the block ends."""
+        if settings.decay > 1:
+            # Counting a missing day as 0 would pull a new member's rank towards the bottom, and so sell it short.
+            expr = Call("ts_decay_linear", (expr,), {"lookback": settings.decay, "dense": True})
+        handled = settings.nan_handling == "ON"
+        with self.engine.evaluate(expr, nan_handling=handled, cached=cached, threads=threads) as signal:
+            yield signal
+
+    def trade(
+        self, signal: Panel, settings: Settings, days: range, weights: Panel = _NO_WEIGHTS, threads: int = 1
+    ) -> book.Doubles:
+        """The ledger of those days. With delay d, the signal of close t is held from close t+d to close t+d+1."""
+        return self._run(signal, settings, settings.delay + 1, days, weights, threads)
+
+    def weights(self, signal: Panel, settings: Settings, days: range) -> Panel:
+        """The weights that the signal of each of those days calls for, whenever they are traded."""
+        weights = np.zeros((len(days), signal.shape[1]), np.float32)
+        self._run(signal, settings, 0, days, weights, 1)
+        return weights
+
+    def _run(
+        self, signal: Panel, settings: Settings, lag: int, days: range, weights: Panel, threads: int
+    ) -> book.Doubles:
+        groups = self.groups(settings.neutralization)
+        labels = self.fields.matrix(settings.neutralization.lower()) if groups > 0 else self.returns
+        inputs = read_only(signal), self.tiers, labels, groups, float(settings.truncation), self.returns, lag
+        ledger = np.zeros((len(days), book.COLUMNS))
+
+        def fill(rows: tuple[int, int]) -> None:
+            book.trade(*inputs, days.start + rows[0], ledger[slice(*rows)], weights[slice(*rows)])
+
+        if threads == 1:
+            fill((0, len(days)))
+        else:
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(fill, pairwise(len(days) * part // threads for part in range(threads + 1))))
+        return ledger
+
+
+def read_only(array: Array) -> Array:
+    """Numba compiles a kernel anew for each mix of writable and read-only arrays."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _blank(shape: tuple[int, int]) -> Panel:
+    return read_only(np.full(shape, np.nan, np.float32))

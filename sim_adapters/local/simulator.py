@@ -1,0 +1,155 @@
+"""The local backtester as a `Simulator`. Importing this module and making a simulator load no data and no compiler."""
+
+import asyncio
+import json
+from datetime import date
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sim_adapters.catalogue import Catalogue
+from sim_adapters.errors import RepairError, StopError, UsageError
+from sim_adapters.fastexpr import is_level_free, parse
+from sim_adapters.local.market import Market, Periods, open_market
+from sim_adapters.local.pool import Pool, cores
+from sim_adapters.protocol import Platform
+from sim_adapters.records import Alpha, Record, Result, Settings
+
+if TYPE_CHECKING:
+    from sim_adapters.local.backtester import Backtester
+    from sim_adapters.local.cluster import Cluster
+    from sim_adapters.local.scope import Scope
+
+DEFAULT_MEMORY_MB = 1536
+MIN_LABELLED = 0.8
+"""A search is not offered a group that labels less of the universe: who has a label may tell of the future."""
+_AUDIT = 1.0
+"""An audit is the last that a pipeline waits for, so it is as urgent as work can be."""
+
+
+class LocalSimulator:
+    """Alphas without dates are simulated on the search period. With `cluster`, a Dask scheduler's workers do it."""
+
+    def __init__(
+        self,
+        market: Market | str | Path | None,
+        universe: str | None = None,
+        delay: int = 1,
+        holdout_start: date | None = None,
+        threads: int | None = None,
+        memory_mb: int = DEFAULT_MEMORY_MB,
+        cluster: str | None = None,
+    ) -> None:
+        self._source, self._universe, self._delay, self._holdout_start = market, universe, delay, holdout_start
+        self._threads, self._memory_mb, self._address = threads or cores(), memory_mb, cluster
+        self._loading: asyncio.Task[None] | None = None
+        self._workers: Pool | Cluster | None = None
+
+    @cached_property
+    def market(self) -> Market:
+        """The whole market, sealed days included. It is opened on first use, which `describe` does in a thread."""
+        return open_market(self._source)
+
+    @cached_property
+    def periods(self) -> Periods:
+        return self.market.periods(self._holdout_start)
+
+    async def describe(self) -> Platform:
+        if self._loading is None:
+            self._loading = asyncio.create_task(self._connect())
+        await asyncio.shield(self._loading)
+        return self._platform
+
+    async def start(self, alpha: Alpha, *, urgency: float = 0.0) -> str:
+        """The handle is the request itself. The work is done when its result is asked for, and the same each time."""
+        return f'{{"urgency":{float(urgency)},"alpha":{alpha.model_dump_json()}}}'
+
+    async def result(self, handle: str) -> Result:
+        try:
+            request = json.loads(handle)
+            alpha, urgency = Alpha.model_validate(request["alpha"]), request["urgency"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise StopError(f"{handle[:80]!r} is not a handle of the local simulator.") from error
+        result: Result = await self._run("simulate", alpha, urgency)
+        return result
+
+    async def vet(self, alpha: Alpha) -> None:
+        platform = await self.describe()
+        if platform.back_adjusted:
+            expr = parse(alpha.expression, platform.catalogue)
+            if not is_level_free(expr, platform.catalogue.fields) and (
+                refusal := await self._run("level_dependence", alpha, _AUDIT)
+            ):
+                raise RepairError(refusal)
+
+    async def confirm(self, record: Record) -> Record:
+        result: Result = await self._run("simulate", record.alpha, _AUDIT, cached=False)
+        return result.record
+
+    async def look_ahead(self, alpha: Alpha) -> str | None:
+        finding: str | None = await self._run("look_ahead", alpha, _AUDIT)
+        return finding
+
+    async def aclose(self) -> None:
+        if self._loading is not None:
+            self._loading.cancel()
+        if self._workers is not None:
+            await self._workers.aclose()
+
+    async def _run(self, method: str, alpha: Alpha, urgency: float, **options: Any) -> Any:
+        """Call that method of a backtester, here or on the cluster."""
+        if self._workers is None:
+            await self.describe()
+        if alpha.settings.start_date is None or alpha.settings.end_date is None:
+            search, asked = self.periods.search, alpha.settings
+            dates = {"start_date": asked.start_date or search.first, "end_date": asked.end_date or search.last}
+            alpha = Alpha(expression=alpha.expression, settings=asked.model_copy(update=dates))
+        if isinstance(self._workers, Pool):
+            return await self._workers.run(partial(getattr(self._backtester, method), alpha, **options), urgency)
+        assert self._workers is not None
+        return await self._workers.run(method, alpha, options, urgency)
+
+    async def _connect(self) -> None:
+        self._backtester, scope, self._platform = await asyncio.to_thread(self._load)
+        if self._address is None:
+            self._workers = Pool(min(self._threads, scope.simulations_at_once))
+        else:
+            from sim_adapters.local.cluster import Cluster, Order
+
+            order = Order.of(self._source, self._holdout_start, self._memory_mb, self._platform)
+            self._workers = await Cluster.connect(self._address, order)
+
+    def _load(self) -> tuple["Backtester", "Scope", Platform]:
+        from sim_adapters.local.backtester import Backtester
+
+        if not 0 <= self._delay <= 512:
+            raise UsageError(f"The delay is {self._delay}. Give a number of days from 0 to 512.")
+        backtester, search = Backtester(self.market, self._holdout_start, self._memory_mb), self.periods.search
+        universe = (self._universe or self.market.default_universe).upper()
+        settings = Settings(universe=universe, delay=self._delay, start_date=search.first, end_date=search.last)
+        _, scope, days = backtester.prepare(settings)
+        fields = {
+            name: field
+            for name, field in scope.catalogue.fields.items()
+            if field.kind != "GROUP" or _labelled(scope, name, days) >= MIN_LABELLED
+        }
+        same = len(fields) == len(scope.catalogue.fields)
+        platform = Platform(
+            name=self.market.name,
+            catalogue=scope.catalogue if same else Catalogue(fields, scope.catalogue.operators),
+            settings=settings,
+            neutralizations=("MARKET", *(x.upper() for x in ("sector", "industry", "subindustry") if x in fields)),
+            fingerprint=backtester.fingerprint(settings),
+            synthetic=self.market.synthetic,
+            back_adjusted=self.market.back_adjusted,
+        )
+        return backtester, scope, platform
+
+
+def _labelled(scope: "Scope", group: str, days: range) -> float:
+    """The share of the universe that has a label on those days."""
+    members = scope.members[days.start :]
+    labelled = members & ~np.isnan(scope.fields.matrix(group)[days.start :])
+    return np.count_nonzero(labelled) / max(1, np.count_nonzero(members))
