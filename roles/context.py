@@ -10,6 +10,7 @@ from random import Random
 from typing import Protocol, TypeVar
 
 from roles.artifact import Evidence, Report
+from roles.calls import Reply, Request
 from sim_adapters.records import Alpha, Pnl, Record, Result
 
 T = TypeVar("T")
@@ -42,6 +43,12 @@ class Context(Protocol):
 
     async def step(self, name: str, request: str, shape: type[T], effect: Callable[[], Awaitable[T]]) -> T:
         """Run `effect` and record its answer, unless the journal has one for this name and request."""
+
+    async def call(self, name: str, request: Request, effect: Callable[[], Awaitable[Reply]]) -> Reply:
+        """Make one call to a model within the budget, unless the journal has the reply to this name and prompt.
+
+        If `effect` raises an `AgonAlphaError` the call is taken to have cost nothing, unless that is a `LostReplyError`.
+        """
 
     async def vet(self, name: str, alphas: Sequence[Alpha]) -> Sequence[str | None]:
         """For each alpha, why the simulator would not trust its score, or None. Free of charge."""

@@ -1,12 +1,13 @@
 """The Proposer protocol. The tournament journals each answer, so a finished call is never made again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Protocol
 
 from roles.artifact import Artifact, Candidate, Prose, Refusal, Trial, Winner
 from roles.context import Context
+from roles.steering import Steer
 from sim_adapters.model import Model
 from sim_adapters.protocol import Platform
 
@@ -32,6 +33,7 @@ class Brief:
     """Empty until the proposer has stated one."""
     trials: Sequence[Trial]
     """This node's finished passes."""
+    steer: Steer = field(default_factory=Steer)
 
 
 class Proposer(Protocol):

@@ -1,0 +1,83 @@
+"""How the user steers a search: directions, seeds, and what an expression may use."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+import pydantic
+
+from roles.artifact import Candidate
+from sim_adapters.catalogue import Catalogue, Field
+from sim_adapters.errors import UsageError
+from sim_adapters.fastexpr import Expr, fields_of, lookback, operator_count
+from sim_adapters.model import Model
+
+
+class Limits(Model):
+    """How complex an expression may be."""
+
+    model_config = pydantic.ConfigDict(extra="forbid")
+
+    operators: int | None = pydantic.Field(default=None, ge=1)
+    fields: int | None = pydantic.Field(default=None, ge=1)
+    lookback: int | None = pydantic.Field(default=None, ge=1)
+    """Days of history, over all nested windows."""
+
+    def breach(self, expr: Expr) -> str | None:
+        for what, limit, measure in (
+            ("operators", self.operators, operator_count),
+            ("fields", self.fields, lambda expr: len(fields_of(expr))),
+            ("days of history", self.lookback, lookback),
+        ):
+            if limit is not None and (used := measure(expr)) > limit:
+                return f"The expression uses {used} {what}, and this run allows {limit}. Simplify it."
+        return None
+
+
+class FieldChoice(Model):
+    """Names of fields or datasets, in any letter case. `*` stands for any text."""
+
+    model_config = pydantic.ConfigDict(extra="forbid")
+
+    allow: tuple[str, ...] = ()
+    """If given, only these, and the groups."""
+    ban: tuple[str, ...] = ()
+
+    def narrow(self, catalogue: Catalogue) -> Catalogue:
+        """Raises `UsageError` for a name that matches nothing: a misspelt ban would ban nothing."""
+        if not self.allow and not self.ban:
+            return catalogue
+        offered = catalogue.fields.values()
+        allowed, banned = _matching(self.allow, offered, "allow"), _matching(self.ban, offered, "ban")
+        fields = {
+            name: field
+            for name, field in catalogue.fields.items()
+            if name not in banned and (not self.allow or name in allowed or field.kind == "GROUP")
+        }
+        if not any(field.kind in ("MATRIX", "VECTOR") for field in fields.values()):
+            raise UsageError("fields: no data field is left to search. Allow more, or ban fewer.")
+        return replace(catalogue, fields=fields, any_field=False)
+
+
+def _matching(patterns: Iterable[str], fields: Iterable[Field], key: str) -> set[str]:
+    found: set[str] = set()
+    for pattern in map(str.lower, patterns):
+        names = {f.name for f in fields if fnmatchcase(f.name, pattern) or fnmatchcase(f.dataset.lower(), pattern)}
+        if not names:
+            known = {name for field in fields for name in (field.name, field.dataset.lower()) if name}
+            nearest = get_close_matches(pattern, known, 1, 0)
+            raise UsageError(f"fields.{key}: no field or dataset is called {pattern}. Did you mean {nearest[0]}?")
+        found |= names
+    return found
+
+
+@dataclass(frozen=True)
+class Steer:
+    """What the user asks of one node."""
+
+    direction: str = ""
+    """A theme that this lineage should pursue."""
+    seed: Candidate | None = None
+    """An alpha of the user's that this node starts from. The tournament gives it the first slot."""
+    limits: Limits = Limits()  # noqa: RUF009
