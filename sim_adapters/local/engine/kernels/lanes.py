@@ -224,7 +224,7 @@ def swapped(code: Code, a: Any, distance: Any) -> Any:
 @primitive(lambda a, mask: a(a, mask))
 def compress(code: Code, a: Any, mask: Any) -> Any:
     """The chosen lanes, moved to the front."""
-    return call(code, "experimental.vector.compress", a.type, a.type, a, mask, a.type(None))
+    return call(code, "experimental.vector.compress", a.type, a.type, a, mask, a.type(ir.Undefined))
 
 
 @primitive(types.int64)
