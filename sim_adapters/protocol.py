@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from sim_adapters.catalogue import Catalogue
-from sim_adapters.records import Alpha, Record, Result, Settings
+from sim_adapters.records import Alpha, Pnl, Record, Result, Settings
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class Platform:
     """Price levels know of later splits, so an alpha must not depend on them."""
     metered: bool = False
     """`start` itself spends quota, so a start whose handle was lost is charged again."""
+    library: tuple[tuple[str, Pnl], ...] = ()
+    """The alphas that the account has submitted, by name. They head a run's library."""
+    notes: tuple[str, ...] = ()
+    """Caveats to show at the start of a search."""
 
 
 class Simulator(Protocol):
