@@ -1,0 +1,1 @@
+"""Language models as proposer and reviewer. No provider's library is imported before a call is really made."""
