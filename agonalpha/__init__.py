@@ -7,8 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sim_adapters.local.simulator import LocalSimulator
-
     from agonalpha.backtest import evaluate, open_market, simulate
     from agonalpha.config.model import Config
     from agonalpha.run import Run, open_run
@@ -21,6 +19,7 @@ if TYPE_CHECKING:
     from sim_adapters.errors import AgonAlphaError, PauseError, RepairError, RetryError, StopError, UsageError
     from sim_adapters.fastexpr.operators import BASE_OPERATORS
     from sim_adapters.local.market import Market
+    from sim_adapters.local.simulator import LocalSimulator
     from sim_adapters.protocol import Platform, Simulator
     from sim_adapters.records import Alpha, Check, Metrics, Pnl, Record, Result, Settings, Year
 

@@ -7,6 +7,10 @@ from collections.abc import Mapping
 from sim_adapters.errors import PauseError
 
 
+class SpentError(PauseError):
+    """A cap leaves no room for a pipeline's next step. Its node stays pending, and the run finishes."""
+
+
 class Budget:
     def __init__(self, cap: int | None, spent: int, spent_by_pending: Mapping[str, int]) -> None:
         self.spent = spent
@@ -34,7 +38,7 @@ class Budget:
         if self._reserved.get(node):
             self._reserved[node] -= 1
         elif self.free < 1:
-            raise PauseError(f"Node {node} needs more simulations than the budget has left. Raise --simulations.")
+            raise SpentError(f"Node {node} needs more simulations than the budget has left. Raise --simulations.")
         self.spent += 1
         self._spent_by[node] += 1
 

@@ -7,18 +7,16 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
-from sqlalchemy import func, select
-
-from agonalpha.budget import Budget
+from agonalpha.budget import SpentError
 from agonalpha.config.model import Config
+from agonalpha.ending import Ending
 from agonalpha.growth import Growth
 from agonalpha.journal import Journal, NodeJournal
+from agonalpha.lineages import Lineages, steer_of
 from agonalpha.simulations import request_hash
-from agonalpha.store.reader import PAID, Reader
-from agonalpha.store.schema import steps
+from agonalpha.store.reader import Reader
 from agonalpha.store.writer import Watcher, Writer
 from roles.artifact import Artifact
-from roles.context import Member
 from roles.library import objection
 from roles.pipeline import Pipeline
 from scheduler.rules import ROOT
@@ -27,8 +25,6 @@ from sim_adapters.protocol import Simulator
 
 State = Literal["running", "paused", "stopped", "finished"]
 
-BARREN_NODES = 10
-"""This many nodes in a row without a new simulation end the run."""
 RETRY_WAITS = (0.5, 2.0, 5.0)
 DISCARDS_IN_A_ROW = 3
 HEARTBEAT = 0.5
@@ -45,37 +41,39 @@ class Daemon:
         watch: Watcher | None = None,
     ) -> None:
         self._config = config
-        self._caps = config.caps
         self._pipeline = pipeline
         self._writer = writer
         self._watch = watch
         self._growth = Growth(config.rules, writer, reader)
-        self._budget = _stored_budget(reader, self._caps.simulations, list(self._growth.pending))
-        self._journal = Journal(simulator, pipeline.platform, writer, reader, self._budget, config.seed)
+        self._journal = Journal(config, simulator, pipeline.platform, writer, reader, list(self._growth.pending))
+        self._budget = self._journal.budget
+        self._lineages = Lineages(config, pipeline.platform, reader)
+        self._ending = Ending(config.caps, pipeline.worst_case, self._journal)
         self._artifact = lru_cache(maxsize=128)(reader.artifact)
         self._resumable = deque(self._growth.pending)
         self._workers: dict[str, asyncio.Task[None]] = {}
         self._contexts: dict[str, NodeJournal] = {}
         self._held_up: dict[str, AgonAlphaError] = {}
-        self._barren: int = reader.meta().get("barren", 0)
         self._discards = 0
         self._fault: Exception | None = None
 
-    async def serve(self) -> None:
+    async def serve(self, notices: Sequence[str] = ()) -> None:
         """Return when the run is finished. However it ends, the state is stored and the run can be resumed."""
         self._growth.start(workers=self._config.workers, platform=self._pipeline.platform.name)
+        for message in notices:
+            self._writer.event("notice", message=message)
         self._writer.note(serving=True, state="running", reason=None)
         heartbeat = asyncio.create_task(self._beat())
         state: State = "stopped"
         reason = "Stopped on request."
         try:
             await self._writer.commit()
-            while self._fill():
-                done, _ = await asyncio.wait(self._workers.values(), return_when=asyncio.FIRST_COMPLETED)
-                self._workers = {node: task for node, task in self._workers.items() if task not in done}
-            if self._fault:
-                raise self._fault
-            state, reason = "finished", self._why_finished()
+            await self._lineages.shelve_known(self._journal)
+            state, reason = "finished", await self._keep_busy()
+            if unused := self._lineages.unused_seeds():
+                self._writer.event("notice", message=unused)
+        except SpentError as spent:
+            state, reason = "finished", str(spent)
         except Exception as error:
             state, reason = "paused" if isinstance(error, PauseError) else "stopped", str(error)
             raise
@@ -83,34 +81,29 @@ class Daemon:
             await self._shut_down(heartbeat, state, reason)
         await self._writer.commit()
 
-    def _fill(self) -> bool:
-        """Give every idle worker a node, resumed ones first, and say whether any is at work."""
-        worst_case = self._pipeline.worst_case
-        while len(self._workers) < self._config.workers and not self._fault and not self._out_of_nodes():
-            if not self._budget.fits(worst_case, self._resumable[0] if self._resumable else ""):
-                break
-            node = self._resumable.popleft() if self._resumable else self._growth.dispatch()
-            self._budget.reserve(node, worst_case)
+    async def _keep_busy(self) -> str:
+        """Work until nothing more may be begun and all is done, and say why."""
+        while True:
+            if overdue := self._ending.overdue():
+                return overdue
+            reason = self._fill()
+            if not self._workers:
+                if self._fault:
+                    raise self._fault
+                return reason
+            await asyncio.wait(self._workers.values(), timeout=HEARTBEAT, return_when=asyncio.FIRST_COMPLETED)
+            self._workers = {node: task for node, task in self._workers.items() if not task.done()}
+
+    def _fill(self) -> str:
+        """Give every idle worker a node, resumed ones first. If one must stay idle, say why."""
+        while len(self._workers) < self._config.workers and not self._fault:
+            begun = self._growth.tree.visits(ROOT) + len(self._growth.pending) - len(self._resumable)
+            if reason := self._ending.objection(self._resumable[0] if self._resumable else "", begun, self._workers):
+                return reason
+            node = self._resumable.popleft() if self._resumable else self._growth.dispatch(steer=self._lineages.assign)
+            self._ending.begin(node)
             self._workers[node] = asyncio.create_task(self._work(node))
-        return bool(self._workers)
-
-    def _out_of_nodes(self) -> bool:
-        begun = self._growth.tree.visits(ROOT) + len(self._growth.pending) - len(self._resumable)
-        barren = self._barren >= BARREN_NODES and not self._resumable
-        return barren or (self._caps.nodes is not None and begun >= self._caps.nodes)
-
-    def _why_finished(self) -> str:
-        if self._caps.nodes is not None and self._growth.tree.visits(ROOT) >= self._caps.nodes:
-            return f"The budget of {self._caps.nodes} nodes is spent. To go on, serve it with a higher --nodes."
-        if self._barren >= BARREN_NODES:
-            return (
-                f"{BARREN_NODES} nodes in a row brought no new simulation. "
-                "To go on, serve it with another --seed or another proposer."
-            )
-        return (
-            f"A node may need {self._pipeline.worst_case} simulations, and the budget of {self._caps.simulations} has "
-            f"{max(self._budget.free, 0)} left. To go on, serve it with a higher --simulations."
-        )
+        return ""
 
     async def _work(self, node: str) -> None:
         """A fault leaves the node pending and ends dispatching. The other workers finish what they have paid for."""
@@ -133,8 +126,9 @@ class Daemon:
             await self._writer.commit()
             ancestors = [found for above in self._growth.tree.ancestors(node) if (found := self._artifact(above))]
             context = self._contexts[node] = NodeJournal(self._journal, node)
+            steer = steer_of(self._growth.pending[node]["steer"], self._config.limits)
             try:
-                return self._complete(context, await self._pipeline.run(context, ancestors), ancestors)
+                return self._complete(context, await self._pipeline.run(context, ancestors, steer), ancestors)
             except PauseError as pause:
                 if pause.seconds is None:
                     raise
@@ -158,7 +152,7 @@ class Daemon:
         pnl = simulation.pnl if simulation else None
         against = objection(artifact, pnl, ancestors, library, self._config.tournament.max_correlation)
         if pnl and not against:
-            library.append(Member(node, pnl))
+            self._journal.shelve(node, pnl)
         summary = None
         if winner and not artifact.fabricated:
             summary = {
@@ -178,22 +172,21 @@ class Daemon:
             accepted=not against,
             objection=against,
         )
-        self._barren = 0 if self._budget.spent_by(node) else self._barren + 1
-        self._writer.note(barren=self._barren)
+        self._ending.complete(node, artifact.score, accepted=not against)
         self._discards = 0
-        self._budget.release(node)
 
     def _give_up(self, context: NodeJournal, outage: RetryError) -> None:
         """Only a node that has nothing to lose is discarded."""
         node = context.node
-        if self._budget.spent_by(node) or context.frozen():
+        if context.has_paid:
             raise PauseError(f"Node {node} cannot go on: {outage}") from outage
         if self._discards >= DISCARDS_IN_A_ROW:
             raise StopError(f"One pipeline after another has failed: {outage}") from outage
         self._discards += 1
+        self._lineages.give_back(self._growth.pending[node]["steer"])
         self._growth.discard(node, str(outage))
         self._journal.claims = {alpha: holder for alpha, holder in self._journal.claims.items() if holder != node}
-        self._budget.release(node)
+        self._ending.release(node)
 
     async def _beat(self) -> None:
         """Tell readers and the watcher what each worker is waiting for."""
@@ -208,6 +201,7 @@ class Daemon:
             if told != (workers, pause):
                 told = workers, pause
                 self._writer.note(workers=workers, state="paused" if pause else "running", reason=pause)
+            self._ending.clock()
             if self._watch:
                 counts = {"nodes": self._growth.tree.visits(ROOT), "simulations": self._budget.spent}
                 self._watch({"type": "progress", **counts, "accepted": len(self._journal.library), "workers": workers})
@@ -219,15 +213,9 @@ class Daemon:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._journal.simulations.aclose()
+        self._ending.clock(last=True)
         self._writer.note(serving=False, state=state, reason=reason, workers=[])
         self._writer.event("end", state=state, reason=reason, simulations=self._budget.spent)
-
-
-def _stored_budget(reader: Reader, cap: int | None, pending: list[str]) -> Budget:
-    total = func.sum(steps.c.simulations)
-    by_node = select(steps.c.node, total).where(steps.c.node.in_(pending)).group_by(steps.c.node)
-    spent = reader.connection.scalar(select(total).where(PAID)) or 0
-    return Budget(cap, spent, dict(reader.connection.execute(by_node).all()))
 
 
 def _unexpected(node: str, error: Exception) -> StopError:

@@ -1,5 +1,6 @@
 """The scheduler's tree and its record, changed together: each change is a row of `nodes` and an event."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -34,13 +35,14 @@ class Growth:
     def start(self, **fields: object) -> None:
         self._writer.event("start", scheduler=asdict(self.tree.rules), **fields)
 
-    def dispatch(self, parent: str | None = None) -> str:
+    def dispatch(self, parent: str | None = None, steer: Callable[[str], object] = lambda parent: None) -> str:
         """Make a pending child of the scheduler's choice, or of `parent` where a log has decided."""
         decision = self.tree.select()
         why = asdict(decision) if parent in (None, decision.parent) else None
         parent = parent or decision.parent
         node = self.tree.dispatch(parent)
         self.pending[node] = {"number": int(node), "id": node, "parent": parent, "status": "pending", "decision": why}
+        self.pending[node]["steer"] = steer(parent)
         self._writer.put(nodes, self.pending[node])
         self._writer.event("dispatch", node=node, parent=parent)
         return node

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from random import Random
@@ -12,16 +12,21 @@ from pydantic import TypeAdapter
 from sqlalchemy import select, text
 
 from agonalpha.budget import Budget
+from agonalpha.config.model import Config
+from agonalpha.remembering import Remembering
 from agonalpha.simulations import Paid, Simulations, request_hash
+from agonalpha.spending import Spending
 from agonalpha.store.reader import Reader
-from agonalpha.store.schema import artifacts, nodes, steps
+from agonalpha.store.schema import artifacts, library, nodes, steps
 from agonalpha.store.writer import Writer
 from roles.artifact import Evidence, Report
+from roles.calls import Reply, Request
 from roles.context import Member, Simulation, together
+from roles.memory import Lesson, Memory
 from sim_adapters.errors import RepairError
 from sim_adapters.model import digest
 from sim_adapters.protocol import Confirms, CutsShort, Platform, Simulator, Vets
-from sim_adapters.records import Alpha, Record, Result
+from sim_adapters.records import Alpha, Pnl, Record, Result
 
 T = TypeVar("T")
 
@@ -30,15 +35,24 @@ _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Journal:
-    """What the pipelines of a run share: its simulations, its library and the winners that are taken."""
+    """What the pipelines of a run share: its simulations, model calls, memory, library and the winners taken."""
 
     def __init__(
-        self, simulator: Simulator, platform: Platform, writer: Writer, reader: Reader, budget: Budget, seed: int
+        self,
+        config: Config,
+        simulator: Simulator,
+        platform: Platform,
+        writer: Writer,
+        reader: Reader,
+        pending: Collection[str],
     ) -> None:
         self.writer = writer
         self.reader = reader
-        self.seed = seed
-        self.simulations = Simulations(simulator, platform.metered, writer, reader, budget)
+        self.seed = config.seed
+        self.budget = Budget(config.caps.simulations, *reader.simulations(pending))
+        self.simulations = Simulations(simulator, platform.metered, writer, reader, self.budget)
+        self.spending = Spending(config.caps, writer, reader, pending)
+        self.remembering = Remembering(config.portfolio, config.seed, self._pnl, writer, reader)
         self.vets = simulator if isinstance(simulator, Vets) else None
         self.confirms = simulator if isinstance(simulator, Confirms) else None
         self.cuts_short = simulator if isinstance(simulator, CutsShort) else None
@@ -47,12 +61,18 @@ class Journal:
         self.claims: dict[str, str] = {
             request: json.loads(node) for request, node in reader.connection.execute(claimed)
         }
-        self.library: list[Member] = []
-        accepted = select(nodes.c.id, nodes.c.winner).where(nodes.c.accepted).order_by(nodes.c.settled)
-        for node, winner in reader.connection.execute(accepted).all():
-            pnl = reader.pnl(reader.paid_step(winner["request"]))
-            assert pnl
-            self.library.append(Member(node, pnl))
+        self.library = reader.library()
+
+    def shelve(self, name: str, pnl: Pnl) -> None:
+        """Add to the library."""
+        self.library.append(Member(name, pnl))
+        series = {"days": pnl.dates.astype("<M8[D]").tobytes(), "pnl": pnl.values.astype("<f4").tobytes()}
+        self.writer.put(library, {"number": len(self.library), "name": name} | series)
+
+    def _pnl(self, alpha: Alpha) -> Pnl:
+        paid = self.simulations.find(request_hash(alpha))
+        assert paid and paid.result and paid.result.pnl
+        return paid.result.pnl
 
 
 class NodeJournal:
@@ -68,11 +88,34 @@ class NodeJournal:
         self._answers = {
             (name, request): result for name, request, result in journal.reader.connection.execute(finished)
         }
+        self._replies = {
+            (call.name, call.request.instructions, call.request.prompt): call.reply
+            for call in journal.reader.calls(node)
+            if call.reply
+        }
         self._artifact = dict(journal.reader.frozen(node) or {})
 
     @property
     def waiting_for(self) -> str:
         return ", ".join(f"{what} x{count}" if count > 1 else what for what, count in (+self._waiting).items())
+
+    @property
+    def has_paid(self) -> bool:
+        """Whether discarding the node would lose anything."""
+        return bool(self._journal.budget.spent_by(self.node) or self._replies or self._artifact)
+
+    @property
+    def memory(self) -> Memory:
+        return self._journal.remembering.memory
+
+    def learn(self, lesson: Lesson) -> None:
+        self._journal.remembering.learn(lesson)
+
+    def turns(self, queue: str) -> int:
+        return self._journal.remembering.turns.get(queue, 0)
+
+    def take_turn(self, queue: str) -> int:
+        return self._journal.remembering.turn(queue)
 
     def random(self, name: str) -> Random:
         return Random(f"{self._journal.seed}/{self.node}/{name}")
@@ -89,6 +132,13 @@ class NodeJournal:
         self._answers[key] = _adapter(shape).dump_json(answer).decode("utf-8")
         self._record(*key, kind, self._answers[key])
         return answer
+
+    async def call(self, name: str, request: Request, effect: Callable[[], Awaitable[Reply]]) -> Reply:
+        key = name, request.instructions, request.prompt
+        if key not in self._replies:
+            with self._waits(request.model):
+                self._replies[key] = await self._journal.spending.call(self.node, name, request, effect)
+        return self._replies[key]
 
     async def vet(self, name: str, alphas: Sequence[Alpha]) -> Sequence[str | None]:
         vets = self._journal.vets

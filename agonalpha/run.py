@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 from sqlalchemy import func, select
 
 from agonalpha.store.folder import DEFAULT_RUN, is_served
-from agonalpha.store.reader import PAID, NoRunError, Reader
-from agonalpha.store.schema import nodes, steps
+from agonalpha.store.reader import NoRunError, Reader
+from agonalpha.store.schema import nodes
 from scheduler.rules import ROOT
 from sim_adapters.errors import StopError
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from roles.artifact import Artifact
+    from roles.calls import ModelCall
 
 Row = dict[str, Any]
 
@@ -66,8 +67,21 @@ class Run:
                 meta |= {"state": "crashed", "reason": "The daemon ended without warning.", "workers": []}
         counts = {"done": 0, "pending": 0, "discarded": 0}
         counts |= dict(self._db.execute(select(nodes.c.status, func.count()).group_by(nodes.c.status)).all())
-        simulations = self._db.scalar(select(func.sum(steps.c.simulations)).where(PAID)) or 0
-        spent = {"nodes": counts["done"], "simulations": simulations}
+        simulations, _ = self._reader.simulations()
+        accepted = self._db.scalar(select(func.count()).where(nodes.c.accepted))
+        roles = self._reader.spend("role")
+        tokens = sum(role["input_tokens"] + role["output_tokens"] for role in roles.values())
+        usd = round(sum(role["usd"] or 0.0 for role in roles.values()), 6)
+        totals = {"tokens": tokens, "usd": usd if all(role["usd"] is not None for role in roles.values()) else None}
+        spent = {
+            "nodes": counts["done"],
+            "simulations": simulations,
+            "tokens": tokens,
+            "usd": usd,
+            "hours": round(meta.get("seconds", 0) / 3600, 4),
+            "patience": (meta.get("streaks") or {}).get("stale", 0),
+        }
+        each = {name: total and total / accepted for name, total in totals.items()} if accepted else None
         return {
             "state": meta.get("state", "running"),
             "reason": meta.get("reason"),
@@ -75,12 +89,14 @@ class Run:
             "platform": meta.get("platform"),
             "simulations": simulations,
             "nodes": counts,
-            "accepted": self._db.scalar(select(func.count()).where(nodes.c.accepted)),
+            "accepted": accepted,
+            "portfolio": len(meta.get("portfolio", [])),
             "best": self._db.scalar(select(func.max(nodes.c.score))),
             "budget": {
-                name: {"limit": cap, "spent": spent[name], "left": max(cap - spent[name], 0)}
+                name: {"limit": cap, "spent": spent[name], "left": round(max(cap - spent[name], 0), 6)}
                 for name, cap in meta.get("caps", {}).items()
             },
+            "spend": totals | {"roles": roles, "per_accepted": each and each | {"simulations": simulations / accepted}},
             "workers": meta.get("workers", []),
         }
 
@@ -114,6 +130,15 @@ class Run:
     def artifact(self, node: str | int) -> "Artifact | None":
         """A completed node's report and review."""
         return self._reader.artifact(self.node(node)["id"])
+
+    def calls(self, node: str | int) -> "list[ModelCall]":
+        """Every call that a node made to a model, in full."""
+        return self._reader.calls(self.node(node)["id"])
+
+    def members(self) -> list[Row]:
+        """The portfolio, the heaviest member first: expression, settings, share of the book, and what it adds."""
+        members: list[Row] = self._reader.meta().get("portfolio", [])
+        return members
 
     def leaders(self, top: int | None = None, *, accepted: bool | None = None) -> list[Row]:
         """Nodes that have an alpha, best first, each with its settings and metrics. The library is the accepted."""

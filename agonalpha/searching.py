@@ -1,21 +1,25 @@
 """Start or resume a search: take the run, check that it may go on as configured, and hand it to the daemon."""
 
-from collections.abc import Mapping
-from contextlib import aclosing, closing
+from collections.abc import Iterator, Mapping
+from contextlib import aclosing, closing, suppress
 from typing import Any
 
 from agonalpha.config.loading import ConfigSource, load_config
 from agonalpha.config.model import Config
 from agonalpha.daemon import Daemon
+from agonalpha.lineages import narrowed
 from agonalpha.run import Run, stored_meta
+from agonalpha.setups import keep_setup
 from agonalpha.store.folder import locked
 from agonalpha.store.reader import Reader
 from agonalpha.store.writer import Watcher, writing
 from roles.pipeline import Pipeline
 from roles.proposer import Proposer
 from roles.review import Reviewer
-from sim_adapters.errors import StopError
+from sim_adapters.errors import StopError, UsageError
 from sim_adapters.protocol import Platform, Simulator
+
+ROLES = ("proposer", "reviewer")
 
 
 async def search(
@@ -36,19 +40,43 @@ async def search(
     own = {role for role, given in (("proposer", proposer), ("reviewer", reviewer)) if given}
     with locked(config.run):
         stored = stored_meta(config.run)
+        texts = {role: _texts(config, stored, role) for role in ROLES if role not in own}
+        for role in texts:
+            getattr(config, role).require_keys()
         async with aclosing(simulator or config.simulator.build()) as simulator:
-            platform = await simulator.describe()
-            setup = _setup(config, platform, own)
+            platform = narrowed(await simulator.describe(), config)
+            setup = _setup(config, platform, own) | {"texts": texts}
             _check_resume(config, stored, setup)
-            pipeline = Pipeline(platform, config.tournament, proposer or config.proposer.build(), reviewer)
+            proposer = proposer or config.proposer.build(texts["proposer"])
+            reviewer = reviewer or config.reviewer.build(texts["reviewer"])
+            pipeline = Pipeline(platform, config.tournament_rules, proposer, reviewer, config.remembers)
             async with writing(config.run, watch) as writer:
                 writer.note(**setup)
                 if setup["config"] != stored.get("config"):
-                    writer.note(barren=0)
-                await writer.commit()
+                    writer.note(streaks=None)
                 with closing(Reader(config.run)) as reader:
-                    await Daemon(config, pipeline, simulator, writer, reader, watch).serve()
+                    keep_setup(writer, reader, setup["config"], platform, simulator)
+                    await writer.commit()
+                    daemon = Daemon(config, pipeline, simulator, writer, reader, watch)
+                    await daemon.serve(list(_notices(config, platform, texts)))
     return Run(config.run)
+
+
+def _texts(config: Config, stored: Mapping[str, Any], role: str) -> Any:
+    """A role's prompt and readings: those of the run's first start, so that a resumed call is the same call."""
+    return stored.get("texts", {}).get(role) or getattr(config, role).texts()
+
+
+def _notices(config: Config, platform: Platform, texts: Mapping[str, Any]) -> Iterator[str]:
+    yield from platform.notes
+    caps = config.caps
+    if (caps.usd, caps.tokens) != (config.budget.usd, config.budget.tokens):
+        cap, key = (f"${caps.usd:g}", "usd") if caps.usd else (f"{caps.tokens:,} tokens", "tokens")
+        yield f"No cap on spending was given, so a default one of {cap} holds. Set budget.{key} to change it."
+    for role, kept in texts.items():
+        with suppress(UsageError):
+            if getattr(config, role).texts() not in (kept, None):
+                yield f"The {role}'s prompt or readings have changed. This run keeps those of its first start."
 
 
 def _setup(config: Config, platform: Platform, own: set[str]) -> dict[str, Any]:
@@ -73,7 +101,7 @@ def _check_resume(config: Config, stored: Mapping[str, Any], setup: Mapping[str,
         raise StopError(f"{config.run} was made from the log {stored['source']}, so it can be read but not served.")
     if "config" not in stored:
         return
-    for role in ("proposer", "reviewer"):
+    for role in ROLES:
         if role not in stored["config"] and role in setup["config"] and role not in config.model_fields_set:
             raise StopError(
                 f"{config.run} was searched with a {role} of your own. Pass it to `agonalpha.search` again, "

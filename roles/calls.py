@@ -57,4 +57,6 @@ class ModelCall(Model):
     name: str
     request: Request
     reply: Reply | None
-    """None if the daemon died while it waited. Such a call is charged at its bound."""
+    error: str | None
+    usage: Usage
+    """What was charged. With neither a reply nor an error, the daemon died while it waited, and this is the bound."""

@@ -11,6 +11,7 @@ from typing import Protocol, TypeVar
 
 from roles.artifact import Evidence, Report
 from roles.calls import Reply, Request
+from roles.memory import Lesson, Memory
 from sim_adapters.records import Alpha, Pnl, Record, Result
 
 T = TypeVar("T")
@@ -38,6 +39,19 @@ class Context(Protocol):
     @property
     def node(self) -> str: ...
 
+    @property
+    def memory(self) -> Memory:
+        """What the run has learnt by now. Read it only inside a step, whose answer the journal keeps."""
+
+    def learn(self, lesson: Lesson) -> None:
+        """Add to the memory. Only as the last act of a step, so that the two are stored together."""
+
+    def turns(self, queue: str) -> int:
+        """How many turns the run's pipelines have taken in a queue of things to try."""
+
+    def take_turn(self, queue: str) -> int:
+        """The next turn, counted from 0. Only in a step that awaits nothing afterwards."""
+
     def random(self, name: str) -> Random:
         """A generator that depends on the seed, the node and `name` alone."""
 
@@ -47,7 +61,7 @@ class Context(Protocol):
     async def call(self, name: str, request: Request, effect: Callable[[], Awaitable[Reply]]) -> Reply:
         """Make one call to a model within the budget, unless the journal has the reply to this name and prompt.
 
-        If `effect` raises an `AgonAlphaError` the call is taken to have cost nothing, unless that is a `LostReplyError`.
+        If `effect` raises an `AgonAlphaError` other than `LostReplyError`, the call is taken to have cost nothing.
         """
 
     async def vet(self, name: str, alphas: Sequence[Alpha]) -> Sequence[str | None]:

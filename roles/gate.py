@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from roles.artifact import Candidate
 from roles.context import Context
+from roles.steering import Limits
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import canonical, canonical_text, negate, parse
 from sim_adapters.protocol import Platform
@@ -34,11 +35,23 @@ def alpha_of(candidate: Candidate, defaults: Settings) -> Alpha:
     return Alpha(expression=canonical(candidate.expression), settings=settings)
 
 
+def checked(candidate: Candidate, platform: Platform, limits: Limits) -> Alpha:
+    """The alpha that a candidate stands for. Raises `RepairError` if this run may not simulate it."""
+    if breach := limits.breach(parse(candidate.expression, platform.catalogue)):
+        raise RepairError(breach)
+    alpha = alpha_of(candidate, platform.settings)
+    if alpha.settings.neutralization not in platform.neutralizations:
+        offered = ", ".join(platform.neutralizations)
+        raise RepairError(f"The neutralization {alpha.settings.neutralization} is not on offer. Choose from {offered}.")
+    return alpha
+
+
 class Gate:
     """One pipeline's gate. It remembers the versions that it has let through."""
 
-    def __init__(self, context: Context, platform: Platform) -> None:
+    def __init__(self, context: Context, platform: Platform, limits: Limits) -> None:
         self._context = context
+        self._limits = limits
         self._platform = platform
         self._tried: set[Alpha] = set()
 
@@ -52,14 +65,10 @@ class Gate:
 
     def _check(self, candidate: Candidate) -> Alpha | str:
         try:
-            parse(candidate.expression, self._platform.catalogue)
-            alpha = alpha_of(candidate, self._platform.settings)
+            alpha = checked(candidate, self._platform, self._limits)
             negation = negated(alpha)
         except RepairError as error:
             return str(error)
-        if alpha.settings.neutralization not in self._platform.neutralizations:
-            offered = ", ".join(self._platform.neutralizations)
-            return f"The neutralization {alpha.settings.neutralization} is not on offer. Choose from {offered}."
         if alpha in self._tried or negation in self._tried:
             return "This version, or its negation, has been tried already. Change the expression or a setting."
         self._tried.add(alpha)

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from roles.artifact import Artifact, Report
 from roles.context import Context
 from roles.figures import filled
+from roles.learning import tell
+from roles.memory import Lesson
 from roles.proposer import Proposer
 from roles.proposing import Proposing
 from roles.review import Reviewer, review
+from roles.steering import Steer
 from roles.tournament import Tournament, TournamentRules
 from sim_adapters.protocol import Platform
 
@@ -19,23 +22,27 @@ class Pipeline:
     rules: TournamentRules
     proposer: Proposer
     reviewer: Reviewer | None = None
+    remembers: bool = False
 
     @property
     def worst_case(self) -> int:
         """The simulations that a dispatch reserves."""
         return self.rules.worst_case + (self.reviewer.reruns if self.reviewer else 0)
 
-    async def run(self, context: Context, ancestors: Sequence[Artifact]) -> Artifact:
-        report, report_hash = context.frozen() or await self._report(context, ancestors)
-        return Artifact(report, await review(context, report, report_hash, self.platform, ancestors, self.reviewer))
+    async def run(self, context: Context, ancestors: Sequence[Artifact], steer: Steer) -> Artifact:
+        report, report_hash = context.frozen() or await self._report(context, ancestors, steer)
+        artifact = Artifact(report, await review(context, report, report_hash, self.platform, ancestors, self.reviewer))
+        if artifact.fabricated:
+            await tell(context, "review/tell", Lesson(node=context.node, fabricated=True))
+        return artifact
 
-    async def _report(self, context: Context, ancestors: Sequence[Artifact]) -> tuple[Report, str]:
-        proposing = Proposing(context, self.proposer, self.platform, ancestors)
+    async def _report(self, context: Context, ancestors: Sequence[Artifact], steer: Steer) -> tuple[Report, str]:
+        proposing = Proposing(context, self.proposer, self.platform, ancestors, steer, self.remembers)
         winner = await Tournament(context, proposing, self.rules).run()
         record = winner.evidence.record if winner else None
         report = Report(
             node=context.node,
-            parent=ancestors[-1].report.node if ancestors else "root",
+            parent=proposing.parent,
             parent_hash=ancestors[-1].review.report_hash if ancestors else None,
             platform=self.platform.name,
             proposer=self.proposer.name,

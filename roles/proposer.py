@@ -7,6 +7,7 @@ from typing import Protocol
 
 from roles.artifact import Artifact, Candidate, Prose, Refusal, Trial, Winner
 from roles.context import Context
+from roles.digest import digest
 from roles.steering import Steer
 from sim_adapters.model import Model
 from sim_adapters.protocol import Platform
@@ -34,6 +35,19 @@ class Brief:
     trials: Sequence[Trial]
     """This node's finished passes."""
     steer: Steer = field(default_factory=Steer)
+    remembers: bool = False
+    """Whether the proposer may read the run's memory, `context.memory`."""
+
+    async def digest(self) -> str:
+        """What the run has learnt, as a short text that stays the same on a resume. It may be empty."""
+        if not self.remembers:
+            return ""
+
+        async def read() -> str:
+            parent = self.ancestors[-1].report.node if self.ancestors else "root"
+            return digest(self.context.memory, self.platform.catalogue, self.context.node, parent)
+
+        return await self.context.step(f"{self.step}/memory", "", str, read)
 
 
 class Proposer(Protocol):

@@ -6,7 +6,10 @@ from typing import TypeVar
 
 from roles.artifact import Artifact, Candidate, Prose, Refusal, Trial, Winner
 from roles.context import Context
+from roles.learning import tell
+from roles.memory import Lesson
 from roles.proposer import Brief, Proposal, Proposer
+from roles.steering import Steer
 from sim_adapters.protocol import Platform
 
 T = TypeVar("T")
@@ -29,13 +32,25 @@ class Proposing:
     proposer: Proposer
     platform: Platform
     ancestors: Sequence[Artifact]
+    steer: Steer
+    remembers: bool
     hypothesis: str = ""
     trials: Sequence[Trial] = field(default_factory=tuple)
+
+    @property
+    def parent(self) -> str:
+        return self.ancestors[-1].report.node if self.ancestors else "root"
 
     async def propose(self, name: str, count: int) -> Sequence[Candidate]:
         self.hypothesis = ""
         proposal = await self._ask(name, [str(count)], Proposal, lambda brief: self.proposer.propose(brief, count))
         self.hypothesis = proposal.hypothesis
+        await tell(
+            self.context, f"{name}/tell", Lesson(node=self.context.node, parent=self.parent, hypothesis=self.hypothesis)
+        )
+        seed = self.steer.seed
+        if seed and not self.trials:
+            return [seed, *(each for each in proposal.candidates if each != seed)][:count]
         return proposal.candidates[:count]
 
     async def repair(self, name: str, refusals: Sequence[Refusal]) -> list[Candidate | None]:
@@ -61,5 +76,15 @@ class Proposing:
     async def _ask(self, name: str, asked: list[str], shape: type[T], call: Callable[[Brief], Awaitable[T]]) -> T:
         ancestors = [withheld(ancestor) for ancestor in self.ancestors]
         random = self.context.random(name)
-        brief = Brief(self.context, name, random, self.platform, ancestors, self.hypothesis, tuple(self.trials))
+        brief = Brief(
+            self.context,
+            name,
+            random,
+            self.platform,
+            ancestors,
+            self.hypothesis,
+            tuple(self.trials),
+            self.steer,
+            self.remembers,
+        )
         return await self.context.step(name, "\n".join(asked), shape, lambda: call(brief))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 import pydantic
@@ -11,6 +10,7 @@ from roles.artifact import Candidate
 from sim_adapters.catalogue import Catalogue, Field
 from sim_adapters.errors import UsageError
 from sim_adapters.fastexpr import Expr, fields_of, lookback, operator_count
+from sim_adapters.fastexpr.problems import suggest
 from sim_adapters.model import Model
 
 
@@ -66,8 +66,7 @@ def _matching(patterns: Iterable[str], fields: Iterable[Field], key: str) -> set
         names = {f.name for f in fields if fnmatchcase(f.name, pattern) or fnmatchcase(f.dataset.lower(), pattern)}
         if not names:
             known = {name for field in fields for name in (field.name, field.dataset.lower()) if name}
-            nearest = get_close_matches(pattern, known, 1, 0)
-            raise UsageError(f"fields.{key}: no field or dataset is called {pattern}. Did you mean {nearest[0]}?")
+            raise UsageError(f"fields.{key}: no field or dataset is called {pattern}.{suggest(pattern, known)}")
         found |= names
     return found
 
@@ -80,4 +79,6 @@ class Steer:
     """A theme that this lineage should pursue."""
     seed: Candidate | None = None
     """An alpha of the user's that this node starts from. The tournament gives it the first slot."""
+    seeded: bool = False
+    """The lineage began with a seed, and should keep to it."""
     limits: Limits = Limits()  # noqa: RUF009

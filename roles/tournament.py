@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import pydantic
 
 from roles.artifact import Candidate, Evidence, Fate, Refusal, Trial, Winner
 from roles.context import Context, Member, together
 from roles.gate import Gate, canonical_alpha
+from roles.learning import study
 from roles.library import overlap, shortfall
 from roles.proposing import Proposing
 from sim_adapters.errors import RepairError
@@ -24,11 +26,16 @@ class TournamentRules(Model):
     candidates: int = pydantic.Field(default=16, ge=1, le=256)
     max_correlation: float = pydantic.Field(default=0.85, ge=0, le=1)
     attempts: int = pydantic.Field(default=1, ge=1, le=100)
+    rank: Literal["score", "gain", "both"] | None = None
+    """Survivors are the best by score, by what they add to the portfolio, or by each in turn."""
+    halving: bool = True
+    """Without it the same simulations are spread evenly over the passes, and nobody is eliminated."""
 
     @property
     def passes(self) -> list[int]:
         """The number of slots in each pass."""
-        return [self.candidates >> halvings for halvings in range(self.candidates.bit_length())]
+        halved = [self.candidates >> halvings for halvings in range(self.candidates.bit_length())]
+        return halved if self.halving else [sum(halved) // len(halved)] * len(halved)
 
     @property
     def worst_case(self) -> int:
@@ -49,6 +56,7 @@ class _Slot:
     alpha: Alpha | None = None
     evidence: Evidence | None = None
     pnl: Pnl | None = None
+    gain: float = 0.0
     fate: Fate = "refused"
     reason: str = ""
 
@@ -85,7 +93,7 @@ class Tournament:
         self._context = context
         self._proposing = proposing
         self._rules = rules
-        self._gate = Gate(context, proposing.platform)
+        self._gate = Gate(context, proposing.platform, proposing.steer.limits)
         self._slots: list[_Slot] = []
 
     async def run(self) -> Winner | None:
@@ -111,6 +119,7 @@ class Tournament:
             ]
             await self._pass_gate(name, slots)
             await together(self._simulate(slot, urgency=number / (len(passes) + 1)) for slot in slots)
+            await self._study(name, slots)
             survivors = [slot.trial() for slot in await self._rank(name, slots, keep)]
             self._slots += slots
             self._proposing.trials = [*self._proposing.trials, *(slot.trial() for slot in slots)]
@@ -147,11 +156,25 @@ class Tournament:
             else:
                 slot.take(simulation.evidence, simulation.result)
 
+    async def _study(self, name: str, slots: list[_Slot]) -> None:
+        simulated = {slot.id: (slot.alpha, slot.evidence) for slot in slots if slot.alpha and slot.evidence}
+        refusals = [refusal.reason for slot in slots for refusal in slot.refusals]
+        gains = dict(zip(simulated, await study(self._context, name, list(simulated.values()), refusals), strict=True))
+        for slot in slots:
+            slot.gain = gains.get(slot.id, 0.0)
+
+    def _ranked(self, slots: list[_Slot]) -> list[_Slot]:
+        """Best first. Ties go to the earlier slot."""
+        by_score, by_gain = sorted(slots, key=lambda s: -s.record.score), sorted(slots, key=lambda s: -s.gain)
+        if self._rules.rank == "both":
+            return list({slot.id: slot for pair in zip(by_score, by_gain, strict=True) for slot in pair}.values())
+        return by_gain if self._rules.rank == "gain" else by_score
+
     async def _rank(self, name: str, slots: list[_Slot], keep: int) -> list[_Slot]:
-        """Settle each simulated slot's fate, and give the best `keep`, best first. Ties go to the earlier slot."""
+        """Settle each simulated slot's fate, and give the best `keep`, best first."""
         library = await self._context.library(f"{name}/library")
         survivors: list[_Slot] = []
-        for slot in sorted((slot for slot in slots if slot.evidence), key=lambda slot: -slot.record.score):
+        for slot in self._ranked([slot for slot in slots if slot.evidence]):
             contends = len(survivors) < keep
             if await self._drop(slot, library, fetch=contends):
                 continue

@@ -1,6 +1,6 @@
 """`agonalpha replay`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,22 +14,31 @@ def replay(
         Path, typer.Argument(help="A run, an events.jsonl, or the release's stdout.log, state.json or folder.")
     ],
     into: Annotated[Path | None, typer.Option(help="Also make a run of it, in this new folder.")] = None,
+    execute: Annotated[
+        bool, typer.Option("--execute", help="Also run each node of a run again from its journal, with no network.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Decide every dispatch of a log again, recompute every reward, and name the first difference."""
+    import asyncio
+
     from agonalpha.replaying import make_run, read_log
 
     log = read_log(path)
     outcome = log.replay()
-    if into and outcome.ok:
-        import asyncio
+    executed = {}
+    if execute and outcome.ok:
+        from agonalpha.reexecuting import reexecute
 
+        count, departure = asyncio.run(reexecute(path))
+        outcome, executed = replace(outcome, difference=departure), {"executed": count}
+    if into and outcome.ok:
         asyncio.run(make_run(log, into))
         note(f"Stored as a run: `agonalpha tree show --run {into}` shows it.")
     elif into:
         note(f"{into} was not made, because the log does not replay.")
     if as_json:
-        emit({"ok": outcome.ok, **asdict(outcome)})
+        emit({"ok": outcome.ok, **asdict(outcome), **executed})
     elif difference := outcome.difference:
         place = f" on line {difference.line}" if difference.line else ""
         say(f"Difference{place}, after {outcome.decisions:,} decisions: {difference.message}.")
@@ -37,4 +46,6 @@ def replay(
             say("Bounds compared: " + ", ".join(f"{node} {bound:.9f}" for node, bound in difference.bounds.items()))
     else:
         say(f"{outcome.note.capitalize()}." if outcome.note else f"{outcome.decisions:,} decisions, no difference.")
+        if executed:
+            say(f"{executed['executed']:,} nodes were run again, and arrived at the same reports and verdicts.")
     raise typer.Exit(0 if outcome.ok else 1)

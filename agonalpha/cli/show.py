@@ -1,27 +1,32 @@
 """`agonalpha show`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, say, table
 from agonalpha.cli.records import draw_record
-from agonalpha.cli.status import platform_line
+from agonalpha.cli.status import amount, platform_line
 
 if TYPE_CHECKING:
     from roles.artifact import Artifact, Trial
+    from roles.calls import ModelCall
 
 
 def show(
     node: Annotated[str, typer.Argument(help="Such as 0007, or 7.")],
     run: RunOption = DEFAULT_FOLDER,
+    calls: Annotated[bool, typer.Option("--calls", help="Print its calls to models instead, in full.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Show one node: hypothesis, alpha, yearly table, tournament, verdict, and why its parent was chosen."""
     from agonalpha.run import open_run
 
     with open_run(run) as opened:
+        if calls:
+            _print_calls(opened.calls(node), as_json)
+            return
         row, artifact, platform = opened.node(node), opened.artifact(node), opened.platform
     if as_json:
         parts = {part: artifact and getattr(artifact, part).model_dump(mode="json") for part in ("report", "review")}
@@ -33,12 +38,37 @@ def show(
         say(platform_line(platform))
     if row["accepted"] or row["objection"]:
         say("Accepted into the library." if row["accepted"] else f"Not accepted: {row['objection']}.")
+    if steer := row["steer"]:
+        if steer["direction"]:
+            say(f"Direction: {steer['direction']}")
+        if steer["seed"]:
+            say(f"Seed: {steer['seed']['expression']}")
     if artifact:
         _draw_artifact(artifact)
     elif row["expression"]:
         say(f"\n{row['expression']}")
     if row["decision"]:
         _draw_decision(row["decision"])
+
+
+def _print_calls(calls: "Sequence[ModelCall]", as_json: bool) -> None:
+    if as_json:
+        emit({"calls": [call.model_dump(mode="json") for call in calls]})
+        return
+    if not calls:
+        say("This node has made no call to a model.")
+    shown = None
+    for call in calls:
+        request, usage = call.request, call.usage
+        cost = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {amount('usd', usage.usd)}"
+        say(f"==== {call.name}: {request.role}, {request.model}, {cost}")
+        say(f"---- Instructions\n{'As above.' if request.instructions == shown else request.instructions}")
+        shown = request.instructions
+        say(f"---- Prompt\n{request.prompt}")
+        if call.reply:
+            say(f"---- Reply from {call.reply.answered_by}\n{call.reply.text}\n")
+        else:
+            say(f"---- No reply\n{call.error or 'None is on record, so the call is charged at its bound.'}\n")
 
 
 def _draw_artifact(artifact: "Artifact") -> None:

@@ -7,6 +7,9 @@ from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit
 
 Row = Mapping[str, Any]
 
+UNITS = {name: f"{name} spent" for name in ("nodes", "simulations", "tokens", "hours")}
+UNITS |= {"usd": "spent", "patience": "nodes in a row without progress"}
+
 
 def status(run: RunOption = DEFAULT_FOLDER, as_json: JsonFlag = False) -> None:
     """Show a run's state, its budget, and what each worker is waiting for."""
@@ -14,6 +17,19 @@ def status(run: RunOption = DEFAULT_FOLDER, as_json: JsonFlag = False) -> None:
 
     with open_run(run) as opened:
         (emit if as_json else draw_status)(opened.status())
+
+
+def amount(name: str, value: float | None) -> str:
+    """A figure of the budget called `name`."""
+    if value is None:
+        return "no known price"
+    return (
+        f"${value:,.{2 if value >= 0.1 else 4}f}"
+        if name == "usd"
+        else f"{value:.3g}"
+        if name == "hours"
+        else f"{value:,}"
+    )
 
 
 def platform_line(platform: Row) -> str:
@@ -32,9 +48,17 @@ def draw_status(status: Row) -> None:
     say(f"Nodes        {nodes['done']:,} done, {nodes['pending']} pending, {nodes['discarded']} discarded")
     say(f"Simulations  {status['simulations']:,}")
     if status["best"] is not None:
-        say(f"Alphas       {status['accepted']} accepted, best score {status['best']:.2f}")
+        counts = f"{status['accepted']} accepted, {status['portfolio']} in the portfolio"
+        say(f"Alphas       {counts}, best score {status['best']:.2f}")
     for name, cap in status["budget"].items():
-        say(f"Budget       {cap['spent']:,} of {cap['limit']:,} {name} spent, {cap['left']:,} left")
+        spent, limit, left = (amount(name, cap[key]) for key in ("spent", "limit", "left"))
+        say(f"Budget       {spent} of {limit} {UNITS[name]}, {left} left")
+    for role, used in status["spend"]["roles"].items():
+        tokens = f"{used['input_tokens']:,} tokens in ({used['cached_tokens']:,} cached), {used['output_tokens']:,} out"
+        say(f"{role.capitalize():13}{used['calls']:,} calls, {tokens}, {amount('usd', used['usd'])}")
+    if status["spend"]["roles"] and (each := status["spend"]["per_accepted"]):
+        costs = f"{each['simulations']:,.0f} simulations, {each['tokens']:,.0f} tokens, {amount('usd', each['usd'])}"
+        say(f"Cost         {costs} for each accepted alpha")
     say(f"State        {status['state']}. {status['reason'] or ''}{resume}".rstrip())
     if status["workers"]:
         say()

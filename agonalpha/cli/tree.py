@@ -65,7 +65,7 @@ def _prune(rows: Sequence[Row], lineage: Sequence[Row], deepest: float, top: int
     kept, frontier = {row["id"] for row in lineage}, [lineage[-1]]
     for row in frontier:
         if row["depth"] < deepest:
-            chosen = sorted(children[row["id"]][::-1], key=lambda child: -best[child["id"]])[:top]
+            chosen = sorted(children[row["id"]], key=lambda child: (-best[child["id"]], int(child["id"])))[:top]
             kept.update(child["id"] for child in chosen)
             frontier.extend(chosen)
     return {row["id"]: row for row in rows if row["id"] in kept}

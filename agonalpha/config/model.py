@@ -1,18 +1,23 @@
 """The whole configuration. Every key has a default."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from agonalpha.config.roles import ProposerConfig, ReviewerConfig
 from agonalpha.config.section import Location, Section
 from agonalpha.config.simulator import SimulatorConfig
 from agonalpha.store.folder import DEFAULT_RUN
+from roles.artifact import Candidate
+from roles.portfolio import PortfolioRules
+from roles.steering import FieldChoice, Limits
 from roles.tournament import TournamentRules
 from scheduler.rules import Rules, RuleSet
 
-DEFAULT_NODES = 100
+DEFAULT_NODES = {"local": 100, "brain": 10}
+DEFAULT_USD = 5.0
+DEFAULT_TOKENS = 2_000_000
 
 
 class BudgetConfig(Section):
@@ -20,6 +25,11 @@ class BudgetConfig(Section):
 
     nodes: int | None = Field(default=None, ge=1)
     simulations: int | None = Field(default=None, ge=1)
+    tokens: int | None = Field(default=None, ge=1)
+    usd: float | None = Field(default=None, gt=0)
+    hours: float | None = Field(default=None, gt=0)
+    patience: int | None = Field(default=None, ge=1)
+    """Nodes in a row that bring no new best score and nothing for the library or the portfolio."""
 
 
 class SchedulerConfig(Section):
@@ -28,6 +38,21 @@ class SchedulerConfig(Section):
     c: float = Field(default=Rules.c, ge=0)
     k: float = Field(default=Rules.k, gt=0)
     alpha: float = Field(default=Rules.alpha, ge=0, le=1)
+
+
+class OwnAlpha(Section):
+    """An alpha of the user's. A setting that is left out takes the run's default."""
+
+    expression: str
+    neutralization: str | None = None
+    decay: int | None = None
+    truncation: float | None = None
+
+    def candidate(self, rationale: str = "") -> Candidate:
+        return Candidate(**self.model_dump(), rationale=rationale)
+
+
+_AlphaOrText = Annotated[OwnAlpha, BeforeValidator(lambda it: {"expression": it} if isinstance(it, str) else it)]
 
 
 class Config(Section):
@@ -41,12 +66,32 @@ class Config(Section):
     reviewer: ReviewerConfig = Field(default_factory=ReviewerConfig)
     scheduler: SchedulerConfig = Field(default_factory=SchedulerConfig)
     tournament: TournamentRules = Field(default_factory=TournamentRules)
+    portfolio: PortfolioRules = Field(default_factory=PortfolioRules)
+    memory: bool | None = None
+    """Whether proposers may read what the whole run has learnt. None leaves the choice to the preset."""
+    directions: tuple[str, ...] = ()
+    seeds: tuple[_AlphaOrText, ...] = ()
+    known: tuple[_AlphaOrText, ...] = ()
+    fields: FieldChoice = Field(default_factory=FieldChoice)
+    limits: Limits = Field(default_factory=Limits)
+    submit: bool = False
 
     @model_validator(mode="after")
-    def _preset_holds(self) -> Self:
-        if self.preset == "paper" and self.scheduler.rules not in (None, "paper"):
+    def _holds_together(self) -> Self:
+        additions = {
+            "scheduler.rules": self.scheduler.rules not in (None, "paper"),
+            "tournament.rank": self.tournament.rank not in (None, "score"),
+            "tournament.halving": not self.tournament.halving,
+            "memory": self.memory,
+        }
+        if self.preset == "paper" and (key := next((key for key, on in additions.items() if on), None)):
+            raise ValueError(f"preset: paper is the published method, so leave out {key} or the preset")
+        if self.submit and self.simulator.kind == "local":
+            raise ValueError("submit: true needs simulator.kind: brain")
+        if self.budget.usd is not None and (unpriced := self._unpriced):
             raise ValueError(
-                "preset: paper has the paper's scheduler rules, so leave out scheduler.rules or the preset"
+                f"budget.usd cannot be kept, because the price of {unpriced[0]} is not known. "
+                "Give its `price` beside the model, or cap budget.tokens instead"
             )
         return self
 
@@ -56,6 +101,26 @@ class Config(Section):
         return Rules(name, self.scheduler.c, self.scheduler.k, self.scheduler.alpha)
 
     @property
+    def remembers(self) -> bool:
+        return self.preset != "paper" if self.memory is None else self.memory
+
+    @property
+    def tournament_rules(self) -> TournamentRules:
+        rank = self.tournament.rank or ("score" if self.preset == "paper" else "both")
+        return self.tournament.model_copy(update={"rank": rank})
+
+    @property
     def caps(self) -> BudgetConfig:
-        """The budget in force: a run that was given none has a default one."""
-        return self.budget if self.budget.model_dump(exclude_none=True) else BudgetConfig(nodes=DEFAULT_NODES)
+        """The budget in force. A run that nothing would end gets a cap on nodes, and a paid model one on spending."""
+        budget, defaults = self.budget, dict[str, float]()
+        paid, capped = self.proposer.paid or self.reviewer.paid, budget.tokens or budget.usd
+        spends = (budget.usd and paid) or (budget.tokens and (self.proposer.models or self.reviewer.models))
+        if not (budget.nodes or budget.simulations or budget.hours or budget.patience or spends):
+            defaults["nodes"] = DEFAULT_NODES[self.simulator.kind]
+        if paid and not capped:
+            defaults |= {"tokens": DEFAULT_TOKENS} if self._unpriced else {"usd": DEFAULT_USD}
+        return budget.model_copy(update=defaults)
+
+    @property
+    def _unpriced(self) -> list[str]:
+        return [*self.proposer.unpriced, *self.reviewer.unpriced]

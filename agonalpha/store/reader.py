@@ -1,16 +1,17 @@
 """A read-only connection to a run. In WAL mode it neither blocks the daemon nor waits for it."""
 
 import sqlite3
+from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import RowMapping, bindparam, create_engine, select, text
+from sqlalchemy import RowMapping, bindparam, case, create_engine, func, select, text
 from sqlalchemy.exc import DatabaseError
 from sqlalchemy.pool import NullPool
 
 from agonalpha.store.folder import DATABASE
-from agonalpha.store.schema import REVISIONS, artifacts, calendars, meta, steps
+from agonalpha.store.schema import REVISIONS, artifacts, calendars, calls, library, meta, steps
 from sim_adapters.errors import StopError
 
 if TYPE_CHECKING:
@@ -18,12 +19,15 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from roles.artifact import Artifact
+    from roles.calls import ModelCall
+    from roles.context import Member
     from sim_adapters.records import Pnl
 
 PAID = text("simulations > 0")
 """Written out as in the index, for SQLite to use it."""
 
 _PAID_STEP = select(steps).where(steps.c.request == bindparam("request"), PAID)
+_CALLS = select(calls).where(calls.c.node == bindparam("node")).order_by(calls.c.number)
 _ARTIFACT = select(artifacts).where(artifacts.c.node == bindparam("node"))
 
 
@@ -64,6 +68,12 @@ class Reader:
         """The step that paid for the simulation with this hash. A run has at most one."""
         return self.connection.execute(_PAID_STEP, {"request": request}).mappings().first()
 
+    def simulations(self, nodes: Collection[str] = ()) -> tuple[int, dict[str, int]]:
+        """How many the run has been charged, and how many each of these nodes has."""
+        total = func.sum(steps.c.simulations)
+        by_node = select(steps.c.node, total).where(steps.c.node.in_(nodes)).group_by(steps.c.node)
+        return self.connection.scalar(select(total).where(PAID)) or 0, dict(self.connection.execute(by_node).all())
+
     def frozen(self, node: str) -> RowMapping | None:
         return self.connection.execute(_ARTIFACT, {"node": node}).mappings().first()
 
@@ -74,6 +84,39 @@ class Reader:
         if not row or not row["review"]:
             return None
         return Artifact(Report.model_validate_json(row["report"]), Review.model_validate_json(row["review"]))
+
+    def calls(self, node: str) -> "list[ModelCall]":
+        from roles.calls import ModelCall, Reply, Request, Usage
+
+        rows = self.connection.execute(_CALLS, {"node": node}).mappings()
+        return [
+            ModelCall(
+                name=row["name"],
+                request=Request.model_validate_json(row["request"]),
+                reply=row["reply"] and Reply.model_validate_json(row["reply"]),
+                error=row["error"],
+                usage=Usage(**{name: row[name] for name in Usage.model_fields}),
+            )
+            for row in rows
+        ]
+
+    def spend(self, by: str) -> dict[str, dict[str, Any]]:
+        """The number of model calls and their usage, for each `role` or `node`. Dollars are None if any is unpriced."""
+        tokens = (func.sum(calls.c[name]).label(name) for name in ("input_tokens", "output_tokens", "cached_tokens"))
+        usd = case((func.count(calls.c.usd) == func.count(), func.sum(calls.c.usd))).label("usd")
+        query = select(calls.c[by], func.count().label("calls"), *tokens, usd).group_by(calls.c[by])
+        rows = self.connection.execute(query).mappings()
+        return {row[by]: {key: value for key, value in row.items() if key != by} for row in rows}
+
+    def library(self) -> "list[Member]":
+        import numpy as np
+
+        from roles.context import Member
+        from sim_adapters.records import Pnl
+
+        dates = lru_cache(lambda days: np.frombuffer(days, "<M8[D]"))
+        rows = self.connection.execute(select(library).order_by(library.c.number))
+        return [Member(row.name, Pnl(dates(row.days), np.frombuffer(row.pnl, "<f4"))) for row in rows]
 
     def pnl(self, step: RowMapping | None) -> "Pnl | None":
         import numpy as np

@@ -30,6 +30,7 @@ nodes = Table(
     Column("expression", Text),
     Column("winner", JSON(none_as_null=True)),  # its settings, metrics, grade and journal key
     Column("decision", JSON(none_as_null=True)),  # why this parent was chosen
+    Column("steer", JSON(none_as_null=True)),  # the user's direction and seed for it
 )
 
 artifacts = Table(
@@ -56,6 +57,55 @@ steps = Table(
     Column("pnl", LargeBinary),  # little-endian float32, one for each day of the calendar
     Index("paid_steps", "request", "simulations", sqlite_where=text("simulations > 0")),
     Index("claims", "node", "request", "result", sqlite_where=text("kind = 'claim'")),
+)
+
+calls = Table(
+    "calls",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("node", Text, nullable=False, index=True),
+    Column("name", Text, nullable=False),
+    Column("role", Text, nullable=False),
+    Column("input_tokens", Integer, nullable=False),  # these four hold the call's bound until its reply is in
+    Column("output_tokens", Integer, nullable=False),
+    Column("cached_tokens", Integer, nullable=False),
+    Column("usd", Float),
+    Column("request", Text, nullable=False),
+    Column("reply", Text),
+    Column("error", Text),
+)
+
+library = Table(
+    "library",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("name", Text, nullable=False),  # a node, or an alpha that the account or the user had before
+    Column("days", LargeBinary, nullable=False),
+    Column("pnl", LargeBinary, nullable=False),
+)
+
+setups = Table(
+    "setups",
+    metadata,
+    Column("event", Integer, primary_key=True),  # the last before it came into force
+    Column("config", JSON, nullable=False),
+    Column("platform", JSON, nullable=False),
+    Column("capabilities", JSON, nullable=False),
+)
+
+lessons = Table(
+    "lessons",
+    metadata,
+    Column("place", Integer, primary_key=True),  # a ring: only those since the memory's last snapshot are needed
+    Column("number", Integer, nullable=False),
+    Column("lesson", Text, nullable=False),
+)
+
+turns = Table(
+    "turns",
+    metadata,
+    Column("queue", Text, primary_key=True),
+    Column("taken", Integer, nullable=False),
 )
 
 calendars = Table(

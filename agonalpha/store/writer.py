@@ -43,7 +43,7 @@ class Writer:
     def __init__(self, folder: Path, connection: AsyncConnection, events: int, watch: Watcher | None) -> None:
         self._folder = folder
         self._connection = connection
-        self._events = events
+        self.events = events
         self._watch = watch
         self._batch = _Batch()
         self._wanted = asyncio.Event()
@@ -65,10 +65,10 @@ class Writer:
     def event(self, kind: str, **fields: object) -> int:
         """Append an event, and give its number."""
         entry = {"schema": SCHEMA, "type": kind, "time": datetime.now(UTC).isoformat(timespec="milliseconds"), **fields}
-        self._events += 1
+        self.events += 1
         self._batch.events.append(entry)
-        self.put(schema.events, {"number": self._events, "line": json.dumps(entry, allow_nan=False)})
-        return self._events
+        self.put(schema.events, {"number": self.events, "line": json.dumps(entry, allow_nan=False)})
+        return self.events
 
     async def commit(self) -> None:
         """Wait until all that was put so far is on disk."""

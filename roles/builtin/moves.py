@@ -10,7 +10,7 @@ from roles.builtin.leads import Lead, idea_of
 from roles.builtin.plan import SHAPES, Plan, Term
 from roles.builtin.repertoire import Repertoire, call, identity
 from roles.builtin.typed import WINDOWS, draw_core
-from sim_adapters.fastexpr import Call, Expr, rewrite, subexpressions
+from sim_adapters.fastexpr import Call, Expr, lookback, rewrite, subexpressions
 from sim_adapters.records import Record
 
 MOST_TERMS = 6
@@ -41,6 +41,14 @@ class Means:
             return Term(measure.core, measure.sign)
         core = draw_core(repertoire, random)
         return core and Term(core, 1)
+
+    def alone(self, term: Term, truncation: float) -> "Change":
+        """One idea by itself, so that its result tells its sign and its worth."""
+        slow = lookback(term.core) >= 40 and self.repertoire.measure(term.core) is not None
+        neutralization = self.random.choice(self.neutralizations)
+        decay = self.random.choice((0, 3, 5) if slow else (3, 5, 10))
+        plan = Plan((term,), neutralization=neutralization, decay=decay, truncation=truncation)
+        return plan, f"Tries {idea_of(term.core, self.repertoire)} alone."
 
 
 Change = tuple[Plan, str]
@@ -230,6 +238,8 @@ class Diagnosis(NamedTuple):
 
 
 _VARIATIONS = (lengthen, shorten, remeasure, neutralize, regroup, reshape, reshape, emphasise, reweigh, prune)
+BLIND = (*_VARIATIONS, more_decay, more_decay, smooth, combine, extend, condition)
+"""For an alpha that has no result yet."""
 
 
 def diagnose(record: Record) -> list[Diagnosis]:

@@ -1,15 +1,20 @@
 """The built-in proposer: screens ideas, then combines and tunes those that earn."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from roles.artifact import Candidate, Prose, Refusal, Trial, Winner
 from roles.builtin import moves, prose
-from roles.builtin.leads import best_leads, idea_of, leads_in, results_of
-from roles.builtin.moves import Change, Means, diagnose
-from roles.builtin.plan import Plan, read_plan
+from roles.builtin.agenda import Agenda
+from roles.builtin.leads import Lead, best_leads, idea_of, leads_in, results_of
+from roles.builtin.moves import MOST_TERMS, Change, Means, diagnose
+from roles.builtin.plan import Plan, Term, read_plan
 from roles.builtin.repertoire import repertoire_of
+from roles.builtin.screens import screens
+from roles.gate import alpha_of, negated
 from roles.proposer import Brief, Proposal
-from sim_adapters.errors import StopError
+from sim_adapters.errors import RepairError, StopError
 from sim_adapters.fastexpr import lookback, operator_count, render
 from sim_adapters.records import Alpha, Record
 
@@ -17,6 +22,8 @@ READABLE_OPERATORS = 48
 _LONGEST_LOOKBACK = 504
 _DRAWS = 40
 _ANCESTORS_READ = 4
+_TUNING = 0.12
+"""What the agenda must offer to be preferred to tuning a sum for its score, or to a draw by chance."""
 
 
 class BuiltinProposer:
@@ -26,11 +33,13 @@ class BuiltinProposer:
 
     async def propose(self, brief: Brief, count: int) -> Proposal:
         desk = _Desk(brief)
-        inherited = round(count * 0.55) if desk.winners else 0
-        drafts = [desk.first(desk.inherit) for _ in range(inherited)]
-        candidates = [candidate for candidate in drafts if candidate]
-        drafts = [desk.first(desk.screen) for _ in range(count - len(candidates))]
-        candidates += [candidate for candidate in drafts if candidate]
+        openings: list[Callable[[], Change | None]] = [desk.vary_seed] * (count - 1) if brief.steer.seed else []
+        if desk.agenda:
+            openings += [desk.assemble, desk.inherit][: count // 4]
+        elif desk.winners:
+            openings += [desk.inherit] * round(count * 0.55)
+        candidates = [candidate for draw in openings if (candidate := desk.first(draw))]
+        candidates += [candidate for _ in range(count - len(candidates)) if (candidate := desk.first(desk.explore))]
         if not candidates and not desk.repertoire.bars and not desk.repertoire.others:
             raise StopError("The built-in proposer has no field to work with. Allow a MATRIX or VECTOR field.")
         ideas = list(dict.fromkeys(idea for candidate in candidates for idea in candidate.idea.split(" + ")))
@@ -45,7 +54,7 @@ class BuiltinProposer:
 
     async def revise(self, brief: Brief, survivors: Sequence[Trial]) -> Sequence[Candidate | None]:
         desk = _Desk(brief)
-        return [desk.revise(survivor) for survivor in survivors]
+        return [desk.revise(survivor, leading=not place) for place, survivor in enumerate(survivors)]
 
     async def explain(self, brief: Brief, winner: Winner | None) -> Prose:
         desk = _Desk(brief)
@@ -61,7 +70,7 @@ class _Desk:
     """The work on one brief."""
 
     def __init__(self, brief: Brief) -> None:
-        self.platform, self.random = brief.platform, brief.random
+        self.brief, self.platform, self.random = brief, brief.platform, brief.random
         self.repertoire = repertoire_of(self.platform.catalogue, self.platform.back_adjusted)
         self.trials = {trial.id: trial for trial in brief.trials}
         reports = [ancestor.report for ancestor in brief.ancestors[-_ANCESTORS_READ:]]
@@ -71,6 +80,16 @@ class _Desk:
         self.leads += leads_in(known + results_of(brief.trials), self.repertoire)
         neutral = [name for name in self.platform.neutralizations if name != "NONE"] or ["NONE"]
         self.means = Means(self.repertoire, self.random, neutral, best_leads(self.leads))
+        self.agenda = None
+        if brief.remembers:
+            agenda = Agenda(brief, self.means)
+            self.leads += [
+                Lead(plan.terms[0], idea_of(plan.terms[0].core, self.repertoire), abs(lead.observation.sharpe))
+                for lead, plan in agenda.members
+                if len(plan.terms) == 1
+            ]
+            self.means = replace(self.means, leads=best_leads(self.leads))
+            self.agenda = None if brief.steer.seeded else agenda
         self.screened = {lead.idea for lead in self.leads}
         self.inherited = {
             (c.expression, c.neutralization, c.decay, c.truncation)
@@ -117,7 +136,7 @@ class _Desk:
         text = render(expr)
         if lookback(expr) > _LONGEST_LOOKBACK or (text, *plan[-3:]) in self.inherited:
             return None
-        return Candidate(
+        candidate = Candidate(
             expression=text,
             neutralization=plan.neutralization,
             decay=plan.decay,
@@ -125,27 +144,61 @@ class _Desk:
             rationale=rationale,
             idea=" + ".join(self.means.ideas(plan)),
         )
+        return None if self.brief.steer.limits.breach(expr) or self._simulated(candidate) else candidate
+
+    def _simulated(self, candidate: Candidate) -> bool:
+        """Whether the run's memory holds this alpha or its opposite."""
+        if not self.brief.remembers:
+            return False
+        try:
+            alpha = alpha_of(candidate, self.platform.settings)
+        except RepairError:
+            return True
+        return any(self.brief.context.recorded(each) for each in (alpha, negated(alpha)))
+
+    def explore(self) -> Change | None:
+        if not self.agenda:
+            return self.screen()
+        if self.agenda.best > _TUNING:
+            return self.agenda.next()
+        return self.random.choice((self.agenda.next, self.screen, self.assemble, self.inherit))()
 
     def screen(self) -> Change | None:
-        """One idea alone, so that its result tells its sign and its worth. Untried ideas come first."""
-        term = self.means.new_term()
+        """An idea drawn by chance, from the lineage's direction if it has one. Untried ideas come first."""
+        direction = self.brief.steer.direction
+        directed = screens(self.repertoire, 0, direction) if direction and self.random.random() < 0.8 else []
+        term = Term(self.random.choice(directed).core, 1) if directed else self.means.new_term()
         if term is None:
             return None
         idea = idea_of(term.core, self.repertoire)
         if idea in self.screened and self.random.random() < 0.7:
             return None
         self.screened.add(idea)
-        slow = lookback(term.core) >= 40 and self.repertoire.measure(term.core) is not None
-        plan = Plan(
-            (term,),
-            neutralization=self.random.choice(self.means.neutralizations),
-            decay=self.random.choice((0, 3, 5) if slow else (3, 5, 10)),
-            truncation=self.platform.settings.truncation,
+        return self.means.alone(term, self.platform.settings.truncation)
+
+    def assemble(self) -> Change | None:
+        """A sum of the best terms that are known, which should score higher than any of them."""
+        leads = sorted(self.means.leads, key=lambda lead: -lead.sharpe * self.random.uniform(0.6, 1))
+        leads = leads[: self.random.randint(3, MOST_TERMS)]
+        if len(leads) < 2:
+            return None
+        strongest = max(lead.sharpe for lead in leads)
+        terms = tuple(
+            lead.term._replace(weight=math.copysign(1 if lead.sharpe > 0.65 * strongest else 0.5, lead.term.weight))
+            for lead in leads
         )
-        return plan, f"Tries {idea} alone."
+        plan, _ = self.means.alone(terms[0], self.platform.settings.truncation)
+        return plan._replace(terms=terms), "Adds up ideas that earned alone."
+
+    def vary_seed(self) -> Change | None:
+        plan = self.brief.steer.seed and self.remember(self.brief.steer.seed)
+        change = plan and self.random.choice(moves.BLIND)(plan, self.means)
+        return change and (change[0], f"Starts from the user's alpha, and {change[1]}.")
 
     def inherit(self) -> Change | None:
         """A step on from the parent's winner or, now and then, from the lineage's best."""
+        if not self.winners:
+            return None
         record = self.winners[-1] if self.random.random() < 0.5 else max(self.winners, key=lambda r: r.score)
         plan = self.plan(record.alpha)
         if plan is None:
@@ -160,19 +213,32 @@ class _Desk:
             return self._treat(plan, record, "Starts from an ancestor's winner. ")
         return change and (change[0], f"Starts from an ancestor's winner, and {change[1]}.")
 
-    def revise(self, survivor: Trial) -> Candidate | None:
+    def revise(self, survivor: Trial, *, leading: bool) -> Candidate | None:
+        """The leading survivor is tuned for its score. Any other is refined while it may add to the portfolio."""
+        agenda = self.agenda
+        if leading or not agenda or agenda.best <= _TUNING or not survivor.evidence:
+            return self.tune(survivor)
+        source = survivor.evidence.source
+
+        def instead() -> Change | None:
+            change = self.explore()
+            return change and (change[0], f"{prose.FRESH_START} {change[1]}")
+
+        return self.first(lambda: agenda.refine(source)) or self.first(instead)
+
+    def tune(self, survivor: Trial) -> Candidate | None:
         """A treatment of the survivor, or of the version that it came from if that one was better."""
         records = []
         trial: Trial | None = survivor
         while trial and trial.evidence:
             records.append(trial.evidence.record)
-            trial = self.trials.get(trial.revises or "")
+            trial = prose.origin(trial, self.trials)
         best = max(records, key=lambda record: (not record.failed_checks, record.score), default=None)
         plan = best and self.plan(best.alpha)
         if best is None or plan is None:
-            return self.first(self.screen)
+            return self.first(self.explore)
         opening = "" if best is records[0] else "That did not help, so the next version goes back to the best so far. "
-        return self.first(lambda: self._treat(plan, best, opening)) or self.first(self.screen)
+        return self.first(lambda: self._treat(plan, best, opening)) or self.first(self.explore)
 
     def _treat(self, plan: Plan, record: Record, opening: str) -> Change | None:
         diagnoses = diagnose(record)
@@ -189,4 +255,4 @@ class _Desk:
             mended = plan._replace(terms=terms, neutralization=neutralization)
             if terms and (candidate := self._admit(mended, "A refused candidate, without what was not allowed.")):
                 return candidate
-        return self.first(self.screen)
+        return self.first(self.explore)

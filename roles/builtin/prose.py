@@ -1,6 +1,6 @@
 """The words of a report, derived from the winning expression. Figures appear only as placeholders."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from roles.artifact import Prose, Trial, Winner
 from roles.builtin.leads import Lead
@@ -8,6 +8,13 @@ from roles.builtin.moves import diagnose
 from roles.builtin.plan import Plan, Term
 from roles.builtin.repertoire import Repertoire, identity
 from sim_adapters.fastexpr import Call, Expr, fields_of, subexpressions
+
+FRESH_START = "The survivor was not worth another version, so its slot goes to something else."
+
+
+def origin(trial: Trial, trials: Mapping[str, Trial]) -> Trial | None:
+    """The trial that this one is a version of."""
+    return None if trial.candidate.rationale.startswith(FRESH_START) else trials.get(trial.revises or "")
 
 
 def listed(words: Sequence[str]) -> str:
@@ -52,7 +59,7 @@ def report(plan: Plan, winner: Winner, trials: Sequence[Trial], leads: Sequence[
         if trial.evidence and trial.evidence.origin == "reflected":
             steps.append("That version lost money, so its sign was reversed.")
         steps.append(trial.candidate.rationale)
-        trial = by_id.get(trial.revises or "")
+        trial = origin(trial, by_id)
     result = "The winner scores {score}, with Sharpe {sharpe}, annual returns {returns} and turnover {turnover}."
     record = winner.evidence.record
     lessons = [f"What to try next: {listed([diagnosis.finding for diagnosis in diagnose(record)[:2]])}."]

@@ -86,7 +86,8 @@ class Repertoire:
         self.others = [field for field in data if field.name not in _BARS]
         sizes = Counter(field.dataset for field in self.others)
         # Well covered fields are drawn more often, and a huge data set does not drown a small one.
-        self.odds = list(itertools.accumulate((0.5 + f.coverage) / sizes[f.dataset] ** 0.25 for f in self.others))
+        self.odds = [(0.5 + field.coverage) / sizes[field.dataset] ** 0.25 for field in self.others]
+        self.cumulative_odds = list(itertools.accumulate(self.odds))
 
     def allows(self, expr: Expr) -> bool:
         """Whether it keeps to base-level operators and, where prices are back-adjusted, ignores their level."""

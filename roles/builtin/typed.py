@@ -1,22 +1,31 @@
 """Well-typed expressions over whatever fields a market has, drawn from the operator table."""
 
+import functools
 from random import Random
 
 from roles.builtin.repertoire import Repertoire, call, reading
 from sim_adapters.catalogue import Field
-from sim_adapters.fastexpr import OPERATORS, Category, Constant, Expr, FieldRef, Operator
+from sim_adapters.fastexpr import OPERATORS, Call, Category, Constant, Expr, FieldRef, Operator
 from sim_adapters.fastexpr.signature import Scaling
 
 WINDOWS = (2, 3, 5, 10, 20, 40, 60, 120, 250)
 
 _ODDS = {
-    **{"ts_mean": 8, "ts_delta": 6, "ts_zscore": 5, "ts_corr": 4, "ts_rank": 3, "ts_av_diff": 2, "ts_std_dev": 2},
+    "ts_mean": 8,
+    "ts_delta": 6,
+    "ts_zscore": 5,
+    "ts_corr": 4,
+    "ts_rank": 3,
+    "ts_av_diff": 2,
+    "ts_std_dev": 2,
     **dict.fromkeys(("ts_product", "ts_count_nans", "ts_backfill", "kth_element", "last_diff_value"), 0),
 }
 """How often an operator is drawn, against 1 for any other. Those at 0 overflow, or read gaps rather than values."""
 
 
-def _time_series(arity: int) -> list[Operator]:
+@functools.cache
+def windowed(arity: int) -> list[Operator]:
+    """The operators over a window of so many series, each as often as it is to be drawn."""
     return [
         operator
         for operator in OPERATORS.values()
@@ -26,7 +35,6 @@ def _time_series(arity: int) -> list[Operator]:
     ]
 
 
-_OF_ONE, _OF_TWO = _time_series(1), _time_series(2)
 _REDUCTIONS = [op.name for op in OPERATORS.values() if op.level == "base" and op.category is Category.VECTOR]
 
 
@@ -42,15 +50,15 @@ def draw_core(repertoire: Repertoire, random: Random) -> Expr | None:
     if form < 0.7:
         return single
     if form < 0.78:
-        return _over_window(random.choice(_OF_ONE), random, single)
+        return _over_window(random.choice(windowed(1)), random, single)
     other = _field(repertoire, random)
     if other is field:
         return single
     left, right = _unscaled(repertoire, field, random), _unscaled(repertoire, other, random)
     if form < 0.87:
-        return _over_window(random.choice(_OF_TWO), random, left, right)
+        return _over_window(random.choice(windowed(2)), random, left, right)
     if form < 0.94:
-        return call("multiply", _centred(random.choice((left, single))), _centred(right))
+        return call("multiply", centred(random.choice((left, single))), centred(right))
     if "cap" in repertoire.roles and not field.price_power and field not in repertoire.bars and field.name != "cap":
         return call("divide", left, repertoire.roles["cap"])
     return call("subtract", call("rank", left), call("rank", right))
@@ -60,11 +68,11 @@ def _field(repertoire: Repertoire, random: Random) -> Field:
     others = len(repertoire.others)
     if repertoire.bars and random.random() >= min(0.9, others / (others + 3)):
         return random.choice(repertoire.bars)
-    return random.choices(repertoire.others, cum_weights=repertoire.odds)[0]
+    return random.choices(repertoire.others, cum_weights=repertoire.cumulative_odds)[0]
 
 
 def _transformed(repertoire: Repertoire, field: Field, random: Random) -> Expr:
-    operator = random.choice(_OF_ONE)
+    operator = random.choice(windowed(1))
     if operator.scaling is Scaling.FREE and random.random() < 0.5:
         return _over_window(operator, random, reading(field, random.choice(_REDUCTIONS)))
     return _over_window(operator, random, _unscaled(repertoire, field, random))
@@ -87,5 +95,13 @@ def _over_window(operator: Operator, random: Random, *inputs: Expr) -> Expr:
     return call(operator.name, *inputs, lookback=random.choice(windows))
 
 
-def _centred(expr: Expr) -> Expr:
+def centred(expr: Expr) -> Expr:
     return call("subtract", call("rank", expr), Constant(0.5))
+
+
+def uncentred(expr: Expr) -> Expr | None:
+    """What `centred` was given, if it made this."""
+    match expr:
+        case Call("subtract", (Call("rank", (inner,)), Constant(0.5))):
+            return inner
+    return None

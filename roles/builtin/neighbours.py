@@ -1,0 +1,108 @@
+"""The versions of a promising alpha that are worth a simulation, the likeliest first."""
+
+import functools
+import math
+from collections.abc import Iterator
+
+from roles.builtin.moves import Change
+from roles.builtin.plan import Plan, Term
+from roles.builtin.repertoire import Repertoire, call
+from roles.builtin.typed import centred, uncentred, windowed
+from sim_adapters.fastexpr import Call, Expr, FieldRef, rewrite, subexpressions
+
+_LADDER = (2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 35, 40, 45, 50, 55, 60, 70, 80, 90, 100, 120, 150, 180, 200, 250)
+_SWAPS = {"ts_delta": 1, "ts_zscore": 1, "ts_mean": 3, "ts_delay": 3, "ts_av_diff": 3, "ts_rank": 4, "ts_std_dev": 4}
+_WRAPS = {
+    ("ts_delta", 20): 0,
+    ("ts_mean", 20): 0,
+    ("ts_delta", 60): 1,
+    ("ts_delay", 10): 1,
+    ("ts_zscore", 40): 1,
+    ("ts_mean", 5): 3,
+    ("ts_mean", 60): 3,
+    ("ts_delay", 30): 3,
+    ("ts_zscore", 250): 4,
+    ("ts_std_dev", 40): 5,
+}
+"""How soon each is tried. Any other operator comes last."""
+_LAST = 7
+
+Variant = tuple[int, Expr, str]
+
+
+@functools.lru_cache(maxsize=512)
+def neighbours(plan: Plan, repertoire: Repertoire, neutralizations: tuple[str, ...]) -> list[Change]:
+    """A sum is taken apart, to see which term earns. A single term is varied in one place at a time."""
+    if len(plan.terms) > 1:
+        alone = plan._replace(emphasis=False, condition=None)
+        return [(alone._replace(terms=(term,)), "tries one of its terms alone") for term in plan.terms]
+    (term,) = plan.terms
+
+    def with_term(term: Term) -> Plan:
+        return plan._replace(terms=(term,))
+
+    found = [(soon, with_term(term._replace(core=core)), words) for soon, core, words in _cores(term.core, repertoire)]
+    groups = [*repertoire.groups.items()][:3]
+    found += [(5, with_term(term._replace(group=g)), f"compares within {name} groups") for name, g in groups]
+    found += [(6, plan._replace(neutralization=name), f"neutralizes by {name.lower()}") for name in neutralizations]
+    found += [(4, plan._replace(decay=days), f"sets the decay to {days}") for days in (0, 10)]
+    found += [(5, plan._replace(shape="zscore"), "standardises by clipped z-scores")]
+    return [(other, words) for _, other, words in sorted(found, key=lambda entry: entry[0]) if other != plan]
+
+
+def _cores(core: Expr, repertoire: Repertoire) -> Iterator[Variant]:
+    measure = repertoire.measure(core)
+    if measure:
+        others = (other.core for other in repertoire.hypotheses[measure.hypothesis])
+        yield from ((0 if o in (measure.shorter, measure.longer) else 2, o, "measures it another way") for o in others)
+    parts = list(subexpressions(core))
+    over_time = [part for part in parts if isinstance(part, Call) and _has_window(part)]
+    read = {x.key for part in over_time for x in subexpressions(part)}
+    bare = [part for part in parts if isinstance(part, FieldRef) and part.key not in read]
+    for site in (*reversed(over_time), *bare):
+        for soon, new, words in _of_window(site, repertoire) if isinstance(site, Call) else _of_bare(site, repertoire):
+            yield soon + 3 * bool(measure), _replaced(core, site, new), words
+    yield from _of_product(core)
+    yield 5, call("abs", call("zscore", core)), "reads its distance from the crowd"
+    yield 6, call("ts_delta", core, lookback=20), "reads its change"
+
+
+def _has_window(part: Call) -> bool:
+    return "lookback" in part.attributes and part.operator != "ts_backfill"
+
+
+def _replaced(core: Expr, old: Expr, new: Expr) -> Expr:
+    return rewrite(core, lambda part: new if part == old else part)
+
+
+def _of_window(site: Call, repertoire: Repertoire) -> Iterator[Variant]:
+    days = int(str(site.attributes["lookback"]))
+    for soon, factor in ((0, 2), (0, 1 / 2), (2, 1.4), (2, 1 / 1.4), (4, 1.17), (4, 1 / 1.17), (5, 3), (5, 1 / 3)):
+        other = min(_LADDER, key=lambda rung: abs(math.log(rung / max(days, 1) / factor)))
+        yield soon, Call(site.operator, site.inputs, {**site.attributes, "lookback": other}), f"tries {other} days"
+    for name in dict.fromkeys(op.name for op in windowed(len(site.inputs))):
+        if name in repertoire.operators:
+            yield _SWAPS.get(name, _LAST), call(name, *site.inputs, lookback=max(days, 5)), f"tries {name} instead"
+    if len(site.inputs) == 1:
+        yield 1, site.inputs[0], f"does without {site.operator}"
+        daily = call("ts_delta", site.inputs[0], lookback=1)
+        yield 6, Call(site.operator, (daily,), site.attributes), f"applies {site.operator} to daily changes"
+
+
+def _of_bare(site: FieldRef, repertoire: Repertoire) -> Iterator[Variant]:
+    if repertoire.catalogue.fields[site.name].kind == "MATRIX":
+        for (name, days), soon in _WRAPS.items():
+            yield soon, call(name, site, lookback=days), f"reads {site.name} through {name}"
+
+
+def _of_product(core: Expr) -> Iterator[Variant]:
+    """Two things that earn together may be joined in other ways."""
+    if not isinstance(core, Call) or core.operator != "multiply" or len(core.inputs) != 2:
+        return
+    left, right = map(uncentred, core.inputs)
+    if left is None or right is None:
+        return
+    for one, other in ((left, right), (right, left)):
+        yield 1, call("multiply", centred(one), call("sign", centred(other))), "lets one part only set the sign"
+    yield 2, call("multiply", left, right), "multiplies the parts unranked"
+    yield 3, call("ts_corr", left, right, lookback=20), "reads how the parts move together"

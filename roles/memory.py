@@ -1,0 +1,201 @@
+"""What a run has learnt from all its evidence, eliminated candidates included. Its size is bounded."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from roles.portfolio import LEAST_GAIN, Change, Portfolio, PortfolioRules, Series, likeness, unit
+from sim_adapters.fastexpr import Call, FieldRef, parse, subexpressions
+from sim_adapters.model import Model
+from sim_adapters.records import Alpha, Pnl
+
+MOST_LEADS = 48
+_KIN = 0.7
+"""Alphas that correlate more than this are versions of one idea."""
+_MOST_REFUSALS, _MOST_PARENTS, _MOST_SIBLINGS, _MOST_WINDOWS = 24, 64, 6, 2000
+
+
+class Observation(Model):
+    """One simulation."""
+
+    source: str
+    """The journal step that paid for it."""
+    alpha: Alpha
+    """As it was simulated."""
+    sharpe: float
+    """Negative if it is the alpha's opposite that earns."""
+    turnover: float
+    t: float
+    """The size of the Sharpe ratio in standard errors; 0 for a degenerate book."""
+    audited: bool = False
+    """Only then may it join the portfolio."""
+
+    @property
+    def studied(self) -> bool:
+        """Whether its PnL is needed. That of a weaker alpha is never fetched."""
+        return self.t >= LEAST_GAIN
+
+
+class Lesson(Model):
+    """What a node has to tell."""
+
+    node: str
+    parent: str = ""
+    hypothesis: str = ""
+    observations: tuple[Observation, ...] = ()
+    refusals: tuple[str, ...] = ()
+    fabricated: bool = False
+
+
+@dataclass
+class Lead:
+    """A member of the portfolio, or an alpha that nearly earns a place there."""
+
+    observation: Observation
+    gain: float
+    """The t-statistic of what it adds to the other members."""
+    versions: int = 1
+    """How many simulations have been like it."""
+
+
+@dataclass
+class Knowledge:
+    """The memory's state. With the leads' PnL it is all that a resume needs."""
+
+    trials: int = 0
+    members: list[Lead] = field(default_factory=list)
+    leads: list[Lead] = field(default_factory=list)
+    """The best first."""
+    fields: dict[str, tuple[int, float]] = field(default_factory=dict)
+    """For each field, how many simulations used it, and the highest gain among them. Operators and windows likewise."""
+    operators: dict[str, tuple[int, float]] = field(default_factory=dict)
+    windows: dict[str, tuple[int, float]] = field(default_factory=dict)
+    refusals: dict[str, int] = field(default_factory=dict)
+    children: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For the latest parents, the hypotheses of their latest children."""
+    calendar: Alpha | None = None
+    """The first studied alpha. Every PnL is laid on its dates."""
+
+
+class Memory:
+    def __init__(
+        self, rules: PortfolioRules, pnl_of: Callable[[Alpha], Pnl], seed: int = 0, known: Knowledge | None = None
+    ) -> None:
+        self.seed = seed
+        """The run's, for an order that all pipelines must agree on."""
+        self.known = known or Knowledge()
+        self._rules = rules
+        self._pnl_of = pnl_of
+        self._series: dict[str, Series] = {}
+        self.portfolio = Portfolio(rules, 0)
+        if self.known.calendar:
+            self._open(self.known.calendar)
+
+    def would_admit(self, observation: Observation) -> bool:
+        if not observation.studied or not self.known.calendar:
+            return observation.studied
+        return self.portfolio.place_for(self._values(observation), self.known.trials) is not None
+
+    def gain(self, observation: Observation) -> float:
+        """The t-statistic of what an alpha would add to the portfolio."""
+        if not observation.studied or not self.known.calendar:
+            return observation.t
+        return abs(float(self.portfolio.gains(unit(self._values(observation))[None])[0]))
+
+    def learn(self, lesson: Lesson) -> list[tuple[Change, Observation]]:
+        """Take in a lesson, and give what it changed in the portfolio."""
+        known = self.known
+        if lesson.hypothesis:
+            siblings = known.children.pop(lesson.parent, {}) | {lesson.node: lesson.hypothesis[:200]}
+            known.children[lesson.parent] = dict(list(siblings.items())[-_MOST_SIBLINGS:])
+            known.children = dict(list(known.children.items())[-_MOST_PARENTS:])
+        for reason in lesson.refusals:
+            cause = reason.partition(" (line ")[0][:160]
+            known.refusals[cause] = known.refusals.pop(cause, 0) + 1
+            known.refusals = dict(list(known.refusals.items())[-_MOST_REFUSALS:])
+        changes = self._forget(lesson.node) if lesson.fabricated else []
+        for gain, observation in sorted(((self.gain(o), o) for o in lesson.observations), key=lambda pair: -pair[0]):
+            known.trials += 1
+            self._tally(observation.alpha, gain)
+            if observation.studied:
+                changes += self._study(observation)
+        kept = {lead.observation.source for lead in (*known.members, *known.leads)}
+        self._series = {source: values for source, values in self._series.items() if source in kept}
+        return changes
+
+    def _open(self, calendar: Alpha) -> None:
+        self.known.calendar, self._dates = calendar, self._pnl_of(calendar).dates
+        members = [(lead.observation.source, self._values(lead.observation)) for lead in self.known.members]
+        self.portfolio = Portfolio(self._rules, len(self._dates), members)
+
+    def _values(self, observation: Observation) -> Series:
+        if observation.source not in self._series:
+            self._series[observation.source] = laid_on(self._pnl_of(observation.alpha), self._dates)
+        return self._series[observation.source]
+
+    def _rows(self, leads: list[Lead]) -> Series:
+        return np.array([unit(self._values(lead.observation)) for lead in leads]).reshape(len(leads), len(self._dates))
+
+    def _tally(self, alpha: Alpha, gain: float) -> None:
+        parts = list(subexpressions(parse(alpha.expression)))
+        calls = [part for part in parts if isinstance(part, Call)]
+        windows = [str(call.attributes["lookback"]) for call in calls if "lookback" in call.attributes]
+        for tallies, names in (
+            (self.known.fields, [part.name for part in parts if isinstance(part, FieldRef)]),
+            (self.known.operators, [call.operator for call in calls]),
+            (self.known.windows, [days for days in windows if float(days) <= _MOST_WINDOWS]),
+        ):
+            for name in dict.fromkeys(names):
+                count, best = tallies.get(name, (0, 0.0))
+                tallies[name] = count + 1, max(best, gain)
+
+    def _study(self, observation: Observation) -> list[tuple[Change, Observation]]:
+        known = self.known
+        if not known.calendar:
+            self._open(observation.alpha)
+        values, held = self._values(observation), [*known.members, *known.leads]
+        alike = likeness(self._rows(held), unit(values))
+        kin = held[int(alike.argmax())] if alike.max(initial=0) > _KIN else None
+        newcomer = Lead(observation, self.gain(observation))
+        if kin:
+            newcomer.versions = kin.versions = kin.versions + 1
+        if observation.audited and (changes := self.portfolio.offer(observation.source, values, known.trials)):
+            return self._regroup([*held, newcomer], changes)
+        rivals = [lead for lead, near in zip(known.leads, alike[len(known.members) :], strict=True) if near > _KIN]
+        if newcomer.gain >= LEAST_GAIN and all(newcomer.gain > rival.gain for rival in rivals):
+            self._keep([*(lead for lead in known.leads if not any(lead is rival for rival in rivals)), newcomer])
+        return []
+
+    def _forget(self, node: str) -> list[tuple[Change, Observation]]:
+        def theirs(lead: Lead) -> bool:
+            return lead.observation.source.startswith(f"{node}/")
+
+        self.known.leads = [lead for lead in self.known.leads if not theirs(lead)]
+        gone = [lead.observation for lead in self.known.members if theirs(lead)]
+        changes = [(self.portfolio.evict(each.source, "its node's report is fabricated"), each) for each in gone]
+        if changes:
+            self._regroup([lead for lead in (*self.known.members, *self.known.leads) if not theirs(lead)], [])
+        return changes
+
+    def _regroup(self, held: list[Lead], changes: list[Change]) -> list[tuple[Change, Observation]]:
+        """The portfolio has changed, and with it what everything adds."""
+        by_source, strengths = {lead.observation.source: lead for lead in held}, self.portfolio.strengths
+        self.known.members = [replace(by_source[source], gain=strength) for source, strength in strengths.items()]
+        others = [lead for source, lead in by_source.items() if source not in strengths]
+        gains = np.abs(self.portfolio.gains(self._rows(others))).tolist()
+        self._keep([replace(lead, gain=gain) for lead, gain in zip(others, gains, strict=True) if gain >= LEAST_GAIN])
+        return [(change, by_source[change.name].observation) for change in changes]
+
+    def _keep(self, leads: list[Lead]) -> None:
+        self.known.leads = sorted(leads, key=lambda lead: -lead.gain)[:MOST_LEADS]
+
+
+def laid_on(pnl: Pnl, dates: np.typing.NDArray[np.datetime64]) -> Series:
+    """Daily PnL on other dates, with 0 where it has none."""
+    if pnl.dates is dates or np.array_equal(pnl.dates, dates):
+        return pnl.values.astype(np.float64)
+    values = np.zeros(len(dates))
+    _, here, there = np.intersect1d(dates, pnl.dates, assume_unique=True, return_indices=True)
+    values[here] = pnl.values[there]
+    return values
