@@ -1,11 +1,9 @@
 """The FASTEXPR language: checking, printing and analysing expressions. Nothing here evaluates one."""
 
-import functools
-
-from sim_adapters.catalogue import Catalogue
-from sim_adapters.fastexpr.checker import Checked, check, parse
+from sim_adapters.fastexpr.checker import Checked, check
 from sim_adapters.fastexpr.levels import is_level_free, level_advice, level_dependent_part
 from sim_adapters.fastexpr.operators import BASE_OPERATORS, LOCAL_OPERATORS, MAX_OPERATORS, OPERATORS
+from sim_adapters.fastexpr.parsing import canonical, canonical_text, parse
 from sim_adapters.fastexpr.printer import operator_count, render
 from sim_adapters.fastexpr.problems import ExpressionError, Problem
 from sim_adapters.fastexpr.signature import Category, Operator
@@ -42,14 +40,3 @@ __all__ = [
     "rewrite",
     "subexpressions",
 ]
-
-
-def canonical(text: str, catalogue: Catalogue | None = None) -> str:
-    """One text for every way of writing the same computation. The catalogue is needed only for its own operators."""
-    return canonical_text(parse(text, catalogue))
-
-
-@functools.lru_cache(maxsize=4096)
-def canonical_text(expr: Expr) -> str:
-    """The canonical form of an expression that is already parsed."""
-    return render(ordered(expr))

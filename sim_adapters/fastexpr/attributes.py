@@ -33,6 +33,8 @@ def typed(parameter: Parameter, value: float | str) -> Attribute:
             raise InvalidValueError("true or false")
         return bool(value)
     if parameter is WINDOW:
+        if value < 0:
+            raise InvalidValueError("a positive integer: windows reach back, and no operator reads later days")
         if not (value >= 1 and value.is_integer()):
             raise InvalidValueError("a positive integer")
         if value > MAX_WINDOW:

@@ -1,26 +1,30 @@
 """From text to a checked expression, with every error that can be found at once."""
 
 import contextlib
-import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sim_adapters.catalogue import Catalogue
 from sim_adapters.fastexpr.attributes import MAX_NUMBER, InvalidValueError, boundaries, typed
 from sim_adapters.fastexpr.folding import constant_value
-from sim_adapters.fastexpr.operators import MAX_OPERATORS, OPERATORS, RETIRED
+from sim_adapters.fastexpr.operators import MAX_OPERATORS, MAX_WINDOW, OPERATORS, RETIRED
 from sim_adapters.fastexpr.problems import ExpressionError, Problem, shorten, suggest
-from sim_adapters.fastexpr.signature import Category, Operator, Parameter
+from sim_adapters.fastexpr.signature import WINDOW, Category, Operator, Parameter
 from sim_adapters.fastexpr.syntax import Apply, Binding, Name, Node, Number, String, read_statements, slash_comments
 from sim_adapters.fastexpr.transform import negate
 from sim_adapters.fastexpr.tree import Attribute, Call, Constant, Expr, FieldRef
 from sim_adapters.fastexpr.units import Units
 
 MAX_INPUTS = 64
+MAX_NAME = 200
 MAX_ERRORS = 20
 
 _WORDS = {"true": 1.0, "false": 0.0, "nan": math.nan}
-_ANYTHING = Catalogue({}, frozenset(OPERATORS), any_field=True)
+_WHOLE_TABLE = Catalogue({}, frozenset(OPERATORS), any_field=True)
+_ANYTHING = replace(_WHOLE_TABLE)
+"""Under this one alone, an operator that the table lacks is taken as written."""
+_STAND_INS = {"vwap": "close", "price": "close", "market_cap": "cap", "mcap": "cap", "vol": "volume", "ret": "returns"}
+"""For names that people reach for, the field that is nearest in meaning rather than in spelling."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,24 +43,23 @@ class Checked:
 
 def check(text: str, catalogue: Catalogue | None = None) -> Checked:
     """Check a program. Without a catalogue, any field and every operator of the table may be used."""
-    return _check(text, catalogue or _ANYTHING)
+    return _check(text, catalogue or _WHOLE_TABLE, Units())
 
 
-def parse(text: str, catalogue: Catalogue | None = None) -> Expr:
-    """The program's alpha, or an `ExpressionError`."""
-    checked = check(text, catalogue)
+def resolve(text: str, catalogue: Catalogue | None) -> Expr:
+    """The program's alpha, or an `ExpressionError`. Without a catalogue, any field and any operator may be used."""
+    checked = _check(text, catalogue or _ANYTHING, None)
     if checked.expr is None:
         raise ExpressionError(checked.errors)
     return checked.expr
 
 
-@functools.lru_cache(maxsize=4096)
-def _check(text: str, catalogue: Catalogue) -> Checked:
+def _check(text: str, catalogue: Catalogue, units: Units | None) -> Checked:
     try:
         statements = read_statements(text)
     except ExpressionError as error:
         return Checked(None, error.problems, (), 0)
-    checker = _Checker(text, catalogue)
+    checker = _Checker(text, catalogue, units)
     count = sum(statement.size for statement in statements)
     if count > MAX_OPERATORS:
         checker.error(statements[-1], f"Too many operators: {count}, and the limit is {MAX_OPERATORS}.")
@@ -75,14 +78,14 @@ class _EnoughErrors(Exception):
 class _Checker:
     """Resolves syntax to an expression. A part that has an error resolves to None, and causes no further errors."""
 
-    def __init__(self, text: str, catalogue: Catalogue) -> None:
+    def __init__(self, text: str, catalogue: Catalogue, units: Units | None) -> None:
         self.text = text
         self.catalogue = catalogue
         self.errors: list[Problem] = []
         self.warnings: list[Problem] = []
         self.variables: dict[str, Expr | None] = {}
         self.unused: dict[str, Name] = {}
-        self.units = Units()
+        self.units = units
 
     def error(self, node: Node, message: str) -> None:
         self.errors.append(Problem.at(self.text, node.start, node.end, message))
@@ -127,8 +130,9 @@ class _Checker:
         if isinstance(expr, FieldRef):
             field = self.catalogue.fields.get(expr.name)
             return field.kind if field else None
-        if isinstance(expr, Call) and expr.operator in OPERATORS:
-            return OPERATORS[expr.operator].result
+        if isinstance(expr, Call):
+            operator = OPERATORS.get(expr.operator)
+            return operator.result if operator else None
         return None if expr is None else "MATRIX"
 
     def resolve(self, node: Node) -> Expr | None:
@@ -154,11 +158,16 @@ class _Checker:
         fields = self.catalogue.fields
         if name in fields and fields[name].kind == "SYMBOL":
             self.error(node, f"Invalid data field {name}. It identifies a stock and holds no numbers.")
-        elif name in fields or (self.catalogue.any_field and name != "inf"):
+        elif len(name) > MAX_NAME:
+            self.error(node, f"Name is too long: the limit is {MAX_NAME} characters.")
+        elif name in fields or self.catalogue is _ANYTHING or (self.catalogue.any_field and name != "inf"):
             return FieldRef(name)
         else:
-            operator = OPERATORS.get(name)
-            hint = f" Call it: {operator.signature}." if operator else suggest(name, [*fields, *self.variables])
+            if name in OPERATORS:
+                hint = f" Call it: {OPERATORS[name].signature}."
+            else:
+                hint = suggest(_STAND_INS.get(name, name), [*fields, *self.variables])
+                hint = hint or suggest(name, [*fields, *self.variables])
             self.error(node, f'Attempted to use unknown variable "{shorten(node.text)}".{hint}')
         return None
 
@@ -184,6 +193,8 @@ class _Checker:
         return None
 
     def apply(self, node: Apply) -> Expr | None:
+        if self.catalogue is _ANYTHING and node.name.text.lower() not in OPERATORS:
+            return self.as_written(node)
         errors = len(self.errors)
         operator = self.operator(node.name)
         positional = [argument for argument in node.arguments if not isinstance(argument, Binding)]
@@ -192,6 +203,8 @@ class _Checker:
                 self.resolve(argument)
             return None
         named = self.named(operator, node) if len(positional) < len(node.arguments) else {}
+        if operator.name not in OPERATORS:
+            return self.published(operator, node, positional, named)
         if operator.windowed and "lookback" not in named and _ends_in_window(operator, positional):
             named["lookback"] = positional.pop()
         inputs = [self.resolve(argument) for argument in positional]
@@ -204,9 +217,52 @@ class _Checker:
         if operator.name == "reverse":
             return negate(resolved[0])
         call = Call(operator.name, resolved, attributes)
-        if mismatch := self.units.mismatch(call):
+        if self.units and (mismatch := self.units.mismatch(call)):
             self.warn(positional[mismatch[0]], mismatch[1])
         return call
+
+    def published(self, operator: Operator, node: Apply, positional: list[Node], named: dict[str, Node]) -> Call | None:
+        """A call of an operator that is known only by its signature, which does not say what values attributes take."""
+        call = self.as_written(node)
+        if call is None:
+            return None
+        errors = len(self.errors)
+        if operator.windowed and "lookback" not in named and _ends_in_window(operator, positional):
+            named["lookback"] = positional.pop()
+            if "lookback" not in call.attributes:
+                self.value(WINDOW, named["lookback"])
+        if self.count_inputs(operator, node, len(positional)):
+            self.check_kinds(operator, positional, [*call.inputs, Constant(0.0)][: len(positional)])
+        self.require(operator, node, named)
+        return None if len(self.errors) > errors else call
+
+    def as_written(self, node: Apply) -> Call | None:
+        """A call read without a signature. A last input that could be a window is held as one, which prints alike."""
+        given = [self.resolve(argument) for argument in node.arguments if not isinstance(argument, Binding)]
+        inputs = [x for x in given if x is not None]
+        bindings = sorted((x for x in node.arguments if isinstance(x, Binding)), key=lambda x: x.name.text.lower())
+        attributes: dict[str, Attribute] = {}
+        for binding in bindings:
+            if binding.name.text.lower() == "lookback":
+                attributes["lookback"] = self.value(WINDOW, binding.value)
+            else:
+                attributes[binding.name.text] = self.untyped(binding)
+        if len(inputs) < len(given) or None in attributes.values():
+            return None
+        days = constant_value(inputs[-1]) if inputs and "lookback" not in attributes else None
+        if days is not None and 1 <= days <= MAX_WINDOW and days.is_integer():
+            inputs.pop()
+            attributes["lookback"] = int(days)
+        return Call(node.name.text.lower(), tuple(inputs), attributes)
+
+    def untyped(self, binding: Binding) -> Attribute:
+        node = binding.value
+        word = node.text.lower() if isinstance(node, Name) else None
+        if word in ("true", "false"):
+            return word == "true"
+        if isinstance(node, String) or (isinstance(node, Name) and word != "nan" and word not in self.variables):
+            return node.text
+        return math.nan if word == "nan" else self.value(Parameter(binding.name.text, "number"), node)
 
     def named(self, operator: Operator, node: Apply) -> dict[str, Node]:
         named: dict[str, Node] = {}
@@ -250,15 +306,20 @@ class _Checker:
                 message = f'Incompatible unit for input of "{operator.name}" at index {index}, expected "Unit[Group:1]"'
                 self.warn(node, f"{message}. Use a group field, bucket or densify.")
 
+    def require(self, operator: Operator, node: Apply, named: dict[str, Node]) -> None:
+        for name, parameter in operator.attributes.items():
+            if parameter.required and name not in named:
+                self.error(node, f'Required attribute "{name}" must have a value. Write {operator.signature}.')
+
     def attributes(self, operator: Operator, node: Apply, named: dict[str, Node]) -> dict[str, Attribute] | None:
+        if not operator.attributes:
+            return {}
+        self.require(operator, node, named)
         attributes: dict[str, Attribute] = {}
         whole = True
         for name, parameter in operator.attributes.items():
             attributes[name] = self.value(parameter, named[name]) if name in named else parameter.default
-            if name in named:
-                whole &= attributes[name] is not None
-            elif parameter.required:
-                self.error(node, f'Required attribute "{name}" must have a value. Write {operator.signature}.')
+            whole &= name not in named or attributes[name] is not None
         if operator.name == "bucket":
             if ("range" in named) == ("buckets" in named):
                 self.error(node, 'Required attribute "range" or "buckets" must have a value, and only one of them.')

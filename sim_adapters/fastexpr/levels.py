@@ -1,7 +1,8 @@
 """Whether an alpha depends on the level of prices, which back-adjustment lets know of later splits.
 
 Each stock's prices are multiplied by its own factor c, and its share counts divided by it. The analysis follows what
-that does to each part of the expression. It never passes an alpha that changes; it may fail one that does not.
+that does to each part of the expression. It never passes an alpha that changes by more than rounding; it may fail one
+that does not change.
 """
 
 import math
@@ -33,11 +34,11 @@ _CANCEL_OFFSETS = {
     "ts_arg_min", "ts_corr", "ts_covariance", "ts_count_nans", "days_from_last_change", "ts_max_diff", "ts_min_diff",
     "ts_moment", "ts_skewness", "ts_kurtosis", "ts_co_skewness", "ts_co_kurtosis", "ts_entropy", "ts_theilsen",
 }
-_KEEP_OFFSETS = {
-    "max", "min", "purify", "pasteurize", "ts_delay", "ts_mean", "last_diff_value", "ts_max", "ts_min", "ts_median",
-    "ts_percentage", "ts_weighted_decay",
-}
 # fmt: on
+_KEEP_OFFSETS = {"max", "min", "purify", "pasteurize", "ts_delay", "ts_weighted_decay"}
+"""No window's mean or median is among them: with NaN handling on, an empty window gives 0 at every level."""
+_MAX_POWER = 4
+"""Higher powers of a price or a volume overflow for some stocks, and where they do tells of the level."""
 
 
 def is_level_free(expr: Expr, fields: Mapping[str, Field]) -> bool:
@@ -52,7 +53,7 @@ def level_dependent_part(expr: Expr, fields: Mapping[str, Field]) -> Expr | None
         if isinstance(part, Call):
             inputs = [levels[x.key] for x in part.inputs]
             level = _through(part, inputs) if any(map(any, inputs)) else _FREE
-            if level is None:
+            if level is None or abs(level.power) > _MAX_POWER:
                 return next(x for x in part.inputs if levels[x.key] != _FREE)
         elif isinstance(part, FieldRef) and part.name in fields:
             level = _Level(fields[part.name].price_power)
@@ -103,7 +104,7 @@ def _through_offsets(call: Call, inputs: list[_Level]) -> _Level | None:
         return None
     if OPERATORS[name].scaling is Scaling.COMPARE:
         return None if _shared_offset(call.inputs, offsets) is None else _FREE
-    if name in _KEEP_OFFSETS or attributes.get("dense") or attributes.get("ignore") == (math.nan,):
+    if name in _KEEP_OFFSETS:
         return _shared_offset(call.inputs, offsets)
     return _arithmetic_on_offsets(call, offsets)
 

@@ -10,7 +10,7 @@ from sim_adapters.fastexpr.syntax import INFIX
 from sim_adapters.fastexpr.tree import Attribute, Call, Constant, Expr, FieldRef, subexpressions
 
 # No recorded alpha has ||, ! or ^, so those print as calls. BRAIN's precedence is known only for arithmetic, so
-# comparisons and && are bracketed wherever they meet.
+# comparisons and && are bracketed wherever they meet, and so is a negated operand on the right.
 _SYMBOLS = {name: (symbol, rank) for symbol, (name, rank) in INFIX.items() if name != "or"}
 _SUM, _PREFIX, _ATOM = _SYMBOLS["add"][1], 7, 8
 _WORTH_A_NAME = 4
@@ -22,7 +22,7 @@ def render(expr: Expr) -> str:
     parts = subexpressions(expr)
     named, _ = _layout(parts)
     taken = {part.name for part in parts if isinstance(part, FieldRef)}
-    names = (name for number in itertools.count(1) if (name := f"part_{number}") not in taken)
+    names = (name for number in itertools.count(1) if (name := f"subexpr_{number}") not in taken)
     statements: list[str] = []
     texts: dict[str, tuple[str, int]] = {}
     for part in parts:
@@ -67,7 +67,7 @@ def _call(call: Call, inputs: list[tuple[str, int]]) -> tuple[str, int]:
     if call.operator in _SYMBOLS and len(inputs) == 2 and not attributes:
         symbol, rank = _SYMBOLS[call.operator]
         left, right = _bracket(inputs[0], max(rank, _SUM)), _bracket(inputs[1], max(rank + 1, _SUM))
-        return f"{left} {symbol} {right}", rank
+        return f"{left} {symbol} {f'({right})' if inputs[1][1] == _PREFIX else right}", rank
     return f"{call.operator}({', '.join([text for text, _ in inputs] + attributes)})", _ATOM
 
 
@@ -80,7 +80,7 @@ def _attributes(call: Call) -> list[str]:
     declared = OPERATORS[call.operator].attributes if call.operator in OPERATORS else {}
     words = [str(call.attributes["lookback"])] if "lookback" in call.attributes else []
     for name, value in call.attributes.items():
-        if name == "lookback" or (name == "buckets" and call.attributes.get("range")):
+        if name == "lookback" or (name == "buckets" and declared and call.attributes.get("range")):
             continue
         parameter = declared.get(name)
         if parameter is None or value != parameter.default:

@@ -1,6 +1,5 @@
 """What is wrong with an expression, and where."""
 
-import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -44,5 +43,7 @@ def shorten(text: str, width: int = 80) -> str:
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, with a space before it, or nothing."""
-    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.65)
+    from rapidfuzz import fuzz, process
+
+    nearest = process.extractOne(name, sorted(known), scorer=fuzz.ratio, score_cutoff=65)
     return f' Did you mean "{nearest[0]}"?' if nearest else ""

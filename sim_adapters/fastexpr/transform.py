@@ -1,5 +1,6 @@
 """Questions about an expression, and expressions made from others."""
 
+import functools
 from collections.abc import Callable
 
 from sim_adapters.fastexpr.operators import OPERATORS
@@ -26,12 +27,13 @@ def rewrite(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
         rebuilt = part
         if isinstance(part, Call):
             inputs = tuple([done[x.key] for x in part.inputs])
-            if any(new.key != old.key for new, old in zip(inputs, part.inputs, strict=True)):
+            if inputs != part.inputs:
                 rebuilt = Call(part.operator, inputs, part.attributes)
         done[part.key] = change(rebuilt)
     return done[expr.key]
 
 
+@functools.lru_cache(maxsize=4096)
 def ordered(expr: Expr) -> Expr:
     """The same values bit for bit, with operands that may swap places in a fixed order."""
     return rewrite(expr, _order_operands)

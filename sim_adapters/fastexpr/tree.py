@@ -30,7 +30,10 @@ class FieldRef:
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """An operator applied to inputs. Attribute names are lower case, and the window is `lookback`."""
+    """An operator applied to inputs. The window is the attribute `lookback`.
+
+    An operator of the table has all its attributes, by lower-case name; any other has those written, as written.
+    """
 
     operator: str = field(compare=False)
     inputs: tuple["Expr", ...] = field(compare=False)
@@ -42,6 +45,11 @@ class Call:
         text = repr((self.operator, [x.key for x in self.inputs], sorted(self.attributes.items())))
         object.__setattr__(self, "key", "@" + hashlib.blake2b(text.encode("utf-8"), digest_size=16).hexdigest())
 
+    def __repr__(self) -> str:
+        """One level only: written out in full, a chain of shared parts doubles with each link."""
+        inputs = [f"{x.operator}(...)" if isinstance(x, Call) else repr(x) for x in self.inputs]
+        return f"Call({self.operator!r}, ({', '.join(inputs)}), {dict(self.attributes)})"
+
 
 Expr = Constant | FieldRef | Call
 
@@ -49,12 +57,14 @@ Expr = Constant | FieldRef | Call
 def subexpressions(expr: Expr) -> list[Expr]:
     """Each distinct part once, inputs before the calls that use them, `expr` last."""
     seen: dict[str, Expr] = {}
-
-    def visit(part: Expr) -> None:
-        if part.key not in seen:
-            for child in part.inputs if isinstance(part, Call) else ():
-                visit(child)
-            seen[part.key] = part
-
-    visit(expr)
+    _visit(expr, seen)
     return list(seen.values())
+
+
+def _visit(part: Expr, seen: dict[str, Expr]) -> None:
+    key = part.key
+    if key not in seen:
+        if isinstance(part, Call):
+            for child in part.inputs:
+                _visit(child, seen)
+        seen[key] = part
