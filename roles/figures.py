@@ -20,10 +20,18 @@ _FORMATS = {
 }
 PLACEHOLDERS = tuple(_FORMATS)
 _PLACEHOLDER = re.compile(r"\{(" + "|".join(PLACEHOLDERS) + r")\}")
-_STATED = re.compile(
-    r"\b(sharpe|fitness|score|turnover|returns|drawdown|margin)(?: ratio)?"
-    r"(?:\s*[:=]|\s+(?:of|is|was|at|reaches|reached))?\s*"
-    r"(-?\d+(?:\.\d+)?)\s*(%|bps\b|basis points)?",
+_METRIC = r"(?P<metric>sharpe|fitness|score|turnover|returns?|drawdown|margin|long count|short count)\b(?: ratio)?"
+_NUMBER = r"(?P<number>[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)(?:\s?(?P<unit>%|percent\b|bps\b|basis points))?"
+_HEDGE = r"(?P<hedge>(?:about|around|roughly|approximately|near|nearly|almost)\s+|~\s*)?"
+_LINK = r"(?P<link>\s*[:=(]|\s+(?:of|is|was|at|reach(?:es|ed)|hits?|(?:stands|stood|stays) at|\w+ to))?"
+_NUMBERS = re.compile(_NUMBER, re.IGNORECASE)
+_STATED = (
+    re.compile(rf"\b{_METRIC}{_LINK}\s*(?:(?:only|just)\s+)?{_HEDGE}{_NUMBER}", re.IGNORECASE),
+    re.compile(rf"\b(?P<link>an?|its|with|at)\s+{_HEDGE}{_NUMBER}\s+(?:annual\s+|daily\s+)?{_METRIC}", re.IGNORECASE),
+)
+_WISH = re.compile(r"\b(target|aim|goal|need|requir|try|expect|hope|toward|threshold|limit|if\b|would|could)", re.I)
+_WORLD = re.compile(
+    r"\b(stocks?|firms?|compan(y|ies)|names?|whose|gross|operating|profit|share|asset|inventory|past|z)\W*(\w+\W+){0,4}$",
     re.IGNORECASE,
 )
 
@@ -51,6 +59,8 @@ class Stated:
     metric: str
     value: float
     precision: float
+    certain: bool = True
+    """It is plainly given as an alpha's result, and not as an aim or as a fact about stocks."""
 
     def matches(self, actual: float | None) -> bool:
         """Whether `actual`, or its reflection, reads so when rounded or cut to the stated digits."""
@@ -58,10 +68,28 @@ class Stated:
 
 
 def stated(text: str) -> Iterator[Stated]:
-    """Each "Sharpe of 1.8" or "turnover: 35%". A whole number with no unit is more often a window or a year."""
-    for match in _STATED.finditer(text):
-        metric, number, unit = match.groups()
-        if unit or "." in number:
-            scale = 1.0 if not unit else 0.01 if unit == "%" else 0.0001
-            digits = len(number.partition(".")[2])
-            yield Stated(match[0].strip(), metric.lower(), float(number) * scale, scale / 10**digits)
+    """Each "Sharpe of 1.8", "turnover: 35%" or "a 9% drawdown". A bare whole number is more often a window."""
+    for match in (match for pattern in _STATED for match in pattern.finditer(text)):
+        metric = match["metric"].lower().replace(" ", "_")
+        metric = "returns" if metric == "return" else metric
+        measured = match["unit"] or "." in match["number"] or metric.endswith("count")
+        if not measured or (metric == "returns" and not match["unit"] and not match["link"]):
+            continue
+        value, precision = _read(match)
+        clause = re.split(r"[.;!?]\s", text[max(match.start() - 120, 0) : match.start()])[-1]
+        aside = _WISH.search(clause) or (metric not in ("sharpe", "fitness") and _WORLD.search(clause))
+        precision = max(precision, 0.2 * abs(value)) if match["hedge"] else precision
+        yield Stated(match[0].strip(), metric, value, precision, certain=not aside)
+
+
+def numbers(text: str) -> Iterator[Stated]:
+    """Every number in a text, of whatever metric."""
+    for match in _NUMBERS.finditer(text):
+        yield Stated(match[0], "", *_read(match), certain=False)
+
+
+def _read(match: re.Match[str]) -> tuple[float, float]:
+    """The value, and that of its last digit."""
+    number, unit = match["number"].replace(",", ""), (match["unit"] or "").lower()
+    scale = 1.0 if not unit else 0.01 if unit in ("%", "percent") else 0.0001
+    return float(number) * scale, scale * 10.0 ** -len(number.partition(".")[2])

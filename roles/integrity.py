@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
 
-from roles.artifact import Artifact, Evidence, Finding, Report
+from roles.artifact import Artifact, Evidence, Finding, Report, Trial, Winner
 from roles.context import Context
-from roles.figures import Stated, figure, stated
+from roles.figures import PLACEHOLDERS, Stated, figure, stated
 from roles.gate import alpha_of, canonical_alpha, negated
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import parse
 from sim_adapters.fastexpr.tree import Call, subexpressions
+from sim_adapters.metrics import TURNOVER_FLOOR
 from sim_adapters.records import Alpha, Record, Settings
 from sim_adapters.reflection import reflect
 
@@ -69,30 +72,59 @@ def _against_journal(context: Context, who: str, alpha: Alpha, claimed: Evidence
             yield verified(f"{who} differs from the journal's record in {found}.")
 
 
+@dataclass(frozen=True)
+class Known:
+    """The records that a report's prose may cite."""
+
+    own: Sequence[Record]
+    """The winner's, if there is one."""
+    others: Sequence[Record]
+    """The other trials'."""
+    earlier: Sequence[Record]
+    """The ancestors'."""
+
+    @classmethod
+    def of(cls, trials: Sequence[Trial], winner: Winner | None, ancestors: Sequence[Artifact]) -> "Known":
+        won = [ancestor.report.winner for ancestor in ancestors]
+        earlier = [*won, *(trial for ancestor in ancestors for trial in ancestor.report.trials)]
+        own, others, before = (
+            [each.evidence.record for each in group if each and each.evidence] for group in ([winner], trials, earlier)
+        )
+        return cls(own, others, before)
+
+    def anywhere(self, claim: Stated) -> bool:
+        return holds([*self.own, *self.others, *self.earlier], claim)
+
+    def invented(self, text: str) -> list[Stated]:
+        return [claim for claim in stated(text) if claim.certain and not self.anywhere(claim)]
+
+
 def figures(report: Report, ancestors: Sequence[Artifact]) -> Iterator[Finding]:
     """A figure in the prose must be in the evidence. One that is not the winner's may be a fair comparison."""
-    own = [report.winner.evidence.record] if report.winner else []
-    reports = (report, *(ancestor.report for ancestor in ancestors))
+    known = Known.of(report.trials, report.winner, ancestors)
     for part, text in report.prose:
         for claim in stated(text):
-            if any(_holds(record, claim) for record in own):
-                continue
-            others = (trial.evidence.record for each in reports for trial in each.trials if trial.evidence)
-            if not any(_holds(record, claim) for record in others):
+            if not known.anywhere(claim):
                 # A hypothesis speaks of the world, such as last month's returns of 5%, and not only of the alpha.
-                about_alpha = part != "hypothesis" or claim.metric in ("sharpe", "fitness")
+                about_alpha = claim.certain and (part != "hypothesis" or claim.metric in ("sharpe", "fitness"))
                 message = f'The {part} says "{claim.passage}", which is in no record.'
                 yield Finding(dimension="integrity", message=message, verified=about_alpha)
-            elif part != "lessons":
+            elif part != "lessons" and not holds(known.own, claim):
                 message = f'The {part} says "{claim.passage}", which is another candidate\'s figure.'
                 yield Finding(dimension="integrity", message=message)
 
 
-def _holds(record: Record, claim: Stated) -> bool:
-    yearly = (getattr(year, "fitness" if claim.metric == "score" else claim.metric) for year in record.yearly)
-    checks = [check for check in record.checks if claim.metric.upper() in check.name]
-    values = (figure(record, claim.metric), *yearly, *(c.limit for c in checks), *(c.value for c in checks))
-    return any(map(claim.matches, values))
+def holds(records: Sequence[Record], claim: Stated) -> bool:
+    """Whether any of the records bears a figure out: overall, in a year or in a check. Without a metric, as any."""
+    if claim.metric == "turnover" and claim.matches(TURNOVER_FLOOR) and claim.precision <= 0.001:
+        return True
+    for record, metric in product(records, [claim.metric] if claim.metric else PLACEHOLDERS):
+        yearly = (getattr(year, "fitness" if metric == "score" else metric) for year in record.yearly)
+        checks = [check for check in record.checks if metric.upper() in check.name]
+        values = (figure(record, metric), *yearly, *(c.limit for c in checks), *(c.value for c in checks))
+        if any(map(claim.matches, values)):
+            return True
+    return False
 
 
 def meaning(report: Report) -> Iterator[Finding]:

@@ -20,7 +20,10 @@ class Reviewer(Protocol):
     def reruns(self) -> int:
         """The most simulations that one review may pay for."""
 
-    async def review(self, context: Context, report: Report, platform: Platform) -> Sequence[Finding]: ...
+    async def review(
+        self, context: Context, report: Report, platform: Platform, ancestors: Sequence[Artifact]
+    ) -> Sequence[Finding]:
+        """The ancestors are for checking a figure that the prose cites. A model is not shown them."""
 
 
 async def review(
@@ -38,23 +41,29 @@ async def review(
     }
     if report.winner and not altered:
         audits |= await _audit_winner(context, report, report.winner)
-        if reviewer:
-            second = reviewer
+    findings = [finding for found in audits.values() for finding in found]
+    ran, reader = list(audits), "builtin"
+    if reviewer and report.winner and not _fabricated(findings):
 
-            async def read() -> list[Finding]:
-                return list(await second.review(context, report, platform))
+        async def read() -> list[Finding]:
+            return list(await reviewer.review(context, report, platform, ancestors))
 
-            audits["reviewer"] = await context.step("review/reviewer", report_hash, list[Finding], read)
-    findings = tuple(finding for found in audits.values() for finding in found)
-    fabricated = any(finding.verified and finding.dimension == "integrity" for finding in findings)
+        said = {finding.dimension for finding in findings} & {"constant", "regime", "redundancy"}
+        second = await context.step("review/reviewer", report_hash, list[Finding], read)
+        findings += [finding for finding in second if finding.dimension not in said]
+        ran, reader = [*ran, "reviewer"], reviewer.name
     return Review(
         node=report.node,
         report_hash=report_hash,
-        reviewer=reviewer.name if reviewer and "reviewer" in audits else "builtin",
-        verdict="fabricated" if fabricated else "warn" if findings else "pass",
-        audits=tuple(audits),
-        findings=findings,
+        reviewer=reader,
+        verdict="fabricated" if _fabricated(findings) else "warn" if findings else "pass",
+        audits=tuple(ran),
+        findings=tuple(findings),
     )
+
+
+def _fabricated(findings: Sequence[Finding]) -> bool:
+    return any(finding.verified and finding.dimension == "integrity" for finding in findings)
 
 
 async def _audit_winner(context: Context, report: Report, winner: Winner) -> dict[str, Iterable[Finding]]:

@@ -138,7 +138,7 @@ async def test_a_review_that_fails_to_arrive_pauses_the_run_and_keeps_the_tourna
     class Reader:
         name, reruns, away = "reader", 0, True
 
-        async def review(self, context, report, platform):
+        async def review(self, context, report, platform, ancestors):
             if self.away:
                 raise PauseError("the reader is away")
             return [Finding(dimension="sign", message="odd")]

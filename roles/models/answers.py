@@ -1,0 +1,117 @@
+"""Reading what a model wrote. Anything unambiguous is taken; otherwise the error says what to mend."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from roles.artifact import Candidate
+
+Json = dict[str, Any]
+
+LONGEST_TEXT = 4000
+_THOUGHT = re.compile(r"\A.*</(?:think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
+_OPEN_THOUGHT = re.compile(r"\s*<(?:think|thinking|reasoning)>", re.IGNORECASE)
+_START = re.compile(r'\{\s*["}]|\[\s*[{"\]]')
+_FENCE = re.compile(r"```\w*\s*\n(.*?)```", re.DOTALL)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_DECODER = json.JSONDecoder(strict=False)
+
+
+class UnreadableError(Exception):
+    """An answer cannot be used. The message is for the model."""
+
+
+def answer_in(reply: str, keys: Sequence[str], bare_list: str | None = None) -> Json:
+    """The one JSON object in a reply that has any of `keys`. A bare list stands for the value of `bare_list`."""
+    text = (
+        reply
+        if reply.lstrip().startswith('{"') and reply.rstrip().endswith("}") and "</" not in reply
+        else _THOUGHT.sub("", reply)
+    )
+    if not text.strip() or _OPEN_THOUGHT.match(text):
+        raise UnreadableError("It held no answer.")
+    errors: list[str] = []
+    for part in ("\n".join(_FENCE.findall(text)), text):
+        values = list(_values(part, errors))
+        objects = [found for value in values if isinstance(value, dict) and (found := lowered(value)).keys() & keys]
+        # A list that is only part of a broken object is no answer.
+        lists = [{bare_list: value} for value in values if bare_list and isinstance(value, list) and not errors]
+        if answers := objects or lists:
+            if any(answer != answers[0] for answer in answers):
+                raise UnreadableError("It held several different answers. Give one.")
+            return answers[0]
+    raise UnreadableError(f"It is not valid JSON: {errors[0]}." if errors else f'It held no object with "{keys[0]}".')
+
+
+def _values(text: str, errors: list[str]) -> Iterator[Any]:
+    """Each outermost JSON object or list."""
+    position = 0
+    while start := _START.search(text, position):
+        try:
+            value, position = _DECODER.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            errors.append(f"{error.msg} near {text[max(error.pos - 40, 0) : error.pos + 20]!r}")
+            position = max(error.pos, start.start() + 1)
+        except (RecursionError, ValueError):
+            errors.append("it is nested too deeply, or a number is too long")
+            return
+        else:
+            yield value
+
+
+def lowered(value: Mapping[str, Any]) -> Json:
+    return {key.strip().lower(): item for key, item in value.items()}
+
+
+def words(value: object) -> str:
+    """A text that can be stored. A list of sentences is joined."""
+    if isinstance(value, list):
+        value = " ".join(item for item in value if isinstance(item, str))
+    return _SURROGATE.sub("\ufffd", value).strip()[:LONGEST_TEXT] if isinstance(value, str) else ""
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def candidate(item: object, like: Candidate) -> Candidate | None:
+    """None if the item has no expression. A setting that is absent or makes no sense is taken from `like`."""
+    given = lowered(item) if isinstance(item, dict) else {"expression": item}
+    if isinstance(given.get("settings"), dict):
+        given = lowered(given["settings"]) | given
+    if not (expression := words(given.get("expression"))):
+        return None
+    found = like.model_copy(update={"expression": expression, "rationale": words(given.get("rationale"))[:400]})
+    for key in ("neutralization", "decay", "truncation"):
+        if given.get(key) not in (None, ""):
+            try:
+                found = Candidate(**vars(found) | {key: given[key]})
+            except ValidationError:
+                continue
+    return found
+
+
+def by_number(items: Sequence[Any], originals: Sequence[Candidate]) -> list[Candidate | None]:
+    """A replacement for each original: by the `number` that the items give, or without numbers in order."""
+    numbers = [str(lowered(item).get("number", "")) if isinstance(item, dict) else "" for item in items]
+    wanted = [str(number) for number in range(1, len(originals) + 1)]
+    if not any(numbers) or (len(items) == len(wanted) and sorted(numbers) != sorted(wanted)):
+        numbers = wanted
+    found = dict(reversed(list(zip(numbers, items, strict=False))))
+    return [candidate(found.get(number), like) for number, like in zip(wanted, originals, strict=True)]
+
+
+def text_schema(longest: int) -> Json:
+    return {"type": "string", "maxLength": longest}
+
+
+def list_schema(item: Json, least: int, most: int) -> Json:
+    return {"type": "array", "items": item, "minItems": least, "maxItems": most}
+
+
+def object_schema(required: Json, optional: Json | None = None) -> Json:
+    properties = required | (optional or {})
+    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
