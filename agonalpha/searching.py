@@ -90,7 +90,7 @@ def _setup(config: Config, platform: Platform, own: set[str]) -> dict[str, Any]:
             "synthetic": platform.synthetic,
             "fingerprint": platform.fingerprint,
             **platform.settings.model_dump(
-                mode="json", include={"region", "universe", "delay", "start_date", "end_date"}
+                mode="json", by_alias=False, include={"region", "universe", "delay", "start_date", "end_date"}
             ),
         },
     }
