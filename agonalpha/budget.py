@@ -42,6 +42,13 @@ class Budget:
         self.spent += 1
         self._spent_by[node] += 1
 
+    def refund(self, node: str) -> None:
+        """Undo one charge, for a start that the platform did not count."""
+        self.spent -= 1
+        self._spent_by[node] -= 1
+        if node in self._reserved:
+            self._reserved[node] += 1
+
     def release(self, node: str) -> None:
         self._reserved.pop(node, None)
         self._spent_by.pop(node, None)

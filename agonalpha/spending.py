@@ -8,6 +8,8 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 
+from sqlalchemy import select
+
 from agonalpha.budget import SpentError
 from agonalpha.config.model import BudgetConfig
 from agonalpha.store.reader import Reader
@@ -32,7 +34,10 @@ class Spending:
         self._in_flight: dict[int, Usage] = {}
         self._settled = asyncio.Event()
         self._dearest = {kind: dict.fromkeys(self._caps, 0.0) for kind in ("bound", "call", "node")}
+        for request in reader.connection.scalars(select(calls.c.request).order_by(calls.c.number.desc()).limit(50)):
+            self._note("bound", Request.model_validate_json(request).bound)
         self._answered = False
+        """Until a first reply or a first node tells what calls cost, only one node is at work."""
         for node in stored.keys() - set(pending):
             self.release(node)
 
@@ -40,7 +45,7 @@ class Spending:
         """The cap, if any, under which this node and those at work would not all finish at the cost seen so far."""
         others = list(working)
         for name, cap in self._caps.items():
-            if others and not self._answered and not self._dearest["node"][name]:
+            if others and not self._answered:
                 return name
             cost = self._dearest["node"][name] or CALLS_A_NODE * self._dearest["call"][name]
             owed = sum(max(cost - _amount(self._by_node.get(each, Usage()), name), 0) for each in (node, *others))
@@ -50,6 +55,7 @@ class Spending:
 
     def release(self, node: str) -> None:
         self._note("node", self._by_node.pop(node, Usage()))
+        self._answered = True
 
     async def call(self, node: str, name: str, request: Request, effect: Callable[[], Awaitable[Reply]]) -> Reply:
         await self._make_room(request.bound)

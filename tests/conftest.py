@@ -16,3 +16,9 @@ def shared():
         stop = pytest.fail if os.environ.get("AGONALPHA_NO_SKIPS") else pytest.skip
         stop("the reference data folder is not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_state_folder(tmp_path_factory):
+    """No test may read or write the user's real login or caches."""
+    os.environ["AGONALPHA_STATE_DIR"] = str(tmp_path_factory.mktemp("state"))
