@@ -6,7 +6,8 @@ from collections.abc import Callable
 from sim_adapters.fastexpr.operators import OPERATORS
 from sim_adapters.fastexpr.tree import Call, Constant, Expr, FieldRef, subexpressions
 
-_MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
+_MIRRORED = {"greater": "less", "less": "greater", "greater_equal": "less_equal", "less_equal": "greater_equal"}
+_BARE_ON_THE_LEFT = {"add": ("add", "subtract", "reverse"), "multiply": ("multiply", "divide", "reverse")}
 _REACH_PAST_WINDOW = {"ts_delay", "ts_delta", "ts_returns"}
 _READ_YESTERDAY = {"log_diff", "ts_weighted_decay", "hump_decay", "jump_decay", "ts_delta_limit"}
 
@@ -41,12 +42,20 @@ def ordered(expr: Expr) -> Expr:
 
 def _order_operands(part: Expr) -> Expr:
     if isinstance(part, Call) and len(part.inputs) == 2:
-        left, right = part.inputs
-        if part.operator in _MIRRORED:
-            return Call(_MIRRORED[part.operator], (right, left))
-        if left.key > right.key and part.operator in OPERATORS and OPERATORS[part.operator].commutative:
-            return Call(part.operator, (right, left), part.attributes)
+        name, (left, right) = part.operator, part.inputs
+        if name in _MIRRORED or (name in OPERATORS and OPERATORS[name].commutative):
+            swapped = _MIRRORED.get(name, name)
+            if (_place(name, right), swapped) < (_place(name, left), name):
+                return Call(swapped, (right, left), part.attributes)
     return part
+
+
+def _place(operator: str, operand: Expr) -> tuple[int, str]:
+    """As people write: first what would need brackets on the right, then a factor, and any other constant last."""
+    if isinstance(operand, Constant):
+        return 1 if operator == "multiply" else 3, operand.key
+    bare = isinstance(operand, Call) and operand.operator in _BARE_ON_THE_LEFT.get(operator, ())
+    return 0 if bare else 2, operand.key
 
 
 def fields_of(expr: Expr) -> tuple[str, ...]:
