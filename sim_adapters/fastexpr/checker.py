@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sim_adapters.catalogue import Catalogue
@@ -166,8 +167,7 @@ class _Checker:
             if name in OPERATORS:
                 hint = f" Call it: {OPERATORS[name].signature}."
             else:
-                hint = suggest(_STAND_INS.get(name, name), [*fields, *self.variables])
-                hint = hint or suggest(name, [*fields, *self.variables])
+                hint = suggest(_STAND_INS[name] if _STAND_INS.get(name) in fields else name, [*fields, *self.variables])
             self.error(node, f'Attempted to use unknown variable "{shorten(node.text)}".{hint}')
         return None
 
@@ -290,7 +290,7 @@ class _Checker:
         self.error(node, f"Invalid number of inputs : {count}, should be {bound} input(s). {fix}.")
         return False
 
-    def check_kinds(self, operator: Operator, nodes: list[Node], inputs: list[Expr | None]) -> None:
+    def check_kinds(self, operator: Operator, nodes: list[Node], inputs: Sequence[Expr | None]) -> None:
         for index, (node, expr) in enumerate(zip(nodes, inputs, strict=True)):
             wanted = operator.inputs[index] if index < len(operator.inputs) else "MATRIX"
             kind = self.kind(expr)

@@ -7,6 +7,7 @@ from typing import get_args
 
 from sim_adapters.catalogue import Field, FieldKind
 from sim_adapters.errors import UsageError
+from sim_adapters.fastexpr.problems import shorten
 
 _KINDS: dict[str, FieldKind] = {kind.lower(): kind for kind in get_args(FieldKind)}
 
@@ -28,9 +29,11 @@ def read_field_list(text: str, source: str) -> dict[str, Field]:
     fields: dict[str, Field] = {}
     for line, record in records:
         name, kind = record.get("id", ""), record.get("type", "")
-        if not re.fullmatch(r"\w+", name) or kind not in _KINDS:
+        if not re.fullmatch(r"\w+", name):
+            raise UsageError(f"{source}, line {line}: the id {shorten(name)!r} is not a field's name.")
+        if kind not in _KINDS:
             kinds = ", ".join(_KINDS.values())
-            raise UsageError(f"{source}, line {line}: a field needs a name as its id, and a type out of {kinds}.")
+            raise UsageError(f"{source}, line {line}: the type {shorten(kind)!r} is none of {kinds}.")
         fields[name] = Field(name, _KINDS[kind])
     if not fields:
         raise UsageError(f"{source} lists no field.")
