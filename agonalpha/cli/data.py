@@ -1,34 +1,154 @@
 """`agonalpha data import` and `agonalpha data info`."""
 
+import codecs
+from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from agonalpha.cli.output import JsonFlag, emit, say
+from agonalpha.cli.output import JsonFlag, draw, emit, note, say, table
+from sim_adapters.errors import UsageError
+
+if TYPE_CHECKING:
+    from sim_adapters.local.market import Market
 
 app = typer.Typer(no_args_is_help=True, help="Import and describe markets.")
+
+
+def _repeatable(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{text} Repeat the option, or separate with commas.")
 
 
 @app.command("import")
 def import_(
     sources: Annotated[list[Path], typer.Argument(metavar="SRC...", help="Files, folders or a Qlib store.")],
-    out: Annotated[Path, typer.Option(help="The folder of the market.")],
-    groups: Annotated[Path | None, typer.Option(help="A table of each symbol's sector and other groups.")] = None,
-    holdout_start: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"])] = None,
+    out: Annotated[Path, typer.Option(help="The market's folder.")],
+    groups: Annotated[Path | None, typer.Option(help="A table of sectors and other groups, dated or not.")] = None,
+    members: Annotated[Path | None, typer.Option(help="A table of when each stock was in the universe.")] = None,
+    holdout_start: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The first sealed day. Default: the last fifth.")
+    ] = None,
+    columns: Annotated[list[str] | None, _repeatable("HEADER=NAME", "What a column is, or `ignore`.")] = None,
+    date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="For dates like 03/04/2020.")] = None,
+    decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="For numbers like 1.234.")] = None,
+    encoding: Annotated[str, typer.Option(help="Of text files, such as gbk, cp1252 or utf-16.")] = "utf-8",
+    duplicates: Annotated[Literal["first", "last"] | None, typer.Option(help="Which of two rows counts.")] = None,
+    lag: Annotated[
+        int | None, typer.Option(min=0, max=3650, help="Days from a slower row's date until it was known.")
+    ] = None,
+    back_adjusted: Annotated[
+        bool | None,
+        typer.Option("--back-adjusted/--not-back-adjusted", help="Whether price levels know of later splits. They do."),
+    ] = None,
+    per_share: Annotated[list[str] | None, _repeatable("FIELD", "A field that scales as prices do.")] = None,
+    keep_break: Annotated[list[str] | None, _repeatable("SYMBOL:DATE", "A real tenfold move, or `all`.")] = None,
+    splice: Annotated[list[str] | None, _repeatable("SYMBOL:DATE", "A smaller move that is false.")] = None,
+    allow: Annotated[list[str] | None, _repeatable("FIELD", "Keep a field that would be set aside.")] = None,
+    memory: Annotated[float, typer.Option(min=0, help="The most memory to use, in GB.")] = 4.0,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace the market in --out.")] = False,
+    append: Annotated[bool, typer.Option("--append", help="Add later days to the market in --out.")] = False,
+    same_basis: Annotated[
+        bool, typer.Option("--same-basis", help="Appended prices are adjusted as the stored ones were.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Import files, folders or a Qlib store into a market."""
     from sim_adapters.local.importer import ImportOptions, import_market
 
-    market = import_market(sources, out, ImportOptions(groups, holdout_start=holdout_start and holdout_start.date()))
-    emit({"symbols": market.shape[1]}) if as_json else say(repr(market))
+    try:
+        codecs.lookup(encoding)
+    except LookupError as error:
+        raise UsageError(f"There is no encoding {encoding!r}. Try utf-8, gbk, cp1252 or utf-16.") from error
+    pairs = [pair.rpartition("=") for pair in _items(columns)]
+    if wrong := [name for header, _, name in pairs if not header]:
+        raise UsageError(f"--columns takes HEADER=NAME, such as Px=close, not {wrong[0]!r}.")
+    options = ImportOptions(
+        groups=groups and groups.expanduser(),
+        members=members and members.expanduser(),
+        holdout_start=holdout_start.date() if holdout_start else None,
+        columns={header: name.strip().lower() for header, _, name in pairs},
+        date_order=date_order,
+        decimal=decimal,
+        encoding=encoding,
+        duplicates=duplicates,
+        lag=lag,
+        back_adjusted=back_adjusted,
+        per_share=_items(per_share),
+        keep_break=_items(keep_break),
+        splice=_items(splice),
+        allow=_items(allow),
+        memory=memory,
+        replace=replace,
+        append=append,
+        same_basis=same_basis,
+    )
+    _report(import_market([source.expanduser() for source in sources], out.expanduser(), options), as_json)
 
 
 @app.command()
-def info(market: Annotated[str, typer.Argument(help="A market, or `demo`.")] = "demo") -> None:
-    """Describe a market."""
+def info(
+    source: Annotated[str | None, typer.Argument(metavar="[MARKET]", help="A market or a file. Default: demo.")] = None,
+    market: Annotated[str | None, typer.Option(help="The same as MARKET.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show a market's days, periods and fields, and what its import found."""
     from sim_adapters.local.market import open_market
 
-    say(repr(open_market(market)))
+    _report(open_market(source or market), as_json)
+
+
+def _items(given: list[str] | None) -> list[str]:
+    return [item.strip() for text in given or () for item in text.split(",") if item.strip()]
+
+
+def _summary(market: "Market") -> dict[str, Any]:
+    from sim_adapters.local.market.periods import MIN_SEALED_AT
+
+    periods = asdict(market.periods()) if market.seal() >= MIN_SEALED_AT else {}
+    return {
+        "name": market.name,
+        "synthetic": market.synthetic,
+        "symbols": market.shape[1],
+        "first_date": str(market.dates[0]),
+        "last_date": str(market.dates[-1]),
+        "rows": market.rows,
+        "days": market.shape[0],
+        "holdout_start": str(market.holdout_start),
+        "back_adjusted": market.back_adjusted,
+        "default_universe": market.default_universe,
+        "periods": {
+            name: {"first": str(period["first"]), "last": str(period["last"]), "days": period["stop"] - period["start"]}
+            for name, period in periods.items()
+            if period
+        },
+        "fields": [asdict(field) for field in market.fields.values()],
+        "notes": market.notes,
+        "findings": market.contents.record.get("findings", {}),
+    }
+
+
+def _report(market: "Market", as_json: bool) -> None:
+    summary = _summary(market)
+    if as_json:
+        for text in market.notes:
+            note(text)
+        emit(summary)
+        return
+    say(
+        "{name}: {symbols:,} stocks, {days:,} days from {first_date} to {last_date}, {rows:,} rows with a close.\n"
+        "Sealed from {holdout_start}. The default universe is {default_universe}.".format(**summary)
+    )
+    if market.back_adjusted:
+        say("Prices count as back-adjusted, so a search refuses alphas that depend on their level.")
+    if periods := summary["periods"]:
+        say()
+        draw(table(["Period", "First", "Last", ">Days"], ([name, *span.values()] for name, span in periods.items())))
+    else:
+        say("There are too few days before the seal to search this market.")
+    say()
+    fields = ((f.name, f.kind, f"{f.coverage:.0%}", f.description) for f in market.fields.values())
+    draw(table(["Field", "Kind", ">Coverage", "Description"], fields))
+    if market.notes:
+        say("".join(f"\n- {text}" for text in market.notes))

@@ -1,6 +1,6 @@
 """Turns the user's files into a market.
 
-`sources` finds the files, `text`, `layouts` and `qlib` read them as batches of long rows, `rows` keeps those, and `grid`
+`sources` finds the files, `tables`, `layouts` and `qlib` read them as batches of long rows, `rows` keeps those, and `grid`
 lays one column at a time on days by stocks. `build` then adjusts, splices, screens and derives the fields.
 """
 

@@ -66,6 +66,7 @@ _NEVER_FIELDS = {
     "a part of the file's format": "per openint adjustflag index",
 }
 _REASONS = {word: reason for reason, words in _NEVER_FIELDS.items() for word in words.split()}
+_FACTOR = re.compile(r"(adj|split|复权).*(factor|因子)|factor.*adj|^(cum)?(adj|split)(ratio|mult|coef)")
 _RESERVED = frozenset({"true", "false", "nan", "inf", "market", "returns", "adv20"})
 _PER_SHARE = re.compile(r"(^|_)(eps|dps|bps|bvps|ps$|per_share)(_(ttm|basic|diluted))?$|^(pre_close|change|dividend)$")
 
@@ -102,6 +103,11 @@ class Names:
         self._used: set[str] = set()
         self.headers: dict[str, str] = {}
         self.left_out: dict[str, str] = {}
+        self.not_yet_known = 0
+
+    def renamed(self) -> dict[str, str]:
+        """The headers that a user would not recognise in their fields' names."""
+        return {name: header for name, header in self.headers.items() if spelling(header) != spelling(name)}
 
     def override(self, header: str) -> str | None:
         if (key := spelling(header)) not in self._overrides:
@@ -128,8 +134,9 @@ class Names:
             header, name = headers[position].strip(), role
             if role == IGNORE or (place >= 0 and re.fullmatch(r"(Unnamed: \d+|__index_level_\d__)?", header)):
                 continue
-            if place >= 0 and spelling(header) in _REASONS:
-                self.left_out[header] = _REASONS[spelling(header)]
+            factor = role not in _SPELLINGS and _FACTOR.search(spelling(header))
+            if place >= 0 and (reason := _REASONS.get("factor" if factor else spelling(header))):
+                self.left_out[header] = reason
                 continue
             if role in chosen and role in _SINGLE:
                 self.left_out[header] = f"a second {role} column"

@@ -1,8 +1,9 @@
 """What an import changed, set aside or doubts, as data and as sentences."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Iterator, Mapping
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,17 @@ ENDINGS_A_YEAR = 0.005
 """Real markets lose several percent of their stocks a year. Fewer endings than this share suggest survivors only."""
 
 
-class Move(NamedTuple):
+_EXCLUDED = {
+    "untraded": "with no volume traded",
+    "stale": "with a close that has stood still for a week",
+    "outside_range": "with a close outside the day's range",
+    "quiet_jump": "with a jump of 30% on ordinary volume",
+}
+_STANDING = "adjusted_by set_aside allowed cut carried undated_groups excluded bad_bars raw_volume has_members"
+
+
+@dataclass(frozen=True)
+class Move:
     symbol: str
     date: str
     ratio: float
@@ -27,6 +38,8 @@ class Findings:
     """Moves to over double or under half that were kept."""
     set_aside: dict[str, str] = field(default_factory=dict)
     allowed: dict[str, str] = field(default_factory=dict)
+    cut: dict[str, list[str]] = field(default_factory=dict)
+    """The date from which a field is blank, and why."""
     left_out: dict[str, str] = field(default_factory=dict)
     renamed: dict[str, str] = field(default_factory=dict)
     carried: list[str] = field(default_factory=list)
@@ -40,7 +53,11 @@ class Findings:
     stray_dates: list[str] = field(default_factory=list)
     undated_rows: int = 0
     empty_files: list[str] = field(default_factory=list)
-    untraded: int = 0
+    excluded: dict[str, int] = field(default_factory=dict)
+    """How many rows are in no universe, by reason."""
+    bad_bars: int = 0
+    not_yet_known: int = 0
+    has_members: bool = False
     late_listings: int = 0
     delistings: int = 0
     survivors_only: bool = False
@@ -48,6 +65,15 @@ class Findings:
     readjusted: int = 0
     revised: list[str] = field(default_factory=list)
     not_continued: list[str] = field(default_factory=list)
+
+    @classmethod
+    def carried_over(cls, stored: Mapping[str, Any]) -> "Findings":
+        """The decisions that stand when days are appended."""
+        moves: dict[str, Any] = {key: [Move(**move) for move in stored[key]] for key in ("spliced", "breaks")}
+        return cls(**moves, **{key: deepcopy(stored[key]) for key in _STANDING.split()})
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
 
     def survey(self, dates: Dates, symbols: tuple[str, ...], listed: Mask) -> None:
         """Finds gaps, closures, listings and delistings."""
@@ -61,8 +87,8 @@ class Findings:
         stock_years = counts.sum() / 252
         self.survivors_only = bool(stock_years >= 50 and self.delistings < ENDINGS_A_YEAR * stock_years)
 
-    def notes(self) -> tuple[str, ...]:
-        return (*self._on_prices(), *self._on_fields(), *self._on_rows())
+    def notes(self, fields: Container[str]) -> tuple[str, ...]:
+        return (*self._on_prices(), *self._on_fields(fields), *self._on_rows())
 
     def _on_prices(self) -> Iterator[str]:
         if self.adjusted_by:
@@ -90,19 +116,21 @@ class Findings:
                 "Buying losers will look better than it was."
             )
 
-    def _on_fields(self) -> Iterator[str]:
+    def _on_fields(self, fields: Container[str]) -> Iterator[str]:
         for name, reason in self.set_aside.items():
             yield f"Set aside {name}: {reason}. Keep it with --allow {name}."
+        for name, (day, reason) in self.cut.items():
+            yield f"Set aside {name} from {day} on: {reason}. Keep it with --allow {name}."
         for name, reason in self.allowed.items():
             yield f"Kept {name} as allowed, although {reason}."
         if self.left_out:
             yield f"Left out {_some((f'{header} ({reason})' for header, reason in self.left_out.items()), 20)}."
         if self.renamed:
             yield f"Read {_some((f'{header!r} as {name}' for name, header in self.renamed.items()), 30)}."
-        if slower := [name for name in self.carried if name not in self.undated_groups]:
+        if slower := [name for name in self.carried if name in fields and name not in self.undated_groups]:
             yield f"Joined by the date on which each value was known, and held until the next: {_some(slower)}."
-        if self.undated_groups:
-            yield f"These groups have no dates, so today's labels stand for the past too: {_some(self.undated_groups)}."
+        if undated := [name for name in self.undated_groups if name in fields]:
+            yield f"These groups have no dates, so today's labels stand for the past too: {_some(undated)}."
         if self.not_continued:
             yield f"The new days have no {_some(self.not_continued)}."
         if self.missing:
@@ -121,8 +149,13 @@ class Findings:
             yield f"No stock has a close for over {LONG_CLOSURE_DAYS} days: {_some(self.closures)}."
         if self.stray_dates:
             yield f"Dropped dates on which hardly any stock has a close: {_some(self.stray_dates)}."
-        if self.untraded:
-            yield f"{self.untraded:,} rows have no volume traded. A stock is in no universe on such a day."
+        if self.excluded:
+            counts = _some(f"{count:,} {_EXCLUDED[reason]}" for reason, count in self.excluded.items())
+            yield f"A stock is in no universe on a day when its close could not be traded at. Rows: {counts}."
+        if self.bad_bars:
+            yield f"Opens and average prices outside the day's range count as missing: {self.bad_bars:,}."
+        if self.not_yet_known:
+            yield f"{self.not_yet_known:,} rows of prices hold figures that were known only later, which count as missing."
         if self.undated_rows:
             yield f"Dropped {self.undated_rows:,} rows of slower data that do not say when they became known."
         if self.empty_files:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from sim_adapters.errors import UsageError
-from sim_adapters.local.importer.rows import FIRST_DAY, LAST_DAY, Part, Rows, Series
+from sim_adapters.local.importer.rows import FIRST_DAY, LAST_DAY, Part, Rows
 from sim_adapters.local.market import Market
 from sim_adapters.local.market.contents import Array, Indexes, Panel, gather_runs, offsets_from
 
@@ -54,45 +54,41 @@ class Grid:
         return self._lay(name, None)
 
     def reports(self, name: str) -> tuple[Panel, Array]:
-        """A slower column on the first trading day that knew each value, and the dates of those rows, else NEVER."""
+        """A slower column on the first trading day that knew each value, and the dates of those rows, else NEVER.
+
+        A blank ends a label, but is no news of a figure.
+        """
         dated = np.full(self.shape, NEVER, np.int32)
-        for part in self._rows.series[name].parts:
+        if not (series := self._rows.series.get(name)):
+            return self.blank(), dated
+        for part in series.parts:
             cells = self._cells(part, following=True)
-            np.maximum.at(dated.ravel(), cells[cells >= 0], part.days.read()[cells >= 0])
+            kept = (cells >= 0) & ((series.kind == "GROUP") | ~np.isnan(part.values.read()))
+            np.maximum.at(dated.ravel(), cells[kept], part.days.read()[kept])
         return self._lay(name, dated), dated
 
     def carry(self, panel: Panel, dated: Array, *, expires: bool) -> None:
-        """Holds each reported value until the stock's next report."""
-        held, since = np.full(self.shape[1], np.nan, np.float32), np.zeros(self.shape[1], np.int64)
+        """Holds each reported value, and its date, until the stock's next report."""
+        held, since = np.full(self.shape[1], np.nan, np.float32), np.full(self.shape[1], NEVER, np.int32)
         for row, day in enumerate(self.days):
             reported = dated[row] != NEVER
             np.copyto(held, panel[row], where=reported)
             np.copyto(since, dated[row], where=reported)
-            panel[row] = np.where(day - since > STALE_DAYS, np.nan, held) if expires else held
+            panel[row], dated[row] = np.where(expires & (since < day - STALE_DAYS), np.nan, held), since
 
-    def vector(self, name: str) -> tuple[Indexes, Panel]:
-        """Lists that fall on one cell are joined, in the order of their rows."""
-        series = self._rows.series[name]
-        lengths = [part.lengths.read() for part in series.parts if part.lengths]
-        cells = [np.repeat(self._cells(p, p.carried), n) for p, n in zip(series.parts, lengths, strict=True)]
-        values = [part.values.read() for part in series.parts]
-        if series.parts and not series.carried:
-            self._drop_repeated_lists(series, cells, values)
-        return self.gather(np.concatenate(cells), np.concatenate(values))
-
-    def gather(self, cells: Indexes, values: Panel) -> tuple[Indexes, Panel]:
-        """A vector field from the cell of each value, where -1 is no cell."""
-        order = np.argsort(cells, kind="stable")[np.count_nonzero(cells < 0) :]
-        return offsets_from(np.bincount(cells[order], minlength=self.shape[0] * self.shape[1])), values[order]
-
-    def _drop_repeated_lists(self, series: Series, cells: list[Indexes], values: list[Panel]) -> None:
-        """A daily row that is given twice counts once, as it does for the row's other columns."""
+    def lists(self, name: str) -> tuple[Indexes, Panel]:
+        """Each value of a column of lists and its cell, or -1. A daily row that is given twice counts once."""
+        if not (series := self._rows.series.get(name)):
+            return np.zeros(0, np.int64), np.zeros(0, np.float32)
         lengths = np.concatenate([part.lengths.read() for part in series.parts if part.lengths])
-        rows = np.concatenate([self._cells(part, part.carried) for part in series.parts])
-        filled = np.flatnonzero(lengths)[:: -1 if self._duplicates == "last" else 1]
-        kept = np.sort(filled[np.unique(rows[filled], return_index=True)[1]])
-        values[:] = [gather_runs(np.concatenate(values), offsets_from(lengths)[kept], lengths[kept])[1]]
-        cells[:] = [np.repeat(rows[kept], lengths[kept])]
+        cells = np.concatenate([self._cells(part, part.carried) for part in series.parts])
+        values = np.concatenate([part.values.read() for part in series.parts])
+        if not series.carried:
+            filled = np.flatnonzero(lengths)[:: -1 if self._duplicates == "last" else 1]
+            kept = np.sort(filled[np.unique(cells[filled], return_index=True)[1]])
+            values = gather_runs(values, offsets_from(lengths)[kept], lengths[kept])[1]
+            cells, lengths = cells[kept], lengths[kept]
+        return np.repeat(cells, lengths), values
 
     def _cells(self, part: Part, following: bool) -> Indexes:
         rows = (self._next_row if following else self._same_row).take(part.days.read() - FIRST_DAY)

@@ -39,7 +39,7 @@ class LeakTest:
     def verdict(self, panel: Panel, *, group: bool = False, bar: bool = False) -> str | None:
         """Why the field is implausible, if it is."""
         panel = np.where(self._listed, panel, np.float32(np.nan))
-        if len(panel) <= MIN_DAYS or np.isnan(panel).all():
+        if np.isnan(panel).all():
             return None
         for what, view in self._views(panel, group):
             present = ~np.isnan(view)

@@ -46,11 +46,16 @@ def adjusted_closes(grid: Grid, series: Mapping[str, Series], findings: Findings
             np.reciprocal(factor, out=factor)
         np.negative(close, out=close)
     else:
-        return close, np.ones_like(close)
-    held = np.nan_to_num(first_values(factor), nan=1.0)
+        return close, np.broadcast_to(np.float32(1), close.shape)
+    # Where closes come before any factor, factors count from the first, so that it changes nothing before its day.
+    held, unit, waiting = np.ones_like(close[0]), np.full_like(close[0], np.nan), np.zeros(close.shape[1], bool)
     for row in range(len(close)):
-        np.copyto(held, factor[row], where=~np.isnan(factor[row]))
+        given = ~np.isnan(factor[row])
+        np.copyto(unit, np.where(waiting, factor[row], 1), where=given & np.isnan(unit))
+        waiting |= close[row] < 0
+        np.divide(factor[row], unit, out=held, where=given)
         factor[row] = held
+        np.divide(close[row], unit, out=close[row], where=(close[row] > 0) & (unit > 0))
         np.multiply(close[row], -held, out=close[row], where=close[row] < 0)
     return close, factor
 
@@ -104,7 +109,9 @@ def _cells(grid: Grid, moves: Sequence[str], option: str) -> dict[tuple[int, int
     for move in moves:
         symbol, _, day = move.rpartition(":")
         if day not in rows or grid.column_of(symbol) < 0:
-            raise UsageError(f"{option} takes a stock and a trading day of the market, like ABC:2020-11-20, not {move!r}.")
+            raise UsageError(
+                f"{option} takes a stock and a trading day of the market, like ABC:2020-11-20, not {move!r}."
+            )
         cells[rows[day], grid.column_of(symbol)] = move
     return cells
 

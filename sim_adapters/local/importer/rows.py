@@ -92,7 +92,9 @@ class Rows:
             if name in batch.columns:
                 closed |= ~np.isnan(np.asarray(batch.columns[name]))
         if (closed & ~placed).any():
-            raise StopError(f"data row {(closed & ~placed).argmax() + 1} has a close but no date or no symbol. Mend it.")
+            raise StopError(
+                f"data row {(closed & ~placed).argmax() + 1} has a close but no date or no symbol. Mend it."
+            )
         if (odd := placed & ((batch.days < FIRST_DAY) | (batch.days > LAST_DAY))).any():
             raise StopError(f"the date {np.datetime64(int(batch.days[odd][0]), 'D')} is not plausible. Mend it.")
         if closed.any():

@@ -5,17 +5,12 @@ from typing import Literal
 
 import numpy as np
 
-from sim_adapters.local.importer.leaks import LeakTest
+from sim_adapters.local.importer.leaks import MIN_DAYS, LeakTest
 from sim_adapters.local.market.contents import Array, Mask, Panel
 from sim_adapters.local.market.periods import MIN_SEALED_AT, search_stop
 
 SAMPLE_STOCKS = 500
 Basis = Literal["given", "adjusted", "other", "factor"]
-
-
-def searched_days(seal: int, days: int) -> int:
-    """A market too short to search hides nothing from one."""
-    return search_stop(seal) if seal >= MIN_SEALED_AT else days
 
 
 def _sample(listed: Mask) -> Array:
@@ -38,28 +33,35 @@ class _Period:
         return LeakTest(self.close, self._returns)
 
     def leak(self, panel: Panel, *, group: bool, bar: bool) -> str | None:
-        return self._test.verdict(self.of(panel), group=group, bar=bar) if len(self.stocks) else None
+        testable = len(self.stocks) and len(self.close) > MIN_DAYS
+        return self._test.verdict(self.of(panel), group=group, bar=bar) if testable else None
 
 
 class Screen:
-    def __init__(self, stop: int, close: Panel, returns: Panel, scale: Panel, listed: Mask) -> None:
-        self.stop, self._listed = stop, listed[:stop]
-        self.search = _Period(slice(stop), close, returns, listed)
-        self.later = _Period(slice(stop, None), close, returns, listed)
-        self._scale = self.search.of(scale)
+    """`factor` is the vendor's adjustment of the closes as given, and `scale` is that with the splices."""
 
-    def basis(self, panel: Panel, factor: Panel) -> Basis | None:
-        """Whether a column is a price like the close as given or as adjusted, another price, or the factor itself.
+    def __init__(
+        self, seal: int, stored: int, close: Panel, returns: Panel, listed: Mask, factor: Panel, scale: Panel
+    ) -> None:
+        days = len(close)
+        # A market too short to search hides nothing from one.
+        self.stop, seal = (search_stop(seal), seal) if seal >= MIN_SEALED_AT else (days, days)
+        self._listed = listed[: self.stop]
+        self.search = _Period(slice(0, self.stop), close, returns, listed)
+        later = [slice(stored, days)] if stored else [slice(self.stop, seal), slice(seal, days)]
+        self.periods = [self.search] * (not stored) + [_Period(each, close, returns, listed) for each in later]
+        """The runs of new days that are tested for leaks, each by itself."""
+        self._factor, self._scale = self.search.of(factor), self.search.of(scale)
 
-        `factor` is the vendor's factor for the sample of the search period.
-        """
+    def basis(self, panel: Panel) -> Basis | None:
+        """Whether a column is a price like the close as given or as adjusted, another price, or the factor itself."""
         with np.errstate(divide="ignore", invalid="ignore"):
             level = np.log(self.search.of(panel))
         given = level - np.log(self.search.close / self._scale)
         known = np.isfinite(given)
         if np.count_nonzero(known) < 10:
             return None
-        logs = np.log(factor)
+        logs = np.log(self._factor)
         if logs[known].std() > 1e-3 and min((level + sign * logs)[known].std() for sign in (1, -1)) < 1e-4:
             return "factor"
         adjusted = given - logs

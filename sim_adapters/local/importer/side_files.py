@@ -65,7 +65,11 @@ def add_groups(path: Path, rows: Rows, names: Names, options: ImportOptions) -> 
             figures = values.kind_of(column, "point") == "MATRIX" and not all(t.isdigit() for t in labels.texts if t)
             if name not in GROUP_ROLES and (figures or name in {*PRICE_ROLES, "cap", "sharesout"}):
                 names.left_out[names.headers[name]] = "a figure in the file of groups"
-            elif name not in GROUP_ROLES and any(map(looks_like_date, labels.texts[:5])) and not labels.texts[0].isdigit():
+            elif (
+                name not in GROUP_ROLES
+                and any(map(looks_like_date, labels.texts[:5]))
+                and not labels.texts[0].isdigit()
+            ):
                 names.left_out[names.headers[name]] = "a date in the file of groups"
             elif any(labels.texts):
                 groups[name] = labels

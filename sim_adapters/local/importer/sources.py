@@ -63,7 +63,9 @@ def _expand(sources: Sequence[Source], options: ImportOptions) -> Iterator[Sourc
         elif not source.exists():
             raise UsageError(f"There is no file or folder {source}. Check the path, or use the market `demo`.")
         elif is_store(source):
-            raise UsageError(f"{source} is a market already. Use it with --market, or add days with --out and --append.")
+            raise UsageError(
+                f"{source} is a market already. Use it with --market, or add days with --out and --append."
+            )
         elif not source.is_dir() or is_qlib(source):
             yield source
         elif files := [path for path in _data_files(source) if path.resolve() not in side_files]:

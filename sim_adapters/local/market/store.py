@@ -4,6 +4,7 @@ import json
 import math
 import mmap
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -28,21 +29,31 @@ def is_store(path: Path) -> bool:
     return (path / MANIFEST).is_file()
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
-    with _explained(folder):
-        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-        if manifest["format"] > FORMAT:
-            raise StopError(
-                f"The market {folder} has format {manifest['format']}, and this agonalpha reads format {FORMAT}. "
-                "Upgrade agonalpha. The market was not changed."
-            )
+def is_part(path: Path) -> bool:
+    """Whether an import wrote the file, which a killed one may have left behind."""
+    return bool(re.fullmatch(r"arrays-[0-9a-f]{12}\.(bin|json)", path.name))
+
+
+def refuse_newer(folder: Path) -> None:
+    """A manifest that cannot be read is damage, which is for whoever opens the market to report."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        _manifest(folder)
+
+
+def _manifest(folder: Path) -> dict[str, Any]:
+    manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+    if manifest["format"] > FORMAT:
+        raise StopError(
+            f"The market {folder} has format {manifest['format']}, and this agonalpha reads format {FORMAT}. "
+            "Upgrade agonalpha. The market was not changed."
+        )
     return manifest
 
 
 def read_store(folder: Path) -> Contents:
     """The mapping is made at once, so an open market outlives the replacement or removal of its files."""
-    manifest = read_manifest(folder)
     with _explained(folder):
+        manifest = _manifest(folder)
         with (folder / manifest["file"]).open("rb") as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         places, size = manifest["arrays"], manifest["size"]
@@ -74,8 +85,7 @@ def _explained(folder: Path) -> Iterator[None]:
         yield
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise StopError(
-            f"The market {folder} is damaged or gone ({type(error).__name__}: {error}). "
-            "Restore it, or import it again with `agonalpha data import --replace`."
+            f"The market {folder} is damaged or gone ({type(error).__name__}: {error}). Restore it, or import it again."
         ) from error
 
 
@@ -115,7 +125,7 @@ class StoreWriter:
                 os.fsync(file.fileno())
         draft.replace(self._folder / MANIFEST)
         self.committed = True
-        for stale in set(self._folder.glob("arrays-*")) - {arrays}:
+        for stale in set(filter(is_part, self._folder.iterdir())) - {arrays}:
             with suppress(OSError):  # Windows keeps a file that is mapped; the next import removes it.
                 stale.unlink()
 

@@ -55,12 +55,16 @@ class Market:
         """What the import changed, set aside or doubted. For the user alone, since they tell of every period."""
         return self.contents.notes
 
+    @property
+    def rows(self) -> int:
+        """How many stock-days have a close, counting every stock, selected or not."""
+        return self._count("close")
+
     @cached_property
     def fields(self) -> Mapping[str, Field]:
         """The fields that have a value on these days. Coverage counts every stock, selected or not."""
-        listed = self._count("close")
         return {
-            name: replace(field, coverage=round(count / listed, 4))
+            name: replace(field, coverage=round(count / self.rows, 4))
             for name, field in self.contents.fields.items()
             if (count := self._count(name))
         }
