@@ -166,6 +166,7 @@ class Daemon:
             artifact.score,
             fabricated=artifact.fabricated,
             winner=summary,
+            simulations=self._budget.spent,
             expression=winner.alpha.expression if winner else None,
             verdict=artifact.review.verdict,
             warnings=sum(not finding.verified for finding in artifact.review.findings),

@@ -21,6 +21,7 @@ nodes = Table(
     Column("parent", Text, nullable=False),
     Column("status", Text, nullable=False),  # pending, done or discarded
     Column("settled", Integer),  # the event that completed or discarded it
+    Column("simulations", Integer),  # the run's total when it completed
     Column("score", Float),
     Column("reward", Float),
     Column("verdict", Text),
@@ -40,6 +41,7 @@ artifacts = Table(
     Column("report_hash", Text, nullable=False),
     Column("report", Text, nullable=False),
     Column("review", Text),
+    Column("seal", LargeBinary),
 )
 
 steps = Table(
@@ -55,6 +57,7 @@ steps = Table(
     Column("result", Text),
     Column("calendar", Text),
     Column("pnl", LargeBinary),  # little-endian float32, one for each day of the calendar
+    Column("seal", LargeBinary),
     Index("paid_steps", "request", "simulations", sqlite_where=text("simulations > 0")),
     Index("claims", "node", "request", "result", sqlite_where=text("kind = 'claim'")),
 )
@@ -73,6 +76,7 @@ calls = Table(
     Column("request", Text, nullable=False),
     Column("reply", Text),
     Column("error", Text),
+    Column("seal", LargeBinary),
 )
 
 library = Table(
@@ -82,6 +86,7 @@ library = Table(
     Column("name", Text, nullable=False),  # a node, or an alpha that the account or the user had before
     Column("days", LargeBinary, nullable=False),
     Column("pnl", LargeBinary, nullable=False),
+    Column("seal", LargeBinary),
 )
 
 setups = Table(
@@ -113,6 +118,7 @@ calendars = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("days", LargeBinary, nullable=False),  # little-endian int64, from 1970-01-01
+    Column("seal", LargeBinary),
 )
 
 events = Table(
@@ -120,4 +126,5 @@ events = Table(
     metadata,
     Column("number", Integer, primary_key=True),  # its line in events.jsonl
     Column("line", Text, nullable=False),
+    Column("seal", LargeBinary),
 )

@@ -19,6 +19,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from agonalpha.store import mirror, schema
 from agonalpha.store.folder import DATABASE, node_file
+from agonalpha.store.seals import sealed
 from scheduler.events import SCHEMA
 from sim_adapters.errors import StopError
 
@@ -105,7 +106,8 @@ class Writer:
     async def _write(self, batch: _Batch) -> None:
         async with self._connection.begin():
             for table, rows in batch.rows.items():
-                await self._connection.execute(_REPLACE[table], list(rows.values()))
+                values = map(sealed, rows.values()) if "seal" in table.c else rows.values()
+                await self._connection.execute(_REPLACE[table], list(values))
         for row in batch.rows.get(schema.artifacts, {}).values():
             for part in mirror.PARTS:
                 mirror.write_once(node_file(self._folder, row["node"], part), row[part])

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from roles.builtin.repertoire import call, identity, unsigned
 from sim_adapters.catalogue import Catalogue
-from sim_adapters.fastexpr import Call, Constant, Expr, check, negate
+from sim_adapters.fastexpr import Call, Constant, Expr, ExpressionError, negate, parse
 from sim_adapters.records import Settings
 
 Shape = Literal["rank", "gaussian", "zscore"]
@@ -75,8 +75,9 @@ def _weighted(term: Term, shape: Shape) -> Expr:
 @functools.lru_cache(maxsize=8192)
 def read_plan(text: str, catalogue: Catalogue) -> Plan | None:
     """The plan of an expression, without settings. One that no plan builds becomes the core of a single term."""
-    expr = check(text, catalogue).expr
-    if expr is None:
+    try:
+        expr = parse(text, catalogue)
+    except ExpressionError:
         return None
     body, sign = unsigned(expr)
     condition, emphasis = None, False

@@ -12,10 +12,9 @@ from roles.builtin.moves import MOST_TERMS, Change, Means, diagnose
 from roles.builtin.plan import Plan, Term, read_plan
 from roles.builtin.repertoire import repertoire_of
 from roles.builtin.screens import screens
-from roles.gate import alpha_of, negated
 from roles.proposer import Brief, Proposal
-from sim_adapters.errors import RepairError, StopError
-from sim_adapters.fastexpr import lookback, operator_count, render
+from sim_adapters.errors import StopError
+from sim_adapters.fastexpr import Expr, canonical_text, lookback, negate, operator_count, render
 from sim_adapters.records import Alpha, Record
 
 READABLE_OPERATORS = 48
@@ -136,7 +135,9 @@ class _Desk:
         text = render(expr)
         if lookback(expr) > _LONGEST_LOOKBACK or (text, *plan[-3:]) in self.inherited:
             return None
-        candidate = Candidate(
+        if self.brief.steer.limits.breach(expr) or (self.brief.remembers and self._simulated(plan, expr)):
+            return None
+        return Candidate(
             expression=text,
             neutralization=plan.neutralization,
             decay=plan.decay,
@@ -144,17 +145,13 @@ class _Desk:
             rationale=rationale,
             idea=" + ".join(self.means.ideas(plan)),
         )
-        return None if self.brief.steer.limits.breach(expr) or self._simulated(candidate) else candidate
 
-    def _simulated(self, candidate: Candidate) -> bool:
-        """Whether the run's memory holds this alpha or its opposite."""
-        if not self.brief.remembers:
-            return False
-        try:
-            alpha = alpha_of(candidate, self.platform.settings)
-        except RepairError:
-            return True
-        return any(self.brief.context.recorded(each) for each in (alpha, negated(alpha)))
+    def _simulated(self, plan: Plan, expr: Expr) -> bool:
+        """Whether the run has simulated this alpha or its opposite."""
+        chosen = {"neutralization": plan.neutralization, "decay": plan.decay, "truncation": plan.truncation}
+        settings = self.platform.settings.model_copy(update=chosen)
+        alphas = (Alpha(expression=canonical_text(each), settings=settings) for each in (expr, negate(expr)))
+        return any(map(self.brief.context.recorded, alphas))
 
     def explore(self) -> Change | None:
         if not self.agenda:
