@@ -42,7 +42,7 @@ class _Options(RouteOptions):
 
     @field_validator("env", mode="before")
     @classmethod
-    def _listed(cls, names: object) -> object:
+    def _one_or_more(cls, names: object) -> object:
         return [names] if isinstance(names, str) else names or ()
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
@@ -15,7 +16,7 @@ LONGEST_TEXT = 4000
 _THOUGHT = re.compile(r"\A.*</(?:think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
 _OPEN_THOUGHT = re.compile(r"\s*<(?:think|thinking|reasoning)>", re.IGNORECASE)
 _START = re.compile(r'\{\s*["}]|\[\s*[{"\]]')
-_FENCE = re.compile(r"```\w*\s*\n(.*?)```", re.DOTALL)
+_FENCE = re.compile(r"^[ \t]*```\w*[ \t\r]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -26,11 +27,11 @@ class UnreadableError(Exception):
 
 def answer_in(reply: str, keys: Sequence[str], bare_list: str | None = None) -> Json:
     """The one JSON object in a reply that has any of `keys`. A bare list stands for the value of `bare_list`."""
-    text = (
-        reply
-        if reply.lstrip().startswith('{"') and reply.rstrip().endswith("}") and "</" not in reply
-        else _THOUGHT.sub("", reply)
-    )
+    try:
+        json.loads(reply)
+        text = reply
+    except (ValueError, RecursionError):
+        text = _THOUGHT.sub("", reply)
     if not text.strip() or _OPEN_THOUGHT.match(text):
         raise UnreadableError("It held no answer.")
     errors: list[str] = []
@@ -86,11 +87,10 @@ def candidate(item: object, like: Candidate) -> Candidate | None:
         return None
     found = like.model_copy(update={"expression": expression, "rationale": words(given.get("rationale"))[:400]})
     for key in ("neutralization", "decay", "truncation"):
-        if given.get(key) not in (None, ""):
-            try:
-                found = Candidate(**vars(found) | {key: given[key]})
-            except ValidationError:
-                continue
+        value = words(given[key]) if isinstance(given.get(key), str) else given.get(key)
+        if value not in (None, ""):
+            with suppress(ValidationError):
+                found = Candidate(**vars(found) | {key: value})
     return found
 
 

@@ -57,7 +57,7 @@ def _sheet(name: str, fields: Sequence[Field]) -> str:
 
 
 def draw(readings: Sequence[Reading], used: Mapping[str, int], direction: str, random: Random) -> list[Reading]:
-    """Two readings. Each kind has the same chance however many it has, and one that fits the direction a better one."""
+    """Two readings, mostly of two kinds. Each kind has the same chance, and what fits the direction a better one."""
     sizes, wanted = Counter(reading.kind for reading in readings), terms(direction)
     weights = {
         index: USED ** min(used.get(reading.name, 0), 20)
@@ -69,5 +69,5 @@ def draw(readings: Sequence[Reading], used: Mapping[str, int], direction: str, r
     while weights and len(drawn) < 2:
         (index,) = random.choices(list(weights), list(weights.values()))
         drawn.append(readings[index])
-        del weights[index]
+        weights = {i: w * (0.1 if readings[i].kind == drawn[0].kind else 1) for i, w in weights.items() if i != index}
     return drawn

@@ -84,7 +84,7 @@ class Service:
         while True:
             try:
                 response = await self._request(question, modes[0])
-            except (exceptions.ModelEmptyResponseError, exceptions.ModelInvalidResponseError):
+            except (exceptions.UnexpectedModelBehavior, AttributeError):  # a 200 that is empty, or lacks a part
                 return self._reply(question, None, when)
             except exceptions.ModelAPIError as error:
                 # Our error is raised outside this block: as its context, the provider's could show the key.
