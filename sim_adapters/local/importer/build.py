@@ -36,16 +36,15 @@ class Builder:
         self._per_share = {identifier(name) for name in options.per_share}
         earlier = self._base.contents.record if self._base else {}
         self.record: dict[str, Any] = {key: dict(earlier.get(key, {})) for key in ("labels", "bases")}
-        self.record["amount_unit"] = earlier.get("amount_unit")
         """What appended days need in order to go on as these did."""
+        self.record["amount_unit"] = earlier.get("amount_unit")
 
     def build(self, holdout_start: date, back_adjusted: bool, members: Mask | None, add: Add) -> dict[str, Field]:
         close = self._closes(holdout_start, back_adjusted, add)
         eligible = self._listed.copy() if members is None else np.logical_and(members, self._listed, out=members)
         if "member" in self._series:
-            eligible &= self._as_known("member", expires=False)[0] > 0
-        self._bars(close, eligible)
-        self._liquidity(close, eligible)
+            eligible &= self._as_known("member")[0] > 0
+        self._liquidity(close, eligible, self._bars(close, eligible))
         del close
         self._out.emit(STANDARD_FIELDS["market"], derived.one_group(self._listed))
         stored = self._out.stored
@@ -59,7 +58,9 @@ class Builder:
         known = {*self._series, *stored, *self._findings.set_aside}
         if unknown := [n for n in (*self._options.allow, *self._options.per_share) if not known & {n, identifier(n)}]:
             raise UsageError(f"--allow or --per-share names {unknown[0]!r}, and there is no such field.")
-        return self._out.fields
+        return {
+            name: self._out.fields[name] for name in (*STANDARD_FIELDS, *self._out.fields) if name in self._out.fields
+        }
 
     def _closes(self, holdout_start: date, back_adjusted: bool, add: Add) -> Panel:
         grid, findings = self._grid, self._findings
@@ -78,7 +79,8 @@ class Builder:
         self._scale = self._factor.copy()
         self._scale[: grid.old_days] *= link
         spliced = prices.splice(grid, close, self._scale, link, self._options, findings)
-        self.record["link"] = link.tolist()
+        # Factors that come from previous closes start again at 1 with each append.
+        self.record["link"] = (link * self._factor[-1] if findings.adjusted_by == "pre_close" else link).tolist()
         add(FIRST_DAY, first_day)
         findings.survey(grid.dates, grid.symbols, self._listed)
 
@@ -92,7 +94,7 @@ class Builder:
         self._out.emit(STANDARD_FIELDS["returns"], returns)
         return close
 
-    def _bars(self, close: Panel, eligible: Mask) -> None:
+    def _bars(self, close: Panel, eligible: Mask) -> quality.Suspects:
         """A close outside its day's range may be the wrong one, so nothing trades at it. Other such prices go."""
         low, high = self._figures("low"), self._figures("high")
         self._exclude(eligible, quality.outside(close, low, high), "outside_range")
@@ -105,9 +107,10 @@ class Builder:
                 panel[wrong] = np.nan
                 self._findings.bad_bars += int(np.count_nonzero(wrong[self._grid.old_days :]))
                 self._out.emit(self._field(name), panel)
+        return quality.suspects(close, low, high)
 
-    def _liquidity(self, close: Panel, eligible: Mask) -> None:
-        """Adds volume, money traded and the universes. `close` is used up."""
+    def _liquidity(self, close: Panel, eligible: Mask, suspects: quality.Suspects) -> None:
+        """Adds volume, money traded and the universes."""
         out, findings = self._out, self._findings
         field, volume, amount = self._field("volume"), self._numbers("volume"), self._numbers("amount")
         basis = "given" if "volume" in self._series else "adjusted"
@@ -123,13 +126,14 @@ class Builder:
             average = derived.average_volume(volume, self._listed)
             out.emit(replace(STANDARD_FIELDS["adv20"], price_power=field.price_power), average)
             self._exclude(eligible, volume == 0, "untraded")
-            self._exclude(eligible, quality.quiet_jumps(close, volume, average), "quiet_jump")
+            for reason, doubtful in suspects.unconfirmed(volume, average):
+                self._exclude(eligible, doubtful, reason)
             del average
         else:
             volume = None
         self._exclude(eligible, quality.stale(close, volume), "stale")
         if volume is not None:
-            traded = np.multiply(close, volume, out=close)
+            traded = close * volume
             if findings.raw_volume and amount is not None:
                 np.copyto(traded, amount, where=self._listed)
             out.restore(RECENT_TRADING, traded, np.nan, stored="volume" in out.stored)
@@ -191,7 +195,7 @@ class Builder:
         if len(texts) > MAX_LABELS:
             self._findings.left_out[self._names.headers[name]] = "free text"
             return
-        panel, dated = self._as_known(name, expires=False)
+        panel, dated = self._as_known(name)
         self._relabel(name, panel, texts)
         if dated is not None:
             self._hold_stored(name, panel, dated, expires=False)
@@ -248,12 +252,12 @@ class Builder:
         panel = self._grid.panel(column)
         return prices.positive(panel, name, self._findings) if name in PRICE_ROLES else panel
 
-    def _as_known(self, name: str, *, expires: bool) -> tuple[Panel, Array | None]:
+    def _as_known(self, name: str) -> tuple[Panel, Array | None]:
         """A column on every day, and for a slower one the date of the report that each cell comes from."""
         if name in self._series and not self._series[name].carried:
             return self._grid.panel(name), None
         panel, dated = self._grid.reports(name)
-        self._grid.carry(panel, dated, expires=expires)
+        self._grid.carry(panel, dated, expires=False)
         return panel, dated
 
     def _hold_stored(self, name: str, panel: Panel, dated: Array, *, expires: bool) -> None:

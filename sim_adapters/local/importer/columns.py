@@ -18,9 +18,11 @@ GROUP_ROLES = frozenset({"sector", "industry", "subindustry"})
 
 # Spellings, less case, spaces and punctuation. Where a file has several of one role, the earliest here is taken.
 _SPELLINGS = {
-    "date": "date tradedate tradingdate tradingday dlycaldt datetime timestamp day dt time datum fecha 日期 交易日期 时间",
+    "date": "date tradedate tradingdate tradingday dlycaldt datetime timestamp day dt time datum fecha "
+    "日期 交易日期 时间",
     "known": "known knowndate availabledate dateavailable asof asofdate fanndate anndate announcedate announcementdate "
-    "filingdate fillingdate filed datefiled accepteddate publishdate pubdate releasedate reporteddate datekey rdq 公告日期",
+    "filingdate fillingdate filed datefiled accepteddate publishdate pubdate releasedate reporteddate "
+    "datekey rdq 公告日期",
     "period_end": "periodend periodenddate fiscaldateending fiscalperiodend fiscaldate reportperiod reportdate "
     "calendardate datadate statdate quarterend 报告期",
     "start": "start startdate from fromdate effectivedate dateadded added indate",

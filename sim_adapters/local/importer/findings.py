@@ -18,7 +18,8 @@ _EXCLUDED = {
     "untraded": "with no volume traded",
     "stale": "with a close that has stood still for a week",
     "outside_range": "with a close outside the day's range",
-    "quiet_jump": "with a jump of 30% on ordinary volume",
+    "quiet_jump": "with a jump that neither volume nor range confirms",
+    "one_price": "with one price all day on thin volume",
 }
 _STANDING = "adjusted_by set_aside allowed cut carried undated_groups excluded bad_bars raw_volume has_members"
 
@@ -107,13 +108,13 @@ class Findings:
                 "Splice a false one, such as an unadjusted split, with --splice SYMBOL:DATE."
             )
         if self.readjusted:
-            yield f"The vendor has rescaled the history of {self.readjusted:,} stocks. New days follow the stored basis."
+            yield f"The history of {self.readjusted:,} stocks was rescaled since. New days follow the stored basis."
         if self.revised:
             yield f"The new data disagrees with the stored closes of {_some(self.revised)}. The stored ones were kept."
         if self.survivors_only:
             yield (
-                f"Only {self.delistings:,} stocks end before the market does, so it probably holds survivors only. "
-                "Buying losers will look better than it was."
+                f"Hardly any stock ends before the market does ({self.delistings:,}), so it probably holds survivors "
+                "only. Buying losers will look better than it was."
             )
 
     def _on_fields(self, fields: Container[str]) -> Iterator[str]:
@@ -155,7 +156,7 @@ class Findings:
         if self.bad_bars:
             yield f"Opens and average prices outside the day's range count as missing: {self.bad_bars:,}."
         if self.not_yet_known:
-            yield f"{self.not_yet_known:,} rows of prices hold figures that were known only later, which count as missing."
+            yield f"{self.not_yet_known:,} rows are dated before their figures were known. Those are left out."
         if self.undated_rows:
             yield f"Dropped {self.undated_rows:,} rows of slower data that do not say when they became known."
         if self.empty_files:

@@ -125,7 +125,7 @@ class Grid:
 
 
 def _calendar(closes_by_day: Array) -> tuple[Indexes, Indexes]:
-    """The trading days, and the stray ones: a holiday on which a few stocks have a row would cost all others a return."""
+    """Trading days and stray ones: a holiday on which a few stocks have a row would cost the others a return."""
     days = np.flatnonzero(closes_by_day)
     counts = closes_by_day[days]
     nearby = sliding_window_view(np.pad(counts, 3), 3).max(axis=1)

@@ -163,6 +163,14 @@ class _Reader:
                         columns[name] = column
         if "close" in columns and spelling(headers[roles["close"]]) == "prc":
             columns["close"] = np.abs(np.asarray(columns["close"]))  # CRSP marks a quote's midpoint with a minus.
+        if "known" in roles and (priced or "period_end" in roles):
+            other = "known" if priced else "period_end"
+            with in_column(headers[roles[other]]):
+                dates = self._dates.read(piece[roles[other]])
+            withheld = dates > days if priced else _superseded(days, dates, symbols.codes)
+            self._names.not_yet_known += int(np.count_nonzero(withheld)) * priced
+            for name in columns.keys() - PRICE_ROLES - GROUP_ROLES - {"member"}:
+                columns[name] = values.blanked(columns[name], withheld)
         if not priced and dated_by != "known":
             days = self._known_on(days, symbols, dated_by, headers[roles[dated_by]])
         return Batch(days, symbols, columns, carried=not priced)
@@ -216,6 +224,16 @@ class _Reader:
                 "column of publication dates with --columns NAME=known, or give the delay in days, such as --lag 90."
             )
         return days
+
+
+def _superseded(known: Array, period_ends: Array, stocks: Array) -> Array:
+    """Reports on a period that is not the stock's latest by then, such as last year's figures in this year's filing."""
+    order = np.lexsort((-period_ends.astype(np.int64), known, stocks))
+    order = order[known[order] != NO_DATE]
+    keys = (stocks[order].astype(np.int64) << 33) + period_ends[order]
+    older = np.zeros(len(known), bool)
+    older[order] = keys < np.maximum.accumulate(keys)
+    return older
 
 
 def _are_period_ends(days: Array, stocks: Array) -> bool:

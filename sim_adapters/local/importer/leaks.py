@@ -26,6 +26,7 @@ class LeakTest:
     def __init__(self, close: Panel, returns: Panel) -> None:
         self._close, self._listed = close, ~np.isnan(close)
         self._daily = _scores(returns)
+        self._future = np.pad(self._daily[1:], ((0, MAX_LEAD), (0, 0)))
         growth = np.cumsum(np.log1p(np.nan_to_num(returns), dtype=np.float64), axis=0).astype(np.float32)
         self._ahead = {
             days: _scores(np.where(self._listed[:-days], growth[days:] - growth[:-days], np.float32(np.nan)))
@@ -71,10 +72,9 @@ class LeakTest:
         """For each lead from 1 day: the correlation, its daily information ratio, and the days behind them."""
         days = len(scores)
         products = np.zeros((days, MAX_LEAD), np.float32)
-        future = np.pad(self._daily[1:], ((0, MAX_LEAD), (0, 0)))
         for start in range(0, days, 128):
             today = scores[start : start + 128]
-            pairs = today @ future[start : start + len(today) + MAX_LEAD - 1].T
+            pairs = today @ self._future[start : start + len(today) + MAX_LEAD - 1].T
             band = (sum(pairs.strides), pairs.strides[1])
             products[start : start + 128] = as_strided(pairs, (len(today), MAX_LEAD), band)
         usable = np.maximum(days - np.arange(1, MAX_LEAD + 1), 0)

@@ -38,8 +38,8 @@ class Outlet:
         if name in self._findings.set_aside and not self.keeps(name, self._findings.set_aside.pop(name)):
             return False
         blank_from = self._findings.cut.get(name)
-        for period in self._screen.periods:
-            if blank_from is None and (reason := period.leak(panel, group=field.kind == "GROUP", bar=name in BARS)):
+        for period, reason in self._screen.leaks(panel, group=field.kind == "GROUP", bar=name in BARS):
+            if blank_from is None and reason:
                 if period is self._screen.search and not self._grid.base:
                     return self.keeps(name, reason)
                 if name in self.allowed or name in self._findings.allowed:

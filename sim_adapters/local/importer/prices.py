@@ -45,6 +45,9 @@ def adjusted_closes(grid: Grid, series: Mapping[str, Series], findings: Findings
         if name == "cfacpr":
             np.reciprocal(factor, out=factor)
         np.negative(close, out=close)
+    elif "pre_close" in series and ((factor := _implied_factors(close, read("pre_close"))) != 1).any():
+        findings.adjusted_by = "pre_close"
+        return close * factor, factor
     else:
         return close, np.broadcast_to(np.float32(1), close.shape)
     # Where closes come before any factor, factors count from the first, so that it changes nothing before its day.
@@ -58,6 +61,23 @@ def adjusted_closes(grid: Grid, series: Mapping[str, Series], findings: Findings
         np.divide(close[row], unit, out=close[row], where=(close[row] > 0) & (unit > 0))
         np.multiply(close[row], -held, out=close[row], where=close[row] < 0)
     return close, factor
+
+
+def _implied_factors(close: Panel, previous: Panel) -> Panel:
+    """Chinese exchanges quote the previous close net of that day's split or dividend. `previous` is used up.
+
+    A difference counts only after a day that had none, since a sample of days differs on all of them.
+    """
+    last, held = np.full_like(close[0], np.nan), np.ones(close.shape[1])
+    agreed = np.zeros(close.shape[1], bool)
+    for row in range(len(close)):
+        ratio = np.where(np.isnan(close[row]), np.nan, last / previous[row])
+        differs = np.abs(ratio - 1) > 1e-3
+        np.multiply(held, ratio, out=held, where=differs & agreed)
+        np.copyto(agreed, ~differs, where=~np.isnan(ratio))
+        np.copyto(last, close[row], where=~np.isnan(close[row]))
+        previous[row] = held
+    return previous
 
 
 def first_values(panel: Panel) -> Panel:
@@ -136,7 +156,8 @@ def link_to_base(grid: Grid, close: Panel, same_basis: bool, findings: Findings)
     link[columns] = np.where(np.isnan(newest), record["link"], newest)
     ever_spliced = {move["symbol"] for move in record["findings"]["spliced"]}
     findings.revised = sorted({grid.base.symbols[stock] for stock in np.flatnonzero(revised)} - ever_spliced)
-    findings.readjusted = int(np.count_nonzero(np.abs(link[columns] / record["link"] - 1) > 1e-4))
+    if findings.adjusted_by != "pre_close":
+        findings.readjusted = int(np.count_nonzero(np.abs(link[columns] / record["link"] - 1) > 1e-4))
     if np.isnan(newest).all() and not same_basis and (grid.base.back_adjusted or findings.adjusted_by):
         raise UsageError(
             f"The new data shares no day with the market, which ends on {grid.base.dates[-1]}, so a split or dividend "

@@ -1,5 +1,8 @@
 """Quotes that nobody could have traded at. Each is judged on its own day and earlier ones, never on what followed."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
 import numpy as np
 
 from sim_adapters.local.market.contents import Mask, Panel
@@ -7,7 +10,8 @@ from sim_adapters.local.market.derived import blocks
 
 RANGE_TOLERANCE = 0.005
 """How far rounding can put a price outside the day's range."""
-JUMP = 1.3
+JUMP = 1.4
+THIN = 0.5
 STALE_DAYS = 5
 
 
@@ -21,13 +25,30 @@ def outside(price: Panel, low: Panel | None, high: Panel | None) -> Mask:
     return wrong
 
 
-def quiet_jumps(close: Panel, volume: Panel, average: Panel) -> Mask:
-    """News that moves a price this far brings volume. A bad print or an unadjusted split brings none."""
-    quiet = np.zeros(close.shape, bool)
+@dataclass(frozen=True)
+class Suspects:
+    """Closes that only trading can confirm."""
+
+    jumps: Mask
+    """Far from the previous close, with a range too narrow for such news: a bad print or an unadjusted split."""
+    one_price: Mask
+    """The same price all day: a halt, or a lock at the exchange's limit."""
+
+    def unconfirmed(self, volume: Panel, average: Panel) -> Iterator[tuple[str, Mask]]:
+        usual = np.zeros(volume.shape, bool)
+        np.less_equal(volume[1:], average[:-1], out=usual[1:])
+        yield "quiet_jump", self.jumps & usual
+        yield "one_price", self.one_price & (volume > 0) & (volume < THIN * average)
+
+
+def suspects(close: Panel, low: Panel | None, high: Panel | None) -> Suspects:
+    jumps = np.zeros(close.shape, bool)
     for rows in blocks(len(close) - 1, close.shape[1]):
-        ratio = close[1:][rows] / close[rows]
-        quiet[1:][rows] = ((ratio > JUMP) | (ratio < 1 / JUMP)) & (volume[1:][rows] <= average[rows])
-    return quiet
+        size = np.abs(np.log(close[1:][rows] / close[rows]))
+        jumps[1:][rows] = size > np.log(JUMP)
+        if low is not None and high is not None:
+            jumps[1:][rows] &= ~(np.log(high[1:][rows] / low[1:][rows]) > size / 2)
+    return Suspects(jumps, np.zeros_like(jumps) if low is None or high is None else low == high)
 
 
 def stale(close: Panel, volume: Panel | None) -> Mask:

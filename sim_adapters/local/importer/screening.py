@@ -1,5 +1,6 @@
 """Decides what a column may become. What touches the search period is decided from that period alone."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Literal
 
@@ -49,14 +50,22 @@ class Screen:
         self._listed = listed[: self.stop]
         self.search = _Period(slice(0, self.stop), close, returns, listed)
         later = [slice(stored, days)] if stored else [slice(self.stop, seal), slice(seal, days)]
-        self.periods = [self.search] * (not stored) + [_Period(each, close, returns, listed) for each in later]
+        self._periods = [self.search] * (not stored) + [_Period(each, close, returns, listed) for each in later]
         """The runs of new days that are tested for leaks, each by itself."""
         self._factor, self._scale = self.search.of(factor), self.search.of(scale)
 
+    def leaks(self, panel: Panel, *, group: bool, bar: bool) -> list[tuple[_Period, str | None]]:
+        """Each period, and why the field is implausible in it, if it is."""
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(lambda period: (period, period.leak(panel, group=group, bar=bar)), self._periods))
+
     def basis(self, panel: Panel) -> Basis | None:
         """Whether a column is a price like the close as given or as adjusted, another price, or the factor itself."""
+        sample = self.search.of(panel)
+        if np.count_nonzero(sample < 0) > np.count_nonzero(sample > 0) / 10:
+            return None
         with np.errstate(divide="ignore", invalid="ignore"):
-            level = np.log(self.search.of(panel))
+            level = np.log(sample)
         given = level - np.log(self.search.close / self._scale)
         known = np.isfinite(given)
         if np.count_nonzero(known) < 10:
@@ -90,7 +99,7 @@ class Screen:
         return None if (drift > 0.01 * counts + 0.1).any() else float(10.0**power)
 
     def labelled(self, panel: Panel) -> tuple[int, int, int]:
-        """In the search period: how many labels a group has, how many stocks have one, and how many stocks there are."""
+        """How many labels, labelled stocks and stocks there are in the search period."""
         labels: set[float] = set()
         labelled = np.zeros(panel.shape[1], bool)
         for row, listed in zip(panel[: self.stop], self._listed, strict=True):

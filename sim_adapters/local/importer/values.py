@@ -36,6 +36,14 @@ class Lists:
 Column = Array | Labels | Lists
 
 
+def blanked(column: Column, rows: Array) -> Column:
+    if isinstance(column, Labels):
+        return Labels(np.where(rows, len(column.texts), column.codes), [*column.texts, ""])
+    if isinstance(column, Lists):
+        return Lists(column.lengths * ~rows, column.values[~np.repeat(rows, column.lengths)])
+    return np.where(rows, np.float32(np.nan), column)
+
+
 def is_text(column: pa.Array) -> bool:
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
