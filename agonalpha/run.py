@@ -3,10 +3,12 @@
 from contextlib import closing
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from sqlalchemy import func, select
 
+from agonalpha.judging import listing
+from agonalpha.judging.listing import COST_BPS, OTHERS, Row
 from agonalpha.store.folder import DEFAULT_RUN, is_served
 from agonalpha.store.reader import NoRunError, Reader
 from agonalpha.store.schema import nodes
@@ -18,8 +20,8 @@ if TYPE_CHECKING:
 
     from roles.artifact import Artifact
     from roles.calls import ModelCall
-
-Row = dict[str, Any]
+    from sim_adapters.local.market import MarketSource
+    from sim_adapters.records import Pnl
 
 _LISTED = ("id", "parent", "status", "score", "reward", "expression", "verdict", "warnings", "accepted", "objection")
 
@@ -43,11 +45,11 @@ class Run:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._reader = Reader(path)
-        self._db = self._reader.connection
+        self.reader = Reader(path)
+        self._db = self.reader.connection
 
     def close(self) -> None:
-        self._reader.close()
+        self.reader.close()
 
     def __enter__(self) -> Self:
         return self
@@ -60,16 +62,16 @@ class Run:
 
     def status(self) -> Row:
         """The state, the counts, the budget, and what each worker is waiting for."""
-        meta = self._reader.meta()
+        meta = self.reader.meta()
         if meta.get("serving", True) and not is_served(self.path):
-            meta = self._reader.meta()  # the daemon may have ended in good order since the first look
+            meta = self.reader.meta()  # the daemon may have ended in good order since the first look
             if meta.get("serving", True):
                 meta |= {"state": "crashed", "reason": "The daemon ended without warning.", "workers": []}
         counts = {"done": 0, "pending": 0, "discarded": 0}
         counts |= dict(self._db.execute(select(nodes.c.status, func.count()).group_by(nodes.c.status)).all())
-        simulations, _ = self._reader.simulations()
+        simulations, _ = self.reader.simulations()
         accepted = self._db.scalar(select(func.count()).where(nodes.c.accepted))
-        roles = self._reader.spend("role")
+        roles = self.reader.spend("role")
         tokens = sum(role["input_tokens"] + role["output_tokens"] for role in roles.values())
         usd = round(sum(role["usd"] or 0.0 for role in roles.values()), 6)
         totals = {"tokens": tokens, "usd": usd if all(role["usd"] is not None for role in roles.values()) else None}
@@ -82,6 +84,7 @@ class Run:
             "patience": (meta.get("streaks") or {}).get("stale", 0),
         }
         each = {name: total and total / accepted for name, total in totals.items()} if accepted else None
+        holdout, caveats = _openings(meta, simulations)
         return {
             "state": meta.get("state", "running"),
             "reason": meta.get("reason"),
@@ -98,12 +101,14 @@ class Run:
             },
             "spend": totals | {"roles": roles, "per_accepted": each and each | {"simulations": simulations / accepted}},
             "workers": meta.get("workers", []),
+            "holdout": holdout,
+            "caveats": caveats,
         }
 
     @property
     def platform(self) -> Row | None:
         """The simulator's name and the run's settings; None for a run that was made from a log."""
-        return self._reader.meta().get("platform")
+        return self.reader.meta().get("platform")
 
     def nodes(self) -> list[Row]:
         """Every node in the order of dispatch, the root first, with its subtree's completed and pending visits."""
@@ -129,33 +134,47 @@ class Run:
 
     def artifact(self, node: str | int) -> "Artifact | None":
         """A completed node's report and review."""
-        return self._reader.artifact(self.node(node)["id"])
+        return self.reader.artifact(self.node(node)["id"])
 
     def calls(self, node: str | int) -> "list[ModelCall]":
         """Every call that a node made to a model, in full."""
-        return self._reader.calls(self.node(node)["id"])
+        return self.reader.calls(self.node(node)["id"])
 
     def members(self) -> list[Row]:
         """The portfolio, the heaviest member first: expression, settings, share of the book, and what it adds."""
-        members: list[Row] = self._reader.meta().get("portfolio", [])
+        members: list[Row] = self.reader.meta().get("portfolio", [])
         return members
 
     def leaders(self, top: int | None = None, *, accepted: bool | None = None) -> list[Row]:
         """Nodes that have an alpha, best first, each with its settings and metrics. The library is the accepted."""
-        query = select(nodes).where(nodes.c.winner.is_not(None)).order_by(nodes.c.score.desc(), nodes.c.number)
-        if accepted is not None:
-            query = query.where(nodes.c.accepted == accepted)
-        return [
-            {
-                "node": row.id,
-                "score": row.score,
-                "expression": row.expression,
-                **{key: row.winner["settings"][key] for key in ("neutralization", "decay", "truncation")},
-                **row.winner["metrics"],
-                **{key: getattr(row, key) for key in ("verdict", "warnings", "accepted", "objection")},
-            }
-            for row in self._db.execute(query.limit(top))
-        ]
+        return listing.leaders(self.reader, top, accepted)
+
+    def findings(self, others: int = OTHERS, *, test: bool = True, market: "MarketSource" = None) -> Row:
+        """The library, the best `others` and the portfolio, with their significance: what `alphas --json` prints.
+
+        What a search has not yet tested is tested now, which opens the market, unless `test` is false. `market` is
+        where it is if it has moved.
+        """
+        from agonalpha.judging.findings import findings
+
+        status = self.status()
+        return findings(self.reader, others, test, market) | {key: status[key] for key in ("holdout", "caveats")}
+
+    def caveats(self) -> list[str]:
+        """What every report of this run must say."""
+        return _openings(self.reader.meta(), self.reader.simulations()[0])[1]
+
+    def holdout(self, *, cost_bps: float = COST_BPS, market: "MarketSource" = None) -> Row:
+        """Open the sealed period, and record that in the run: what `holdout --json` prints."""
+        from agonalpha.judging.holdout import open_holdout
+
+        return open_holdout(self, cost_bps, market)[0]
+
+    def weights(self, *, market: "MarketSource" = None) -> "pd.DataFrame":
+        """The portfolio's shares of the book before the seal, dated by the day whose return they earn."""
+        from agonalpha.judging.holdout import unsealed_weights
+
+        return unsealed_weights(self.reader.meta(), market)
 
     @property
     def tree(self) -> "pd.DataFrame":
@@ -172,15 +191,63 @@ class Run:
         """The accepted alphas as a table."""
         return _frame(self.leaders(accepted=True), "node")
 
-    def pnl(self, node: str | int) -> "pd.Series[float]":
-        """The daily PnL of a node's alpha in the search period, in dollars."""
+    @property
+    def portfolio(self) -> "pd.DataFrame":
+        """`members` as a table."""
+        return _frame(self.members(), "member")
+
+    @property
+    def significance(self) -> "pd.DataFrame":
+        """The portfolio and each listed alpha, with its validation figures and whether it is significant."""
+        found = self.findings()
+        rows = [*([found["portfolio"] | {"node": "portfolio"}] if found["portfolio"] else []), *found["alphas"]]
+        kept = ("node", "expression", "sharpe", "trials", "significant", "deflated_sharpe")
+        return _frame(
+            [
+                {key: row[key] for key in kept} | {f"validation_{k}": v for k, v in (row["validation"] or {}).items()}
+                for row in rows
+            ],
+            "node",
+        )
+
+    @property
+    def correlations(self) -> "pd.DataFrame":
+        """The correlations of the listed alphas' daily PnL in the search period."""
         import pandas as pd
 
+        found = self.findings(test=False)["correlations"]
+        return pd.DataFrame(found["matrix"], found["nodes"], found["nodes"])
+
+    def pnl(self, node: str | int) -> "pd.Series[float]":
+        """The daily PnL of a node's alpha in the search period, in dollars."""
         row = self.node(node)
-        pnl = self._reader.pnl(self._reader.paid_step(row["winner"]["request"])) if row["winner"] else None
+        pnl = self.reader.pnl(self.reader.paid_step(row["winner"]["request"])) if row["winner"] else None
         if pnl is None:
             raise StopError(f"Node {row['id']} has no alpha, and so no PnL.")
-        return pd.Series(pnl.values, pd.DatetimeIndex(pnl.dates, name="date"), dtype=float, name=row["id"])
+        return _series(pnl, row["id"])
+
+    def portfolio_pnl(self) -> "pd.Series[float]":
+        """The members' daily PnL in the search period, each times its share of the book."""
+        from agonalpha.judging.findings import portfolio_pnl
+
+        return _series(portfolio_pnl(self.reader, listing.members_of(self.reader.meta())), "portfolio")
+
+
+def _openings(meta: Row, simulations: int) -> tuple[Row, list[str]]:
+    """When the hold-out was opened, and the caveat of a run that has gone on since."""
+    openings = meta.get("openings", [])
+    since = simulations - openings[0]["simulations"] if openings else 0
+    caveat = since and (
+        f"This run was continued for {since:,} simulations after its hold-out was opened on "
+        f"{openings[0]['time'][:10]}, so the hold-out is no longer an untouched test of it."
+    )
+    return {"openings": openings, "continued": bool(since)}, [caveat] if caveat else []
+
+
+def _series(pnl: "Pnl", name: str) -> "pd.Series[float]":
+    import pandas as pd
+
+    return pd.Series(pnl.values, pd.DatetimeIndex(pnl.dates, name="date"), dtype=float, name=name)
 
 
 def _frame(rows: list[Row], index: str) -> "pd.DataFrame":

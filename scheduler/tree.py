@@ -56,6 +56,7 @@ class Tree:
         self._value = array("d", [0.0])
         self._open: set[str] = set()
         self._ranked: list[float] = []
+        self._best = (-math.inf, 0)  # the highest score, and the first node to reach it
         # One entry for each completed node and each of its ancestors, for rules that recompute every reward.
         self._credited = array("q")
         self._credit_score = array("d")
@@ -75,6 +76,8 @@ class Tree:
 
     def select(self) -> Decision:
         """Descend from the root to the first eligible node. Changes nothing."""
+        if self.rules.policy != "tree":
+            return Decision(node_id(self._best[1] if self.rules.policy == "greedy" else 0), (), dead_end=False)
         value = self._values()
         descent: list[Step] = []
 
@@ -108,6 +111,8 @@ class Tree:
         self.discard(node)
         number, reward = _number(node), 0.0
         score = 0.0 if fabricated else score
+        if not fabricated and score > self._best[0]:
+            self._best = score, number
         if self.rules.reranks or not fabricated:
             insort(self._ranked, score)
             positions = bisect_left(self._ranked, score) + bisect_right(self._ranked, score)
@@ -143,10 +148,10 @@ class Tree:
             self._pending[ancestor] += change
 
     def _load(self, node: int) -> int:
-        return self._visits[node] + self._pending[node]
+        return self._visits[node] + self._pending[node] * self.rules.pending
 
     def _eligible(self, node: int) -> bool:
-        free = node == 0 or not self._busy[node]
+        free = node == 0 or not (self._busy[node] and self.rules.pending)
         return free and len(self._children[node]) < self.rules.width(self._load(node))
 
     def _values(self) -> NDArray[np.float64]:
@@ -160,7 +165,7 @@ class Tree:
 
     def _bounds(self, node: int, children: NDArray[np.int64], value: NDArray[np.float64]) -> NDArray[np.float64]:
         visits = np.frombuffer(self._visits, np.int64)[children]
-        load = visits + np.frombuffer(self._pending, np.int64)[children]
+        load = visits + np.frombuffer(self._pending, np.int64)[children] * self.rules.pending
         bounds: NDArray[np.float64] = value[children] / visits + self.rules.c * np.sqrt(
             math.log(self._load(node)) / load
         )

@@ -59,6 +59,9 @@ def draw_status(status: Row) -> None:
     if status["spend"]["roles"] and (each := status["spend"]["per_accepted"]):
         costs = f"{each['simulations']:,.0f} simulations, {each['tokens']:,.0f} tokens, {amount('usd', each['usd'])}"
         say(f"Cost         {costs} for each accepted alpha")
+    if openings := status["holdout"]["openings"]:
+        times = "once" if len(openings) == 1 else f"{len(openings)} times, first"
+        say(f"Hold-out     opened {times} on {openings[0]['time'][:10]}. {' '.join(status['caveats'])}".rstrip())
     say(f"State        {status['state']}. {status['reason'] or ''}{resume}".rstrip())
     if status["workers"]:
         say()

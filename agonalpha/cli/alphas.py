@@ -1,0 +1,103 @@
+"""`agonalpha alphas`, and the summary that ends a search."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, say
+from agonalpha.cli.status import Row
+from agonalpha.cli.tables import check_destination, write_table
+
+SUMMARY = 10
+"""How many of the library's alphas end a search."""
+
+MovedOption = Annotated[str | None, typer.Option("--market", help="Where the run's market is, if it has moved.")]
+WeightsOption = Annotated[Path | None, typer.Option(help="Write the portfolio's daily weights to .parquet or .csv.")]
+
+
+def alphas(
+    run: RunOption = DEFAULT_FOLDER,
+    others: Annotated[int, typer.Option(min=0, max=10**9, help="How many to list that were not accepted.")] = 10,
+    weights: WeightsOption = None,
+    market: MovedOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """List the library, the best other nodes and the portfolio, and say which are significant."""
+    from agonalpha.run import open_run
+
+    if weights:
+        check_destination(weights)
+    with open_run(run) as opened:
+        found, status = opened.findings(others, market=market), opened.status()
+        if weights:
+            write_table(opened.weights(market=market), weights)
+    if as_json:
+        emit(found)
+    else:
+        draw_findings(found, status, whole=True)
+        for caveat in found["caveats"]:
+            say(caveat)
+
+
+def draw_findings(found: Row, status: Row, *, whole: bool = False) -> None:
+    library = [alpha for alpha in found["alphas"] if alpha["accepted"]]
+    others, shown = found["alphas"][len(library) :], library if whole else library[:SUMMARY]
+    part = f"The best {len(shown)} of the" if len(shown) < len(library) else "The"
+    say(f"\n{part} {len(library)} accepted into the library:" if library else "\nNo alpha was accepted.")
+    _draw_alphas(shown)
+    if others:
+        say("\nThe best that were not accepted:")
+        _draw_alphas(others)
+    if found["portfolio"]:
+        _draw_portfolio(found["portfolio"], whole)
+    if whole and found["order"]:
+        say(f"\nSubmitting in this order admits the most: {' '.join(found['order'])}")
+    if found["alphas"] or found["portfolio"]:
+        synthetic = " The market is synthetic, so they say nothing of real ones." * status["platform"]["synthetic"]
+        say(
+            f"\nThese are the best of {status['simulations']:,} simulations, scored before costs on the days they "
+            f"were chosen on.{synthetic} `agonalpha show NODE` has the evidence."
+        )
+    say(f"\n{found['verdict']}\n")
+
+
+def _draw_alphas(alphas: Sequence[Row]) -> None:
+    for alpha in alphas:
+        warnings = f", {alpha['warnings']} warning{'s' * (alpha['warnings'] > 1)}" if alpha["warnings"] else ""
+        say(
+            f"  {alpha['node']}  score {alpha['score']:.2f}, Sharpe {alpha['sharpe']:.2f}, turnover "
+            f"{alpha['turnover']:.0%}, returns {alpha['returns']:.1%}; {_settings(alpha)}{warnings}"
+        )
+        closest = alpha["closest"] and f"; closest to {alpha['closest']['node']}, {alpha['closest']['correlation']:.2f}"
+        for line in filter(None, (alpha["expression"], _test(alpha) + (closest or ""), alpha["objection"])):
+            say(f"        {line}")
+
+
+def _draw_portfolio(portfolio: Row, whole: bool) -> None:
+    members, metrics, formula = portfolio["members"], portfolio["metrics"], portfolio["formula"]
+    trading = f", turnover {metrics['turnover']:.0%}, returns {metrics['returns']:.1%}" if metrics else ""
+    say(f"\nThe portfolio of {len(members)}: Sharpe {portfolio['sharpe']:.2f}{trading}; {_test(portfolio)}")
+    for member in members:
+        figures = f"Sharpe {member['sharpe']:.2f}, adds a t of {member['gain']:.1f}"
+        say(f"  {member['weight']:4.0%}  {figures}; {_settings(member['settings'])}; from {member['node']}")
+        say(f"        {member['expression']}")
+    if whole and len(members) > 1:
+        part = f"It is too long for one expression. Its heaviest {formula['members']}"
+        tracks = "" if formula["tracking"] is None else f", correlating {formula['tracking']:.3f} with the portfolio"
+        say(f"\n{'As' if portfolio['expression'] else part + ' as'} one{tracks}; {_settings(formula['settings'])}:")
+        say(f"  {formula['expression']}")
+
+
+def _settings(settings: Row) -> str:
+    return f"{settings['neutralization']}, decay {settings['decay']}, truncation {settings['truncation']:g}"
+
+
+def _test(row: Row) -> str:
+    if row["deflated_sharpe"] is not None:
+        return f"deflated Sharpe {row['deflated_sharpe']:.2f} after {row['trials']:,} trials (optimistic)"
+    if not (unseen := row["validation"]):
+        return "not tested yet"
+    outcome = "significant" if row["significant"] else "not significant"
+    return f"validation Sharpe {unseen['sharpe']:.2f} after {row['trials']:,} trials: {outcome}"

@@ -1,0 +1,60 @@
+"""`agonalpha holdout`."""
+
+from typing import Annotated
+
+import typer
+
+from agonalpha.cli.alphas import MovedOption, WeightsOption
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, say, table
+from agonalpha.cli.status import Row
+from agonalpha.cli.tables import check_destination, write_table
+
+_HEADERS = ("", ">Search Sharpe", ">Sharpe", ">Net Sharpe", ">Returns", ">Net returns", ">Turnover", ">Drawdown")
+
+
+def holdout(
+    run: RunOption = DEFAULT_FOLDER,
+    cost_bps: Annotated[float, typer.Option(help="The cost of each dollar traded, in basis points.")] = 5.0,
+    weights: WeightsOption = None,
+    market: MovedOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Open the sealed period and score the alphas and the portfolio on it. The run records every opening."""
+    from agonalpha.judging.holdout import open_holdout
+    from agonalpha.judging.listing import members_of
+    from agonalpha.run import open_run
+
+    with open_run(run) as opened:
+        if weights:
+            check_destination(weights)
+            members_of(opened.reader.meta())
+        found, daily_weights = open_holdout(opened, cost_bps, market)
+        if weights:
+            write_table(daily_weights(), weights)
+    (emit if as_json else _draw)(found)
+
+
+def _draw(found: Row) -> None:
+    if not (period := found["period"]):
+        say("The run has no alpha to score, so the hold-out stays sealed.")
+        return
+    rows = [
+        ("The portfolio", found["combined"]),
+        ("Its members, equally weighted", found["equal_weight"]["members"]),
+        ("All stocks, long and equally weighted", found["equal_weight"]["stocks"]),
+        *((row["node"] + " (not accepted)" * (not row["accepted"]), row) for row in found["alphas"]),
+    ]
+    say(f"The hold-out, {period['first']} to {period['last']}. Net figures pay {found['cost_bps']:g} bps of trades.\n")
+    draw(table(_HEADERS, (_cells(name, row) for name, row in rows if row)))
+    count = len(found["holdout"]["openings"])
+    say(
+        f"\nOver {period['days']:,} days luck alone moves a Sharpe by about {(250 / period['days']) ** 0.5:.1f}. "
+        f"The run has recorded this as opening {count}. An alpha chosen by this table has no unseen days left."
+    )
+    for caveat in found["caveats"]:
+        say(caveat)
+
+
+def _cells(name: str, row: Row) -> list[str | None]:
+    sharpes = [f"{row[key]:.2f}" if key in row else None for key in ("search_sharpe", "sharpe", "net_sharpe")]
+    return [name, *sharpes, *(f"{row[key]:.1%}" for key in ("returns", "net_returns", "turnover", "drawdown"))]

@@ -1,0 +1,98 @@
+"""The books of alphas and of portfolios on any days of a local market."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from agonalpha.judging.listing import Row, seal_of
+from roles.combining import Weights, netted
+from sim_adapters import metrics
+from sim_adapters.errors import StopError, UsageError
+from sim_adapters.local import book
+from sim_adapters.local.backtester import Backtester, Job
+from sim_adapters.local.market import Market, MarketSource, open_market
+from sim_adapters.local.market.periods import Period
+from sim_adapters.local.pool import cores
+from sim_adapters.metrics import Daily
+from sim_adapters.records import Alpha, Pnl, Settings
+
+MEMORY_MB = 512
+
+
+def market_of(meta: Mapping[str, Any], moved: MarketSource = None) -> Market:
+    """A run's market, which must still hold the data that was searched. `moved` is where it is now."""
+    platform, seal = meta["platform"], seal_of(meta)
+    try:
+        market = open_market(meta["config"]["simulator"]["market"] if moved is None else moved)
+        chosen = {key: platform[key] for key in ("universe", "start_date", "end_date")}
+        if Backtester(market, seal, MEMORY_MB).fingerprint(Settings(**chosen)) == platform["fingerprint"]:
+            return market
+        cause = f"{market.name} does not hold the data that this run searched."
+    except UsageError as error:
+        cause = str(error)
+    raise StopError(f"The run's market cannot be used: {cause} If it has moved, name it with --market.")
+
+
+class Books:
+    """Trades from the first day of one period to the last of another, whatever dates an alpha's settings name."""
+
+    def __init__(self, market: Market, first: Period, last: Period, threads: int | None = None) -> None:
+        self._backtester = Backtester(market, None, MEMORY_MB)
+        self._dates = {"start_date": first.first, "end_date": last.last}
+        self._start, self._threads = first.start, threads or cores()
+        self.dates = market.dates[first.start : last.stop]
+
+    def symbols(self, alpha: Alpha) -> tuple[str, ...]:
+        return self._job(alpha).scope.market.symbols
+
+    def daily(self, alpha: Alpha, period: Period | None = None) -> Daily:
+        job = self._job(alpha)
+        days = range(period.start, period.stop) if period else job.days
+        ledger = self._trade(job, days, np.empty((0, 0), np.float32))
+        profit, *rest = (ledger[:, column] for column in (book.PROFIT, book.TURNOVER, book.LONGS, book.SHORTS))
+        return Daily(Pnl(job.scope.market.dates[days.start : days.stop], _dollars(profit)), *rest)
+
+    def weights(self, alpha: Alpha) -> Weights:
+        """Shares of the book by the day whose return they earn, from the day before the first."""
+        job = self._job(alpha)
+        weights = np.zeros((len(job.days) + 1, job.scope.market.shape[1]), np.float32)
+        self._trade(job, range(job.days.start - 1, job.days.stop), weights)
+        return weights
+
+    def netted(self, members: Sequence[tuple[float, Alpha]]) -> Weights:
+        return netted((share, self.weights(alpha)) for share, alpha in members)
+
+    def settled(self, weights: Weights, alpha: Alpha, period: Period) -> Daily:
+        """What `weights` did in a period. `alpha` is any of those that they were made from."""
+        rows = slice(period.start - self._start, period.stop - self._start)
+        held, before = weights[1:][rows], weights[:-1][rows]
+        returns = np.nan_to_num(self._job(alpha).scope.returns[period.start : period.stop])
+        pnl = Pnl(self.dates[rows], _dollars((held * returns).sum(axis=1, dtype=np.float64)))
+        turnover = np.abs(held - before).sum(axis=1, dtype=np.float64)
+        return Daily(pnl, turnover, (held > 0).sum(axis=1, dtype=float), (held < 0).sum(axis=1, dtype=float))
+
+    def _job(self, alpha: Alpha) -> Job:
+        settings = alpha.settings.model_copy(update=self._dates)
+        return self._backtester.job(Alpha(expression=alpha.expression, settings=settings))
+
+    def _trade(self, job: Job, days: range, weights: Weights) -> book.Doubles:
+        scope, threads = job.scope, self._threads
+        with self._backtester.explained(), scope.signal(job.expr, job.settings, threads=threads) as signal:
+            return scope.trade(signal, job.settings, days, weights, threads)
+
+
+def figures(daily: Daily, cost_bps: float) -> Row:
+    """BRAIN's metrics, and the Sharpe and returns when each dollar traded costs so many basis points."""
+    gross, _, _ = metrics.measure(daily)
+    net = daily.pnl.values - daily.turnover * metrics.BOOK * cost_bps / 10_000
+    active = int(np.count_nonzero(daily.longs + daily.shorts + daily.turnover))
+    return gross.model_dump() | {
+        "net_sharpe": metrics.sharpe(net, active),
+        "net_returns": metrics.annual_returns(float(net.sum()), active or 1),
+        "days": len(net),
+    }
+
+
+def _dollars(profit: book.Doubles) -> Weights:
+    return (profit * metrics.BOOK).astype(np.float32)
