@@ -144,6 +144,7 @@ class LocalSimulator:
             fingerprint=backtester.fingerprint(settings),
             synthetic=self.market.synthetic,
             back_adjusted=self.market.back_adjusted,
+            notes=self.market.notes,
         )
         return backtester, scope, platform
 
