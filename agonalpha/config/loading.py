@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn, get_args
 
 import yaml
 from dotenv import load_dotenv
@@ -14,12 +15,31 @@ from pydantic_core import ErrorDetails
 
 from agonalpha.config.model import Config
 from agonalpha.run import stored_meta
+from agonalpha.store.folder import DEFAULT_RUN
 from sim_adapters.errors import UsageError
 
 ConfigSource = Config | Mapping[str, Any] | str | PathLike[str] | None
 
 LARGEST_FILE = 1_000_000
+_CHOICES = ("kind", "preset", "rules", "rank", "thinking")
+_PATHS = ("run", "market", "prompt", "readings")
+_LISTS = ("directions", "seeds", "known")
+_YAML_FIXES = {
+    "escape": " Write a Windows path without double quotes, or with forward slashes.",
+    "'\\t'": " Indent with spaces, not tabs.",
+    "mapping values": " Check the indentation, and put a value that holds a colon in single quotes.",
+}
 _SECRET = re.compile(r"(^|_)(api_?key|key|password|passwd|secret|token|credentials?)$", re.IGNORECASE)
+
+
+@dataclass
+class Reviewed:
+    """A configuration without the parts that have problems."""
+
+    config: Config
+    problems: list[str]
+    faulty: set[str]
+    """The top-level keys that were left at their defaults."""
 
 
 def load_config(source: ConfigSource = None, flags: Mapping[str, Any] | None = None) -> Config:
@@ -27,6 +47,14 @@ def load_config(source: ConfigSource = None, flags: Mapping[str, Any] | None = N
 
     Without a source, an existing run goes on with the configuration that it stored.
     """
+    reviewed = review_config(source, flags)
+    if reviewed.problems:
+        raise UsageError("\n  ".join(["The configuration cannot be used:", *reviewed.problems]))
+    return reviewed.config
+
+
+def review_config(source: ConfigSource = None, flags: Mapping[str, Any] | None = None) -> Reviewed:
+    """Raises `UsageError` only if a file cannot be read at all."""
     given: Mapping[str, Any] = {}
     folder = Path()
     if isinstance(source, Config):
@@ -35,29 +63,48 @@ def load_config(source: ConfigSource = None, flags: Mapping[str, Any] | None = N
         given = source
     elif source is not None:
         given, folder = _read(Path(source)), Path(source).parent
-    for place in (folder, Path()):
-        load_dotenv(place / ".env", encoding="utf-8-sig")
-    config = _validate(given, flags or {}, folder)
-    stored = stored_meta(config.run).get("config")
+    for file in (folder / ".env", Path(".env")):
+        try:
+            load_dotenv(file, encoding="utf-8-sig", interpolate=False)
+        except ValueError:
+            raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    first = _validate(given, flags or {}, folder)
+    stored = "run" not in first.faulty and stored_meta(first.config.run).get("config")
     if not stored:
-        return config
-    kept = stored if source is None else {"budget": stored["budget"], **given}
-    return _validate(kept, {**(flags or {}), "run": config.run}, folder)
+        return first
+    kept = stored if source is None else {**given, "budget": given.get("budget") or stored["budget"]}
+    return _validate(kept, {**(flags or {}), "run": first.config.run}, folder)
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a key that is given twice, where YAML would silently keep the last."""
+    """Takes keys in any letter case, and refuses what YAML would silently misread."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if isinstance(key, yaml.ScalarNode):
+                key.value = key.value.strip().lower()
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"the key {key.value} is given twice", problem_mark=key.start_mark
-                    )
+                    _refuse(key, f"the key {key.value} is given twice")
                 seen.add(key.value)
+                if isinstance(value, yaml.ScalarNode):
+                    _mend(key.value, value)
         return super().construct_mapping(node, deep)
+
+
+def _mend(key: str, value: yaml.ScalarNode) -> None:
+    if key in _CHOICES:
+        value.value = value.value.lower()
+    if key in _PATHS and value.style == '"' and re.search(r"[\x00-\x1f\x85\xa0\u2028\u2029]", value.value):
+        _refuse(value, "a backslash in double quotes begins an escape")
+    if value.tag.endswith(("int", "float")) and re.search(r":|^0\d", value.value):
+        value.tag = "tag:yaml.org,2002:str"  # 1:30 would be 90, and 010 would be 8
+    elif re.fullmatch(r"\d+(\.\d*)?[eE][-+]?\d+", value.value) and not value.style:
+        value.tag = "tag:yaml.org,2002:float"
+
+
+def _refuse(node: yaml.Node, problem: str) -> NoReturn:
+    raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
 def _read(path: Path) -> Mapping[str, Any]:
@@ -70,7 +117,8 @@ def _read(path: Path) -> Mapping[str, Any]:
     except yaml.MarkedYAMLError as error:
         # Only the place: the line itself might hold a secret.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{path}{line} is not valid YAML: {error.problem}.") from None
+        fix = next((fix for sign, fix in _YAML_FIXES.items() if sign in str(error.problem)), "")
+        raise UsageError(f"{path}{line} is not valid YAML: {error.problem}.{fix}") from None
     except yaml.YAMLError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
@@ -80,35 +128,59 @@ def _read(path: Path) -> Mapping[str, Any]:
     return content or {}
 
 
-def _validate(given: Mapping[str, Any], flags: Mapping[str, Any], folder: Path) -> Config:
-    merged = {key: value for key, value in given.items() if value is not None}
+def _validate(given: Mapping[str, Any], flags: Mapping[str, Any], folder: Path) -> Reviewed:
+    """What has a problem is taken out and the rest is validated again, since one problem can hide another."""
+    merged = {key: [value] if key in _LISTS and isinstance(value, str) else value for key, value in given.items()}
+    merged = {key: value for key, value in merged.items() if value is not None}
     for dotted, value in flags.items():
-        section, _, key = dotted.partition(".")
-        if value is not None and (not key or isinstance(merged.get(section, {}), Mapping)):
-            merged[section] = {**merged.get(section, {}), key: value} if key else value
-    merged.setdefault("run", Config().run)
-    try:
-        return Config.model_validate(merged, context=folder)
-    except ValidationError as error:
-        problems = [_problem(fault) for fault in error.errors()]
-        raise UsageError("\n  ".join(["The configuration cannot be used:", *problems])) from None
+        name, _, key = dotted.partition(".")
+        if value is not None and (not key or isinstance(merged.get(name, {}), Mapping)):
+            merged[name] = {**merged.get(name, {}), key: value} if key else value
+    problems: list[str] = []
+    faulty: set[str] = set()
+    while True:
+        try:
+            return Reviewed(Config.model_validate({"run": DEFAULT_RUN} | merged, context=folder), problems, faulty)
+        except ValidationError as error:
+            faults, present = error.errors(), set(merged)
+            if not present:
+                raise
+        for fault in faults:
+            # A problem between sections has no place, but its message begins with a key.
+            top, *below = fault["loc"] or re.findall(r"\w+", _problem(fault))[:1]
+            section: Any = merged.get(str(top))
+            blank = fault["input"] is None and fault["type"] != "extra_forbidden"
+            alone = (blank or fault["type"] == "extra_forbidden") and len(below) == 1 and isinstance(section, Mapping)
+            if not (alone and blank):
+                problems.append(_problem(fault))
+            if alone and below[0] in section:
+                merged[str(top)] = {key: value for key, value in section.items() if key != below[0]}
+            else:
+                gone = {top} if top in present else set(merged)
+                faulty |= set(map(str, gone))
+                merged = {key: value for key, value in merged.items() if key not in gone}
 
 
 def _problem(fault: ErrorDetails) -> str:
-    key = ".".join(map(str, fault["loc"]))
+    key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
     if fault["type"] != "extra_forbidden":
-        message = "expected keys and values" if fault["type"] == "model_type" else fault["msg"]
-        return f"{key}{': ' * bool(key)}{message.removeprefix('Value error, ')}"
-    name = str(fault["loc"][-1])
-    known = list(_keys(Config))
-    if _SECRET.search(name) and f"{key}s" not in known:
-        return f"{key}: a secret does not belong in this file. Put it in an environment variable, or in .env."
-    nearest = [k for k in known if k.rpartition(".")[2] == name.lower()] or get_close_matches(key.lower(), known, 1, 0)
-    return f"{key}: unknown key. Did you mean {nearest[0]}?"
+        plainer = {"model_type": "expected keys and values", "tuple_type": "expected a list, such as [a, b]"}
+        return f"{key}{': ' * bool(key)}{plainer.get(fault['type'], fault['msg']).removeprefix('Value error, ')}"
+    *above, name = (part for part in fault["loc"] if isinstance(part, str))
+    path, known = ".".join([*above, name]), list(_keys(Config))
+    if _SECRET.search(name) and f"{path}s" not in known:
+        variable = next((k for k in (f"{path}_env", ".".join([*above, "api_key_env"])) if k in known), None)
+        named = f", and name the variable under {variable}" if variable else ""
+        return f"{key}: a secret does not belong in this file. Put it in the environment or in .env{named}."
+    namesakes = sorted((k for k in known if k.rpartition(".")[2] == name.lower()), key=lambda k: k.count("."))
+    return f"{key}: unknown key. Did you mean {(namesakes or get_close_matches(path.lower(), known, 1, 0))[0]}?"
 
 
-def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
-    for name, field in model.model_fields.items():
-        yield prefix + name
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+def _keys(kind: object, prefix: str = "") -> Iterator[str]:
+    """The dotted keys of a model, also those inside its lists and optional parts."""
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        for name, field in kind.model_fields.items():
+            yield prefix + name
             yield from _keys(field.annotation, f"{prefix}{name}.")
+    for part in get_args(kind):
+        yield from _keys(part, prefix)

@@ -82,7 +82,7 @@ class RouteOptions(Model):
     max_tokens: int | None = Field(default=None, ge=16)
     context_tokens: int | None = Field(default=None, ge=1024)
     temperature: float | None = Field(default=None, ge=0, le=2)
-    thinking: bool | Literal["minimal", "low", "medium", "high"] | None = None
+    thinking: Literal[True, False, "minimal", "low", "medium", "high"] | None = None
     timeout: float = Field(default=600, gt=0)
 
 

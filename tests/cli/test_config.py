@@ -50,6 +50,16 @@ def test_paths_are_relative_to_the_file_and_flags_override_it(tmp_path):
         ("simulator: {holdout_start: 2023-13-01}", ["month"]),
         ("simulator: {holdout_start: 20230101}", ["holdout_start"]),
         ("preset: paper\nscheduler: {rules: release}", ["leave out scheduler.rules"]),
+        ("worker: 3\nbudget: {usd: 5}\nproposer: {command: x}", ["Did you mean workers?", "price of command:x"]),
+        ("budget: {hours: 1:30}", ["budget.hours"]),
+        ('run: "C:\\new\\test"', ["line 1", "Windows path"]),
+        ('run: "C:\\Users"', ["Windows path"]),
+        ("budget:\n\tnodes: 3", ["line 2", "not tabs"]),
+        ("proposer: {model: 'antropic:x'}", ["Did you mean anthropic:?"]),
+        ("proposer: {kind: llm}", ["name a model"]),
+        ("reviewer: {model: [{model: x, base_ur: y}]}", ["reviewer.model.1.base_ur", "reviewer.model.base_url?"]),
+        ("reviewer: {model: 'openai:x', api_key_env: hunter2}", ["api_key_env", "not its value"]),
+        ("reviewer: {model: x, base_url: 'http://me:hunter2@localhost'}", ["base_url: a secret"]),
         ("[" * 5000, ["cannot be read"]),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
@@ -72,3 +82,40 @@ async def test_without_a_file_a_run_goes_on_as_it_was_configured(tmp_path):
     config = load_config(None, {"run": tmp_path / "run", "budget.simulations": 9})
     assert (config.seed, config.tournament.candidates, config.caps.nodes, config.caps.simulations) == (5, 2, 1, 9)
     assert loaded(tmp_path, "run: run").caps.nodes == 1
+
+
+def test_a_file_as_people_type_it_means_the_same(tmp_path):
+    text = (
+        "Seed: 010\nPreset: Paper\nBUDGET: {Tokens: 5e6}\nscheduler:\n  c:\ndirections: cash flow\n"
+        "simulator: {kind: Local, market: 'data/新 us'}\nproposer: Ollama:qwen3:8b\n"
+    )
+    config = loaded(tmp_path, text)
+    assert (config.seed, config.preset, config.budget.tokens, config.scheduler.c) == (10, "paper", 5_000_000, 10)
+    assert (config.directions, config.simulator.market) == (("cash flow",), tmp_path / "data/新 us")
+    assert [(route.provider, route.model_id) for route in config.proposer.routes] == [("ollama", "qwen3:8b")]
+    (tmp_path / "wide.yaml").write_text(text, encoding="utf-16", newline="\r\n")
+    assert load_config(tmp_path / "wide.yaml") == config
+
+
+def test_an_env_file_that_is_not_utf8_is_named(tmp_path):
+    (tmp_path / ".env").write_text("SOME_KEY=dummy\n", encoding="utf-16")
+    with pytest.raises(UsageError, match=r"\.env is not UTF-8"):
+        loaded(tmp_path, "")
+
+
+@pytest.mark.parametrize(
+    ("role", "paid", "unpriced"),
+    [
+        ("anthropic:claude-sonnet-5-5", True, []),
+        ("openai:a-model-of-next-year", True, ["openai:a-model-of-next-year"]),
+        ("{model: 'openai:a-model-of-next-year', price: {input: 1, output: 2}}", True, []),
+        ("{model: qwen, base_url: 'http://localhost:8080/v1'}", False, []),
+        ("{command: some-tool --quiet}", True, ["command:some-tool"]),
+        ("{kind: builtin, model: 'openai:gpt-5'}", False, []),
+    ],
+)
+def test_a_model_that_may_cost_money_gets_a_cap(tmp_path, role, paid, unpriced):
+    config = loaded(tmp_path, f"proposer: {role}")
+    assert (config.proposer.paid, config.proposer.unpriced) == (paid, unpriced)
+    assert (bool(config.caps.tokens), bool(config.caps.usd)) == (bool(unpriced), paid and not unpriced)
+    assert load_config(config.model_dump(mode="json")).proposer.routes == config.proposer.routes
