@@ -4,13 +4,16 @@ import signal
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agonalpha.cli.output import JsonFlag, emit, note
+from agonalpha.cli.output import JsonFlag, emit, note, say
+from agonalpha.cli.view import PortOption
 
-LEADERS = 10
+if TYPE_CHECKING:
+    from agonalpha.config.model import Config
+    from agonalpha.web.hosting import Dashboard
 
 
 def serve(
@@ -24,7 +27,8 @@ def serve(
     seed: Annotated[int | None, typer.Option(help="Seeds the proposer.  [default: 0]")] = None,
     holdout_start: Annotated[str | None, typer.Option(help="The first sealed day, as YYYY-MM-DD.")] = None,
     preset: Annotated[str | None, typer.Option(help="`paper` is the published method.")] = None,
-    no_web: Annotated[bool, typer.Option("--no-web", help="Serve no web page.", hidden=True)] = False,
+    port: PortOption = None,
+    no_web: Annotated[bool, typer.Option("--no-web", help="Serve no dashboard.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a search, or resume one, until its budget is spent. Ctrl-C stops it without loss."""
@@ -43,21 +47,33 @@ def serve(
     for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), lambda number, _: stops.append(number))
-    _report(_search(config, flags, stops), as_json)
+    from agonalpha.config.loading import load_config
+    from agonalpha.web.hosting import Dashboard
+
+    loaded = load_config(config, flags)
+    dashboard = Dashboard(loaded.run, port)
+    try:
+        _search(loaded, None if no_web else dashboard, stops)
+        _report(loaded.run, as_json)
+    finally:
+        dashboard.close(linger=not stops)
 
 
-def _search(file: Path | None, flags: Mapping[str, Any], stops: list[int]) -> Path:
-    """Search until done or until `stops` is no longer empty, and give the run folder."""
+def _search(config: "Config", dashboard: "Dashboard | None", stops: list[int]) -> None:
+    """Search until done or until `stops` is no longer empty. The dashboard opens once there is a run to show."""
     import asyncio
 
     from agonalpha.cli.progress import progress
-    from agonalpha.config.loading import load_config
     from agonalpha.searching import search
 
-    config = load_config(file, flags)
-
     async def until_stopped() -> None:
-        with progress(config) as watch:
+        with progress(config) as show:
+
+            def watch(event: Mapping[str, Any]) -> None:
+                show(event)
+                if dashboard and event["type"] == "start":
+                    show({"type": "notice", "message": dashboard.open()})
+
             task = asyncio.create_task(search(config, watch=watch))
             while not stops and not task.done():
                 await asyncio.wait([task], timeout=0.1)
@@ -69,21 +85,21 @@ def _search(file: Path | None, flags: Mapping[str, Any], stops: list[int]) -> Pa
     # A kernel's thread needs the interpreter for a moment between kernels, and should not queue 5 ms for it.
     sys.setswitchinterval(0.0005)
     asyncio.run(until_stopped())
-    return config.run
 
 
 def _report(folder: Path, as_json: bool) -> None:
-    from agonalpha.cli.status import draw_leaders, draw_status
+    from agonalpha.cli.alphas import draw_findings
+    from agonalpha.cli.status import draw_status
     from agonalpha.run import open_run, stored_meta
 
     if not stored_meta(folder):
         note("Stopped before the search began.")
         return
     with open_run(folder) as run:
-        status = run.status()
-        library, others = run.leaders(LEADERS, accepted=True), run.leaders(LEADERS, accepted=False)
+        status, findings = run.status(), run.findings(test=False)
     if as_json:
-        emit(status | {"alphas": library + others})
+        emit(status | findings)
     else:
-        draw_leaders(status, library, others)
+        draw_findings(findings, status)
         draw_status(status)
+        say(f"Dashboard    `agonalpha view --run {folder}` serves it.")

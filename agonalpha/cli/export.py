@@ -1,0 +1,38 @@
+"""`agonalpha export`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, say
+
+Format = Literal["html", "markdown", "csv", "json"]
+BY_SUFFIX: dict[str, Format] = {".csv": "csv", ".json": "json", ".md": "markdown"}
+
+
+def export(
+    run: RunOption = DEFAULT_FOLDER,
+    kind: Annotated[
+        Format | None, typer.Option("--format", case_sensitive=False, help="[default: as --out ends, or html]")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A file, or a folder for Markdown.  [default: in RUN/exports]")
+    ] = None,
+    metrics_only: Annotated[
+        bool, typer.Option("--metrics-only", help="Only figures: no expression, setting, prose, name or path.")
+    ] = False,
+    top: Annotated[
+        int | None, typer.Option(min=0, help="Nodes to write in full, the best first.  [default: all, or 100 in HTML]")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a run as one HTML report, as Markdown for each node, or as CSV or JSON."""
+    from agonalpha import exporting
+
+    kind = kind or BY_SUFFIX.get(out.suffix.lower() if out else "", "html")
+    path = exporting.export(run, kind, out, metrics_only=metrics_only, top=top)
+    if as_json:
+        emit({"path": str(path), "format": kind, "metrics_only": metrics_only})
+    else:
+        say(f"Wrote {path}")

@@ -1,0 +1,26 @@
+"""`agonalpha view`."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from agonalpha.cli.output import DEFAULT_FOLDER, RunOption, note
+
+PortOption = Annotated[
+    int | None, typer.Option(min=0, max=65535, help="The dashboard's port, or the next that is free.  [default: 8765]")
+]
+
+
+def view(run: RunOption = DEFAULT_FOLDER, port: PortOption = None) -> None:
+    """Serve a run's dashboard on this machine until Ctrl-C. It only reads, and follows a search that is at work."""
+    from agonalpha.run import open_run
+    from agonalpha.web.hosting import listen
+
+    open_run(run).close()
+    with suppress(KeyboardInterrupt):
+        from agonalpha.web.app import server_for
+
+        listener, where = listen(port)
+        note(f"{where}\nCtrl-C stops it.")
+        server_for(run).run([listener])

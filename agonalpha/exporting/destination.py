@@ -1,0 +1,49 @@
+"""Where an export may go, and how it gets there: never over a run's own files, and whole or not at all."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from agonalpha.store.folder import DATABASE, EVENTS, NODES
+from sim_adapters.errors import StopError, UsageError
+
+INDEX = "index.md"
+SIGNATURE = "Exported by agonalpha."
+"""Ends the index, and marks a folder of Markdown as one that a later export may replace."""
+
+_RUNS_OWN = re.compile(rf"{re.escape(DATABASE)}.*|run\.(lock|pid)|{re.escape(EVENTS)}|{NODES}", re.IGNORECASE)
+_EXPORTED = re.compile(rf"{re.escape(INDEX)}|\d{{4,}}\.md")
+
+
+def guard(path: Path) -> None:
+    """Any run is protected, not only the one that is exported, and through links too."""
+    for target in (path.resolve(), path.parent.resolve() / path.name):
+        for part in (target, *target.parents):
+            if _RUNS_OWN.fullmatch(part.name) and (part.parent / DATABASE).is_file():
+                raise UsageError(f"{path} is among the files of the run {part.parent}. Choose another --out.")
+
+
+def clear(folder: Path) -> None:
+    """Remove an earlier export, so that none of it is left beside a new one that is meant to say less."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"Markdown is written to a folder, and {folder} is a file. Choose another --out.")
+    files = [file for file in folder.glob("*") if not file.name.startswith(".")]
+    ours = (folder / INDEX).is_file() and SIGNATURE.encode() in (folder / INDEX).read_bytes()
+    if files and not (ours and all(_EXPORTED.fullmatch(file.name) for file in files)):
+        raise UsageError(f"{folder} holds other files than an earlier export. Give --out a new or empty folder.")
+    for file in files:
+        file.unlink()
+
+
+def write(path: Path, pieces: Iterable[str]) -> None:
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                file.writelines(pieces)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise StopError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None

@@ -1,0 +1,86 @@
+"""A run as a table of figures. These lists are all that `--metrics-only` lets out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sqlalchemy import select
+
+from agonalpha.store.schema import nodes
+from agonalpha.web.pages import Pages
+
+Row = dict[str, Any]
+
+NODE = ("score", "reward", "accepted", "warnings", "simulations")
+PLACE = ("depth", "visits", "pending")
+METRICS = ("sharpe", "fitness", "turnover", "returns", "drawdown", "margin", "long_count", "short_count")
+TEST = ("trials", "significant", "deflated_sharpe")
+VALIDATION = ("sharpe", "net_sharpe", "p_value")
+WORDS = {
+    "state": ("running", "paused", "stopped", "finished", "crashed"),
+    "status": ("pending", "done", "discarded"),
+    "verdict": ("pass", "warn", "fabricated"),
+}
+COLUMNS = (
+    *("node", "parent", "status", "verdict", *NODE, *PLACE, *METRICS, *TEST),
+    *(f"validation_{name}" for name in VALIDATION),
+    *("synthetic", "continued_after_holdout"),
+)
+
+
+def _numbers(source: Mapping[str, Any] | None, names: tuple[str, ...], prefix: str = "") -> Row:
+    """Whatever is not a number or a truth value is left out, even under an allowed name."""
+    values = ((name, (source or {}).get(name)) for name in names)
+    return {prefix + name: value if isinstance(value, int | float) else None for name, value in values}
+
+
+def _word(source: Mapping[str, Any], name: str) -> Row:
+    return {name: source[name] if source[name] in WORDS[name] else None}
+
+
+def _test(judged: Mapping[str, Any] | None) -> Row:
+    return _numbers(judged, TEST) | _numbers(judged and judged["validation"], VALIDATION, "validation_")
+
+
+def _labels(status: Row) -> Row:
+    synthetic = status["platform"] and bool(status["platform"]["synthetic"])
+    return {"synthetic": synthetic, "continued_after_holdout": status["holdout"]["continued"]}
+
+
+def node_figures(pages: Pages) -> list[Row]:
+    """A row of `COLUMNS` for each node, in the order of dispatch."""
+    places = {row["id"]: row for row in pages.tree}
+    return [
+        {"node": f"{row['number']:04d}", "parent": row["parent"] if row["parent"].isdecimal() else "root"}
+        | _word(row, "status")
+        | _word(row, "verdict")
+        | _numbers(row, NODE)
+        | _numbers(places[row["id"]], PLACE)
+        | _numbers(row["winner"] and row["winner"]["metrics"], METRICS)
+        | _test(pages.judged.get(row["id"]))
+        | _labels(pages.status)
+        for row in map(dict, pages.run.reader.connection.execute(select(nodes).order_by(nodes.c.number)).mappings())
+    ]
+
+
+def figures(pages: Pages) -> Row:
+    status, portfolio = pages.status, pages.findings["portfolio"]
+    run = _word(status, "state") | {"nodes": status["nodes"]["done"]} | _labels(status)
+    run |= _numbers(status, ("simulations", "accepted", "best")) | _numbers(status["spend"], ("tokens", "usd"))
+    held = portfolio and {"members": len(portfolio["members"])} | _numbers(portfolio, ("sharpe",)) | _test(portfolio)
+    return {"run": run, "portfolio": held, "nodes": node_figures(pages)}
+
+
+def caveats(shown: Row) -> list[str]:
+    """What a reader must know, in fixed sentences that only the allowed figures choose."""
+    run, judged = shown["run"], [*shown["nodes"], *filter(None, [shown["portfolio"]])]
+    tested = [row["significant"] for row in judged if row["significant"] is not None]
+    said = {
+        "The market is synthetic, so these results say nothing of real ones.": run["synthetic"],
+        "Figures are before costs, on the days that the alphas were chosen on, unless marked as validation.": True,
+        "Nothing here has been tested on days that the search never saw.": not tested,
+        "Nothing significant was found on the validation period.": tested and not any(tested),
+        "Significance is decided on the validation period, and corrected for all that was tested there.": any(tested),
+        "The deflated Sharpe is optimistic.": any(row["deflated_sharpe"] is not None for row in judged),
+        "The run was continued after its hold-out was opened.": run["continued_after_holdout"],
+    }
+    return [sentence for sentence, holds in said.items() if holds]

@@ -1,0 +1,178 @@
+"""What each page shows of a run."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from sqlalchemy import ColumnElement, func, or_, select
+
+from agonalpha.judging.findings import portfolio_pnl
+from agonalpha.run import Run
+from agonalpha.store.schema import nodes
+from agonalpha.web import charts, radial
+from roles.artifact import Report, Review, Trial
+from scheduler.rules import ROOT
+from sim_adapters.records import Pnl
+
+Row = dict[str, Any]
+
+PAGE_SIZE = 100
+LEADERS = 5
+CURVES = 30
+"""The most PnL curves in a chart, and alphas in the correlation map."""
+COLOURS = 8
+
+ORDERS: dict[str, ColumnElement[Any]] = {
+    "score": nodes.c.score.desc(),
+    "sharpe": nodes.c.winner["metrics", "sharpe"].as_float().desc(),
+    "turnover": nodes.c.winner["metrics", "turnover"].as_float().asc(),
+    "returns": nodes.c.winner["metrics", "returns"].as_float().desc(),
+    "drawdown": nodes.c.winner["metrics", "drawdown"].as_float().asc(),
+    "newest": nodes.c.number.desc(),
+}
+KINDS: dict[str, ColumnElement[bool]] = {
+    "all": nodes.c.number > 0,
+    "accepted": nodes.c.accepted.is_(True),
+    "pending": nodes.c.status == "pending",
+    "warned": nodes.c.warnings > 0,
+    "fabricated": nodes.c.verdict == "fabricated",
+    "discarded": nodes.c.status == "discarded",
+}
+
+
+class Pages:
+    """Each method gives a template's variables. What pages share is read once."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.status = run.status()
+        self._db = run.reader.connection
+
+    @cached_property
+    def findings(self) -> Row:
+        return self.run.findings(test=False)
+
+    @cached_property
+    def tree(self) -> list[Row]:
+        return self.run.nodes()
+
+    @cached_property
+    def judged(self) -> dict[str, Row]:
+        """The listed alphas, with their tests, by node."""
+        return {alpha["node"]: alpha for alpha in self.findings["alphas"]}
+
+    @cached_property
+    def _by_id(self) -> dict[str, Row]:
+        return {row["id"]: row for row in self.tree}
+
+    def frame(self) -> Row:
+        return {"name": self.run.path.resolve().name, "status": self.status, "findings": self.findings}
+
+    def overview(self) -> Row:
+        done = select(nodes.c.simulations, nodes.c.score, nodes.c.accepted).filter_by(status="done")
+        rows = self._db.execute(done.order_by(nodes.c.settled)).all()
+        spent = [row.simulations if self.status["platform"] else place for place, row in enumerate(rows, 1)]
+        members = self.findings["portfolio"] and self.findings["portfolio"]["members"]
+        return {
+            "drawing": radial.draw(self.tree, ROOT),
+            "progress": rows and charts.progress_chart(spent, [row[1] for row in rows], [row[2] for row in rows]),
+            "curve": members and charts.pnl_chart([charts.curve(portfolio_pnl(self.run.reader, members), "area lead")]),
+            "leaders": sorted(self.findings["alphas"], key=lambda alpha: -alpha["score"])[:LEADERS],
+        }
+
+    def alphas(self, page: int = 1) -> Row:
+        listed, portfolio = self.findings["alphas"], self.findings["portfolio"]
+        library = [alpha for alpha in listed if alpha["accepted"]]
+        colours = {alpha["node"]: _colour(place) for place, alpha in enumerate(listed[:CURVES])}
+        curves = [
+            charts.curve(self._pnl(alpha), f"line {colours[alpha['node']]}", alpha["node"], alpha["node"])
+            for alpha in listed[:CURVES]
+        ]
+        members, held = portfolio["members"] if portfolio else [], []
+        for place, member in enumerate(members[:CURVES]):
+            label = f"{member['weight']:.0%} of the portfolio, from {member['node']}"
+            held.append(charts.curve(self._pnl(member), f"line thin {_colour(place)}", label, member["node"]))
+        whole = [charts.curve(portfolio_pnl(self.run.reader, members), "line lead", "The portfolio")] if members else []
+        correlations = self.findings["correlations"]
+        return {
+            "library": library[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
+            "paging": _paging(page, len(library)),
+            "others": listed[len(library) :],
+            "colours": colours,
+            "member_colours": [_colour(place) for place in range(len(members))],
+            "curves": charts.pnl_chart(reversed(curves)),
+            "held": charts.pnl_chart([*reversed(held), *whole]),
+            "compared": correlations["nodes"][:CURVES],
+            "matrix": [row[:CURVES] for row in correlations["matrix"][:CURVES]],
+        }
+
+    def nodes(self, text: str = "", kind: str = "all", order: str = "score", page: int = 1) -> Row:
+        wanted = [KINDS[kind]]
+        if text:
+            wanted.append(or_(nodes.c.expression.icontains(text, autoescape=True), nodes.c.id == text.zfill(4)))
+        count = self._db.scalar(select(func.count()).select_from(nodes).where(*wanted)) or 0
+        found = select(nodes).where(*wanted).order_by(ORDERS[order].nulls_last(), nodes.c.number)
+        return {
+            "rows": self._db.execute(found.limit(PAGE_SIZE).offset((page - 1) * PAGE_SIZE)).mappings().all(),
+            "paging": _paging(page, count),
+            "asked": {"q": text, "kind": kind, "order": order},
+            "kinds": KINDS,
+        }
+
+    def record(self, node: str) -> Row:
+        """A node in words and figures. A pending one has its report from the moment that it is frozen."""
+        row = self.run.node(node)
+        frozen = self.run.reader.frozen(row["id"])
+        lineage = [self._by_id[row["parent"]]] if row["parent"] in self._by_id else []
+        while lineage and lineage[0]["parent"]:
+            lineage.insert(0, self._by_id[lineage[0]["parent"]])
+        return {
+            "node": row,
+            "lineage": lineage[1:],
+            "report": frozen and Report.model_validate_json(frozen["report"]),
+            "report_hash": frozen and frozen["report_hash"],
+            "review": frozen and frozen["review"] and Review.model_validate_json(frozen["review"]),
+            "judged": self.judged.get(row["id"]),
+            "calls": self.run.reader.calls(row["id"]),
+            "waiting": next((w["waiting_for"] for w in self.status["workers"] if w["node"] == row["id"]), None),
+        }
+
+    def node(self, node: str, *, subtree: bool = True) -> Row:
+        found = self.record(node)
+        row, report = found["node"], found["report"]
+        pnl = row["winner"] and self._pnl(row["winner"])
+        children = [child for child in self.tree if child["parent"] == row["id"]] if subtree else []
+        trials = report.trials if report else ()
+        return found | {
+            "curve": pnl and charts.pnl_chart([charts.curve(pnl, "area lead")]),
+            "drawdown": pnl and charts.drawdown_chart(pnl),
+            "chains": _chains(trials),
+            "trial_scale": radial.Scale.of([{"score": t.evidence.record.score} for t in trials if t.evidence]),
+            "children": sorted(children, key=lambda child: -(child["score"] or 0)),
+            "drawing": children and radial.draw(self.tree, row["id"]),
+        }
+
+    def _pnl(self, row: Row) -> Pnl:
+        pnl = self.run.reader.pnl(self.run.reader.paid_step(row["request"]))
+        assert pnl
+        return Pnl(pnl.dates, pnl.values * row.get("sign", 1))
+
+
+def _chains(trials: Sequence[Trial]) -> list[list[Trial]]:
+    """Each first candidate with its revisions, those that went furthest first."""
+    ends: dict[str, list[Trial]] = {}
+    for trial in trials:
+        ends[trial.id] = [*ends.pop(trial.revises or "", []), trial]
+
+    def standing(chain: list[Trial]) -> tuple[int, float]:
+        return len(chain), chain[-1].evidence.record.score if chain[-1].evidence else -1
+
+    return sorted(ends.values(), key=standing, reverse=True)
+
+
+def _colour(place: int) -> str:
+    return f"colour{place}" if place < COLOURS else "faint"
+
+
+def _paging(page: int, count: int) -> Row:
+    return {"page": page, "pages": max(-(-count // PAGE_SIZE), 1), "count": count}

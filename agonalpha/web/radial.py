@@ -1,0 +1,143 @@
+"""The search tree as a radial drawing: a ring for each depth, and an equal angle for each leaf."""
+
+import cmath
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Row = Mapping[str, Any]
+
+RADIUS = 900
+SHADES = 10
+MOST_MARKS = 400
+"""Every node is drawn. In a larger tree only the most notable are marks that can be pointed at, and the rest dots."""
+MOST_LABELS = 130
+_SMALLEST_TREE = 3
+"""Rings, so that a young tree does not leap about as it deepens."""
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Scores to shades. The lowest twentieth share the palest, so that a few zeros do not flatten the rest."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> "Scale":
+        scores = sorted(row["score"] for row in rows if row["score"] is not None) or [0.0]
+        return cls(scores[len(scores) // 20], scores[-1])
+
+    def shade(self, score: float) -> str:
+        share = (score - self.low) / (self.high - self.low) if self.high > self.low else float(score >= self.high)
+        return f"shade{min(max(int(share * SHADES), 0), SHADES - 1)}"
+
+
+@dataclass(frozen=True)
+class Mark:
+    row: Row
+    x: int
+    y: int
+    style: str
+    label: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class Drawing:
+    scale: Scale
+    size: int
+    """A mark's radius."""
+    rings: list[int]
+    edges: dict[str, str]
+    dots: dict[str, str]
+    marks: list[Mark]
+    count: int
+
+
+def draw(rows: Sequence[Row], top: str) -> Drawing:
+    """The subtree under `top`. `rows` are the whole tree, each after its parent."""
+    scale, below = Scale.of(rows), dict[str, Row]()
+    for row in rows:
+        if row["id"] == top or row["parent"] in below:
+            below[row["id"]] = row
+    shown = list(below.values())
+    depth = max(_SMALLEST_TREE, max(row["depth"] for row in shown) - shown[0]["depth"])
+    angles, crowded = _angles(shown), len(shown) > MOST_MARKS
+    radii = {row["id"]: RADIUS * (row["depth"] - shown[0]["depth"]) / depth for row in shown}
+    places = {node: cmath.rect(radii[node], angles[node]) for node in below}
+    ranked = sorted(shown[1:], key=lambda row: (row["status"] != "pending", -(row["score"] or 0)))
+    best = next((row for row in ranked if row["status"] == "done"), shown[0])
+    trail = set(_lineage(best["id"], below))
+    notable = _notable(shown, ranked, below)
+    size = round(min(max(190 / math.sqrt(len(shown)), 9), 24))
+    edges, dots, marks = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list), list[Mark]()
+    for row in shown:
+        node, parent, place = row["id"], row["parent"], places[row["id"]]
+        if node != top:
+            middle, start = (radii[node] + radii[parent]) / 2, angles[node if parent == top else parent]
+            bend = f"C{_at(cmath.rect(middle, start))} {_at(cmath.rect(middle, angles[node]))} "
+            kind = "pending" if row["status"] == "pending" else "best" if node in trail else "plain"
+            edges[kind].append(f"M{_at(places[parent])}{'L' if crowded else bend}{_at(place)}")
+        if node not in notable:
+            dots[_style(row, scale)].append(f"M{_at(place)}h0")
+            continue
+        outward = place + cmath.rect(size + 38, angles[node])
+        named = node != top and (node in trail or (len(shown) <= MOST_LABELS and row["visits"] + row["pending"] <= 1))
+        label = (round(outward.real), round(outward.imag)) if named else None
+        style = _style(row, scale) + " accepted" * bool(row["accepted"])
+        marks.append(Mark(row, round(place.real), round(place.imag), style, label))
+    return Drawing(
+        scale,
+        size,
+        [round(RADIUS * ring / depth) for ring in range(1, depth + 1)],
+        {kind: "".join(edges[kind]) for kind in ("plain", "best", "pending")},
+        {style: "".join(points) for style, points in sorted(dots.items())},
+        sorted(marks, key=lambda mark: (mark.row["status"] == "pending", mark.row["score"] or 0)),
+        len(shown) - 1,
+    )
+
+
+def _angles(rows: Sequence[Row]) -> dict[str, float]:
+    """Clockwise from the top in the order of dispatch. Each node lies in the middle of its leaves."""
+    leaves = dict.fromkeys((row["id"] for row in rows), 0)
+    for row in reversed(rows):
+        leaves[row["id"]] = leaves[row["id"]] or 1
+        if row is not rows[0]:
+            leaves[row["parent"]] += leaves[row["id"]]
+    turn, free, angles = math.tau / leaves[rows[0]["id"]], {rows[0]["id"]: 0}, {rows[0]["id"]: 0.0}
+    for row in rows[1:]:
+        first = free[row["id"]] = free[row["parent"]]
+        free[row["parent"]] += leaves[row["id"]]
+        angles[row["id"]] = (first + leaves[row["id"]] / 2) * turn - math.tau / 4
+    return angles
+
+
+def _notable(shown: Sequence[Row], ranked: Sequence[Row], below: Mapping[str, Row]) -> set[str]:
+    """The ways into the largest lineages, all pending work, and then the best, each with its ancestors."""
+    entries = sorted((row for row in shown if row["parent"] == shown[0]["id"]), key=lambda row: -row["visits"])
+    found = {shown[0]["id"], *(row["id"] for row in entries[: MOST_MARKS // 3])}
+    for row in ranked:
+        if len(found) >= MOST_MARKS and row["status"] != "pending":
+            break
+        found.update(_lineage(row["id"], below))
+    return found
+
+
+def _lineage(node: str, rows: Mapping[str, Row]) -> list[str]:
+    found = []
+    while node in rows:
+        found.append(node)
+        node = rows[node]["parent"]
+    return found
+
+
+def _style(row: Row, scale: Scale) -> str:
+    if row["status"] != "done":
+        return str(row["status"])
+    return "fabricated" if row["verdict"] == "fabricated" else scale.shade(row["score"])
+
+
+def _at(place: complex) -> str:
+    return f"{place.real:.0f} {place.imag:.0f}"

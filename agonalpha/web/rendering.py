@@ -1,0 +1,63 @@
+"""The templates, and how they write figures and text. Values are escaped, and control characters spelled out."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from agonalpha.cli.output import plain
+from agonalpha.cli.status import amount, platform_line
+
+NOTHING = "\N{EN DASH}"
+
+
+def _figure(shape: str, factor: float = 1) -> Callable[[float | None], str]:
+    return lambda value: NOTHING if value is None else shape.format(value * factor)
+
+
+def _prose(text: str) -> Markup:
+    """One of our own sentences, with its `commands` set as code."""
+    parts = re.split(r"`([^`]+)`", plain(text))
+    return Markup().join(Markup("<code>{}</code>").format(x) if place % 2 else x for place, x in enumerate(parts))
+
+
+def environment(package: str, finalize: Callable[[Any], Any], *, autoescape: bool) -> Environment:
+    made = Environment(
+        loader=PackageLoader(package),
+        autoescape=autoescape,
+        finalize=finalize,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    made.filters |= {
+        "two": _figure("{:.2f}"),
+        "percent": _figure("{:.1%}"),
+        "points": _figure("{:.1f} bp", 10_000),
+        "whole": _figure("{:,.0f}"),
+        "short": _figure("{:.3g}"),
+        "platform_line": platform_line,
+        "prose": _prose,
+    }
+    made.globals["amount"] = amount
+    return made
+
+
+@cache
+def _html() -> Environment:
+    return environment(__package__, lambda value: plain(value) if type(value) is str else value, autoescape=True)
+
+
+def render(template: str, **values: Any) -> str:
+    return _html().get_template(template).render(values)
+
+
+@cache
+def asset(name: str) -> str:
+    return files(__package__).joinpath("static", name).read_text(encoding="utf-8")
