@@ -1,22 +1,33 @@
 """The journal's simulations. Each alpha is paid for once in a run, whoever asks and however often it is resumed.
 
-A paid step is committed as an intent before the simulator hears of it, then gains its handle, then its result.
+A paid step is committed as an intent before the simulator hears of it, then gains its handle, then its result. If the
+simulation is lost on the way, the loss is journaled, stays charged, and the step is started `again`.
 """
 
 import asyncio
 import hashlib
+import time
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
+
+from sqlalchemy import select
 
 from agonalpha.budget import Budget
 from agonalpha.store.reader import Reader
 from agonalpha.store.schema import calendars, steps
 from agonalpha.store.writer import Writer
-from sim_adapters.errors import RepairError, StopError
+from sim_adapters.errors import LostError, PauseError, RepairError, StopError
 from sim_adapters.model import digest
-from sim_adapters.protocol import Details, Simulator
+from sim_adapters.protocol import Details, Queues, Simulator
 from sim_adapters.records import Alpha, Record, Result
+
+OUTAGE = 6
+"""After this many losses with no result in between, the platform is at fault and is given a rest."""
+FIRST_REST, LONGEST_REST = 60.0, 3600.0
+LAST_REPLY = 3.0
+"""Seconds that a shutdown waits for the handles of starts that are already charged."""
 
 
 def request_hash(alpha: Alpha) -> str:
@@ -30,15 +41,33 @@ class Paid:
     row: dict[str, Any]
     result: Result | None = None
     task: asyncio.Task[None] | None = field(default=None, repr=False)
+    sending: bool = False
+    """Its start is charged, and its handle is not in yet."""
 
     @property
     def source(self) -> str:
         return f"{self.row['node']}/{self.row['name']}"
 
 
+@dataclass
+class _Meter:
+    """Charges a node for each start of one step."""
+
+    simulations: "Simulations"
+    paid: Paid
+    node: str
+
+    async def charge(self) -> None:
+        await self.simulations.charge(self.paid, self.node)
+
+    def refund(self) -> None:
+        self.simulations.refund(self.paid, self.node)
+
+
 class Simulations:
     def __init__(self, simulator: Simulator, metered: bool, writer: Writer, reader: Reader, budget: Budget) -> None:
         self._simulator = simulator
+        self._queues = simulator if isinstance(simulator, Queues) else None
         self._metered = metered
         self._writer = writer
         self._reader = reader
@@ -46,6 +75,12 @@ class Simulations:
         self._held: WeakValueDictionary[str, Paid] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
         self._calendars: dict[bytes, str] = {}
+        self._closing = False
+        self._results = self._losses_in_a_row = 0
+        self._last_loss: LostError | None = None
+        self._rest_until = 0.0
+        self._failures: Counter[str] = Counter()
+        self._results_at_failure: dict[str, int] = {}
 
     def find(self, request: str) -> Paid | None:
         paid = self._held.get(request)
@@ -65,7 +100,7 @@ class Simulations:
 
     async def result(self, paid: Paid, alpha: Alpha, node: str, urgency: float) -> Result:
         """Wait for the step's result. Raises `RepairError` if the platform rejected the alpha."""
-        if paid.row["state"] in ("intent", "handle"):
+        if paid.row["state"] in ("intent", "again", "handle"):
             if paid.task is None or paid.task.done():
                 paid.task = asyncio.create_task(self._obtain(paid, alpha, node, urgency))
                 self._tasks.add(paid.task)
@@ -83,26 +118,94 @@ class Simulations:
             self._keep(paid, await self._simulator.details(paid.result.record))
         return paid.result
 
+    async def charge(self, paid: Paid, node: str) -> None:
+        if self._closing:
+            raise PauseError("The run is stopping.")
+        if (rest := self._rest_until - time.monotonic()) > 0:
+            raise PauseError(
+                f"{self._losses_in_a_row} simulations in a row were lost. The last: {self._last_loss}", rest
+            )
+        self._budget.charge(node)
+        paid.sending = self._metered
+        self._put(paid, state="intent", handle=None, simulations=paid.row["simulations"] + 1)
+        await self._writer.commit()
+
+    def refund(self, paid: Paid, node: str) -> None:
+        self._budget.refund(node)
+        paid.sending = False
+        self._put(paid, state="again", simulations=paid.row["simulations"] - 1)
+
     async def aclose(self) -> None:
         """Stop waiting. The handles are in the journal, so a resume takes the same simulations up again."""
+        self._closing, until = True, time.monotonic() + LAST_REPLY
+        while time.monotonic() < until and any(paid.sending for paid in self._held.values()):
+            await asyncio.sleep(0.01)
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _obtain(self, paid: Paid, alpha: Alpha, node: str, urgency: float) -> None:
+        if self._metered and paid.row["state"] == "intent" and paid.row["simulations"]:
+            self._journal_loss(paid, "uncommitted", "The start may have been sent, and no reply was recorded.")
         try:
-            if paid.row["state"] == "intent":
-                # An intent that was charged before may have reached the platform, with its reply lost.
-                if self._metered or not paid.row["simulations"]:
-                    self._budget.charge(node)
-                    self._put(paid, simulations=paid.row["simulations"] + 1)
-                await self._writer.commit()
-                self._put(paid, state="handle", handle=await self._simulator.start(alpha, urgency=urgency))
-                if self._metered:
-                    await self._writer.commit()
-            self._keep(paid, await self._simulator.result(paid.row["handle"]))
+            while paid.result is None:
+                try:
+                    if paid.row["state"] != "handle":
+                        await self._start(paid, alpha, node, urgency)
+                    self._keep(paid, await self._simulator.result(paid.row["handle"]))
+                except LostError as loss:
+                    self._lose(paid, node, loss)
+            self._results, self._losses_in_a_row = self._results + 1, 0
         except RepairError as error:
             self._put(paid, state="rejected", result=str(error))
+
+    async def _start(self, paid: Paid, alpha: Alpha, node: str, urgency: float) -> None:
+        try:
+            if self._queues:
+                handle = await self._queues.start_metered(alpha, _Meter(self, paid, node), urgency=urgency)
+            else:
+                if self._metered or not paid.row["simulations"]:
+                    await self.charge(paid, node)
+                handle = await self._simulator.start(alpha, urgency=urgency)
+        finally:
+            paid.sending = False
+        self._put(paid, state="handle", handle=handle)
+        if self._metered:
+            await self._writer.commit()
+
+    def _lose(self, paid: Paid, node: str, loss: LostError) -> None:
+        """Ready the step for another start, or raise `RepairError` if the alpha itself is to blame."""
+        self._journal_loss(paid, loss.cause, str(loss))
+        if loss.cause == "cancelled":
+            self.refund(paid, node)
+            return
+        if loss is not self._last_loss:  # a batch is lost as one
+            self._last_loss, self._losses_in_a_row = loss, self._losses_in_a_row + 1
+            if self._losses_in_a_row >= OUTAGE and time.monotonic() >= self._rest_until:
+                rest = FIRST_REST * 2 ** min((self._losses_in_a_row - OUTAGE) // 2, 10)
+                self._rest_until = time.monotonic() + min(rest, LONGEST_REST)
+        if loss.cause in ("deadline", "failed") and self._is_to_blame(paid):
+            raise RepairError(
+                f"The platform could not finish it in {self._failures[paid.row['request']]} tries. {loss}"
+            )
+
+    def _is_to_blame(self, paid: Paid) -> bool:
+        """An alpha that fails twice falls, but only on evidence that others finish: an outage is no score."""
+        request = paid.row["request"]
+        self._failures[request] += 1
+        others_finish = self._results > self._results_at_failure.setdefault(request, self._results)
+        if others_finish or self._failures[request] < 2:
+            return others_finish
+        scored = select(steps.c.name).where(steps.c.node == paid.row["node"], steps.c.kind == "simulation")
+        has_a_score = self._reader.connection.scalar(scored.where(steps.c.state == "result").limit(1)) is not None
+        return has_a_score and (self._losses_in_a_row < OUTAGE or self._failures[request] >= 4)
+
+    def _journal_loss(self, paid: Paid, cause: str, reason: str) -> None:
+        row = paid.row
+        self._writer.event(
+            "lost", node=row["node"], step=row["name"], request=row["request"], cause=cause, reason=reason
+        )
+        self._put(paid, state="again")
 
     def _keep(self, paid: Paid, result: Result) -> None:
         paid.result = result

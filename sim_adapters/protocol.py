@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from sim_adapters.catalogue import Catalogue
-from sim_adapters.records import Alpha, Pnl, Record, Result, Settings
+from sim_adapters.records import Alpha, Pnl, Record, Result, Settings, Standing
 
 
 @dataclass(frozen=True)
@@ -73,3 +73,31 @@ class Confirms(Protocol):
 class CutsShort(Protocol):
     async def look_ahead(self, alpha: Alpha) -> str | None:
         """Simulate on data cut short, free of charge, and describe how earlier weights changed, if they did."""
+
+
+class Meter(Protocol):
+    """Keeps count of the quota that one alpha has spent."""
+
+    async def charge(self) -> None:
+        """Record for good that a start is about to be sent. If this raises, it is not sent."""
+
+    def refund(self) -> None:
+        """Undo the last charge: the platform has certainly created nothing."""
+
+
+@runtime_checkable
+class Queues(Protocol):
+    async def start_metered(self, alpha: Alpha, meter: Meter, *, urgency: float = 0.0) -> str:
+        """`start`, for a simulator where waiting for a slot is free and only sending the request is charged."""
+
+
+@runtime_checkable
+class Submits(Protocol):
+    async def name(self, handle: str, alpha_id: str, name: str) -> bool:
+        """Name the alpha if this simulation created it and it has no name yet, and say whether it bears the name."""
+
+    async def standing(self, alpha_id: str) -> Standing:
+        """Run the submission checks anew."""
+
+    async def submit(self, alpha_id: str) -> Standing:
+        """Submit, if fresh checks allow. This cannot be undone, and is safe to call again after any fault."""

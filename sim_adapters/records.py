@@ -108,3 +108,13 @@ class Result:
 
     record: Record
     pnl: Pnl | None
+
+
+class Standing(Model):
+    """Where an alpha stands with submission. `unsettled` is no verdict: the same may be tried again later."""
+
+    state: Literal["ready", "refused", "submitted", "already submitted", "unsettled"]
+    message: str = ""
+    checks: tuple[Check, ...] = ()
+    reply: pydantic.JsonValue = None
+    """The platform's verdict, whole."""

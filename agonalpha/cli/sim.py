@@ -1,0 +1,71 @@
+"""`agonalpha sim serve`."""
+
+import os
+import signal
+from contextlib import aclosing, suppress
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from agonalpha.cli.output import JsonFlag, emit, note, say
+from sim_adapters.errors import UsageError
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="The local simulator as a server.")
+
+_DAY = ["%Y-%m-%d"]
+
+
+@app.command()
+def serve(
+    market: Annotated[str | None, typer.Option(help="An imported market or a data file.  [default: demo]")] = None,
+    universe: Annotated[str | None, typer.Option(help="The universe to list first: TOPn or ALL.")] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8600,
+    slots: Annotated[int, typer.Option(min=1, help="Simulations at once.")] = 3,
+    latency: Annotated[float, typer.Option(min=0, max=86400, help="The least seconds that a simulation takes.")] = 0.0,
+    quota: Annotated[int | None, typer.Option(min=0, help="Simulations a day.  [default: no limit]")] = None,
+    multi: Annotated[bool, typer.Option("--multi", help="Allow multi-simulations.")] = False,
+    session: Annotated[float, typer.Option(min=1, max=14400, help="The seconds that a login lasts.")] = 14400,
+    start: Annotated[datetime | None, typer.Option(formats=_DAY, help="[default: the end of the warm-up]")] = None,
+    end: Annotated[datetime | None, typer.Option(formats=_DAY, help="[default: the day before the hold-out]")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Serve the local simulator behind BRAIN's HTTP protocol, until Ctrl-C.
+
+    Any login works, unless AGONALPHA_SIM_LOGIN is set to EMAIL:PASSWORD.
+    """
+    import asyncio
+
+    from agonalpha.simserve.app import application
+    from agonalpha.simserve.desk import Desk, Rules
+    from agonalpha.simserve.serving import listening, offer_of
+    from sim_adapters.brain.origin import is_loopback
+    from sim_adapters.local.simulator import LocalSimulator
+
+    email, colon, password = os.environ.get("AGONALPHA_SIM_LOGIN", "").partition(":")
+    if not colon and (email or not is_loopback(host)):
+        raise UsageError("Set AGONALPHA_SIM_LOGIN to EMAIL:PASSWORD. Only a server on loopback can do without it.")
+    login = (email, password) if colon else None
+    rules = Rules(slots, latency, quota, multi, login, session, start and start.date(), end and end.date())
+
+    async def run() -> None:
+        async with aclosing(LocalSimulator(market, universe)) as simulator:
+            offer = await offer_of(simulator, rules)
+            for text in offer.platform.notes:
+                note(text)
+            if offer.reads_holdout:
+                note("These simulations read the hold-out. An alpha chosen by them has no unseen days left.")
+            async with listening(application(Desk(simulator, offer, rules)), host, port) as url:
+                if as_json:
+                    emit({"url": url, "market": offer.platform.name, "start": str(offer.start), "end": str(offer.end)})
+                else:
+                    say(f"Serving {offer.platform.name}, {offer.start} to {offer.end}, at {url}. Ctrl-C stops it.")
+                stops: list[int] = []
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    signal.signal(number, lambda number, _: stops.append(number))
+                while not stops:
+                    await asyncio.sleep(0.1)
+
+    with suppress(KeyboardInterrupt):
+        asyncio.run(run())

@@ -1,0 +1,1 @@
+"""`sim serve`: the local simulator behind BRAIN's HTTP protocol."""

@@ -1,0 +1,1 @@
+"""The WorldQuant BRAIN adapter."""

@@ -1,0 +1,209 @@
+"""One login for all tasks and processes. It renews itself, outlives a restart, and never hammers the door."""
+
+import asyncio
+import hashlib
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx
+from pydantic import BaseModel, Field
+
+from sim_adapters.brain.replies import body, complaint, retry_after, understood
+from sim_adapters.brain.state import Folder
+from sim_adapters.brain.wire import UnansweredError, Wire
+from sim_adapters.errors import PauseError, StopError
+
+AUTHENTICATION = "/authentication"
+THROTTLED_SECONDS = 900.0
+LONGEST_BAN = 4 * 3600.0
+
+
+@dataclass(frozen=True)
+class Credentials:
+    email: str = field(repr=False)
+    password: str | None = field(repr=False)
+    password_env: str = "BRAIN_PASSWORD"
+
+
+class FaceCheckError(PauseError):
+    """A person must open `url` in a browser before the login can be finished."""
+
+    def __init__(self, url: str, seconds: float) -> None:
+        super().__init__(f"BRAIN asks for a face check. Do it at {url}, then run `agonalpha brain login`.", seconds)
+        self.url = url
+
+
+class Login(BaseModel):
+    """The file `login.json`. Times are seconds since 1970."""
+
+    cookies: dict[str, str] = Field(default={}, repr=False)
+    renew_at: float = 0.0
+    user: str = ""
+    permissions: list[str] = []
+    inquiry: str | None = None
+    """The path of a face check that was raised for these cookies."""
+    refused: str | None = Field(default=None, repr=False)
+    """A slow hash of the password that was refused, with `refusal` as the reason."""
+    refusal: str = ""
+    ban: float = 0.0
+    banned_until: float = 0.0
+    calm_until: float = 0.0
+    """Until then, a 401 is taken for a burst that another login would not cure."""
+
+
+class Session:
+    def __init__(self, origin: str, credentials: Credentials) -> None:
+        self.wire = Wire(origin)
+        self.folder = Folder(origin, credentials.email)
+        self.login = self._stored()
+        self._credentials = credentials
+        self._turn = asyncio.Lock()
+
+    async def request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """`Wire.send`, signed in. A 401 means that nothing was done, so the request is sent once more."""
+        used = await self.signed_in()
+        reply = await self.wire.send(method, path, used.cookies, **options)
+        if reply.status_code == 401:
+            reply = await self.wire.send(method, path, (await self._renew(used)).cookies, **options)
+        if reply.status_code == 401:
+            self.wire.slow_down(self.wire.pace)
+            raise self._burst()
+        return reply
+
+    async def get(self, path: str, method: str = "GET", **options: Any) -> Any:
+        """The JSON of a request that has to succeed."""
+        return self.content(await self.request(method, path, **options))
+
+    def content(self, reply: httpx.Response) -> Any:
+        what = f"{self.wire.origin} answered {reply.request.method} {reply.url.path} with"
+        if reply.status_code == 429 or (reply.is_success and body(reply) is None):
+            raise PauseError(f"{what} {complaint(reply)}.", self.wire.patience())
+        if not reply.is_success:
+            raise StopError(f"{what} {complaint(reply)}. Check simulator.url and the account.")
+        return body(reply)
+
+    async def polled(self, path: str, paces: float) -> httpx.Response | None:
+        """The finished reply, or None if it has not come within that many paces."""
+        deadline = time.monotonic() + paces * self.wire.pace
+        while wait := retry_after(reply := await self.request("GET", path)):
+            if (left := deadline - time.monotonic()) <= 0:
+                return None
+            await asyncio.sleep(min(wait, left))
+        return reply
+
+    async def signed_in(self) -> Login:
+        return self.login if time.time() < self.login.renew_at else await self._renew(None)
+
+    async def sign_in(self, *, anew: bool = False) -> Login:
+        """At a person's request: try even a refused password, and with `anew` drop a login or face check first."""
+        async with self.folder.locked("login"):
+            self.login = self._stored()
+            if self.login.inquiry and not anew:
+                raise self._face_check()
+            if anew or not await self.is_live():
+                await self._log_in()
+            return self.login
+
+    async def is_live(self) -> bool:
+        if time.time() >= self.login.renew_at:
+            return False
+        return (await self.wire.send("GET", AUTHENTICATION, self.login.cookies)).status_code == 200
+
+    async def finish_face_check(self) -> Login:
+        """Tell the platform, once, that the person is done. Its reply is the login."""
+        async with self.folder.locked("login"):
+            self.login = self._stored()
+            if self.login.inquiry:
+                reply = await self.wire.send("POST", self.login.inquiry, self.login.cookies, once=True)
+                if reply.status_code != 201:
+                    raise StopError(
+                        f"BRAIN does not count the face check as done ({complaint(reply)}). Finish it and run "
+                        "`agonalpha brain login` again, or add --new for another link."
+                    )
+                self._welcome(reply, self.login.cookies)
+            return self.login
+
+    async def _renew(self, rejected: Login | None) -> Login:
+        async with self._turn, self.folder.locked("login"):
+            login = self.login = self._stored()
+            fresh = time.time() < login.renew_at
+            if fresh and (rejected is None or login.cookies != rejected.cookies):
+                return login  # another task or process has seen to it
+            if login.inquiry:
+                raise self._face_check()
+            if login.refused and login.refused == self._password_hash():
+                raise StopError(login.refusal)
+            if fresh and time.time() < login.calm_until:
+                raise self._burst()
+            await self._log_in(calm=60 * self.wire.pace if fresh else 0.0)
+            return self.login
+
+    async def _log_in(self, calm: float = 0.0) -> None:
+        email, password = self._credentials.email, self._credentials.password
+        self._respect_ban()
+        if not password:
+            raise StopError(
+                f"There is no live login to {self.wire.origin}. Set {self._credentials.password_env} in the "
+                "environment or in .env, or run `agonalpha brain login`."
+            )
+        try:
+            reply = await self.wire.send("POST", AUTHENTICATION, {}, once=True, auth=(email, password))
+        except UnansweredError as error:
+            self._keep(Login(banned_until=time.time() + 2 * self.wire.pace, refusal=str(error)))
+            raise PauseError(str(error), error.seconds) from None
+        if reply.status_code == 201:
+            return self._welcome(reply, {}, calm)
+        if reply.headers.get("WWW-Authenticate", "").lower() == "persona" and "Location" in reply.headers:
+            inquiry = reply.url.join(reply.headers["Location"]).raw_path.decode("ascii")
+            self._keep(Login(cookies=dict(reply.cookies), inquiry=inquiry))
+            raise self._face_check()
+        if reply.status_code == 429:
+            ban = min(max(2 * self.login.ban, THROTTLED_SECONDS), LONGEST_BAN)
+            refusal = f"BRAIN allows no more logins for now ({complaint(reply)})."
+            self._keep(Login(ban=ban, banned_until=time.time() + ban, refusal=refusal))
+            self._respect_ban()
+        if reply.status_code not in (401, 403):
+            raise StopError(f"{self.wire.origin} answered the login with {complaint(reply)}. Check simulator.url.")
+        said = complaint(reply).replace(password, "...")
+        if reply.status_code == 403 or "recaptcha" in said:
+            advice = "Sign in on BRAIN's website to unlock the account, then run `agonalpha brain login`."
+        else:
+            advice = f"Correct the email or {self._credentials.password_env}, or run `agonalpha brain login`."
+        self._keep(Login(refused=self._password_hash(), refusal=f"BRAIN refused the login ({said}). {advice}"))
+        raise StopError(self.login.refusal)
+
+    def _welcome(self, reply: httpx.Response, cookies: dict[str, str], calm: float = 0.0) -> None:
+        with understood("the login"):
+            said, now = body(reply), time.time()
+            life = float(said["token"]["expiry"])
+            login = Login(
+                cookies=cookies | dict(reply.cookies),
+                renew_at=now + life - min(life / 20, 300),
+                user=said["user"]["id"],
+                permissions=said.get("permissions") or [],
+                calm_until=now + calm,
+            )
+        self._keep(login)
+
+    def _respect_ban(self) -> None:
+        if (left := self.login.banned_until - time.time()) > 0:
+            until = time.strftime("%H:%M", time.localtime(self.login.banned_until))
+            raise PauseError(f"{self.login.refusal} The next try is at {until}.", left)
+
+    def _face_check(self) -> FaceCheckError:
+        return FaceCheckError(f"{self.wire.origin}{self.login.inquiry}", self.wire.patience())
+
+    def _burst(self) -> PauseError:
+        return PauseError("BRAIN rejects a fresh login, as it does after a burst of requests.", self.wire.patience())
+
+    def _password_hash(self) -> str:
+        password = (self._credentials.password or "").encode("utf-8")
+        return hashlib.scrypt(password, salt=self.folder.path.name.encode("ascii"), n=2**14, r=8, p=1, dklen=8).hex()
+
+    def _stored(self) -> Login:
+        return self.folder.read("login", Login) or Login()
+
+    def _keep(self, login: Login) -> None:
+        self.folder.write("login", login)
+        self.login = login

@@ -1,0 +1,166 @@
+"""WorldQuant BRAIN, or anything that speaks its protocol, as a `Simulator`."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from datetime import datetime
+
+from pydantic import ValidationError
+
+from sim_adapters.brain import replies
+from sim_adapters.brain.account import LOCAL, Account, Offer, alpha_path
+from sim_adapters.brain.replies import choices_of, understood
+from sim_adapters.brain.session import Credentials, Session
+from sim_adapters.brain.slots import Handle, Slots
+from sim_adapters.brain.submission import Desk
+from sim_adapters.errors import RepairError, StopError
+from sim_adapters.fastexpr import is_level_free, parse
+from sim_adapters.protocol import Meter, Platform
+from sim_adapters.records import Alpha, Check, Record, Result, Standing
+
+ORDINARY_SLOTS, CONSULTANT_SLOTS = 3, 8
+LARGEST_BATCH = 10
+DEADLINE_MINUTES = 30.0
+LOCAL_HEADER = "X-Agonalpha"
+"""In it `sim serve` gives what BRAIN has no key for: the score over all days, and why a book is degenerate."""
+
+
+class BrainSimulator:
+    """Without a region or a universe, the first that the account lists is taken."""
+
+    def __init__(
+        self,
+        url: str,
+        credentials: Credentials,
+        region: str | None = None,
+        universe: str | None = None,
+        delay: int = 1,
+        slots: int | None = None,
+        batch: int = LARGEST_BATCH,
+        deadline_minutes: float = DEADLINE_MINUTES,
+    ) -> None:
+        self.session = Session(url, credentials)
+        self.account = Account(self.session)
+        self._desk = Desk(self.session, self.account)
+        self._scope = region, universe, delay
+        self._limits = slots, batch, 60 * deadline_minutes
+        self._connecting = asyncio.Lock()
+        self._offer: Offer | None = None
+        self._slots: Slots | None = None
+
+    async def describe(self) -> Platform:
+        return (await self.sync()).platform
+
+    async def sync(self, *, anew: bool = False, tell: Callable[[str], None] = lambda _: None) -> Offer:
+        """What the account offers. With `anew`, nothing is taken from the cache."""
+        async with self._connecting:
+            if anew or self._offer is None:
+                self._offer = await self.account.offer(*self._scope, anew=anew, tell=tell)
+            return self._offer
+
+    async def start(self, alpha: Alpha, *, urgency: float = 0.0) -> str:
+        return await self.start_metered(alpha, None, urgency=urgency)
+
+    async def start_metered(self, alpha: Alpha, meter: Meter | None, *, urgency: float = 0.0) -> str:
+        _check_settings(alpha, await self.sync())
+        return (await (await self._limiter()).start(alpha, meter, urgency)).model_dump_json()
+
+    async def result(self, handle: str) -> Result:
+        """The record alone: its PnL and yearly table wait for `details`."""
+        known = _parsed(handle)
+        with understood(f"the simulation {known.simulation}"):
+            finished = await (await self._limiter()).outcome(known)
+            record = await self._record(replies.alpha_id(finished), known.alpha)
+        warning = replies.message_of(finished)
+        return Result(record.model_copy(update={"warnings": (warning,)}) if warning else record, None)
+
+    async def details(self, record: Record) -> Result:
+        with understood(f"the PnL of {record.id}"):
+            pnl = replies.pnl_of(await self.account.recordset(record.id, "pnl"))
+            yearly = replies.yearly_of(await self.account.recordset(record.id, "yearly-stats"))
+        return Result(record.model_copy(update={"yearly": yearly}), pnl)
+
+    async def confirm(self, record: Record) -> Record:
+        """A repeated simulation would spend quota, so the alpha is read again.
+
+        A check that depends on what the account has done since is no evidence against the record, and stays as it was.
+        """
+        fresh = await self._record(record.id, record.alpha)
+        now = {check.name: check for check in fresh.checks if _is_settled(check)}
+        checks = tuple(now.get(check.name, check) if _is_settled(check) else check for check in record.checks)
+        return fresh.model_copy(update={"checks": checks, "warnings": record.warnings})
+
+    async def vet(self, alpha: Alpha) -> None:
+        offer = await self.sync()
+        _check_settings(alpha, offer)
+        catalogue = offer.platform.catalogue
+        if offer.platform.back_adjusted and not is_level_free(parse(alpha.expression, catalogue), catalogue.fields):
+            said = await self.session.get("/local/vet", "POST", json=replies.request_of(alpha))
+            if said["refusal"]:
+                raise RepairError(said["refusal"])
+
+    async def name(self, handle: str, alpha_id: str, name: str) -> bool:
+        """A duplicate simulation gives the older alpha, which keeps its name or its lack of one."""
+        said = await self.session.get(alpha_path(alpha_id))
+        with understood(f"the alpha {alpha_id}"):
+            if said.get("name") or datetime.fromisoformat(said["dateCreated"]).timestamp() < _parsed(handle).dated - 1:
+                return bool(said.get("name") == name)
+        return (await self.session.request("PATCH", alpha_path(alpha_id), json={"name": name})).is_success
+
+    async def standing(self, alpha_id: str) -> Standing:
+        return await self._desk.standing(alpha_id)
+
+    async def submit(self, alpha_id: str) -> Standing:
+        return await self._desk.submit(alpha_id)
+
+    async def aclose(self) -> None:
+        if self._slots:
+            await self._slots.aclose()
+        await self.session.wire.aclose()
+
+    async def _limiter(self) -> Slots:
+        if self._slots is None:
+            permissions = (await self.session.signed_in()).permissions
+            slots, batch, deadline = self._limits
+            slots = slots or (CONSULTANT_SLOTS if "CONSULTANT" in permissions else ORDINARY_SLOTS)
+            batch = batch if "MULTI_SIMULATION" in permissions else 1
+            self._slots = self._slots or Slots(self.session, slots, batch, deadline)
+        return self._slots
+
+    async def _record(self, alpha_id: str, alpha: Alpha) -> Record:
+        reply = await self.session.request("GET", alpha_path(alpha_id))
+        for _ in range(3):
+            if reply.status_code == 404:  # a new alpha can lag behind its simulation
+                await asyncio.sleep(self.session.wire.pace)
+                reply = await self.session.request("GET", alpha_path(alpha_id))
+        with understood(f"the alpha {alpha_id}"):
+            record = replies.record_of(self.session.content(reply), alpha)
+            if LOCAL in self.session.login.permissions:
+                local = json.loads(reply.headers[LOCAL_HEADER])
+                record = record.model_copy(update={"score": float(local["score"]), "degenerate": local["degenerate"]})
+        return record
+
+
+def _is_settled(check: Check) -> bool:
+    passing = check.name.startswith("MATCHES_") or check.name.endswith(("_CORRELATION", "_SUBMISSION", "_DIVERSITY"))
+    return check.result != "PENDING" and not passing
+
+
+def _parsed(handle: str) -> Handle:
+    try:
+        return Handle.model_validate_json(handle)
+    except ValidationError:
+        raise StopError(f"{handle[:80]!r} is not a handle of the BRAIN adapter.") from None
+
+
+def _check_settings(alpha: Alpha, offer: Offer) -> None:
+    """Refuse, free of charge, what the account does not allow."""
+    settings, own = alpha.settings, offer.platform.settings
+    if settings.start_date not in (None, own.start_date) or settings.end_date not in (None, own.end_date):
+        raise RepairError("BRAIN fixes the dates of a simulation. Leave them out.")
+    for name, value in settings.model_dump(exclude={"start_date", "end_date"}).items():
+        allowed = offer.settings.get(name, {})
+        if "choices" in allowed and value not in (choices := choices_of(offer.settings, name, settings.region)):
+            raise RepairError(f"This account has no {name} {value}. Choose from {', '.join(map(str, choices))}.")
+        if not allowed.get("minValue", value) <= value <= allowed.get("maxValue", value):
+            raise RepairError(f"The {name} must lie between {allowed.get('minValue')} and {allowed.get('maxValue')}.")

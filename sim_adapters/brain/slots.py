@@ -1,0 +1,317 @@
+"""The account's slots: who gets the next one, and the watch over each simulation until its slot is free again."""
+
+import asyncio
+import heapq
+import itertools
+import math
+import time
+from collections.abc import Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+from urllib.parse import quote
+from zoneinfo import ZoneInfo
+
+import httpx
+
+from sim_adapters.brain import replies
+from sim_adapters.brain.replies import Json, body, number, retry_after
+from sim_adapters.brain.session import Session
+from sim_adapters.brain.wire import UnansweredError
+from sim_adapters.errors import LostError, PauseError, StopError
+from sim_adapters.model import Model
+from sim_adapters.protocol import Meter
+from sim_adapters.records import Alpha
+
+T = TypeVar("T")
+
+EASTERN = ZoneInfo("America/New_York")
+MISSING_POLLS = 4
+"""A simulation can be unknown for a moment after it was posted."""
+KEPT_OUTCOMES = 256
+
+
+class Handle(Model):
+    simulation: str
+    alpha: Alpha
+    place: int = 0
+    size: int = 1
+    """How many alphas were posted together."""
+    posted: float
+    """By this machine's clock, for the deadline."""
+    dated: float
+    """By the platform's clock, to tell a new alpha from an old one."""
+
+
+@dataclass(order=True)
+class _Ticket:
+    rank: tuple[float, int]
+    alpha: Alpha = field(compare=False)
+    meter: Meter | None = field(compare=False)
+    handle: asyncio.Future[Handle] = field(compare=False)
+
+    def fail(self, error: BaseException) -> None:
+        if not self.handle.done():
+            self.handle.set_exception(error)
+
+    def refund(self) -> None:
+        if self.meter:
+            self.meter.refund()
+
+
+class Slots:
+    def __init__(self, session: Session, slots: int, batch: int, deadline: float) -> None:
+        self._session, self._wire = session, session.wire
+        self._slots, self._batch, self._deadline = slots, batch, deadline
+        self._queue: list[_Ticket] = []
+        self._numbers = itertools.count()
+        self._taken = 0
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._watches: dict[str, asyncio.Task[list[Json]]] = {}
+        self._alone: set[Alpha] = set()
+        self._refusals = 0
+        self._typical: float | None = None
+        self._quota_left, self._quota_reset = math.inf, 0.0
+
+    async def start(self, alpha: Alpha, meter: Meter | None, urgency: float) -> Handle:
+        loop = asyncio.get_running_loop()
+        ticket = _Ticket((-urgency, next(self._numbers)), alpha, meter, loop.create_future())
+        heapq.heappush(self._queue, ticket)
+        loop.call_soon(self._dispatch)  # so that the rest of its pass has joined the queue by then
+        return await ticket.handle
+
+    async def outcome(self, handle: Handle) -> Json:
+        """The finished simulation. After a restart this takes up the watch again, and with it the slot."""
+        watch = self._watches.get(handle.simulation)
+        if watch is None or (watch.done() and not isinstance(watch.exception(), LostError | None)):
+            self._taken += 1
+            watch = self._begin_watch(handle, 0.0)
+        try:
+            return _own(await asyncio.shield(watch), handle)
+        except LostError as error:
+            if error.cause != "cancelled":
+                self._alone.add(handle.alpha)
+            raise
+
+    async def aclose(self) -> None:
+        for ticket in self._queue:
+            ticket.handle.cancel()
+        tasks = list(self._tasks)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _dispatch(self) -> None:
+        if time.time() >= self._quota_reset:
+            self._quota_left = math.inf
+        while self._queue and self._quota_left < 1:
+            at = datetime.fromtimestamp(self._quota_reset).strftime("%H:%M")
+            message = f"The account's simulations for today are spent. BRAIN allows more at {at}."
+            self._queue.pop().fail(PauseError(message, self._quota_reset - time.time()))
+        while self._taken < self._slots and (tickets := self._next_batch()):
+            self._taken += 1
+            self._spawn(self._fill_slot(tickets))
+
+    def _next_batch(self) -> list[_Ticket]:
+        """The most urgent. A batch runs its items in turn, so those that wait are spread over the free slots."""
+        size = min(self._batch, math.ceil(len(self._queue) / (self._slots - self._taken)), self._quota_left)
+        batch: list[_Ticket] = []
+        while self._queue and len(batch) < size:
+            if self._queue[0].handle.done():
+                heapq.heappop(self._queue)
+            elif batch and not self._go_together(batch[0].alpha, self._queue[0].alpha):
+                break
+            else:
+                batch.append(heapq.heappop(self._queue))
+        return batch
+
+    def _go_together(self, a: Alpha, b: Alpha) -> bool:
+        alike = (a.settings.region, a.settings.delay) == (b.settings.region, b.settings.delay)
+        return alike and a not in self._alone and b not in self._alone
+
+    async def _fill_slot(self, tickets: list[_Ticket]) -> None:
+        watched = False
+        try:
+            await self._session.signed_in()
+            tickets = await _charged(tickets)
+            watched = bool(tickets) and await self._post(tickets)
+        except Exception as error:
+            for ticket in tickets:
+                ticket.fail(error)
+        finally:
+            if not watched:
+                self._release()
+
+    async def _post(self, tickets: list[_Ticket]) -> bool:
+        """Say whether a watch has taken the slot over. If not, return when the slot is worth another try."""
+        requests = [replies.request_of(ticket.alpha) for ticket in tickets]
+        try:
+            reply = await self._session.request(
+                "POST", "/simulations", once=True, json=requests if len(requests) > 1 else requests[0]
+            )
+        except UnansweredError as error:
+            return await self._lose(tickets, str(error))
+        except (PauseError, StopError):
+            for ticket in tickets:
+                ticket.refund()
+            raise
+        if (reset := number(reply, "X-Ratelimit-Reset")) and (
+            left := number(reply, "X-Ratelimit-Remaining")
+        ) is not None:
+            self._quota_left, self._quota_reset = left, time.time() + reset
+        if not reply.is_success:
+            await self._refused(tickets, reply)
+            return False
+        if "Location" not in reply.headers:
+            return await self._lose(tickets, "BRAIN accepted a simulation and did not say where it is.")
+        self._refusals, self._wire.pace = 0, retry_after(reply) or self._wire.pace
+        name = httpx.URL(reply.headers["Location"]).path.rstrip("/").rpartition("/")[2]
+        shared: dict[str, Any] = {
+            "simulation": name,
+            "size": len(tickets),
+            "posted": time.time(),
+            "dated": _date(reply),
+        }
+        for place, ticket in enumerate(tickets):
+            handle = Handle(alpha=ticket.alpha, place=place, **shared)
+            if not ticket.handle.done():
+                ticket.handle.set_result(handle)
+        self._begin_watch(handle, retry_after(reply))
+        return True
+
+    async def _lose(self, tickets: list[_Ticket], message: str) -> bool:
+        """A running simulation cannot be looked up, so its slot counts as taken for as long as one usually runs."""
+        error = LostError(message, "reply")
+        for ticket in tickets:
+            ticket.fail(error)
+        await asyncio.sleep(len(tickets) * (self._typical or 12 * self._wire.pace))
+        return False
+
+    async def _refused(self, tickets: list[_Ticket], reply: httpx.Response) -> None:
+        for ticket in tickets:
+            ticket.refund()
+        said, complaint = body(reply), replies.complaint(reply)
+        if reply.status_code == 400:
+            itemized = isinstance(said, list) and len(said) == len(tickets) and any(said)
+            for ticket, fault in zip(tickets, said if itemized else [said or complaint] * len(tickets), strict=True):
+                if fault:
+                    ticket.fail(replies.refusal(fault))
+        elif "DAILY_SIMULATION_LIMIT" in complaint:
+            self._quota_left = 0
+            if self._quota_reset <= time.time():
+                self._quota_reset = next_midnight(time.time())
+        elif reply.status_code == 403 and len(tickets) > 1:
+            self._batch = 1
+        elif "CONCURRENT_SIMULATION_LIMIT" not in complaint:
+            self._session.content(reply)
+        for ticket in tickets:
+            heapq.heappush(self._queue, ticket)
+        if "CONCURRENT_SIMULATION_LIMIT" in complaint:
+            # The website, another run or an orphan has the slot.
+            self._refusals += 1
+            await asyncio.sleep(self._wire.pace * min(1 + self._refusals / 10, 4))
+
+    def _begin_watch(self, handle: Handle, wait: float) -> asyncio.Task[list[Json]]:
+        if len(self._watches) >= KEPT_OUTCOMES + self._slots:
+            self._watches.pop(next((name for name, watch in self._watches.items() if watch.done()), ""), None)
+        watch = self._watches[handle.simulation] = self._spawn(self._watch(handle, wait))
+        return watch
+
+    async def _watch(self, handle: Handle, wait: float) -> list[Json]:
+        """The simulation, or the children of a batch. The slot is handed on before anything else is fetched."""
+        try:
+            finished = await self._poll(handle.simulation, wait, handle)
+        finally:
+            self._release()
+        if wait and finished.get("status") == "COMPLETE":
+            took = (time.time() - handle.posted) / handle.size
+            self._typical = took if self._typical is None else 0.8 * self._typical + 0.2 * took
+        if handle.size == 1:
+            return [finished]
+        if len(finished.get("children") or ()) != handle.size:
+            raise LostError(f"BRAIN ended a batch as {finished.get('status')}.", "batch")
+        return [await self._poll(str(child), 0.0, handle) for child in finished["children"]]
+
+    async def _poll(self, name: str, wait: float, handle: Handle) -> Json:
+        path, missing = f"/simulations/{quote(name, safe='')}", 0
+        deadline = handle.posted + handle.size * self._deadline
+        while True:
+            await asyncio.sleep(min(wait, deadline - time.time()) if time.time() < deadline else wait)
+            reply = await self._session.request("GET", path)
+            wait = retry_after(reply)
+            if reply.status_code == 404:
+                missing += 1
+                if missing >= MISSING_POLLS:
+                    raise LostError(f"BRAIN no longer knows the simulation {name}.", "expired")
+                wait = self._wire.pace
+                continue
+            if wait and reply.is_success:
+                self._wire.pace = wait
+            elif reply.is_success and body(reply) is None:
+                wait = self._wire.pace
+            else:
+                said: Json = self._session.content(reply)
+                if said.get("status") not in (None, "WAITING", "SIMULATING"):
+                    return said
+                wait = self._wire.pace
+            if time.time() >= deadline:
+                await self._session.request("DELETE", path)
+                message = f"The simulation was cancelled at its deadline of {self._deadline / 60:g} minutes."
+                raise LostError(message, "deadline" if handle.size == 1 else "batch")
+
+    def _release(self) -> None:
+        self._taken -= 1
+        self._dispatch()
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # a watch that nobody asks about is no error
+
+
+async def _charged(tickets: Sequence[_Ticket]) -> list[_Ticket]:
+    """Those that are still wanted and paid for, in one commit."""
+
+    async def charge(ticket: _Ticket) -> None:
+        try:
+            if ticket.meter and not ticket.handle.done():
+                await ticket.meter.charge()
+        except Exception as error:
+            ticket.fail(error)
+
+    await asyncio.gather(*map(charge, tickets))
+    return [ticket for ticket in tickets if not ticket.handle.done()]
+
+
+def _own(finished: Sequence[Json], handle: Handle) -> Json:
+    """A batch is said to keep its order, but a result goes by what it echoes wherever it echoes anything."""
+    if handle.size == 1:
+        return finished[0]
+    placed = finished[handle.place]
+    own = next((each for each in (placed, *finished) if replies.is_about(each, handle.alpha)), None)
+    blamed = any(each.get("status") not in ("CANCELLED", "COMPLETE", "WARNING") for each in finished)
+    if own is None and placed.get("status") == "CANCELLED" and blamed:
+        raise LostError("BRAIN cancelled the simulation, because another of its batch failed.", "cancelled")
+    if own is None and (placed.get("regular") or placed.get("status") != "ERROR"):
+        raise LostError(f"The batch holds no result for this alpha ({placed.get('status')}).", "batch")
+    return own or placed
+
+
+def _date(reply: httpx.Response) -> float:
+    with suppress(KeyError, ValueError):
+        return parsedate_to_datetime(reply.headers["Date"]).timestamp()
+    return time.time()
+
+
+def next_midnight(now: float) -> float:
+    """When the daily quota is reset."""
+    today = datetime.fromtimestamp(now, EASTERN).replace(hour=0, minute=0, second=0, microsecond=0)
+    return (today + timedelta(days=1)).timestamp()

@@ -1,0 +1,71 @@
+"""What outlives a process: an account's folder in the user's state folder, which no other user can read."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock, Timeout
+from platformdirs import user_state_path
+from pydantic import BaseModel, ValidationError
+
+from sim_adapters.errors import StopError
+from sim_adapters.model import digest
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Folder:
+    def __init__(self, origin: str, email: str) -> None:
+        root = os.environ.get("AGONALPHA_STATE_DIR") or user_state_path("agonalpha", appauthor=False)
+        self.path = Path(root) / "brain" / digest(f"{origin} {email.lower()}")[:16]
+
+    def read(self, name: str, shape: type[M]) -> M | None:
+        """None if the file is absent or damaged: all that is kept here can be had again."""
+        try:
+            return shape.model_validate_json(self._file(name).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def write(self, name: str, value: BaseModel) -> None:
+        """Replace a file whole. It has mode 0600 from its first byte."""
+        try:
+            with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self._made(), delete=False) as file:
+                file.write(value.model_dump_json())
+            Path(file.name).replace(self._file(name))
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def remove(self, name: str) -> None:
+        self._file(name).unlink(missing_ok=True)
+
+    @asynccontextmanager
+    async def locked(self, name: str) -> AsyncIterator[None]:
+        """One holder at a time, among tasks and processes alike."""
+        lock = FileLock(self._made() / f"{name}.lock", mode=0o600)
+        while True:
+            try:
+                lock.acquire(blocking=False)
+                break
+            except Timeout:
+                await asyncio.sleep(0.02)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _file(self, name: str) -> Path:
+        return self.path / f"{name}.json"
+
+    def _made(self) -> Path:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise self._unwritable(error) from None
+        return self.path
+
+    def _unwritable(self, error: OSError) -> StopError:
+        return StopError(f"Cannot write to {self.path}: {error.strerror}. Set AGONALPHA_STATE_DIR to another folder.")
