@@ -23,17 +23,16 @@ _PLACEHOLDER = re.compile(r"\{(" + "|".join(PLACEHOLDERS) + r")\}")
 _METRIC = r"(?P<metric>sharpe|fitness|score|turnover|returns?|drawdown|margin|long count|short count)\b(?: ratio)?"
 _NUMBER = r"(?P<number>[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)(?:\s?(?P<unit>%|percent\b|bps\b|basis points))?"
 _HEDGE = r"(?P<hedge>(?:about|around|roughly|approximately|near|nearly|almost)\s+|~\s*)?"
-_LINK = r"(?P<link>\s*[:=(]|\s+(?:of|is|was|at|reach(?:es|ed)|hits?|(?:stands|stood|stays) at|\w+ to))?"
+_LINK = r"(?P<link>\s*[:=(]|\s+(?:of|is|are|was|were|at|reach(?:es|ed)|hits?|(?:stands|stood|stays) at|\w+ to))?"
 _NUMBERS = re.compile(_NUMBER, re.IGNORECASE)
 _STATED = (
     re.compile(rf"\b{_METRIC}{_LINK}\s*(?:(?:only|just)\s+)?{_HEDGE}{_NUMBER}", re.IGNORECASE),
     re.compile(rf"\b(?P<link>an?|its|with|at)\s+{_HEDGE}{_NUMBER}\s+(?:annual\s+|daily\s+)?{_METRIC}", re.IGNORECASE),
 )
-_WISH = re.compile(r"\b(target|aim|goal|need|requir|try|expect|hope|toward|threshold|limit|if\b|would|could)", re.I)
-_WORLD = re.compile(
-    r"\b(stocks?|firms?|compan(y|ies)|names?|whose|gross|operating|profit|share|asset|inventory|past|z)\W*(\w+\W+){0,4}$",
-    re.IGNORECASE,
-)
+# What may stand before a figure that is not given as a result.
+_OTHER_SENSE = re.compile(r"\b(z|gross|operating|profit|share|asset|inventory)[- ]$", re.IGNORECASE)
+_WISH = re.compile(r"\b(target|aim|goal|need|requir|try\b|hope|toward|threshold|if\b|would|could)", re.IGNORECASE)
+_WORLD = re.compile(r"\b(stocks?|firms?|compan(y|ies)|names?|whose|past)\W+(\w+\W+){0,3}$", re.IGNORECASE)
 
 
 def figure(record: Record, name: str) -> float | None:
@@ -73,10 +72,11 @@ def stated(text: str) -> Iterator[Stated]:
         metric = match["metric"].lower().replace(" ", "_")
         metric = "returns" if metric == "return" else metric
         measured = match["unit"] or "." in match["number"] or metric.endswith("count")
-        if not measured or (metric == "returns" and not match["unit"] and not match["link"]):
+        verb = metric == "returns" and not match["unit"] and not match["link"]
+        clause = re.split(r"[.,:;!?]\s", text[max(match.start() - 80, 0) : match.start()])[-1]
+        if not measured or verb or _OTHER_SENSE.search(clause):
             continue
         value, precision = _read(match)
-        clause = re.split(r"[.;!?]\s", text[max(match.start() - 120, 0) : match.start()])[-1]
         aside = _WISH.search(clause) or (metric not in ("sharpe", "fitness") and _WORLD.search(clause))
         precision = max(precision, 0.2 * abs(value)) if match["hedge"] else precision
         yield Stated(match[0].strip(), metric, value, precision, certain=not aside)
