@@ -3,8 +3,9 @@
 import functools
 import math
 import warnings
-from dataclasses import dataclass, field
-from datetime import date
+from dataclasses import dataclass
+from datetime import date, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,14 +14,16 @@ import pydantic
 from sim_adapters.catalogue import Catalogue
 from sim_adapters.errors import RepairError, UsageError
 from sim_adapters.fastexpr import LOCAL_OPERATORS, check, parse
-from sim_adapters.local import analysis, guards
+from sim_adapters.local import analysis
 from sim_adapters.local.backtester import Backtester, Job
 from sim_adapters.local.engine import Engine
 from sim_adapters.local.market import Market, MarketSource, open_market
 from sim_adapters.local.market.contents import Array, Dates, Panel
+from sim_adapters.local.market.store import is_store
 from sim_adapters.local.pool import cores
 from sim_adapters.local.simulator import DEFAULT_MEMORY_MB
-from sim_adapters.records import Alpha, Check, Metrics, Record, Result, Settings
+from sim_adapters.metrics import net_sharpe
+from sim_adapters.records import Alpha, Check, Metrics, Pnl, Record, Settings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,16 +35,15 @@ DEFAULT_COST_BPS = 5.0
 
 @dataclass(frozen=True, eq=False)
 class Backtest:
-    """One simulation. `signal` and `weights` are computed when they are first read."""
+    """One simulation. `rank_ic`, `signal` and `weights` are computed when they are read."""
 
     record: Record
-    rank_ic: float | None
-    """The mean daily rank correlation of the signal with the return that it earns; None if no day has one."""
     net_sharpe: float
     """The Sharpe when each dollar traded costs `cost_bps` basis points."""
     cost_bps: float
-    _job: Job = field(repr=False)
-    _result: Result = field(repr=False)
+    _backtester: Backtester
+    _job: Job
+    _pnl: Pnl
 
     def __repr__(self) -> str:
         figures = ", ".join(f"{name} {getattr(self.metrics, name)}" for name in ("sharpe", "fitness", "turnover"))
@@ -64,37 +66,37 @@ class Backtest:
     @property
     def pnl(self) -> "pd.Series[float]":
         """Dollars made on each day, not cumulative."""
-        assert self._result.pnl is not None
-        pnl = self._result.pnl
-        return _frame(pnl.values[:, None].astype(np.float64), pnl.dates, ("pnl",))["pnl"]
+        return frame_of(self._pnl.values[:, None].astype(np.float64), self._pnl.dates, ("pnl",))["pnl"]
+
+    @property
+    def rank_ic(self) -> float | None:
+        """The mean daily rank correlation of the signal with the return that it earns; None if no day has one."""
+        job = self._job
+        with self._backtester.explained(), job.scope.signal(job.expr, job.settings) as signal:
+            return analysis.rank_ic(job.scope, signal, job.settings.delay, job.days)
 
     @functools.cached_property
     def signal(self) -> "pd.DataFrame":
         """The members' values after decay, dated by the close that they come from."""
         job = self._job
-        with job.scope.signal(job.expr, job.settings, threads=cores()) as signal:
+        with self._backtester.explained(), job.scope.signal(job.expr, job.settings, threads=cores()) as signal:
             return self._scored(np.where(job.scope.members[job.days.start :], signal[job.days.start :], np.nan))
 
     @functools.cached_property
     def weights(self) -> "pd.DataFrame":
         """Shares of the book, dated by the day whose return they earn."""
-        job = self._job
-        weights = np.zeros((len(job.days), job.scope.market.shape[1]), np.float32)
-        with job.scope.signal(job.expr, job.settings, threads=cores()) as signal:
-            job.scope.trade(signal, job.settings, job.days, weights, cores())
-        return self._scored(weights)
+        return self._scored(self._backtester.trade(self._job, cores())[1])
 
     def _scored(self, values: Panel) -> "pd.DataFrame":
-        market = self._job.scope.market
-        return _frame(values, market.dates[self._job.days.start :], market.symbols)
+        return frame_of(values, self._pnl.dates, self._job.scope.market.symbols)
 
 
 def evaluate(expression: str, market: MarketSource = None) -> "pd.DataFrame":
     """The expression's values, dates by symbols: every day and every stock of the market, with no delay."""
-    market = open_market(market)
+    market = _opened(market)
     expr = parse(expression, Catalogue(market.fields, LOCAL_OPERATORS))
     with Engine(market, None, 0).evaluate(expr, cached=False, threads=cores()) as values:
-        return _frame(values.copy(), market.dates, market.symbols)
+        return frame_of(values.copy(), market.dates, market.symbols)
 
 
 def simulate(
@@ -119,7 +121,7 @@ def simulate(
     share their sub-expressions.
     """
     lab = Lab(
-        _backtester(open_market(market), memory_mb),
+        _backtester(_opened(market), memory_mb),
         cost_bps,
         universe=universe,
         delay=delay,
@@ -145,6 +147,7 @@ class Lab:
         if not 0 <= cost_bps < math.inf:
             raise UsageError(f"The trading cost is {cost_bps}. Give basis points, 0 or more.")
         chosen["universe"] = chosen["universe"] or backtester.market.default_universe
+        chosen |= {key: _day(chosen[key]) for key in ("start_date", "end_date") if chosen[key] is not None}
         try:
             settings = Settings(**{key: x.upper() if isinstance(x, str) else x for key, x in chosen.items()})
             self.settings, scope, _ = backtester.prepare(settings)
@@ -157,17 +160,35 @@ class Lab:
         self._backtester, self._cost_bps = backtester, cost_bps
 
     def simulate(self, expression: str, threads: int) -> Backtest:
-        job = self._backtester.job(Alpha(expression=expression, settings=self.settings))
-        scope, settings = job.scope, job.settings
-        with self._backtester.explained():
-            with scope.signal(job.expr, settings, threads=threads) as signal:
-                ledger = scope.trade(signal, settings, job.days, threads=threads)
-                rank_ic = analysis.rank_ic(scope, signal, settings.delay, job.days)
-            level = guards.level_dependence(scope, job.expr, settings, job.days, threads)
-        result = self._backtester.result(job, ledger)
-        doubts = (*result.record.warnings, *filter(None, [level]), *map(str, check(expression, scope.catalogue).warnings))
-        record = result.record.model_copy(update={"warnings": doubts})
-        return Backtest(record, rank_ic, analysis.net_sharpe(ledger, self._cost_bps), self._cost_bps, job, result)
+        backtester = self._backtester
+        job = backtester.job(Alpha(expression=expression, settings=self.settings))
+        ledger = backtester.ledger(job, threads=threads)
+        record, daily = backtester.result(job, ledger).record, job.daily(ledger)
+        level = backtester.level_dependence(job.alpha, threads)
+        doubts = (*record.warnings, *filter(None, [level]), *map(str, check(expression, job.scope.catalogue).warnings))
+        record = record.model_copy(update={"warnings": doubts})
+        return Backtest(record, net_sharpe(daily, self._cost_bps), self._cost_bps, backtester, job, daily.pnl)
+
+
+def _day(given: object) -> date:
+    try:
+        return datetime.fromisoformat(str(given)).date()
+    except ValueError as error:
+        raise UsageError(f"{given!r} is not a date. Write it as YYYY-MM-DD.") from error
+
+
+def _opened(source: MarketSource) -> Market:
+    """The demo is opened once. What is imported on the way has notes that the user has not seen."""
+    if source is None or isinstance(source, Market):
+        return source or _demo()
+    market = open_market(source)
+    if not isinstance(source, str | Path) or not is_store(Path(source).expanduser()):
+        for line in market.notes:
+            warnings.warn(line, stacklevel=3)
+    return market
+
+
+_demo = functools.cache(open_market)
 
 
 @functools.lru_cache(maxsize=1)
@@ -175,7 +196,7 @@ def _backtester(market: Market, memory_mb: int) -> Backtester:
     return Backtester(market, None, memory_mb)
 
 
-def _frame(values: Array, dates: Dates, columns: tuple[str, ...]) -> "pd.DataFrame":
+def frame_of(values: Array, dates: Dates, columns: tuple[str, ...]) -> "pd.DataFrame":
     import pandas as pd
 
     return pd.DataFrame(values, pd.DatetimeIndex(dates, name="date"), pd.Index(columns, name="symbol"), copy=False)

@@ -1,7 +1,8 @@
 """BRAIN's metrics and its correlation, at its rounding. docs/backtest.md gives the formulas."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
@@ -59,33 +60,52 @@ def _sharpe(total: float, squares: float, days: float) -> float:
     return rounded(total / days / math.sqrt(spread / (days - 1)) * math.sqrt(DAYS_A_YEAR), 2)
 
 
-def drawdown(values: Series) -> float:
-    """The largest fall of cumulative PnL from a peak, or from the start, as a share of half the book."""
-    path = np.zeros(len(values) + 1)
-    np.add.accumulate(values, dtype=np.float64, out=path[1:])
-    return rounded((np.maximum.accumulate(path) - path).max() / (BOOK / 2), 4)
+def net_sharpe(daily: Daily, cost_bps: float) -> float:
+    """The Sharpe when each dollar traded costs that many basis points, over the days with a position or a trade."""
+    net = daily.pnl.values - daily.turnover * (BOOK * cost_bps / 10_000)
+    return sharpe(net, int(np.count_nonzero(daily.longs + daily.shorts + daily.turnover)))
 
 
-def year_spans(dates: NDArray[np.datetime64]) -> dict[int, slice]:
+def drawdowns(pnl: Pnl) -> tuple[float, dict[int, float]]:
+    """The largest fall of cumulative PnL from a peak or the start, as a share of half the book: in all, and by year."""
+    path = np.zeros(len(pnl.values) + 1)
+    np.add.accumulate(pnl.values, dtype=np.float64, out=path[1:])
+    peaks, spans = np.empty((2, len(path))), year_spans(pnl.dates)
+    np.maximum.accumulate(path, out=peaks[0])
+    for span in reversed(spans.values()):  # A year starts from the last point of the one before, which keeps its own.
+        np.maximum.accumulate(path[span.start : span.stop + 1], out=peaks[1, span.start : span.stop + 1])
+    peaks -= path
+    whole, yearly = np.maximum.reduceat(peaks[:, 1:], [span.start for span in spans.values()], axis=1).tolist()
+    falls = {year: rounded(fall / (BOOK / 2), 4) for year, fall in zip(spans, yearly, strict=True)}
+    return rounded(max(whole) / (BOOK / 2), 4), falls
+
+
+def year_spans(dates: NDArray[np.datetime64]) -> Mapping[int, slice]:
     """The rows of each calendar year that has any."""
-    years = range(dates[0].item().year, dates[-1].item().year + 2)
-    edges = dates.searchsorted(np.array([str(year) for year in years], "datetime64[D]")).tolist()
-    return {year: slice(a, b) for year, (a, b) in zip(years, pairwise(edges), strict=False) if a < b}
+    return _year_spans(dates.astype("datetime64[D]", copy=False).tobytes())
+
+
+@functools.lru_cache(maxsize=16)
+def _year_spans(calendar: bytes) -> Mapping[int, slice]:
+    years, starts = np.unique(np.frombuffer(calendar, "datetime64[D]").astype("datetime64[Y]"), return_index=True)
+    edges = pairwise([*starts.tolist(), len(calendar) // 8])
+    return {year.year: slice(*edge) for year, edge in zip(years.tolist(), edges, strict=True)}
 
 
 def measure(daily: Daily) -> tuple[Metrics, tuple[Year, ...], float]:
     """The metrics and the yearly table, which count only days with a position, and the score, which counts all."""
     values = daily.pnl.values.astype(np.float64)
-    spans = year_spans(daily.pnl.dates)
     terms = np.array([daily.longs + daily.shorts > 0, values, values**2, daily.turnover, daily.longs, daily.shorts])
-    by_year = np.add.reduceat(terms, [span.start for span in spans.values()], axis=1)
+    by_year = np.add.reduceat(terms, [span.start for span in year_spans(daily.pnl.dates).values()], axis=1)
+    fall, falls = drawdowns(daily.pnl)
     yearly = tuple(
-        Year(year=year, **_figures(sums, drawdown(values[span]), empty_fitness=0.0))
-        for (year, span), sums in zip(spans.items(), by_year.T.tolist(), strict=True)
+        Year(year=year, **_figures(sums, falls[year], empty_fitness=0.0))
+        for year, sums in zip(falls, by_year.T.tolist(), strict=True)
     )
-    sums, fall = by_year.sum(axis=1).tolist(), drawdown(values)
-    score = _figures([len(values), *sums[1:]], fall, empty_fitness=0.0)["fitness"]
-    return Metrics(**_figures(sums, fall, empty_fitness=None)), yearly, score
+    sums = by_year.sum(axis=1).tolist()
+    whole = _figures(sums, fall, empty_fitness=None)
+    all_days = whole if sums[0] == len(values) else _figures([len(values), *sums[1:]], fall, empty_fitness=0.0)
+    return Metrics(**whole), yearly, all_days["fitness"]
 
 
 def _figures(sums: list[float], fall: float, empty_fitness: float | None) -> dict[str, Any]:

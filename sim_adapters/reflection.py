@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from sim_adapters.checks import at_least, grade
 from sim_adapters.fastexpr import negate, parse, render
-from sim_adapters.metrics import drawdown, year_spans
+from sim_adapters.metrics import drawdowns
 from sim_adapters.records import Check, Metrics, Pnl, Result
 
 M = TypeVar("M", bound=Metrics)
@@ -17,8 +17,7 @@ def reflect(result: Result) -> Result:
     """The platform holds no record of the negation, so its id is the original's with a minus sign."""
     record = result.record
     pnl = None if result.pnl is None else Pnl(result.pnl.dates, 0 - result.pnl.values)
-    fall = None if pnl is None else drawdown(pnl.values)
-    falls = {} if pnl is None else {year: drawdown(pnl.values[span]) for year, span in year_spans(pnl.dates).items()}
+    fall, falls = (None, {}) if pnl is None else drawdowns(pnl)
     metrics = _negated(record.metrics, fall)
     changes = {
         "id": f"-{record.id}",

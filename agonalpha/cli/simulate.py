@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from agonalpha.backtest import Backtest, Lab
     from sim_adapters.local.market import Market
 
+    Outcome = tuple[Backtest, float | None] | RepairError
+    """A backtest with its rank IC, or why there is none."""
+
 _DATE = "YYYY-MM-DD"
 
 
@@ -56,6 +59,8 @@ def simulate(
     if market is not None and not is_store(market):  # It was imported just now, so its notes are news.
         for line in opened.notes:
             note(line)
+    elif opened.notes:
+        note(f"The import left {len(opened.notes)} notes on this market, which `agonalpha data info {market}` shows.")
     lab = Lab(
         Backtester(opened, None, memory_mb or DEFAULT_MEMORY_MB),
         cost_bps,
@@ -77,27 +82,28 @@ def simulate(
         else:
             _show(text, outcome)
         if not isinstance(outcome, RepairError):
-            done[text] = outcome
+            done[text] = outcome[0]
     if done:
         _write_files(done, signal, weights, pnl)
     if len(done) < len(set(texts)):
         raise typer.Exit(1)
 
 
-def _outcomes(lab: "Lab", texts: list[str]) -> Iterator["Backtest | RepairError"]:
+def _outcomes(lab: "Lab", texts: list[str]) -> Iterator["Outcome"]:
     """In the order given. Cores that the batch leaves idle go to work inside each simulation."""
     from sim_adapters.local.pool import cores
 
     at_once = min(cores(), len(texts), lab.simulations_at_once)
 
-    def attempt(text: str) -> "Backtest | RepairError":
+    def attempt(text: str) -> "Outcome":
         try:
-            return lab.simulate(text, cores() // at_once)
+            backtest = lab.simulate(text, cores() // at_once)
+            return backtest, backtest.rank_ic
         except RepairError as error:
             return error
 
     with ThreadPoolExecutor(at_once) as pool:
-        begun: deque[Future[Backtest | RepairError]] = deque()
+        begun: deque[Future[Outcome]] = deque()
         for text in texts:
             begun.append(pool.submit(attempt, text))
             if len(begun) > 2 * at_once:  # Few are queued, so that Ctrl-C has few to wait for.
@@ -107,28 +113,29 @@ def _outcomes(lab: "Lab", texts: list[str]) -> Iterator["Backtest | RepairError"
 
 
 def _heading(market: "Market", lab: "Lab") -> str:
-    s = lab.settings
+    s, label = lab.settings, " (synthetic)" if market.synthetic and "synthetic" not in market.name else ""
     return (
-        f"Market {market.name}, universe {s.universe}, {s.start_date} to {s.end_date}, delay {s.delay}, "
+        f"Market {market.name}{label}, universe {s.universe}, {s.start_date} to {s.end_date}, delay {s.delay}, "
         f"decay {s.decay}, neutralization {s.neutralization}, truncation {s.truncation:g}"
     )
 
 
-def _as_json(outcome: "Backtest | RepairError", market: "Market") -> dict[str, Any]:
+def _as_json(outcome: "Outcome", market: "Market") -> dict[str, Any]:
     from sim_adapters.fastexpr import ExpressionError
 
     if isinstance(outcome, ExpressionError):
         return {"error": asdict(outcome.problems[0]), "errors": [asdict(problem) for problem in outcome.problems]}
     if isinstance(outcome, RepairError):
         return {"error": {"message": str(outcome)}}
-    record = outcome.record.model_dump(mode="json", exclude={"checks"})
+    backtest, rank_ic = outcome
+    record = backtest.record.model_dump(mode="json", exclude={"checks"})
     settings = record.pop("alpha")["settings"]
-    checks = [check.model_dump(exclude_none=True) for check in outcome.checks]
+    checks = [check.model_dump(exclude_none=True) for check in backtest.checks]
     return {
         "is": {**record.pop("metrics"), "startDate": settings["startDate"], "checks": checks},
-        "rankIC": outcome.rank_ic,
-        "netSharpe": outcome.net_sharpe,
-        "costBps": outcome.cost_bps,
+        "rankIC": rank_ic,
+        "netSharpe": backtest.net_sharpe,
+        "costBps": backtest.cost_bps,
         **record,
         "settings": settings,
         "market": market.name,
@@ -136,7 +143,7 @@ def _as_json(outcome: "Backtest | RepairError", market: "Market") -> dict[str, A
     }
 
 
-def _show(text: str, outcome: "Backtest | RepairError") -> None:
+def _show(text: str, outcome: "Outcome") -> None:
     from sim_adapters.fastexpr.problems import shorten
 
     say()
@@ -145,9 +152,10 @@ def _show(text: str, outcome: "Backtest | RepairError") -> None:
         say(f"Refused: {outcome}")
         return
     say()
-    draw_record(outcome.record)
-    rank_ic = "-" if outcome.rank_ic is None else f"{outcome.rank_ic:.4f}"
-    say(f"Rank IC {rank_ic}. Sharpe net of {outcome.cost_bps:g} bp a dollar traded: {outcome.net_sharpe:.2f}")
+    backtest, rank_ic = outcome
+    draw_record(backtest.record)
+    shown = "-" if rank_ic is None else f"{rank_ic:.4f}"
+    say(f"Rank IC {shown}. Sharpe net of {backtest.cost_bps:g} bp a dollar traded: {backtest.net_sharpe:.2f}")
 
 
 def _check_files(

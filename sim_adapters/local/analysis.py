@@ -1,4 +1,4 @@
-"""Figures that BRAIN does not give: the rank IC, and the Sharpe after trading costs."""
+"""The rank IC, which BRAIN does not give."""
 
 from dataclasses import dataclass
 
@@ -25,13 +25,6 @@ class _Pair:
 
     def vector(self, name: str) -> tuple[Indexes, Panel]:
         raise KeyError(name)
-
-
-def net_sharpe(ledger: book.Doubles, cost_bps: float) -> float:
-    """The Sharpe when each dollar traded costs that many basis points, over the days with a position or a trade."""
-    active = (ledger[:, book.LARGEST] > 0) | (ledger[:, book.TURNOVER] > 0)
-    net = ledger[:, book.PROFIT] - ledger[:, book.TURNOVER] * cost_bps / 10_000
-    return metrics.sharpe(net, int(np.count_nonzero(active)))
 
 
 def rank_ic(scope: Scope, signal: Panel, delay: int, days: range) -> float | None:

@@ -14,8 +14,9 @@ from sim_adapters.errors import RepairError, StopError, UsageError
 from sim_adapters.fastexpr import Expr, canonical_text, ordered, parse
 from sim_adapters.local import book, guards
 from sim_adapters.local.market import Market
+from sim_adapters.local.market.contents import Panel
 from sim_adapters.local.market.periods import days_before, warmup_days
-from sim_adapters.local.scope import Scope
+from sim_adapters.local.scope import NO_WEIGHTS, Scope
 from sim_adapters.model import digest
 from sim_adapters.records import Alpha, Pnl, Record, Result, Settings
 
@@ -35,6 +36,11 @@ class Job:
     @property
     def settings(self) -> Settings:
         return self.alpha.settings
+
+    def daily(self, ledger: book.Doubles) -> metrics.Daily:
+        dollars = (ledger[:, book.PROFIT] * metrics.BOOK).astype(np.float32)
+        pnl = Pnl(self.scope.market.dates[self.days.start : self.days.stop], dollars)
+        return metrics.Daily(pnl, ledger[:, book.TURNOVER], ledger[:, book.LONGS], ledger[:, book.SHORTS])
 
 
 class Backtester:
@@ -56,10 +62,10 @@ class Backtester:
         key = settings.universe.upper(), settings.pasteurization == "ON", days.stop
         with self._lock, self.explained():
             if key not in self._scopes:
-                # The first scope is the run's own and stays. Of any others, one at a time gets a little memory.
-                memory = (self._memory_mb << 20) // (4 if self._scopes else 1)
+                # The first scope is the run's own and stays. Of any others, one at a time keeps a little in memory.
                 self._scopes = dict(list(self._scopes.items())[:1])
-                self._scopes[key] = Scope(self.market.head(days.stop), key[0], key[1], memory)
+                keep = 0.25 if self._scopes else 1.0
+                self._scopes[key] = Scope(self.market.head(days.stop), key[0], key[1], self._memory_mb << 20, keep)
             scope = self._scopes[key]
         scope.groups(settings.neutralization)
         return settings, scope, days
@@ -81,9 +87,17 @@ class Backtester:
 
     def simulate(self, alpha: Alpha, cached: bool = True, threads: int = 1) -> Result:
         job = self.job(alpha)
+        return self.result(job, self.ledger(job, cached=cached, threads=threads))
+
+    def ledger(self, job: Job, weights: Panel = NO_WEIGHTS, cached: bool = True, threads: int = 1) -> book.Doubles:
+        """Trade the job's days. `weights`, if given, is filled with a row for each: the shares that earn its return."""
         with self.explained(), job.scope.signal(job.expr, job.settings, cached=cached, threads=threads) as signal:
-            ledger = job.scope.trade(signal, job.settings, job.days, threads=threads)
-        return self.result(job, ledger)
+            return job.scope.trade(signal, job.settings, job.days, weights, threads)
+
+    def trade(self, job: Job, threads: int = 1) -> tuple[metrics.Daily, Panel]:
+        """What the book did on each of the job's days, and its weights: days by the stocks of the job's scope."""
+        weights = np.zeros((len(job.days), job.scope.market.shape[1]), np.float32)
+        return job.daily(self.ledger(job, weights, threads=threads)), weights
 
     def level_dependence(self, alpha: Alpha, threads: int = 1) -> str | None:
         job = self.job(alpha)
@@ -97,13 +111,12 @@ class Backtester:
 
     def result(self, job: Job, ledger: book.Doubles) -> Result:
         settings, scope, rows = job.settings, job.scope, slice(job.days.start, job.days.stop)
-        pnl = Pnl(scope.market.dates[rows], (ledger[:, book.PROFIT] * metrics.BOOK).astype(np.float32))
-        daily = metrics.Daily(pnl, ledger[:, book.TURNOVER], ledger[:, book.LONGS], ledger[:, book.SHORTS])
+        daily = job.daily(ledger)
         figures, yearly, score = metrics.measure(daily)
         heaviest = ledger[:, book.LARGEST].argmax()
         found = [
             *checks.metric_checks(figures, settings.delay),
-            checks.concentrated_weight(ledger[heaviest, book.LARGEST], str(pnl.dates[heaviest])),
+            checks.concentrated_weight(ledger[heaviest, book.LARGEST], str(daily.pnl.dates[heaviest])),
         ]
         if scope.liquid_share is not None:
             value = metrics.sharpe(ledger[:, book.SUB_PROFIT], int(ledger[:, book.SUB_HELD].sum()))
@@ -120,7 +133,7 @@ class Backtester:
             degenerate=guards.degeneracy(ledger, scope.sizes[rows].sum() / len(ledger), neutralized),
             warnings=(self._past_the_seal(),) if job.days.stop > self._seal else (),
         )
-        return Result(record, pnl)
+        return Result(record, daily.pnl)
 
     @contextmanager
     def explained(self) -> Iterator[None]:

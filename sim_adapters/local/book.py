@@ -27,9 +27,11 @@ _VALUE_NOISE = 2.0**-22
 """A value this close to its group's mean, as a share of the day's mean size, differs from it by rounding alone."""
 _DAY_NOISE = 2.0**-20
 """The same for the mean distance of a whole day's values."""
+_SUM_NOISE = 2.0**-14
+"""The same where the mean was summed in single precision."""
 _LANES = 4
 """Neighbouring stocks add to different copies of a group's sum, so that no addition waits for the one before."""
-_ZERO = np.float32(0)
+_ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 def _compiled(function: F) -> F:
@@ -40,6 +42,7 @@ def _compiled(function: F) -> F:
 def trade(
     signal: Floats,
     tiers: Tiers,
+    has_liquid: bool,
     labels: Floats,
     groups: int,
     cap: float,
@@ -60,26 +63,32 @@ def trade(
             continue
         held, before = before, held
         values, tier = signal[day], tiers[day]
-        mean, size = _means(values, tier)
+        mean, size, count = _means(values, tier)
+        unit, noise = 1 / size if size > 0 else 0.0, 0.0 if groups == RAW else 1.0
         if groups > 0:
             _group_means(values, tier, labels[day], slots, sums, centres)
+            for j in range(stocks):
+                held[j] = (values[j] - centres[j]) * unit
         else:
-            centres[:] = mean if groups == BY_MARKET else 0.0
-        gross = _distances(values, tier, centres, size, 0.0 if groups == RAW else 1.0, held)
-        largest = _scale(held, gross, cap)
+            centre = mean * noise
+            for j in range(stocks):
+                held[j] = (values[j] - centre) * unit
+        gross, largest = _sift(held, tier, np.float32(noise * _VALUE_NOISE))
+        largest = _scale(held, gross if gross > noise * _DAY_NOISE * count else 0.0, largest, cap)
         if row >= 0:
             entry = ledger[row]
             entry[LARGEST] = largest
             _settle(held, before, returns[start + row], entry)
-            _settle_sub_universe(held, values, tier, returns[start + row], entry)
+            if has_liquid:
+                _settle_sub_universe(held, values, tier, returns[start + row], entry)
             if len(weights):
                 for j in range(stocks):
                     weights[row, j] = held[j]
 
 
 @_compiled
-def _means(values: Floats, tier: Tiers) -> tuple[float, float]:
-    """The mean of the members' values, and of their sizes."""
+def _means(values: Floats, tier: Tiers) -> tuple[float, float, int]:
+    """The mean of the members' values, the mean of their sizes, and their number."""
     total, size, count = 0.0, 0.0, 0
     for j in range(len(values)):
         valid = (tier[j] != 0) & (values[j] == values[j])
@@ -87,7 +96,7 @@ def _means(values: Floats, tier: Tiers) -> tuple[float, float]:
         total += value
         size += abs(value)
         count += valid
-    return total / max(count, 1), size / max(count, 1)
+    return total / max(count, 1), size / max(count, 1), count
 
 
 @_compiled
@@ -116,34 +125,35 @@ def _group_means(
 
 
 @_compiled
-def _distances(values: Floats, tier: Tiers, centres: Doubles, size: float, noise: float, out: Floats) -> float:
-    """Each member's distance from its centre, in units of `size`, and their absolute sum: 0 if all is rounding."""
-    unit, floor = 1 / size if size > 0 else 0.0, np.float32(noise * _VALUE_NOISE)
-    gross, count = 0.0, 0
-    for j in range(len(values)):
-        distance = np.float32((values[j] - centres[j]) * unit)
-        kept = (tier[j] != 0) & (abs(distance) > floor)
-        out[j] = distance if kept else _ZERO
-        gross += np.float64(abs(out[j]))
-        count += (tier[j] != 0) & (values[j] == values[j])
-    return gross if gross > noise * _DAY_NOISE * count else 0.0
+def _sift(distances: Floats, tier: Tiers, floor: np.float32) -> tuple[float, float]:
+    """Keep the members' distances from their centres that are over `floor`. Give their absolute sum and the largest."""
+    bits, top = distances.view(np.int32), np.int32(0)
+    for j in range(len(bits)):
+        size = np.int32(bits[j] & 0x7FFFFFFF)
+        kept = np.int32(0) - np.int32((tier[j] != 0) & (np.int32(size).view(np.float32) > floor))
+        bits[j] &= kept  # A conditional store would be several times slower on some processors.
+        top = max(top, np.int32(size & kept))
+    gross = 0.0
+    for j in range(len(distances)):
+        gross += np.float64(abs(distances[j]))
+    return gross, float(np.int32(top).view(np.float32))
 
 
 @_compiled
-def _scale(weights: Floats, gross: float, cap: float) -> float:
+def _scale(weights: Floats, gross: float, largest: float, cap: float) -> float:
     """Scale to a book of 1 with no weight above `cap`, and give the largest. Too few stocks get equal weights."""
     if gross == 0:
         weights[:] = 0
         return 0.0
-    bits, top = weights.view(np.int32), np.int32(0)
-    for j in range(len(bits)):
-        top = max(top, np.int32(bits[j] & 0x7FFFFFFF))
-    largest = np.float64(np.int32(top).view(np.float32))
     if cap > 0 and largest > cap * gross:
         largest, gross = _water_level(weights, gross, cap)
-    for j in range(len(weights)):
-        weights[j] = min(max(np.float64(weights[j]), -largest), largest) * (1 / gross)
-    return float(largest / gross)
+        for j in range(len(weights)):
+            weights[j] = min(max(np.float64(weights[j]), -largest), largest) * (1 / gross)
+    else:
+        factor = np.float32(1 / gross)
+        for j in range(len(weights)):
+            weights[j] *= factor
+    return largest / gross
 
 
 @_compiled
@@ -163,15 +173,17 @@ def _water_level(weights: Floats, gross: float, cap: float) -> tuple[float, floa
 
 @_compiled
 def _settle(held: Floats, before: Floats, returns: Floats, entry: Doubles) -> None:
+    """Dollars are summed in double precision, so that the width of a processor's vectors does not show in them."""
     profit, turnover, net, squares, longs, shorts = 0.0, 0.0, _ZERO, _ZERO, _ZERO, _ZERO
     for j in range(len(held)):
+        profit += np.float64(held[j] * (returns[j] if returns[j] == returns[j] else _ZERO))
+        turnover += np.float64(abs(held[j] - before[j]))
+    for j in range(len(held)):
         weight = held[j]
-        profit += np.float64(weight * (returns[j] if returns[j] == returns[j] else _ZERO))
-        turnover += np.float64(abs(weight - before[j]))
         net += weight
         squares += weight * weight
-        longs += np.float32(weight > 0)
-        shorts += np.float32(weight < 0)
+        longs += _ONE if weight > 0 else _ZERO
+        shorts += _ONE if weight < 0 else _ZERO
     entry[PROFIT], entry[TURNOVER], entry[NET], entry[SQUARES] = profit, turnover, net, squares
     entry[LONGS], entry[SHORTS] = longs, shorts
 
@@ -179,20 +191,20 @@ def _settle(held: Floats, before: Floats, returns: Floats, entry: Doubles) -> No
 @_compiled
 def _settle_sub_universe(held: Floats, values: Floats, tier: Tiers, returns: Floats, entry: Doubles) -> None:
     """The profit of the same weights on the most liquid stocks alone, less their mean and scaled to the book."""
-    total, size, count = 0.0, _ZERO, _ZERO
+    total, size, count = _ZERO, _ZERO, _ZERO
     for j in range(len(held)):
-        valid = (tier[j] == LIQUID) & (values[j] == values[j])
-        weight = held[j] if valid else _ZERO
-        total += np.float64(weight)
-        size += abs(weight)
-        count += np.float32(valid)
+        inside = _ONE if (tier[j] == LIQUID) & (values[j] == values[j]) else _ZERO
+        total += held[j] * inside
+        size += abs(held[j]) * inside
+        count += inside
     if size > 0:
-        mean, profit, gross = np.float32(total / count), _ZERO, _ZERO
+        mean, profit, gross = total / count, _ZERO, _ZERO
         for j in range(len(held)):
-            weight = held[j] - mean if (tier[j] == LIQUID) & (values[j] == values[j]) else _ZERO
+            inside = _ONE if (tier[j] == LIQUID) & (values[j] == values[j]) else _ZERO
+            weight = (held[j] - mean) * inside
             profit += weight * (returns[j] if returns[j] == returns[j] else _ZERO)
             gross += abs(weight)
-        if gross > _DAY_NOISE * size:
+        if gross > _SUM_NOISE * size:
             entry[SUB_PROFIT], entry[SUB_HELD] = profit / gross, 1
 
 

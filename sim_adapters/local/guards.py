@@ -31,18 +31,14 @@ def degeneracy(ledger: book.Doubles, members: float, neutralized: bool) -> str |
 
 
 def level_dependence(scope: Scope, expr: Expr, settings: Settings, days: range, threads: int = 1) -> str | None:
-    """How to mend an alpha whose weights move when each stock's prices are rescaled, on a back-adjusted market.
-
-    The factors are powers of two, which floating point applies exactly, so rounding moves nothing.
-    """
+    """How to mend an alpha whose weights move when each stock's prices are rescaled, on a back-adjusted market."""
     advice = level_advice(expr, scope.market.fields) if scope.market.back_adjusted else None
     if advice is None:
         return None
-    exponents = np.random.default_rng(0).permutation(scope.market.shape[1]) % 7 - 3
-    rescaled = scope.alike(factors=np.exp2(exponents).astype(np.float32))
+    rescaled = scope.rescaled()
     with (
         scope.signal(expr, settings, threads=threads) as signal,
-        rescaled.signal(expr, settings, cached=False, threads=threads) as other,
+        rescaled.signal(expr, settings, threads=threads) as other,
     ):
         shift = _shifts(scope, signal, rescaled, other, settings, days).mean()
     if shift <= MAX_LEVEL_SHIFT:
@@ -56,7 +52,7 @@ def look_ahead(scope: Scope, expr: Expr, settings: Settings, days: range) -> str
     with scope.signal(expr, settings) as signal:
         for share in CUTS:
             earlier = days[: int(len(days) * share) + 1]
-            short = scope.alike(days=earlier.stop)
+            short = scope.cut_short(earlier.stop)
             with short.signal(expr, settings, cached=False) as other:
                 shifts = _shifts(scope, signal, short, other, settings, earlier)
             moved = np.flatnonzero(shifts > MAX_LOOK_AHEAD_SHIFT)
@@ -70,10 +66,13 @@ def look_ahead(scope: Scope, expr: Expr, settings: Settings, days: range) -> str
 
 def _shifts(scope: Scope, signal: Panel, part: Scope, other: Panel, settings: Settings, days: range) -> Array:
     """For each day, the sum of the absolute differences in weight. `part` has some or all of the scope's stocks."""
-    kept = set(part.market.symbols)
-    shared = slice(None) if other.shape[1] == signal.shape[1] else np.array([x in kept for x in scope.market.symbols])
-    shifts = np.empty(len(days))
+    same_stocks = other.shape[1] == signal.shape[1]
+    shared = slice(None) if same_stocks else np.isin(scope.market.symbols, part.market.symbols)
+    shifts = np.zeros(len(days))
     for rows in blocks(len(days), signal.shape[1]):
+        block = slice(days[rows].start, days[rows].stop)
+        if same_stocks and np.array_equal(signal[block].view(np.int32), other[block].view(np.int32)):
+            continue
         difference = scope.weights(signal, settings, days[rows])
         difference[:, shared] -= part.weights(other, settings, days[rows])
         shifts[rows] = np.abs(difference, out=difference).sum(axis=1)

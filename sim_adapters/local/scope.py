@@ -21,7 +21,7 @@ SUB_UNIVERSES = (1000, 500, 200)
 PANELS_AT_WORK = 6
 """What one simulation is expected to hold at once: the engine's intermediate results and the signal."""
 
-_NO_WEIGHTS = np.empty((0, 0), np.float32)
+NO_WEIGHTS = np.empty((0, 0), np.float32)
 
 
 class _Fields:
@@ -51,11 +51,12 @@ class _Fields:
 class Scope:
     """A market's first days and a universe. With pasteurization, stocks that are never members are left out.
 
-    Of `memory` bytes, a quarter each may go to fields and to sub-expressions, and the rest to running simulations.
+    Running simulations may need all of `memory` bytes. Of what one leaves, up to half goes to keeping fields and
+    sub-expressions, or the share `keep` of that.
     """
 
     def __init__(
-        self, market: Market, universe: str, pasteurized: bool, memory: int, factors: Panel | None = None
+        self, market: Market, universe: str, pasteurized: bool, memory: int, keep: float, factors: Panel | None = None
     ) -> None:
         ever = np.flatnonzero(market.universe(universe).any(axis=0))
         if not len(ever):
@@ -64,17 +65,24 @@ class Scope:
                 "and volumes to be ranked: use the universe ALL, or a later end."
             )
         self.market = market = market.select(ever) if pasteurized else market
-        self.universe, self.pasteurized = universe, pasteurized
+        self.universe, self.pasteurized, self._memory = universe, pasteurized, memory
         self.catalogue = Catalogue(market.fields, LOCAL_OPERATORS)
         self.members: Mask = market.universe(universe)
         self.sizes = np.count_nonzero(self.members, axis=1)
         self.tiers, self.liquid_share = self._tiers()
         panel = 4 * self.members.size
+        if memory < PANELS_AT_WORK * panel:
+            raise StopError(
+                f"A simulation on {market.shape[1]:,} stocks by {market.shape[0]:,} days needs a memory limit of "
+                f"{(PANELS_AT_WORK * panel >> 20) + 1:,} MB, and it is {memory >> 20:,} MB. Raise it "
+                "(simulator.memory_mb, or --memory-mb), or use a smaller universe."
+            )
         self.simulations_at_once = max(1, memory // 2 // (PANELS_AT_WORK * panel))
-        spare = max(0, min(memory // 2, memory - (PANELS_AT_WORK + 2) * panel))
+        spare = int(keep * max(0, min(memory // 2, memory - (PANELS_AT_WORK + 2) * panel)))
         self.fields = _Fields(market, spare // 2 // panel, factors)
         self.returns = self.fields.matrix("returns") if "returns" in market.fields else _blank(market.shape)
-        self.engine = Engine(self.fields, self.members if pasteurized else None, spare // 2)
+        self.engine = Engine(self.fields, self.members if pasteurized else None, spare // 2, memory - spare // 2)
+        self._rescaled: Scope | None = None
         self._group_counts = {"none": book.RAW, "market": book.BY_MARKET}
 
     def _tiers(self) -> tuple[Array, float | None]:
@@ -86,10 +94,19 @@ class Scope:
             return read_only(tiers), None
         return read_only(tiers + self.market.universe(f"TOP{top}")), top / size
 
-    def alike(self, days: int | None = None, factors: Panel | None = None) -> "Scope":
-        """A scope that keeps nothing in memory, cut short to `days` or with each stock's prices times its factor."""
-        market = self.market if days is None else self.market.head(days)
-        return Scope(market, self.universe, self.pasteurized, 0, factors)
+    def cut_short(self, days: int) -> "Scope":
+        """The first days alone. It keeps nothing in memory."""
+        return Scope(self.market.head(days), self.universe, self.pasteurized, self._memory, 0)
+
+    def rescaled(self) -> "Scope":
+        """The same with each stock's prices times a seeded power of two, which floating point applies exactly."""
+        if self._rescaled is not None:
+            return self._rescaled
+        factors = np.exp2(np.random.default_rng(0).permutation(self.market.shape[1]) % 7 - 3).astype(np.float32)
+        roomy = self.simulations_at_once >= 4
+        scope = Scope(self.market, self.universe, self.pasteurized, self._memory, 0.25 * roomy, factors)
+        self._rescaled = scope if roomy else None
+        return scope
 
     def groups(self, neutralization: str) -> int:
         """The number of groups, as `book.trade` takes it."""
@@ -118,7 +135,7 @@ class Scope:
             yield signal
 
     def trade(
-        self, signal: Panel, settings: Settings, days: range, weights: Panel = _NO_WEIGHTS, threads: int = 1
+        self, signal: Panel, settings: Settings, days: range, weights: Panel = NO_WEIGHTS, threads: int = 1
     ) -> book.Doubles:
         """The ledger of those days. With delay d, the signal of close t is held from close t+d to close t+d+1."""
         return self._run(signal, settings, settings.delay + 1, days, weights, threads)
@@ -134,7 +151,8 @@ class Scope:
     ) -> book.Doubles:
         groups = self.groups(settings.neutralization)
         labels = self.fields.matrix(settings.neutralization.lower()) if groups > 0 else self.returns
-        inputs = read_only(signal), self.tiers, labels, groups, float(settings.truncation), self.returns, lag
+        tiers = self.tiers, self.liquid_share is not None
+        inputs = read_only(signal), *tiers, labels, groups, float(settings.truncation), self.returns, lag
         ledger = np.zeros((len(days), book.COLUMNS))
 
         def fill(rows: tuple[int, int]) -> None:

@@ -1,7 +1,6 @@
 """The local backtester as a `Simulator`. Importing this module and making a simulator load no data and no compiler."""
 
 import asyncio
-import json
 from datetime import date
 from functools import cached_property, partial
 from pathlib import Path
@@ -64,13 +63,13 @@ class LocalSimulator:
 
     async def start(self, alpha: Alpha, *, urgency: float = 0.0) -> str:
         """The handle is the request itself. The work is done when its result is asked for, and the same each time."""
-        return f'{{"urgency":{float(urgency)},"alpha":{alpha.model_dump_json()}}}'
+        return f"{float(urgency)} {alpha.model_dump_json()}"
 
     async def result(self, handle: str) -> Result:
         try:
-            request = json.loads(handle)
-            alpha, urgency = Alpha.model_validate(request["alpha"]), request["urgency"]
-        except (ValueError, KeyError, TypeError) as error:
+            number, request = handle.split(" ", 1)
+            alpha, urgency = Alpha.model_validate_json(request), float(number)
+        except ValueError as error:
             raise StopError(f"{handle[:80]!r} is not a handle of the local simulator.") from error
         result: Result = await self._run("simulate", alpha, urgency)
         return result

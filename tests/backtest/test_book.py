@@ -39,7 +39,9 @@ def test_weights_pnl_and_turnover_agree_with_a_plain_backtest(seed, delay, neutr
     market = rough_market(seed)
     found = simulate("x", market, delay=delay, neutralization=neutralization, truncation=truncation, universe=universe)
     labels = {"NONE": None, "MARKET": np.zeros(market.shape), "SECTOR": market.matrix("sector")}[neutralization]
-    held = reference.held(reference.weights_of(market.matrix("x"), market.universe(universe), labels, truncation), delay)
+    held = reference.held(
+        reference.weights_of(market.matrix("x"), market.universe(universe), labels, truncation), delay
+    )
     days = slice(80, 320)
     weights = found.weights.reindex(columns=market.symbols, fill_value=0)
     np.testing.assert_allclose(weights, held[days], atol=1e-6)
