@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: run test lint bench
+.PHONY: run test test-llm lint bench
 
 # A search on the demo market. Pass options like so: make run ARGS="--nodes 200"
 run: $(VENV)/installed
@@ -11,6 +11,10 @@ run: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
 
+# A small real model behind llama.cpp. docs/models.md says what it needs.
+test-llm: $(VENV)/installed-llm
+	$(BIN)/pytest tests/models/real_model.py -s $(ARGS)
+
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -18,7 +22,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/installed-bench
-	for name in $(or $(ONLY),scheduling searching simulation operators peers importing); do \
+	for name in $(or $(ONLY),scheduling searching simulation operators peers importing reviewer); do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done
 

@@ -16,6 +16,7 @@ from agonalpha.lineages import Lineages, steer_of
 from agonalpha.simulations import request_hash
 from agonalpha.store.reader import Reader
 from agonalpha.store.writer import Watcher, Writer
+from agonalpha.submitting import Submissions
 from roles.artifact import Artifact
 from roles.library import objection
 from roles.pipeline import Pipeline
@@ -49,6 +50,7 @@ class Daemon:
         self._budget = self._journal.budget
         self._lineages = Lineages(config, pipeline.platform, reader)
         self._ending = Ending(config.caps, pipeline.worst_case, self._journal)
+        self._submissions = Submissions(simulator, writer, reader, config.submit)
         self._artifact = lru_cache(maxsize=128)(reader.artifact)
         self._resumable = deque(self._growth.pending)
         self._workers: dict[str, asyncio.Task[None]] = {}
@@ -69,10 +71,13 @@ class Daemon:
         try:
             await self._writer.commit()
             await self._lineages.shelve_known(self._journal)
-            state, reason = "finished", await self._keep_busy()
+            finished = await self._keep_busy()
+            if not self._workers:
+                await self._submissions.finish()
+            state, reason = "finished", finished
             if unused := self._lineages.unused_seeds():
                 self._writer.event("notice", message=unused)
-        except SpentError as spent:
+        except SpentError as spent:  # by the known alphas
             state, reason = "finished", str(spent)
         except Exception as error:
             state, reason = "paused" if isinstance(error, PauseError) else "stopped", str(error)
@@ -88,9 +93,9 @@ class Daemon:
                 return overdue
             reason = self._fill()
             if not self._workers:
-                if self._fault:
+                if self._fault and not isinstance(self._fault, SpentError):
                     raise self._fault
-                return reason
+                return str(self._fault or reason)
             await asyncio.wait(self._workers.values(), timeout=HEARTBEAT, return_when=asyncio.FIRST_COMPLETED)
             self._workers = {node: task for node, task in self._workers.items() if not task.done()}
 
@@ -110,6 +115,7 @@ class Daemon:
         try:
             await self._see_through(node)
             await self._writer.commit()
+            self._submissions.add(node)
         except AgonAlphaError as error:
             self._fault = self._fault or error
         except Exception as error:
@@ -213,6 +219,7 @@ class Daemon:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        await self._submissions.aclose()
         await self._journal.simulations.aclose()
         self._ending.clock(last=True)
         self._writer.note(serving=False, state=state, reason=reason, workers=[])

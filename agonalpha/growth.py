@@ -38,7 +38,7 @@ class Growth:
     def dispatch(self, parent: str | None = None, steer: Callable[[str], object] = lambda parent: None) -> str:
         """Make a pending child of the scheduler's choice, or of `parent` where a log has decided."""
         decision = self.tree.select()
-        why = asdict(decision) if parent in (None, decision.parent) else None
+        why = asdict(decision) | {"policy": self.tree.rules.policy} if parent in (None, decision.parent) else None
         parent = parent or decision.parent
         node = self.tree.dispatch(parent)
         self.pending[node] = {"number": int(node), "id": node, "parent": parent, "status": "pending", "decision": why}

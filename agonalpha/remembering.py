@@ -66,7 +66,7 @@ class Remembering:
 
     def _members(self) -> list[dict[str, Any]]:
         """The portfolio as readers get it: each alpha with the sign that is held, the heaviest first."""
-        weights = self.memory.portfolio.weights
+        weights = self.memory.portfolio.weights(self.memory.known.trials)
         members: list[dict[str, Any]] = []
         for lead in self.memory.known.members:
             seen = lead.observation

@@ -7,6 +7,7 @@ from typing import Any
 from agonalpha.config.loading import ConfigSource, load_config
 from agonalpha.config.model import Config
 from agonalpha.daemon import Daemon
+from agonalpha.judging.validation import validated
 from agonalpha.lineages import narrowed
 from agonalpha.run import Run, stored_meta
 from agonalpha.setups import keep_setup
@@ -58,8 +59,14 @@ async def search(
                     keep_setup(writer, reader, setup["config"], platform, simulator)
                     await writer.commit()
                     daemon = Daemon(config, pipeline, simulator, writer, reader, watch)
-                    await daemon.serve(list(_notices(config, platform, texts)))
+                    async with validated(simulator, writer, reader):
+                        await daemon.serve(list(_notices(config, platform, texts)))
     return Run(config.run)
+
+
+def check_resume(config: Config, platform: Platform) -> None:
+    """Raise `StopError` if the configured run exists and may not go on like this."""
+    _check_resume(config, stored_meta(config.run), _setup(config, platform, set()))
 
 
 def _texts(config: Config, stored: Mapping[str, Any], role: str) -> Any:

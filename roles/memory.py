@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from roles.portfolio import LEAST_GAIN, Change, Portfolio, PortfolioRules, Series, likeness, unit
-from sim_adapters.fastexpr import Call, FieldRef, parse, subexpressions
+from roles.portfolio import LEAST_GAIN, Change, Holding, Portfolio, PortfolioRules, Series, likeness, unit
+from sim_adapters.fastexpr import Call, FieldRef, operator_count, parse, subexpressions
 from sim_adapters.model import Model
 from sim_adapters.records import Alpha, Pnl
 
@@ -95,7 +95,7 @@ class Memory:
     def would_admit(self, observation: Observation) -> bool:
         if not observation.studied or not self.known.calendar:
             return observation.studied
-        return self.portfolio.place_for(self._values(observation), self.known.trials) is not None
+        return self.portfolio.place_for(self._holding(observation), self.known.trials) is not None
 
     def gain(self, observation: Observation) -> float:
         """The t-statistic of what an alpha would add to the portfolio."""
@@ -126,13 +126,16 @@ class Memory:
 
     def _open(self, calendar: Alpha) -> None:
         self.known.calendar, self._dates = calendar, self._pnl_of(calendar).dates
-        members = [(lead.observation.source, self._values(lead.observation)) for lead in self.known.members]
+        members = [(lead.observation.source, self._holding(lead.observation)) for lead in self.known.members]
         self.portfolio = Portfolio(self._rules, len(self._dates), members)
 
     def _values(self, observation: Observation) -> Series:
         if observation.source not in self._series:
             self._series[observation.source] = laid_on(self._pnl_of(observation.alpha), self._dates)
         return self._series[observation.source]
+
+    def _holding(self, observation: Observation) -> Holding:
+        return Holding(self._values(observation), operator_count(parse(observation.alpha.expression)))
 
     def _rows(self, leads: list[Lead]) -> Series:
         return np.array([unit(self._values(lead.observation)) for lead in leads]).reshape(len(leads), len(self._dates))
@@ -154,13 +157,13 @@ class Memory:
         known = self.known
         if not known.calendar:
             self._open(observation.alpha)
-        values, held = self._values(observation), [*known.members, *known.leads]
-        alike = likeness(self._rows(held), unit(values))
+        holding, held = self._holding(observation), [*known.members, *known.leads]
+        alike = likeness(self._rows(held), unit(holding.pnl))
         kin = held[int(alike.argmax())] if alike.max(initial=0) > _KIN else None
         newcomer = Lead(observation, self.gain(observation))
         if kin:
             newcomer.versions = kin.versions = kin.versions + 1
-        if observation.audited and (changes := self.portfolio.offer(observation.source, values, known.trials)):
+        if observation.audited and (changes := self.portfolio.offer(observation.source, holding, known.trials)):
             return self._regroup([*held, newcomer], changes)
         rivals = [lead for lead, near in zip(known.leads, alike[len(known.members) :], strict=True) if near > _KIN]
         if newcomer.gain >= LEAST_GAIN and all(newcomer.gain > rival.gain for rival in rivals):

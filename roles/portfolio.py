@@ -18,11 +18,14 @@ from sim_adapters.model import Model
 Series = NDArray[np.float64]
 
 LEAST_GAIN = 2.0
-_SHARE_OF_BEST = 0.6
+_LUCK, _SHARE_OF_BEST = 0.87, 0.6
 _LEEWAY = 0.7
 """A member stays until its t-statistic is this far below the bar."""
 _MARGIN = 1.5
 """A displacement must raise the portfolio's squared t-statistic by this much."""
+_DOUBT, _EVEN = 3.0, 0.3
+_PER_OPERATOR = 0.025
+"""Each operator raises an alpha's bar by this share, because each was one more chance to fit noise."""
 _LEAST_NEW = 0.05
 """A gain is reckoned as if at least this share of a series' variance were new: a near-copy adds only noise."""
 
@@ -41,11 +44,15 @@ class Change(NamedTuple):
     reason: str
 
 
+class Holding(NamedTuple):
+    pnl: Series
+    operators: int
+
+
 @dataclass(frozen=True)
 class _Fit:
     basis: Series
     """Orthonormal rows that span the members."""
-    weights: Series
     t: Series
     explained: float
     noise: float
@@ -60,7 +67,7 @@ def _fit(rows: Series) -> _Fit:
     explained = float(sums @ sums)
     noise = max(days - explained, 1e-9) / max(days - count, 1)
     weights = whiten.T @ sums
-    return _Fit(basis, weights, weights / np.sqrt(noise * np.square(whiten).sum(axis=0)), explained, noise)
+    return _Fit(basis, weights / np.sqrt(noise * np.square(whiten).sum(axis=0)), explained, noise)
 
 
 def unit(values: Series) -> Series:
@@ -74,7 +81,7 @@ def likeness(rows: Series, series: Series) -> Series:
 
 
 class Portfolio:
-    def __init__(self, rules: PortfolioRules, days: int, members: Sequence[tuple[str, Series]] = ()) -> None:
+    def __init__(self, rules: PortfolioRules, days: int, members: Sequence[tuple[str, Holding]] = ()) -> None:
         self._rules = rules
         self._days = days
         self._hold(dict(members))
@@ -88,10 +95,16 @@ class Portfolio:
         """Each member's t-statistic among the others."""
         return dict(zip(self._members, np.abs(self._fit.t).round(2).tolist(), strict=True))
 
-    @property
-    def weights(self) -> dict[str, float]:
-        """Shares of the book, negative where the opposite of a member is held. Their sizes add up to 1."""
-        weights = self._fit.weights / np.array([np.linalg.norm(values) for values in self._members.values()])
+    def weights(self, trials: int) -> dict[str, float]:
+        """Shares of the book, negative where the opposite of a member is held. Their sizes add up to 1.
+
+        A member that barely clears its bar may be luck, and is shrunk by the odds of that.
+        """
+        bars = np.array([self._bar_for(member, trials) for member in self._members.values()])
+        odds = np.exp(np.clip(_DOUBT * (bars + _EVEN - np.abs(self._fit.t)), -30, 10))
+        gram = self._rows @ self._rows.T + 1e-9 * np.eye(len(bars))
+        weights = np.linalg.solve(gram + np.diag(odds / np.linalg.inv(gram).diagonal()), self._rows.sum(axis=1))
+        weights /= [np.linalg.norm(member.pnl) for member in self._members.values()]
         return dict(zip(self._members, (weights / np.abs(weights).sum()).round(4).tolist(), strict=True))
 
     def gains(self, rows: Series) -> Series:
@@ -101,20 +114,20 @@ class Portfolio:
         return ((rows.sum(axis=1) - known @ self._fit.basis.sum(axis=1)) / np.sqrt(new * self._fit.noise)).round(2)
 
     def bar(self, trials: int) -> float:
-        """The gain that admits: what the luckiest of so many trials would show, or less while no member shows that."""
+        """The gain that admits: nearly what the luckiest of so many trials shows, or less while no member does."""
         best = float(np.abs(self._fit.t).max(initial=0))
-        return max(LEAST_GAIN, min(math.sqrt(2 * math.log(max(trials, 1))), _SHARE_OF_BEST * best))
+        return max(LEAST_GAIN, min(_LUCK * math.sqrt(2 * math.log(max(trials, 1))), _SHARE_OF_BEST * best))
 
-    def place_for(self, values: Series, trials: int) -> tuple[str | None, str] | None:
+    def place_for(self, newcomer: Holding, trials: int) -> tuple[str | None, str] | None:
         """The member that a newcomer would displace, if any, and why it is admitted. None if it is refused."""
-        series = unit(values)
+        series = unit(newcomer.pnl)
         alike = likeness(self._rows, series)
         conflicts = np.flatnonzero(alike > self._rules.max_correlation)
-        gain, bar = abs(float(self.gains(series[None])[0])), self.bar(trials)
+        gain, bar = abs(float(self.gains(series[None])[0])), self._bar_for(newcomer, trials)
         if len(conflicts) > 1 or self._days < 10 * (len(self._members) + 1) or not gain:
             return None
         if not len(conflicts) and gain >= bar and len(self._members) < self._rules.capacity:
-            return None, f"it adds a t of {gain:.2f}, and the bar is {bar:.2f}"
+            return None, f"it adds a t of {gain:.2f}, and its bar is {bar:.2f}"
         if len(conflicts):
             place = int(conflicts[0])
             why = f"it correlates {alike[place]:.2f} with"
@@ -122,33 +135,40 @@ class Portfolio:
             place, why = int(np.abs(self._fit.t).argmin()), "the portfolio is full, and its weakest member is"
         else:
             return None
-        swapped = _fit(np.vstack([np.delete(self._rows, place, axis=0), series]))
-        if round((swapped.explained - self._fit.explained) / self._fit.noise, 2) < _MARGIN:
+        name, swapped = self.names[place], _fit(np.vstack([np.delete(self._rows, place, axis=0), series]))
+        dearer = bar**2 - self._bar_for(self._members[name], trials) ** 2
+        if round((swapped.explained - self._fit.explained) / self._fit.noise - dearer, 2) < _MARGIN:
             return None
-        return self.names[place], f"{why} {self.names[place]}, and does better in its place"
+        return name, f"{why} {name}, and does better in its place"
 
-    def offer(self, name: str, values: Series, trials: int) -> list[Change]:
+    def offer(self, name: str, newcomer: Holding, trials: int) -> list[Change]:
         """Admit a newcomer if it earns a place, and evict the members that then add too little."""
-        place = self.place_for(values, trials)
+        place = self.place_for(newcomer, trials)
         if place is None:
             return []
         displaced, reason = place
         changes = [Change("admit", name, reason)]
         if displaced:
             changes.append(self.evict(displaced, f"{name} does better in its place"))
-        self._hold(self._members | {name: values})
+        self._hold(self._members | {name: newcomer})
         while len(self._members) > 1:
-            weakest, strength = min(self.strengths.items(), key=lambda member: member[1])
-            if strength >= (least := max(self.bar(trials) - _LEEWAY, LEAST_GAIN - _LEEWAY)):
+            adds = self.strengths
+            owes = {other: self._bar_for(member, trials) - _LEEWAY for other, member in self._members.items()}
+            weakest = min(adds, key=lambda other: adds[other] - owes[other])
+            if adds[weakest] >= owes[weakest]:
                 break
-            changes.append(self.evict(weakest, f"it now adds a t of {strength:.2f}, and must add {least:.2f}"))
+            reason = f"it now adds a t of {adds[weakest]:.2f}, and must add {owes[weakest]:.2f}"
+            changes.append(self.evict(weakest, reason))
         return changes
 
     def evict(self, name: str, reason: str) -> Change:
-        self._hold({other: values for other, values in self._members.items() if other != name})
+        self._hold({other: member for other, member in self._members.items() if other != name})
         return Change("evict", name, reason)
 
-    def _hold(self, members: dict[str, Series]) -> None:
+    def _bar_for(self, alpha: Holding, trials: int) -> float:
+        return self.bar(trials) * (1 + _PER_OPERATOR * alpha.operators)
+
+    def _hold(self, members: dict[str, Holding]) -> None:
         self._members = members
-        self._rows = np.array([unit(values) for values in members.values()]).reshape(len(members), self._days)
+        self._rows = np.array([unit(member.pnl) for member in members.values()]).reshape(len(members), self._days)
         self._fit = _fit(self._rows)

@@ -7,19 +7,38 @@ from typing import Annotated
 
 import typer
 
-from agonalpha.cli import data, lint, replay, serve, show, simulate, status, tree
+from agonalpha.cli import (
+    alphas,
+    brain,
+    check,
+    compare,
+    data,
+    export,
+    holdout,
+    init,
+    lint,
+    replay,
+    serve,
+    show,
+    sim,
+    simulate,
+    status,
+    submit,
+    tree,
+    verify,
+    view,
+)
 from agonalpha.cli.output import note, say
 from sim_adapters.errors import AgonAlphaError, UsageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(serve.serve)
-app.command()(status.status)
-app.add_typer(tree.app, name="tree")
-app.command()(show.show)
-app.command()(replay.replay)
-app.command()(simulate.simulate)
-app.command()(lint.lint)
-app.add_typer(data.app, name="data")
+for command in (
+    *(serve.serve, status.status, show.show, alphas.alphas, holdout.holdout, view.view, export.export, verify.verify),
+    *(replay.replay, simulate.simulate, lint.lint, init.init, check.check, submit.submit, compare.compare),
+):
+    app.command()(command)
+for name, group in (("tree", tree), ("data", data), ("brain", brain), ("sim", sim)):
+    app.add_typer(group.app, name=name)
 
 
 def _version(asked: bool) -> None:

@@ -1,13 +1,14 @@
 """`agonalpha show`."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, say, table
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, note, say, table
 from agonalpha.cli.records import draw_record
 from agonalpha.cli.status import amount, platform_line
+from agonalpha.decisions import reasons
 
 if TYPE_CHECKING:
     from roles.artifact import Artifact, Trial
@@ -28,10 +29,17 @@ def show(
             _print_calls(opened.calls(node), as_json)
             return
         row, artifact, platform = opened.node(node), opened.artifact(node), opened.platform
+        caveats = opened.caveats()
     if as_json:
         parts = {part: artifact and getattr(artifact, part).model_dump(mode="json") for part in ("report", "review")}
-        emit({key: value for key, value in row.items() if key not in ("number", "settled", "winner")} | parts)
+        emit(
+            {key: value for key, value in row.items() if key not in ("number", "settled", "winner")}
+            | parts
+            | {"caveats": caveats}
+        )
         return
+    for caveat in caveats:
+        note(caveat)
     outcome = row["status"] if row["score"] is None else f"score {row['score']:.2f}, reward {row['reward']:.2f}"
     say(f"Node {row['id']}, child of {row['parent']}: {outcome}")
     if platform:
@@ -48,7 +56,9 @@ def show(
     elif row["expression"]:
         say(f"\n{row['expression']}")
     if row["decision"]:
-        _draw_decision(row["decision"])
+        say("\nWhy this parent")
+        for sentence in reasons(row["decision"]):
+            say(f"  {sentence}")
 
 
 def _print_calls(calls: "Sequence[ModelCall]", as_json: bool) -> None:
@@ -100,14 +110,3 @@ def _trial(trial: "Trial", won: bool) -> tuple[object, ...]:
     why = f"\n{trial.reason}" if trial.fate == "dropped" else ""
     score = f"{trial.evidence.record.score:.2f}"
     return trial.id, trial.revises, score, trial.evidence.origin, outcome, f"{alpha.expression}  {settings}{why}"
-
-
-def _draw_decision(decision: Mapping[str, Any]) -> None:
-    say("\nWhy this parent")
-    for step in decision["descent"]:
-        bounds = ", ".join(f"{child} {bound:.3f}" for child, bound in step["bounds"].items())
-        say(f"  {step['node']} could take no new child, so on to {step['child']} (highest bounds: {bounds}).")
-    if decision["dead_end"]:
-        say("  No node that was reached could take a new child, so a new lineage began at the root.")
-    else:
-        say(f"  {decision['parent']} had fewer children than its visits allow.")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, say
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, note, say
 from agonalpha.cli.status import platform_line
 
 Row = Mapping[str, Any]
@@ -34,7 +34,7 @@ def show(
     from agonalpha.run import open_run
 
     with open_run(run) as opened:
-        rows, platform = opened.nodes(), opened.platform
+        rows, platform, caveats = opened.nodes(), opened.platform, opened.caveats()
         focus = "root" if node in (None, "root") else opened.node(node or "")["id"]
     by_id = {row["id"]: row for row in rows}
     lineage = [by_id[focus]]
@@ -44,8 +44,10 @@ def show(
         top = BEST_FEW
     shown = _prune(rows, lineage, math.inf if depth is None else lineage[-1]["depth"] + depth, top)
     if as_json:
-        emit({"platform": platform, "nodes": list(shown.values())})
+        emit({"platform": platform, "nodes": list(shown.values()), "caveats": caveats})
         return
+    for caveat in caveats:
+        note(caveat)
     lines = [*_lines(rows, shown)]
     if sys.stdout.isatty():
         width = shutil.get_terminal_size().columns

@@ -13,7 +13,7 @@ from roles.artifact import Candidate
 from roles.portfolio import PortfolioRules
 from roles.steering import FieldChoice, Limits
 from roles.tournament import TournamentRules
-from scheduler.rules import Rules, RuleSet
+from scheduler.rules import Policy, Rules, RuleSet
 
 DEFAULT_NODES = {"local": 100, "brain": 10}
 DEFAULT_USD = 5.0
@@ -38,6 +38,8 @@ class SchedulerConfig(Section):
     c: float = Field(default=Rules.c, ge=0)
     k: float = Field(default=Rules.k, gt=0)
     alpha: float = Field(default=Rules.alpha, ge=0, le=1)
+    pending: bool = Rules.pending
+    policy: Policy = Rules.policy
 
 
 class OwnAlpha(Section):
@@ -80,6 +82,8 @@ class Config(Section):
     def _holds_together(self) -> Self:
         additions = {
             "scheduler.rules": self.scheduler.rules not in (None, "paper"),
+            "scheduler.pending": not self.scheduler.pending,
+            "scheduler.policy": self.scheduler.policy != "tree",
             "tournament.rank": self.tournament.rank not in (None, "score"),
             "tournament.halving": not self.tournament.halving,
             "memory": self.memory,
@@ -98,7 +102,7 @@ class Config(Section):
     @property
     def rules(self) -> Rules:
         name: RuleSet = self.scheduler.rules or ("paper" if self.preset == "paper" else Rules.rules)
-        return Rules(name, self.scheduler.c, self.scheduler.k, self.scheduler.alpha)
+        return Rules(name, **self.scheduler.model_dump(exclude={"rules"}))
 
     @property
     def remembers(self) -> bool:

@@ -12,20 +12,22 @@ from typing import NamedTuple
 
 from roles.builtin.leads import idea_of
 from roles.builtin.moves import Change, Means
-from roles.builtin.neighbours import neighbours
+from roles.builtin.neighbours import GRID, neighbours
 from roles.builtin.plan import Plan, Term, read_plan
 from roles.builtin.repertoire import Measure, call
 from roles.builtin.screens import Screen, comparable, screens
 from roles.builtin.typed import centred
 from roles.memory import Lead
 from roles.proposer import Brief
-from sim_adapters.fastexpr import Expr
+from sim_adapters.fastexpr import Expr, fields_of
 
-_ROUNDS = (1.0, 0.8, 0.7, 0.5, 0.45, 0.35, 0.14)
+_ROUNDS = (1.0, 0.8, 0.7, 0.5, 0.4, 0.2, 0.14)
 """The worth of a screen in each round. The last holds for all later ones."""
-_REFINING, _CONDITIONS, _PRODUCTS, _PAIRS = 1.5, 0.3, 0.22, 0.17
+_REFINING, _CONDITIONS, _PRODUCTS, _COMOVEMENTS = 1.5, 0.3, 0.2, 0.3
+_LONG_QUEUE = 20_000
+_SURVEYING, _EVEN_ODDS, _HEAD_START, _VERSIONS = 1.2, 2.8, 0.5, 60
 _STEERED = 3.0
-_POOLED_T, _LARGEST_POOL = 3.2, 4
+_POOLED_T, _LARGEST_POOL = 3.2, 6
 """Terms are tried several at once where one that is as strong as the members would still show with this t."""
 
 
@@ -43,10 +45,11 @@ class Agenda:
         self._seed = memory.seed
         self.members = [(lead, plan) for lead in memory.known.members if (plan := self._plan(lead))]
         leads = [(lead, plan) for lead in memory.known.leads if (plan := self._plan(lead))]
+        self._earning = {name for _, plan in self.members for term in plan.terms for name in fields_of(term.core)}
         self._refining = {lead.observation.source: self._refinements(lead, plan) for lead, plan in self.members + leads}
-        queues = [self._screens(""), *self._refining.values(), *self._interactions()]
+        queues = [*self._screens(""), *self._refining.values(), *self._surveys(leads), *self._interactions()]
         if brief.steer.direction:
-            queues.append(self._screens(brief.steer.direction))
+            queues += self._screens(brief.steer.direction)
         self._queues = {queue.name: queue for queue in queues}
         self._worths = {queue.name: self._worth(queue) for queue in queues}
 
@@ -87,30 +90,55 @@ class Agenda:
         terms = tuple(Term(core, 1) for core in cores)
         return Plan(terms, neutralization=neutralization, truncation=self._settings.truncation)
 
-    def _screens(self, direction: str) -> Queue:
-        listed = screens(self._means.repertoire, self._seed, direction)
-        boost = _STEERED if direction else 1.0
-        return Queue(
-            f"screen {direction}",
-            len(listed),
-            lambda turn: boost * _ROUNDS[min(listed[turn].round, len(_ROUNDS) - 1)],
-            lambda turn: self._screen(listed[turn]),
-        )
+    def _screens(self, direction: str) -> Iterator[Queue]:
+        """Hypotheses and fields each lose worth while only the other kind has brought members."""
+        repertoire = self._means.repertoire
+        stated = sum(any(repertoire.measure(term.core) for term in plan.terms) for _, plan in self.members)
+        hits = stated, len(self.members) - stated
+        for kind, listed, hit in zip(
+            ("hypotheses", "fields"), screens(repertoire, self._seed, direction), hits, strict=True
+        ):
+            weight = _STEERED if direction else min(1.0, (2 * hit + 2) / (len(self.members) + 2))
+            worth = functools.partial(_worth_of_screen, listed, weight)
+            yield Queue(f"{kind} {direction}", len(listed), worth, functools.partial(self._screen, listed))
 
-    def _screen(self, screen: Screen) -> Change:
+    def _likely(self, lead: Lead, plan: Plan) -> float:
+        """Roughly the chance that a gain is no luck. It is higher on a field that earns already."""
+        known = len(plan.terms) == 1 and self._earning.issuperset(fields_of(plan.terms[0].core))
+        pooled = len(plan.terms) > 1
+        return 1 / (1 + math.exp(2.5 * (_EVEN_ODDS - _HEAD_START * (known or pooled) - lead.gain)))
+
+    def _surveys(self, leads: Sequence[tuple[Lead, Plan]]) -> Iterator[Queue]:
+        fields, likely = self._means.repertoire.catalogue.fields, dict[str, float]()
+        for lead, plan in (*self.members, *leads):
+            if len(plan.terms) == 1 and len(names := fields_of(plan.terms[0].core)) == 1:
+                likely[names[0]] = max(likely.get(names[0], 0), self._likely(lead, plan))
+
+        def survey(name: str) -> Queue:
+            def item(turn: int) -> Change:
+                operator, days = GRID[turn]
+                core = call(operator, comparable(fields[name]), lookback=days)
+                return self._new(core), f"{name} showed promise, and this reads it through {operator}."
+
+            return Queue(f"survey {name}", len(GRID), lambda turn: _SURVEYING * likely[name] / (1 + turn / 5), item)
+
+        return map(survey, likely)
+
+    def _screen(self, listed: Sequence[Screen], turn: int) -> Change:
+        screen = listed[turn]
         if isinstance(screen.subject, Measure):
             return self._means.alone(Term(screen.core, screen.subject.sign), self._settings.truncation)
         return self._new(screen.core), f"Tries {screen.words}."
 
     def _refinements(self, lead: Lead, plan: Plan) -> Queue:
-        likely = 1 / (1 + math.exp(2.5 * (2.7 - lead.gain)))
+        likely = self._likely(lead, plan) / (1 + lead.versions / _VERSIONS * (len(plan.terms) == 1))
         found = functools.partial(neighbours, plan, self._means.repertoire, tuple(self._means.neutralizations))
 
         def item(turn: int) -> Change:
             other, words = found()[turn]
             return other, f"{lead.observation.source.removesuffix('/simulate')} showed promise, and this {words}."
 
-        patience = 3 * len(plan.terms) ** 2
+        patience = 2 * len(plan.terms) ** 3
         return Queue(
             lead.observation.source, len(found()), lambda turn: _REFINING * likely / (1 + turn / patience), item
         )
@@ -132,25 +160,35 @@ class Agenda:
                 partner = functools.partial(lambda core, i: _product(core, cores[i]), core)
                 yield self._pooled(f"{idea} by members", place, partner, -(-pool // 2), _PRODUCTS * power)
 
-        def pair(join: Callable[[Expr, Expr], Expr], index: int) -> Expr:
+        # Fields that earn alone have their own queues above. An effect of two fields only is as strong as any.
+        large = max(1, min(_LARGEST_POOL, round((max(gain for gain, _ in terms) / _POOLED_T) ** 2)))
+
+        def pair(join: Callable[[Expr, Expr], Expr], index: int) -> Expr | None:
             gap, first = divmod(index, len(fields))
-            return join(comparable(fields[first]), comparable(fields[(first + gap + 1) % len(fields)]))
+            left, right = fields[first], fields[(first + gap + 1) % len(fields)]
+            return None if {left.name, right.name} & self._earning else join(comparable(left), comparable(right))
 
-        for name, join in (("products of fields", _product), ("comovements of fields", _comovement)):
+        for name, join, worth in (("products", _product, _PRODUCTS), ("comovements", _comovement, _COMOVEMENTS)):
             pairs = math.comb(len(fields), 2)
-            queue = self._pooled(name, pairs, functools.partial(pair, join), pool, _PAIRS * power)
-            yield queue._replace(worth=lambda turn: _PAIRS * power / (1 + turn / 2000))
+            yield self._pooled(f"{name} of fields", pairs, functools.partial(pair, join), large, worth * power)
 
-    def _pooled(self, name: str, count: int, core: Callable[[int], Expr], pool: int, worth: float) -> Queue:
-        """Each term takes a turn, so that a change of the pool's size skips none."""
+    def _pooled(self, name: str, count: int, core: Callable[[int], Expr | None], pool: int, worth: float) -> Queue:
+        """Each term takes a turn, so that a change of the pool's size skips none. Long queues are worth less."""
 
-        def item(turn: int) -> Change:
-            more = (self._context.take_turn(name) for _ in range(min(pool, count - turn) - 1))
-            cores: Sequence[Expr] = [core(index) for index in (turn, *more)]
+        def item(turn: int) -> Change | None:
+            cores = [core(turn)]
+            while sum(map(bool, cores)) < pool and self._context.turns(name) < count:
+                cores.append(core(self._context.take_turn(name)))
             self._worths[name] = self._worth(self._queues[name])
-            return self._new(*cores), f"Tries {name}, {len(cores)} at once, for an effect that needs two things."
+            found = [each for each in cores if each]
+            words = f"Tries {name}, {len(found)} at once, for an effect that needs two things."
+            return (self._new(*found), words) if found else None
 
-        return Queue(name, count, lambda turn: worth, item)
+        return Queue(name, count, lambda turn: worth / (1 + count / _LONG_QUEUE), item)
+
+
+def _worth_of_screen(listed: Sequence[Screen], weight: float, turn: int) -> float:
+    return weight * _ROUNDS[min(listed[turn].round, len(_ROUNDS) - 1)]
 
 
 def _product(left: Expr, right: Expr) -> Expr:

@@ -27,6 +27,13 @@ _WRAPS = {
 """How soon each is tried. Any other operator comes last."""
 _LAST = 7
 
+GRID = (
+    *(("ts_delta", 40), ("ts_delta", 20), ("ts_delta", 60), ("ts_mean", 20), ("ts_delta", 30), ("ts_delta", 50)),
+    *(("ts_zscore", 40), ("ts_delta", 10), ("ts_mean", 60), ("ts_delta", 70), ("ts_std_dev", 50), ("ts_delta", 120)),
+    *(("ts_std_dev", 10), ("ts_arg_max", 40), ("ts_mean", 120), ("ts_delta", 5)),
+)
+"""A coarse survey of a field that carries signal, lest small steps stop at the wrong operator."""
+
 Variant = tuple[int, Expr, str]
 
 
@@ -77,16 +84,31 @@ def _replaced(core: Expr, old: Expr, new: Expr) -> Expr:
 
 def _of_window(site: Call, repertoire: Repertoire) -> Iterator[Variant]:
     days = int(str(site.attributes["lookback"]))
-    for soon, factor in ((0, 2), (0, 1 / 2), (2, 1.4), (2, 1 / 1.4), (4, 1.17), (4, 1 / 1.17), (5, 3), (5, 1 / 3)):
-        other = min(_LADDER, key=lambda rung: abs(math.log(rung / max(days, 1) / factor)))
+    fine = 0 if site.operator in ("ts_delta", "ts_delay") else 4  # these read one day, and are the keenest on which
+    rungs = [
+        (soon, _rung(days * factor))
+        for soon, factor in ((0, 2), (0, 1 / 2), (2, 1.4), (2, 1 / 1.4), (6, 3), (6, 1 / 3))
+    ]
+    place = _LADDER.index(_rung(days))
+    rungs[:0] = [(fine, rung) for rung in _LADDER[max(place - 1, 0) : place + 2]]
+    for soon, other in rungs:
         yield soon, Call(site.operator, site.inputs, {**site.attributes, "lookback": other}), f"tries {other} days"
     for name in dict.fromkeys(op.name for op in windowed(len(site.inputs))):
         if name in repertoire.operators:
             yield _SWAPS.get(name, _LAST), call(name, *site.inputs, lookback=max(days, 5)), f"tries {name} instead"
     if len(site.inputs) == 1:
         yield 1, site.inputs[0], f"does without {site.operator}"
+        if site.operator == "ts_std_dev":
+            yield 2, call("abs", call("ts_delta", site.inputs[0], lookback=days)), "tries the size of the change"
+        if site.operator in ("ts_mean", "ts_std_dev"):
+            for name in ("ts_max", "ts_min"):
+                yield 3, call(name, site.inputs[0], lookback=days), f"tries {name} instead"
         daily = call("ts_delta", site.inputs[0], lookback=1)
         yield 6, Call(site.operator, (daily,), site.attributes), f"applies {site.operator} to daily changes"
+
+
+def _rung(days: float) -> int:
+    return min(_LADDER, key=lambda rung: abs(math.log(rung / max(days, 1))))
 
 
 def _of_bare(site: FieldRef, repertoire: Repertoire) -> Iterator[Variant]:

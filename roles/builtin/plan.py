@@ -42,7 +42,7 @@ class Plan(NamedTuple):
 
     def expression(self) -> Expr:
         lead, *others = sorted(self.terms, key=lambda term: term.weight < 0)
-        total = _weighted(lead, self.shape)
+        total = _weighted(lead if others else lead._replace(weight=1), self.shape)
         total = total if lead.weight > 0 else negate(total)
         for term in others:
             total = call("add" if term.weight > 0 else "subtract", total, _weighted(term, self.shape))

@@ -34,7 +34,7 @@ class BuiltinProposer:
         desk = _Desk(brief)
         openings: list[Callable[[], Change | None]] = [desk.vary_seed] * (count - 1) if brief.steer.seed else []
         if desk.agenda:
-            openings += [desk.assemble, desk.inherit][: count // 4]
+            openings += [desk.build] * (count // 12)
         elif desk.winners:
             openings += [desk.inherit] * round(count * 0.55)
         candidates = [candidate for draw in openings if (candidate := desk.first(draw))]
@@ -53,7 +53,10 @@ class BuiltinProposer:
 
     async def revise(self, brief: Brief, survivors: Sequence[Trial]) -> Sequence[Candidate | None]:
         desk = _Desk(brief)
-        return [desk.revise(survivor, leading=not place) for place, survivor in enumerate(survivors)]
+        return [
+            desk.revise(survivor, leading=not place, last=len(survivors) == 1)
+            for place, survivor in enumerate(survivors)
+        ]
 
     async def explain(self, brief: Brief, winner: Winner | None) -> Prose:
         desk = _Desk(brief)
@@ -63,6 +66,11 @@ class BuiltinProposer:
         held = desk.means.ideas(plan)
         unused = [lead for lead in desk.means.leads if lead.idea not in held]
         return prose.report(plan, winner, brief.trials, unused, desk.repertoire)
+
+
+def _standing(trial: Trial) -> tuple[bool, float]:
+    record = trial.evidence.record if trial.evidence and trial.fate != "dropped" else None
+    return (not record.failed_checks, record.score) if record else (False, -1.0)
 
 
 class _Desk:
@@ -158,12 +166,14 @@ class _Desk:
             return self.screen()
         if self.agenda.best > _TUNING:
             return self.agenda.next()
-        return self.random.choice((self.agenda.next, self.screen, self.assemble, self.inherit))()
+        return self.random.choice((self.agenda.next, self.screen, self.build))()
 
     def screen(self) -> Change | None:
         """An idea drawn by chance, from the lineage's direction if it has one. Untried ideas come first."""
         direction = self.brief.steer.direction
-        directed = screens(self.repertoire, 0, direction) if direction and self.random.random() < 0.8 else []
+        directed = (
+            direction and self.random.random() < 0.8 and self.random.choice(screens(self.repertoire, 0, direction))
+        )
         term = Term(self.random.choice(directed).core, 1) if directed else self.means.new_term()
         if term is None:
             return None
@@ -172,6 +182,10 @@ class _Desk:
             return None
         self.screened.add(idea)
         return self.means.alone(term, self.platform.settings.truncation)
+
+    def build(self) -> Change | None:
+        """A try for a high score."""
+        return self.random.choice((self.assemble, self.assemble, self.inherit))()
 
     def assemble(self) -> Change | None:
         """A sum of the best terms that are known, which should score higher than any of them."""
@@ -210,11 +224,14 @@ class _Desk:
             return self._treat(plan, record, "Starts from an ancestor's winner. ")
         return change and (change[0], f"Starts from an ancestor's winner, and {change[1]}.")
 
-    def revise(self, survivor: Trial, *, leading: bool) -> Candidate | None:
-        """The leading survivor is tuned for its score. Any other is refined while it may add to the portfolio."""
+    def revise(self, survivor: Trial, *, leading: bool, last: bool) -> Candidate | None:
+        """The node's best alpha is tuned for its score until it passes the checks. Others may add to the portfolio."""
         agenda = self.agenda
-        if leading or not agenda or agenda.best <= _TUNING or not survivor.evidence:
+        if not agenda or agenda.best <= _TUNING or not survivor.evidence:
             return self.tune(survivor)
+        best = max(self.trials.values(), key=_standing)
+        if leading and best.evidence and (last or best.evidence.record.failed_checks):
+            return self.tune(best, "" if best is survivor else f"{prose.FRESH_START} It goes back to {best.id}. ")
         source = survivor.evidence.source
 
         def instead() -> Change | None:
@@ -223,7 +240,7 @@ class _Desk:
 
         return self.first(lambda: agenda.refine(source)) or self.first(instead)
 
-    def tune(self, survivor: Trial) -> Candidate | None:
+    def tune(self, survivor: Trial, opening: str = "") -> Candidate | None:
         """A treatment of the survivor, or of the version that it came from if that one was better."""
         records = []
         trial: Trial | None = survivor
@@ -234,7 +251,7 @@ class _Desk:
         plan = best and self.plan(best.alpha)
         if best is None or plan is None:
             return self.first(self.explore)
-        opening = "" if best is records[0] else "That did not help, so the next version goes back to the best so far. "
+        opening += "" if best is records[0] else "That did not help, so the next version goes back to the best so far. "
         return self.first(lambda: self._treat(plan, best, opening)) or self.first(self.explore)
 
     def _treat(self, plan: Plan, record: Record, opening: str) -> Change | None:

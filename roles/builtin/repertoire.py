@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from roles.builtin.hypotheses import BUCKETS, CONDITIONS, HYPOTHESES, ROLES, Hypothesis
 from sim_adapters.catalogue import Catalogue, Field
 from sim_adapters.fastexpr import (
-    BASE_OPERATORS,
     OPERATORS,
     Call,
     Expr,
@@ -70,7 +69,7 @@ class Measure:
 class Repertoire:
     def __init__(self, catalogue: Catalogue, back_adjusted: bool) -> None:
         self.catalogue = catalogue
-        self.operators = BASE_OPERATORS & catalogue.operators
+        self.operators = catalogue.operators & OPERATORS.keys()
         self._back_adjusted = back_adjusted
         self.roles = {role: expr for role in ROLES if (expr := self._fill(role)) is not None}
         measured = {hypothesis: list(self._measures(hypothesis)) for hypothesis in HYPOTHESES}
@@ -90,7 +89,7 @@ class Repertoire:
         self.cumulative_odds = list(itertools.accumulate(self.odds))
 
     def allows(self, expr: Expr) -> bool:
-        """Whether it keeps to base-level operators and, where prices are back-adjusted, ignores their level."""
+        """Whether it keeps to the operators on offer and, where prices are back-adjusted, ignores their level."""
         if any(isinstance(part, Call) and part.operator not in self.operators for part in subexpressions(expr)):
             return False
         return not self._back_adjusted or is_level_free(expr, self.catalogue.fields)

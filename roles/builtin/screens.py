@@ -15,9 +15,9 @@ _PROBES: tuple[tuple[str, Callable[[Expr], Expr]], ...] = (
     ("against its own past", lambda x: call("ts_zscore", x, lookback=120)),
     ("by its level", lambda x: x),
     ("by how much it varies", lambda x: call("ts_std_dev", x, lookback=20)),
-    ("by its recent change", lambda x: call("ts_delta", x, lookback=10)),
     ("by its older values", lambda x: call("ts_delay", call("ts_mean", x, lookback=40), lookback=20)),
     ("by how far it is from the crowd", lambda x: call("abs", call("zscore", x))),
+    ("by its recent change", lambda x: call("ts_delta", x, lookback=10)),
 )
 """Ways to read a field that overlap little. Most signals in one field correlate with one of them."""
 _COMMON = {"against", "stock", "stocks", "with", "that", "from", "their", "than", "firms", "more", "alpha", "alphas"}
@@ -47,19 +47,23 @@ def comparable(field: Field) -> Expr:
 
 
 @functools.lru_cache(maxsize=64)
-def screens(repertoire: Repertoire, seed: int, direction: str = "") -> list[Screen]:
-    """With a direction, only the hypotheses and fields that share a word with it."""
+def screens(repertoire: Repertoire, seed: int, direction: str = "") -> tuple[list[Screen], list[Screen]]:
+    """Those of hypotheses and those of fields. With a direction, only the ones that share a word with it."""
     random, wanted = Random(f"{seed}/screens"), _stems(direction)
-    found = []
-    for hypothesis, measures in repertoire.hypotheses.items():
-        if not direction or wanted & _stems(_about(hypothesis, measures)):
-            drawn = random.sample(measures, len(measures))
-            found += [(place, random.random() - 1, Screen(place, each)) for place, each in enumerate(drawn)]
-    for field, odds in zip(repertoire.others, repertoire.odds, strict=True):
-        if not direction or wanted & _stems(f"{field.name} {field.dataset} {field.description}"):
-            turn = random.expovariate(odds)
-            found += [(place, turn, Screen(place, field)) for place in range(len(_PROBES))]
-    return [screen for *_, screen in sorted(found, key=lambda entry: entry[:2])]
+    stated = [
+        Screen(place, measure)
+        for hypothesis, measures in random.sample(list(repertoire.hypotheses.items()), len(repertoire.hypotheses))
+        if not direction or wanted & _stems(_about(hypothesis, measures))
+        for place, measure in enumerate(random.sample(measures, len(measures)))
+    ]
+    turns = sorted((random.expovariate(odds), place) for place, odds in enumerate(repertoire.odds))
+    fields = [
+        field
+        for field in (repertoire.others[place] for _, place in turns)
+        if not direction or wanted & _stems(f"{field.name} {field.dataset} {field.description}")
+    ]
+    probed = [Screen(place, field) for place in range(len(_PROBES)) for field in fields]
+    return sorted(stated, key=lambda screen: screen.round), probed
 
 
 def _about(hypothesis: Hypothesis, measures: list[Measure]) -> str:

@@ -3,7 +3,7 @@ import pytest
 
 from agonalpha import Alpha, Pnl, Settings
 from roles.memory import Knowledge, Lesson, Memory, Observation
-from roles.portfolio import Portfolio, PortfolioRules
+from roles.portfolio import Holding, Portfolio, PortfolioRules
 
 DAYS = 2000
 
@@ -18,10 +18,14 @@ def earning(noise, t):
     return noise + t / np.sqrt(DAYS)
 
 
+def offer(portfolio, name, values, operators=0):
+    return portfolio.offer(name, Holding(values, operators), 1000)
+
+
 def holding(rules=None, **members):
     portfolio = Portfolio(PortfolioRules(**rules or {}), DAYS)
     for name, values in members.items():
-        assert [change.kind for change in portfolio.offer(name, values, 1000)] == ["admit"]
+        assert [change.kind for change in offer(portfolio, name, values)] == ["admit"]
     return portfolio
 
 
@@ -30,24 +34,31 @@ def test_weights_are_those_of_the_highest_sharpe_ratio():
     rows = np.array([earning(a, 8), 3 * earning(0.5 * a + b, 10), earning(c, -6)])
     portfolio = holding(a=rows[0], b=rows[1], c=rows[2])
     best = np.linalg.solve(np.cov(rows), rows.mean(axis=1))
-    assert list(portfolio.weights.values()) == pytest.approx(best / np.abs(best).sum(), abs=1e-4)
-    assert portfolio.weights["c"] < 0
+    assert list(portfolio.weights(1000).values()) == pytest.approx(best / np.abs(best).sum(), abs=0.02)
+    assert portfolio.weights(1000)["c"] < 0
 
 
 def test_a_weaker_alpha_that_is_new_beats_a_stronger_one_that_is_a_blend_of_members():
     a, b, c, d = series(4)
     portfolio = holding(a=earning(a, 8), b=earning(b, 8))
-    assert portfolio.offer("blend", earning(a, 8) + earning(b, 8) + 0.3 * c, 1000) == []
-    (change,) = portfolio.offer("new", earning(d, 4.5), 1000)
+    assert offer(portfolio, "blend", earning(a, 8) + earning(b, 8) + 0.3 * c) == []
+    (change,) = offer(portfolio, "new", earning(d, 4.5))
     assert change[:2] == ("admit", "new")
-    assert "the bar is 3.72" in change.reason
+    assert "its bar is 3.23" in change.reason
+
+
+def test_a_longer_expression_must_add_more():
+    a, b = series(2)
+    portfolio = holding(a=earning(a, 8))
+    assert offer(portfolio, "long", earning(b, 4), operators=30) == []
+    assert offer(portfolio, "short", earning(b, 4), operators=2) != []
 
 
 def test_a_newcomer_displaces_the_one_member_that_it_conflicts_with_only_if_it_is_better():
     a, b, c = series(3)
     portfolio = holding(a=earning(a, 6), b=earning(b, 6))
-    assert portfolio.offer("worse", earning(a + 0.4 * c, 6), 1000) == []
-    changes = portfolio.offer("better", earning(a + 0.4 * c, 8), 1000)
+    assert offer(portfolio, "worse", earning(a + 0.4 * c, 6)) == []
+    changes = offer(portfolio, "better", earning(a + 0.4 * c, 8))
     assert [change[:2] for change in changes] == [("admit", "better"), ("evict", "a")]
     assert "correlates 0.93 with a" in changes[0].reason
     assert portfolio.names == ["b", "better"]
@@ -56,20 +67,20 @@ def test_a_newcomer_displaces_the_one_member_that_it_conflicts_with_only_if_it_i
 def test_a_newcomer_that_conflicts_with_two_members_is_refused_however_good():
     a, b, c = series(3)
     portfolio = holding(left=earning(a + 0.5 * b, 10), right=earning(a - 0.5 * b, 10))
-    assert portfolio.offer("between", earning(a + 0.1 * c, 30), 1000) == []
+    assert offer(portfolio, "between", earning(a + 0.1 * c, 30)) == []
 
 
 def test_a_full_portfolio_gives_up_its_weakest_member():
     a, b, c, d = series(4)
     portfolio = holding({"capacity": 2}, a=earning(a, 8), b=earning(b, 5))
-    assert portfolio.offer("c", earning(c, 4.5), 1000) == []
-    assert [change[:2] for change in portfolio.offer("d", earning(d, 7), 1000)] == [("admit", "d"), ("evict", "b")]
+    assert offer(portfolio, "c", earning(c, 4.5)) == []
+    assert [change[:2] for change in offer(portfolio, "d", earning(d, 7))] == [("admit", "d"), ("evict", "b")]
 
 
 def test_a_lucky_early_member_is_evicted_when_real_ones_arrive():
     a, b = series(2)
     portfolio = holding(lucky=earning(a, 2.3))
-    assert [change[:2] for change in portfolio.offer("real", earning(b, 8), 1000)][1] == ("evict", "lucky")
+    assert [change[:2] for change in offer(portfolio, "real", earning(b, 8))][1] == ("evict", "lucky")
 
 
 class Bench:
