@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,7 @@ from sim_adapters.brain.wire import UnansweredError, Wire
 from sim_adapters.errors import PauseError, StopError
 
 AUTHENTICATION = "/authentication"
+SLOWEST_PACE = 10.0
 THROTTLED_SECONDS = 900.0
 LONGEST_BAN = 4 * 3600.0
 
@@ -52,6 +54,10 @@ class Login(BaseModel):
     """Until then, a 401 is taken for a burst that another login would not cure."""
 
 
+class _Pace(BaseModel):
+    seconds: float = Field(gt=0)
+
+
 class Session:
     def __init__(self, origin: str, credentials: Credentials) -> None:
         self.wire = Wire(origin)
@@ -59,6 +65,15 @@ class Session:
         self.login = self._stored()
         self._credentials = credentials
         self._turn = asyncio.Lock()
+        if pace := self.folder.read("pace", _Pace):
+            self.wire.pace = pace.seconds
+
+    def keep_pace(self, seconds: float) -> None:
+        """Take the `Retry-After` of a new simulation as the platform's pace, for later processes too."""
+        if 0 < (seconds := min(seconds, SLOWEST_PACE)) != self.wire.pace:
+            self.wire.pace = seconds
+            with suppress(StopError):  # the simulation's handle matters more
+                self.folder.write("pace", _Pace(seconds=seconds))
 
     async def request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """`Wire.send`, signed in. A 401 means that nothing was done, so the request is sent once more."""

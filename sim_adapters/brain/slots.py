@@ -166,7 +166,8 @@ class Slots:
             return False
         if "Location" not in reply.headers:
             return await self._lose(tickets, "BRAIN accepted a simulation and did not say where it is.")
-        self._refusals, self._wire.pace = 0, retry_after(reply) or self._wire.pace
+        self._refusals = 0
+        self._session.keep_pace(retry_after(reply))
         name = httpx.URL(reply.headers["Location"]).path.rstrip("/").rpartition("/")[2]
         shared: dict[str, Any] = {
             "simulation": name,
@@ -247,15 +248,11 @@ class Slots:
                     raise LostError(f"BRAIN no longer knows the simulation {name}.", "expired")
                 wait = self._wire.pace
                 continue
-            if wait and reply.is_success:
-                self._wire.pace = wait
-            elif reply.is_success and body(reply) is None:
-                wait = self._wire.pace
-            else:
+            if not reply.is_success or (not wait and body(reply) is not None):
                 said: Json = self._session.content(reply)
                 if said.get("status") not in (None, "WAITING", "SIMULATING"):
                     return said
-                wait = self._wire.pace
+            wait = wait or self._wire.pace
             if time.time() >= deadline:
                 await self._session.request("DELETE", path)
                 message = f"The simulation was cancelled at its deadline of {self._deadline / 60:g} minutes."

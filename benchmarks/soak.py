@@ -1,0 +1,188 @@
+"""A bad night on BRAIN in a few minutes: `python -m benchmarks.soak`.
+
+The real `agonalpha serve`, with ten workers, the built-in roles and `submit: true`, searches a small planted market
+through `sim serve` with three slots. Simulations take 0.5 to 1.5 times `--latency`, and `Retry-After` is a fixed 24th
+of it, as BRAIN's 5 s are of two minutes. Logins last 30 s and are revoked early at random. Requests meet 429s, 504s and
+dropped connections, before or after the server has acted on them; simulations stick or are forgotten; and the daemon
+is killed at random moments and started again.
+
+Every count is the server's own, checked against the run's journal. The daemon is up from its first request about a
+simulation until it is killed or done. The exit status is 1 if a promise is broken.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import random
+import sqlite3
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import closing
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+from agonalpha.simulations import request_hash
+from tests.brain.stage import GATEWAY, LOGIN, Stage, after, answer, drop, planted, staged
+from tests.commands import COMMAND, events
+
+SLOTS, WORKERS, SESSION = 3, 10, 30.0
+RATE = answer(429, {"message": "API rate limit exceeded"})
+FULL = answer(429, {"detail": "CONCURRENT_SIMULATION_LIMIT_EXCEEDED"})
+ANY_REQUEST = {"504": (0.003, GATEWAY), "dropped": (0.003, drop), "429, request rate": (0.002, RATE)}
+A_START = {"429, slots": (0.01, FULL), "504 after": (0.003, after(GATEWAY)), "dropped after": (0.003, after(drop))}
+A_SUBMISSION = {"504 after": (0.2, after(GATEWAY)), "dropped after": (0.2, after(drop))}
+STUCK, FORGOTTEN, REVOKED = 0.005, 0.003, 0.005
+
+
+class Night(Stage):
+    def __post_init__(self):
+        super().__post_init__()
+        self.luck, self.faults = random.Random(1), Counter()
+        self.up, self.since = [], None
+        self.logins, self.revoked, self.stuck, self.submissions = [], [], set(), Counter()
+        desk, log_in, submit = self.desk, self.desk.log_in, self.desk.alphas.submit
+        desk.take_time = self.take_time
+        desk.log_in = lambda seconds: self.logins.append(time.monotonic()) or log_in(seconds)
+        desk.alphas.submit = lambda kept: self.submissions.update([kept.id]) or submit(kept)
+
+    def happens(self, name, chance):
+        happened = self.luck.random() < chance
+        self.faults[name] += happened
+        return happened
+
+    async def take_time(self, job):
+        desk = self.desk
+        seconds = desk.rules.latency * self.luck.uniform(0.5, 1.5)
+        if self.logins[-1] + 5 < time.monotonic() and desk.tokens and self.happens("revoked login", REVOKED):
+            desk.tokens.clear()
+            self.revoked.append(time.monotonic())
+        if self.happens("stuck", STUCK):
+            self.stuck.add(job)
+            seconds = 30 * desk.rules.latency  # in the end the platform frees a slot that nobody cancels
+        await asyncio.sleep(job.began + seconds - time.monotonic())
+        if self.happens("forgotten id", FORGOTTEN):
+            asyncio.get_running_loop().call_soon(desk.finished.pop, job.id, None)
+
+    def next_fault(self, request):
+        if self.since is None and request.startswith(("POST /simulations", "GET /simulations/")):
+            self.since = time.monotonic()
+        special = A_START if request == "POST /simulations" else {}
+        special = A_SUBMISSION if request.startswith("POST") and request.endswith("/submit") else special
+        if request.endswith("/authentication"):
+            return None
+        return next((act for name, (odds, act) in (ANY_REQUEST | special).items() if self.happens(name, odds)), None)
+
+    def busy(self, jobs):
+        """The share of slot time that those jobs held while the daemon was up."""
+        now = time.monotonic()
+        held = sum(max(min(job.ended or now, b) - max(job.began, a), 0) for job in jobs for a, b in self.up)
+        return held / (SLOTS * sum(b - a for a, b in self.up))
+
+
+async def endure(night, folder, simulations, kills):
+    config = {
+        "run": "run",
+        "workers": WORKERS,
+        "submit": True,
+        "budget": {"simulations": round(1.05 * simulations) + 32},
+        "simulator": {"kind": "brain", "url": night.url, "deadline_minutes": 4 * night.desk.rules.latency / 60},
+    }
+    (folder / "soak.yaml").write_text(json.dumps(config), encoding="utf-8")
+    environment = os.environ | LOGIN | {"AGONALPHA_STATE_DIR": str(folder / "state")}
+    for posts in [*sorted(random.Random(2).sample(range(10, simulations - 10), kills)), None]:
+        with (folder / "log").open("wb") as log:
+            command = COMMAND, "serve", str(folder / "soak.yaml"), "--no-web"
+            daemon = await asyncio.create_subprocess_exec(*command, env=environment, stdout=log, stderr=log)
+        try:
+            while daemon.returncode is None and (not posts or not night.since or len(night.desk.jobs) < posts):
+                await asyncio.sleep(0.02)
+            await asyncio.sleep(night.luck.uniform(0, night.desk.rules.latency) if posts else 0)
+            if daemon.returncode != (None if posts else 0):
+                sys.exit(f"The daemon ended with {daemon.returncode}:\n{(folder / 'log').read_text(encoding='utf-8')}")
+        finally:
+            if daemon.returncode is None:
+                daemon.kill()
+        night.up.append((night.since, time.monotonic() if posts else max(job.ended for job in night.desk.jobs)))
+        await daemon.wait()
+        await asyncio.sleep(0.1)  # for what it had already sent
+        night.since = None
+
+
+def promises(night, run, simulations):
+    """Rows of what was measured, its figure, and whether that keeps a promise (None where none is made)."""
+    desk, log = night.desk, events(run)
+    with closing(sqlite3.connect(run / "run.db")) as database:
+        steps = database.execute("SELECT request, simulations, state, result FROM steps WHERE kind = 'simulation'")
+        steps = steps.fetchall()
+        nodes = database.execute("SELECT status, verdict, score, winner ->> 'request' FROM nodes").fetchall()
+    posts = Counter(request_hash(desk.offer.alpha_of(job.requests[0])) for job in desk.jobs)
+    charged = sum((Counter({request: count}) for request, count, *_ in steps), Counter())
+    losses = [event for event in log if event["type"] == "lost"]
+    unexplained = (posts - Counter(posts.keys()) - Counter(event["request"] for event in losses)).total()
+    records = {request: json.loads(result) for request, _, state, result in steps if state == "result"}
+    truth = {request: desk.alphas[record["id"]].record for request, record in records.items()}
+    wrong = sum(
+        (request_hash(truth[request].alpha), truth[request].metrics.model_dump()) != (request, record["metrics"])
+        for request, record in records.items()
+    )
+    wrong += sum(state == "rejected" for _, _, state, _ in steps)
+    wrong += sum(
+        status == "discarded" or (status == "done" and (not winner or score != truth[winner].score))
+        for status, _, score, winner in nodes
+    )
+    needless = sum(
+        later - earlier < 0.94 * SESSION and not any(earlier < moment < later for moment in night.revoked)
+        for earlier, later in pairwise(night.logins)
+    )
+    busy, twice = night.busy(desk.jobs), sum(count > 1 for count in night.submissions.values())
+    last = {request_hash(desk.offer.alpha_of(job.requests[0])): job for job in desk.jobs}
+    causes = ", ".join(f"{count} {cause}" for cause, count in Counter(e["cause"] for e in losses).most_common())
+    return [
+        ("Different alphas simulated", len(posts), len(posts) >= simulations),
+        ("Nodes completed", sum(status == "done" for status, *_ in nodes), None),
+        ("Kills", len(night.up) - 1, None),
+        ("Faults", ", ".join(f"{count} x {name}" for name, count in night.faults.most_common()), None),
+        ("Slots busy while the daemon is up", f"{busy:.1%}", busy >= 0.95),
+        ("The same, without stuck and repeated simulations", f"{night.busy({*last.values()} - night.stuck):.1%}", None),
+        ("Simulations posted again", posts.total() - len(posts), None),
+        ("Losses in the journal", causes, None),
+        ("Posted again with no loss in the journal", unexplained, not unexplained),
+        ("Posted and not charged", (posts - charged).total(), not posts - charged),
+        ("Charged and never received", (charged - posts).total(), None),
+        ("Alphas submitted", night.submitted.total(), night.submitted.total() > 0),
+        ("Submitted twice", twice, not twice),
+        ("Logins", len(night.logins), None),
+        ("Logins with no expiry since the last", needless, not needless),
+        ("Records and scores that are not the server's", wrong, not wrong),
+    ]
+
+
+async def main(simulations, kills, latency):
+    began, loads = time.monotonic(), [psutil.getloadavg()[0]]
+    with tempfile.TemporaryDirectory() as folder:
+        async with staged(planted(), Night, slots=SLOTS, latency=latency, session=SESSION) as night:
+            await night.desk.simulator.result(await night.desk.simulator.start(night.alpha("ts_mean(rank(a), 5)")))
+            await endure(night, Path(folder), simulations, kills)
+            rows = promises(night, Path(folder) / "run", simulations)
+    loads.append(psutil.getloadavg()[1])
+    print("| Soak | Measured | Promise |\n|---|---|---|")
+    for name, figure, kept in rows:
+        print(f"| {name} | {figure} | {'' if kept is None else 'kept' if kept else 'BROKEN'} |")
+    print(
+        f"\nLatency {latency} s, {time.monotonic() - began:.0f} s in all, on {os.cpu_count()} cores. "
+        f"Load {loads[0]:.1f} at the start and {loads[1]:.1f} over the last five minutes."
+    )
+    return any(kept is False for *_, kept in rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--simulations", type=int, default=2000)
+    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--latency", type=float, default=0.6)
+    sys.exit(asyncio.run(main(**vars(parser.parse_args()))))
