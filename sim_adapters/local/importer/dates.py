@@ -1,4 +1,7 @@
-"""Dates as vendors write them, read as days since 1970. The day is the one written: no time zone moves it."""
+"""Dates as vendors write them, read as days since 1970.
+
+The day is the one written, unless every time is midnight UTC shown in another zone.
+"""
 
 import re
 
@@ -17,6 +20,9 @@ _NUMERIC = re.compile(rf"(\d{{1,4}})[-/.年](\d{{1,2}})[-/.月](\d{{1,4}})日?{_
 _COMPACT = re.compile(rf"((?:19|2[01])\d\d)(\d\d)(\d\d)(?:\.0)?{_TIME}")
 _NAMED = re.compile(rf"(\d{{1,2}}[- ][A-Za-z]{{3,9}}\.?,?[- ]\d{{2,4}}|[A-Za-z]{{3,9}}\.? \d{{1,2}},? \d{{4}}){_TIME}")
 _EPOCH = re.compile(r"\d{9,10}(\d{3}){0,3}")
+_SERIAL, _SERIAL_OF_1970 = re.compile(r"([345]\d{4})(?:\.\d+)?"), 25569
+"""A spreadsheet's dates from 1982 to 2064. Smaller numbers could be the day counts of R, SAS or Stata."""
+_WEST_OF_UTC = re.compile(r"\d{4}-\d\d-\d\d[T ](?!00:00)\d\d:\d\d[\d:.]*-\d\d:?\d\d")
 _KNOWN: dict[str, int] = {}
 """Files of one symbol each repeat the same dates. Only spellings that no order can change are kept here."""
 
@@ -45,6 +51,8 @@ def _plain_day(text: str) -> int | None:
     if match := _NAMED.fullmatch(text):
         moment = pd.to_datetime(match[1], dayfirst=True, format="mixed", errors="coerce")
         return None if pd.isna(moment) else _day(str(moment.year), str(moment.month), str(moment.day))
+    if match := _SERIAL.fullmatch(text):
+        return int(match[1]) - _SERIAL_OF_1970
     if _EPOCH.fullmatch(text):
         return int(text) // 1000 ** ((len(text) - 8) // 3) // 86400
     return None
@@ -58,11 +66,17 @@ class DateReader:
 
     def read(self, column: pa.Array) -> Array:
         if pa.types.is_timestamp(column.type):
-            column = (pc.local_timestamp(column) if column.type.tz else column).cast(pa.date32(), safe=False)
+            utc = column.cast(pa.timestamp(column.type.unit))
+            local = column.type.tz and not pc.all(pc.equal(pc.floor_temporal(utc, unit="day"), utc)).as_py()
+            column = (pc.local_timestamp(column) if local else utc).cast(pa.date32(), safe=False)
         if pa.types.is_date(column.type):
             days: Array = column.cast(pa.date32()).cast(pa.int32()).fill_null(NO_DATE).to_numpy()
             return days
         codes, texts = distinct(column)
+        if all(_WEST_OF_UTC.fullmatch(text) for text in texts if text) and any(texts):
+            moments = pd.to_datetime(texts, utc=True, format="ISO8601")
+            if (moments.dropna() == moments.dropna().normalize()).all():
+                return self.read(pa.array(moments))[codes]
         new = [text for text in texts if text not in _KNOWN]
         unordered = {t: m.groups() for t in new if (m := _NUMERIC.fullmatch(t)) and len(m[1]) <= 2}
         if unordered and not self._order:

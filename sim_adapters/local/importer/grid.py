@@ -27,7 +27,10 @@ class Grid:
         self.dates, self.stray_dates = self.days.astype("datetime64[D]"), stray.astype("datetime64[D]")
         self.old_days = len(old)
 
-        old_stocks = [rows.symbols.number(symbol) for symbol in base.symbols] if base else []
+        old_stocks = []
+        for symbol in base.symbols if base else ():
+            old_stocks.append(rows.symbols.number(symbol))
+            rows.symbols.texts[old_stocks[-1]] = symbol  # The stored spelling keeps the stock in its place.
         stocks = sorted(rows.stocks_with_close.union(old_stocks), key=rows.symbols.texts.__getitem__)
         self.symbols = tuple(rows.symbols.texts[stock] for stock in stocks)
         self.shape = (len(self.days), len(stocks))

@@ -97,6 +97,8 @@ def _import(
     with tempfile.TemporaryFile(dir=scratch) as file:
         rows = Rows(file)
         findings.empty_files = read_sources(sources, rows, names, options)
+        if not rows.symbols.texts:
+            raise StopError(f"There is no row of data in {', '.join(findings.empty_files[:5])}. Export it again.")
         if not rows.stocks_with_close:
             raise StopError("No row has a close. Add the file of prices, or name the column with --columns NAME=close.")
         if options.groups:

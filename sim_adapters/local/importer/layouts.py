@@ -1,5 +1,6 @@
 """Long, one-symbol, wide and two-level tables, all read as batches of long rows."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ from sim_adapters.local.importer.tables import Table
 from sim_adapters.local.importer.values import Column, Labels
 from sim_adapters.local.market.contents import Array
 
+_TOTALS = frozenset({"total", "totals", "grandtotal", "合计", "总计"})
 _AROUND_SYMBOL = re.compile(
     r"^(historical_?(data|quotes|prices)_|daily_(adjusted_)?)|( stock price history| historical data)( ?\(\d+\))?$"
     r"|[_-](daily|data|prices?|history|1d|d)$",
@@ -53,18 +55,18 @@ def in_column(header: str) -> Iterator[None]:
 
 def read_batches(table: Table, name: str, names: Names, options: ImportOptions) -> Iterator[Batch]:
     """`name` is the file's, which stands in for the symbol or the field where the table has none."""
-    if not table.header:
+    if not table.header or (first := next(table.pieces, None)) is None:
         return
     header = table.header
     field_row = max(reversed(header), key=lambda row: _score(row, names))
-    date_column = _date_column(header, field_row, names)
+    date_column = _date_column(header, field_row, first, names)
     others = [position for position, cell in enumerate(field_row) if position != date_column and cell]
     priced = [position for position in others if names.role(field_row[position]) in PRICE_ROLES]
     repeated = len({spelling(field_row[position]) for position in priced}) < len(priced)
     symbol_row = _symbol_row(header, field_row, priced, date_column, name, names) if priced else None
 
     reader = _Reader(table.decimal, names, options)
-    for piece in table.pieces:
+    for piece in itertools.chain([first], table.pieces):
         has_symbols = any(names.role(field_row[i]) == "symbol" and _holds_symbols(piece[i]) for i in others)
         if symbol_row and (repeated or not has_symbols):
             cells = {position: (symbol_row[position], field_row[position]) for position in others}
@@ -88,15 +90,24 @@ def _score(row: list[str], names: Names) -> tuple[int, int]:
     return any(role in CLOSES for role in roles[1:] or roles) or "symbol" in roles[1:], sum(map(bool, roles))
 
 
-def _date_column(header: list[list[str]], field_row: list[str], names: Names) -> int:
-    for role in ("date", *DATE_ROLES, "end"):
-        for row in header:
-            roles = [names.role(cell) for cell in row]
-            if role in roles:
-                return roles.index(role)
+def _date_column(header: list[list[str]], field_row: list[str], piece: list[pa.Array], names: Names) -> int:
+    roles = [[names.role(cell) for cell in row] for row in header]
+    candidates = [
+        position
+        for role in ("date", *DATE_ROLES, "end")
+        for row in roles
+        for position, found in enumerate(row)
+        if found == role
+    ]
     if not field_row[0] or field_row[0].startswith("Unnamed") or len(header) > 1:
-        return 0
-    raise UsageError(f"none of {_some(field_row)} is known as a date. Name it with --columns NAME=date.")
+        candidates.append(0)
+    if candidates:
+        rivals = candidates if len(candidates) > 1 else ()
+        return next((position for position in rivals if _holds_dates(piece[position])), candidates[0])
+    raise UsageError(
+        f"none of {_some(field_row)} is known as a date. Name it with --columns NAME=date, "
+        "or give a table of groups with --groups."
+    )
 
 
 def _symbol_row(
@@ -111,6 +122,12 @@ def _symbol_row(
             if one or len(set(fields)) < len(fields) or names.role(row[date_column]) == "symbol":
                 return row
     return None
+
+
+def _holds_dates(column: pa.Array) -> bool:
+    """Tells a column of dates from the prices of a ticker such as DAY."""
+    first = column.drop_null()[:20].cast(pa.string()).to_pylist()
+    return sum(map(looks_like_date, first)) > len(first) / 2
 
 
 def _holds_symbols(column: pa.Array) -> bool:
@@ -155,6 +172,9 @@ class _Reader:
         symbols = Labels(np.zeros(len(days), np.int32), [symbol.upper() if symbol.islower() else symbol])
         if "symbol" in roles:
             symbols = Labels(*values.distinct(piece[roles["symbol"]]))
+            last = symbols.codes[-1]
+            if spelling(symbols.texts[last]) in _TOTALS and np.count_nonzero(symbols.codes == last) == 1:
+                raise StopError(f"the last row, {symbols.texts[last]!r}, is not a stock's. Remove it.")
         columns = {}
         for name, position in roles.items():
             if name not in {"symbol", "end", *DATE_ROLES}:

@@ -18,6 +18,7 @@ MAX_SHARPE = 6.0
 MAX_CORRELATION = 0.1
 MAX_STRONG_CORRELATION = 0.3
 """For returns over many days, for the whole market's return, and for the day's own bar."""
+_LABEL = "its label"
 
 
 class LeakTest:
@@ -46,7 +47,12 @@ class LeakTest:
             present = ~np.isnan(view)
             scores = _scores(view)
             found = self._single_days(scores, present, bar) or self._many_days(scores, present)
-            if found := found or (None if group else self._whole_market(view)):
+            if what == _LABEL:
+                # Scores sum to zero, so a label that all stocks share makes each half the opposite of the other.
+                found = found if found and found[0] > 0 else None
+            elif not group:
+                found = found or self._whole_market(view)
+            if found:
                 return f"{what} has a correlation of {found[0]:.2f} with {found[1]}"
         return None
 
@@ -62,11 +68,11 @@ class LeakTest:
                 yield "its ratio to the close", level - np.log(self._close)
         if 0.02 < np.count_nonzero(present) / np.count_nonzero(self._listed) < 0.98:
             yield "having a value", np.where(self._listed, present, np.float32(np.nan))
-        if group or len(np.unique(panel[present][::97][:2000])) <= MAX_CODES:
+        if group or _are_codes(panel[present]):
             labels = pd.factorize(panel.ravel())[0].reshape(panel.shape)
             targets = [self._daily[1:], self._daily[2:], *(self._ahead[d] for d in HORIZONS[:3] if d in self._ahead)]
             for target in targets:
-                yield "its label", _label_means(labels, target)
+                yield _LABEL, _label_means(labels, target)
 
     def _by_lead(self, scores: Panel, present: Mask) -> tuple[Array, Array, Array]:
         """For each lead from 1 day: the correlation, its daily information ratio, and the days behind them."""
@@ -109,11 +115,17 @@ class LeakTest:
         """Comparing stocks shows nothing in a market of one, or of a field that is the same for all."""
         series = _over_time(view)
         for lead in range(1, min(len(series) - MIN_DAYS, 64)):
-            products = series[:-lead] * self._market[lead:]
-            days = np.count_nonzero(products)
-            if days >= MIN_DAYS and abs(products.sum()) / days - ERRORS / np.sqrt(days) > MAX_STRONG_CORRELATION:
-                return products.sum() / days, f"the mean return {_days(lead)} later"
+            both = (series[:-lead] != 0) & (self._market[lead:] != 0)
+            today, later = series[:-lead][both], self._market[lead:][both]
+            if len(today) >= MIN_DAYS:
+                correlation = today @ later / np.sqrt((today @ today) * (later @ later))
+                if abs(correlation) - ERRORS / np.sqrt(len(today)) > MAX_STRONG_CORRELATION:
+                    return correlation, f"the mean return {_days(lead)} later"
         return None
+
+
+def _are_codes(values: Panel) -> bool:
+    return len(pd.unique(values[:10_000])) <= MAX_CODES and 1 < len(pd.unique(values)) <= MAX_CODES
 
 
 def _days(count: int) -> str:

@@ -45,7 +45,7 @@ def adjusted_closes(grid: Grid, series: Mapping[str, Series], findings: Findings
         if name == "cfacpr":
             np.reciprocal(factor, out=factor)
         np.negative(close, out=close)
-    elif "pre_close" in series and ((factor := _implied_factors(close, read("pre_close"))) != 1).any():
+    elif "pre_close" in series and ((factor := _implied_factors(grid.days, close, read("pre_close"))) != 1).any():
         findings.adjusted_by = "pre_close"
         return close * factor, factor
     else:
@@ -63,18 +63,18 @@ def adjusted_closes(grid: Grid, series: Mapping[str, Series], findings: Findings
     return close, factor
 
 
-def _implied_factors(close: Panel, previous: Panel) -> Panel:
+def _implied_factors(days: Array, close: Panel, previous: Panel) -> Panel:
     """Chinese exchanges quote the previous close net of that day's split or dividend. `previous` is used up.
 
-    A difference counts only after a day that had none, since a sample of days differs on all of them.
+    A difference counts only while differences are rare, since a sample of days differs on nearly all of them.
     """
     last, held = np.full_like(close[0], np.nan), np.ones(close.shape[1])
-    agreed = np.zeros(close.shape[1], bool)
-    for row in range(len(close)):
+    credit = np.zeros(close.shape[1], np.int64)
+    for row, gap in enumerate(np.diff(days, prepend=days[0])):
         ratio = np.where(np.isnan(close[row]), np.nan, last / previous[row])
         differs = np.abs(ratio - 1) > 1e-3
-        np.multiply(held, ratio, out=held, where=differs & agreed)
-        np.copyto(agreed, ~differs, where=~np.isnan(ratio))
+        np.multiply(held, ratio, out=held, where=differs & (credit >= (0 if gap <= 4 else 5)))
+        credit += np.where(differs, -4, ~np.isnan(ratio))
         np.copyto(last, close[row], where=~np.isnan(close[row]))
         previous[row] = held
     return previous

@@ -31,6 +31,8 @@ class Dictionary:
         if key not in self._numbers:
             self._numbers[key] = len(self.texts)
             self.texts.append(text)
+        elif text.isupper() and self.texts[self._numbers[key]].islower():
+            self.texts[self._numbers[key]] = text
         return self._numbers[key]
 
     def numbers(self, labels: Labels) -> Array:

@@ -68,7 +68,8 @@ def _typed(schema: pa.Schema, batches: Iterable[pa.RecordBatch], names: Names, o
     for position, column in enumerate(schema):
         if column.name.startswith("__index_level_") or column.name == "index":
             role = "date" if pa.types.is_temporal(column.type) else "symbol" if is_text(column) else None
-            if role and role not in map(names.role, headers):
+            rivals = [other for other in schema if role and names.role(other.name) == role]
+            if role and all(pa.types.is_floating(other.type) for other in rivals):
                 headers[position] = role
     header = [headers]
     if len((schema.pandas_metadata or {}).get("column_indexes", ())) == 2:
@@ -113,7 +114,11 @@ def _first_data_row(rows: list[list[str]], names: Names) -> int:
         column = next((i for i, cell in enumerate(row) if names.role(cell) in DATE_ROLES), None)
         if column is not None and not any(map(looks_like_date, row)):
             below = filled[place + 1 :]
-            dated = (number for number, cells in below if re.search(r"\d", "".join(cells[column : column + 1])))
+            dated = (
+                number
+                for number, cells in below
+                if looks_like_date(cells[0]) or re.search(r"\d", "".join(cells[column : column + 1]))
+            )
             if (number := next(dated, None)) is not None:
                 return number
     for place, (number, row) in enumerate(filled):
