@@ -113,9 +113,9 @@ def _outcomes(lab: "Lab", texts: list[str]) -> Iterator["Outcome"]:
 
 
 def _heading(market: "Market", lab: "Lab") -> str:
-    s, label = lab.settings, " (synthetic)" if market.synthetic and "synthetic" not in market.name else ""
+    s = lab.settings
     return (
-        f"Market {market.name}{label}, universe {s.universe}, {s.start_date} to {s.end_date}, delay {s.delay}, "
+        f"Market {market.name}, universe {s.universe}, {s.start_date} to {s.end_date}, delay {s.delay}, "
         f"decay {s.decay}, neutralization {s.neutralization}, truncation {s.truncation:g}"
     )
 

@@ -35,7 +35,9 @@ class _Fields:
 
     def _afresh(self) -> Market:
         """A market keeps all that it has read, so each field is read through one that is then let go."""
-        return self._market.select(np.arange(self.shape[1]))
+        market = self._market.select(np.arange(self.shape[1]))
+        market.fields = self.fields
+        return market
 
     def _matrix(self, name: str) -> Panel:
         values, power = self._afresh().matrix(name), self.fields[name].price_power
@@ -64,7 +66,7 @@ class Scope:
                 f"No stock is in the universe {universe} up to {market.dates[-1]}. A stock needs 40 days of prices "
                 "and volumes to be ranked: use the universe ALL, or a later end."
             )
-        self.market = market = market.select(ever) if pasteurized else market
+        self.market = market = market.select(ever) if pasteurized and len(ever) < market.shape[1] else market
         self.universe, self.pasteurized, self._memory = universe, pasteurized, memory
         self.catalogue = Catalogue(market.fields, LOCAL_OPERATORS)
         self.members: Mask = market.universe(universe)

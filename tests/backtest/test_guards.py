@@ -114,9 +114,9 @@ async def test_confirming_goes_past_a_cache_that_is_wrong():
         true = (await simulator.result(handle)).record
         job = simulator._backtester.job(request)
         with job.scope.signal(job.expr, job.settings) as kept:
-            kept = kept.view()
-            kept.flags.writeable = True
-            kept *= -1
+            spoiled = kept.view()
+            spoiled.flags.writeable = True
+            spoiled *= -1
         false = (await simulator.result(handle)).record
         assert false.metrics.pnl == -true.metrics.pnl != 0
         assert await simulator.confirm(false) == true

@@ -28,6 +28,12 @@ def store(tmp_path_factory):
     return folder
 
 
+def invoke(*arguments):
+    app = typer.Typer()
+    app.command()(simulate)
+    return CliRunner().invoke(app, arguments)
+
+
 def lines(text):
     return [json.loads(line) for line in text.splitlines()]
 
@@ -37,7 +43,7 @@ def test_the_command_shows_a_record_and_writes_what_python_gives(store, tmp_path
     options = [part for name, path in files.items() for part in (f"--{name}", path)]
     out, _ = command("simulate", "--market", store, "--decay", 3, "--cost-bps", 2, *options, "--", REVERSAL)
     found = agonalpha.simulate(REVERSAL, store, decay=3, cost_bps=2)
-    for shown in ("(synthetic)", "2005", "LOW_FITNESS", f"{found.metrics.pnl:,}", f"Rank IC {found.rank_ic:.4f}"):
+    for shown in ("universe ALL", "2005", "LOW_FITNESS", f"{found.metrics.pnl:,}", f"Rank IC {found.rank_ic:.4f}"):
         assert shown in out
     assert f"net of 2 bp a dollar traded: {found.net_sharpe:.2f}" in out
     np.testing.assert_array_equal(pd.read_parquet(files["signal"]).set_index("date"), found.signal)
@@ -83,12 +89,15 @@ def test_a_file_gets_a_line_each_in_order_whatever_the_hash_seed_and_threads(sto
     ],
 )
 def test_a_wrong_option_is_named(store, options, named):
-
-    app = typer.Typer()
-    app.command()(simulate)
-    error = CliRunner().invoke(app, ["returns", "--market", str(store), *options]).exception
+    error = invoke("returns", "--market", str(store), *options).exception
     assert isinstance(error, UsageError)
     assert named in str(error)
+
+
+def test_the_demo_is_labelled_synthetic():
+    assert "demo (synthetic)" in invoke("returns").stdout
+    assert lines(invoke("returns", "--json").stdout)[0]["synthetic"]
+    assert "synthetic" in repr(agonalpha.simulate("returns"))
 
 
 def test_a_symbol_that_looks_like_a_formula_stays_text_in_csv(tmp_path):
