@@ -17,7 +17,7 @@ normalize(x, useStd=true, limit=1) | quantile(x, driver=uniform, sigma=2) | quan
 scale(x, scale=3) | scale(x, longscale=2) | scale(x, longscale=2, shortscale=3) | scale_down(x, constant=1)
 winsorize(x, std=1) | truncate(x, maxPercent=0.05) | group_normalize(x, g, constantCheck=true, tolerance=3.5, scale=2)
 group_backfill(x, h, {d}, std=1) | group_rank(x, h) | group_neutralize(x, h) | group_mean(x, 1, g) | group_sum(x, y)
-bucket(x, range="-1,1,0.5") | bucket(x, buckets="-1,0,2", skipBegin=true, NaNGroup=true)
+bucket(x, buckets="-1,0,2", skipBegin=true, NaNGroup=true)
 bucket(x, buckets="0,1", skipEnd=true) | bucket(x, buckets="0,1", skipBoth=true) | densify(x)
 """
 
@@ -25,9 +25,10 @@ bucket(x, buckets="0,1", skipEnd=true) | bucket(x, buckets="0,1", skipBoth=true)
 def _plain_call(operator):
     names = {"MATRIX": iter("xyz"), "GROUP": iter("gh"), "VECTOR": iter("v")}
     arguments = [next(names[kind]) for kind in operator.inputs] + ["{d}"] * operator.windowed
+    arguments += {"bucket": ['range="-1,1,0.25"'], "kth_element": ["k=2"]}.get(operator.name, [])
     return f"{operator.name}({', '.join(arguments)})"
 
 
-CALLS = [_plain_call(OPERATORS[name]) for name in sorted(LOCAL_OPERATORS - {"bucket", "kth_element"})]
-CALLS += [call.strip() for line in _VARIANTS.strip().splitlines() for call in line.split("|")]
+PLAIN_CALLS = [_plain_call(OPERATORS[name]) for name in sorted(LOCAL_OPERATORS)]
+CALLS = PLAIN_CALLS + [call.strip() for line in _VARIANTS.strip().splitlines() for call in line.split("|")]
 CALLS += [f"ts_regression(y, x, {{d}}, rettype={rettype})" for rettype in range(1, 10)]

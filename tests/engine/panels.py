@@ -1,5 +1,7 @@
 """Small markets for the engine's tests."""
 
+import functools
+
 import numpy as np
 
 from sim_adapters.fastexpr import parse
@@ -12,11 +14,12 @@ class Fields:
     def __init__(self, **fields):
         self.fields = {name: np.ascontiguousarray(values, np.float32) for name, values in fields.items()}
         self.shape = next(iter(self.fields.values())).shape[:2]
+        self.vector = functools.cache(self._vector)
 
     def matrix(self, name):
         return self.fields[name]
 
-    def vector(self, name):
+    def _vector(self, name):
         present = ~np.isinf(self.fields[name])
         return np.append(0, present.sum(axis=2).cumsum()), self.fields[name][present]
 

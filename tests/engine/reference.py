@@ -143,7 +143,7 @@ WINDOWS = {
     "ts_max": np.max,
     "ts_min": np.min,
     "ts_median": np.median,
-    "ts_percentage": np.quantile,
+    "ts_percentage": lambda x, percentage: np.quantile(x, q=percentage),
     "ts_av_diff": lambda x: x - x.mean(),
     "ts_zscore": zscore,
     "ts_ir": lambda x: x.mean() / x.std(),

@@ -13,7 +13,7 @@ from sim_adapters.errors import RepairError
 from sim_adapters.local.engine.kernels import elementwise, events, histories, moments, recurrences, sections, windows
 from sim_adapters.local.engine.kernels.elementwise import Op
 from sim_adapters.local.engine.kernels.events import Events
-from sim_adapters.local.engine.kernels.groups import FILLED, SHARED
+from sim_adapters.local.engine.kernels.groups import FILLED
 from sim_adapters.local.engine.kernels.histories import Scan
 from sim_adapters.local.engine.kernels.launch import Launch
 from sim_adapters.local.engine.kernels.moments import Pair, Shape, Spread
@@ -45,12 +45,12 @@ def _chain(op: Op, neutral: float = _NAN) -> Definition:
 
 
 def _power(x: Step, y: Step, precise: bool = False) -> Step:
-    """The usual exponents have exact forms that are also faster."""
-    if y.constant == 2:
-        return x * x
-    if y.constant == 0.5:
-        return _sqrt(x)
-    return x if y.constant == 1 else apply(Op.POWER, x, y)
+    """The usual exponents are products and roots, which are several times faster."""
+    exponent = y.constant
+    if not exponent or not abs(exponent) <= 4 or exponent % 0.5:
+        return apply(Op.POWER, x, y)
+    base = x if exponent > 0 else as_step(1) / x
+    return reduce(Step.__mul__, [base] * int(abs(exponent)) + [_sqrt(base)] * bool(exponent % 1))
 
 
 def _arc_cos(x: Step) -> Step:
@@ -215,7 +215,7 @@ WINDOW_STATISTICS: dict[str, Definition] = {
     "ts_percentage": lambda x, lookback, percentage: Step(histories.percentile, (x,), (lookback, percentage)),
     "ts_corr": _window(moments.pair, Pair.CORRELATION),
     "ts_covariance": _window(moments.pair, Pair.COVARIANCE),
-    "ts_regression": lambda y, x, lookback, lag, rettype: Step(moments.pair, (delay(x, lag), y), (lookback, rettype)),
+    "ts_regression": lambda y, x, lookback, lag, rettype: Step(moments.fit, (delay(x, lag), y), (lookback, rettype)),
     "ts_skewness": _window(moments.shape, Shape.SKEWNESS),
     "ts_kurtosis": lambda x, lookback: Step(moments.shape, (x,), (lookback, Shape.KURTOSIS)) - 3,
     "ts_co_skewness": lambda y, x, lookback: Step(moments.shape, (x, y), (lookback, Shape.SKEWNESS)),
@@ -262,11 +262,10 @@ def _across(
     group: Step | None = None,
     constants: tuple[float, float] = (0, 0),
 ) -> Step:
-    shared = statistic is Order.MEDIAN if isinstance(statistic, Order) else statistic < Section.KEEP
     return Step(
         sections.order if isinstance(statistic, Order) else sections.measure,
         tuple(step for step in (x, y, group) if step is not None),
-        (group is not None, y is not None, shared, False, statistic, *constants),
+        (group is not None, y is not None, False, statistic, *constants),
     )
 
 
@@ -276,7 +275,7 @@ def _within(statistic: Section | Order) -> Definition:
 
 def filled(step: Step) -> Step:
     """If the step gives each group one value, give it also to the members that have no x."""
-    if step.action not in (sections.measure, sections.order) or not step.numbers[SHARED]:
+    if step.action not in (sections.measure, sections.order):
         return step
     return Step(step.action, step.inputs, (*step.numbers[:FILLED], True, *step.numbers[FILLED + 1 :]))
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from sim_adapters.fastexpr.operators import OPERATORS
 from sim_adapters.fastexpr.tree import Call, Expr, FieldRef
 from sim_adapters.local.engine.kernels.groups import label_limit
-from sim_adapters.local.engine.kernels.launch import Job, Panel
+from sim_adapters.local.engine.kernels.launch import Job, Panel, read_only
 from sim_adapters.local.engine.lowering import lower
 from sim_adapters.local.engine.memory import Buffer, Memory
 from sim_adapters.local.engine.plan import Plan, is_field, is_fusable, make_plan
@@ -34,13 +34,11 @@ class Source(Protocol):
         """Offsets and values. The events of cell `day * stocks + stock` lie between its offset and the next."""
 
 
-def _read_only(array: NDArray[Any], dtype: type, shape: tuple[int, ...]) -> NDArray[Any]:
+def _checked(array: NDArray[Any], dtype: type, shape: tuple[int, ...]) -> NDArray[Any]:
     """Kernels check no bounds, so every array from outside has its shape checked here."""
     if array.shape != shape:
         raise ValueError(f"expected an array of shape {shape}, not {array.shape}")
-    view: NDArray[Any] = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
-    return view
+    return read_only(np.ascontiguousarray(array, dtype))
 
 
 class Engine:
@@ -57,11 +55,11 @@ class Engine:
         cache_bytes: int = 2**29,
         memory_bytes: int = 2**31,
     ) -> None:
-        self._source, self._shape = source, tuple(source.shape)
+        self.source, self._shape = source, tuple(source.shape)
         if universe is None:
-            self._members = _read_only(np.ones((1, source.shape[1])), np.uint8, (1, source.shape[1]))
+            self._members = _checked(np.empty((0, 0)), np.uint8, (0, 0))
         else:
-            self._members = _read_only(universe, np.bool_, self._shape).view(np.uint8)
+            self._members = _checked(universe, np.bool_, self._shape).view(np.uint8)
         self._memory = Memory(source.shape, memory_bytes, cache_bytes)
         self._label_fields: dict[str, bool] = {}
 
@@ -108,12 +106,12 @@ class Engine:
 
     def _arrays(self, step: Step, held: dict[Step, Buffer]) -> list[NDArray[Any]]:
         if not isinstance(step.action, Field):
-            return [_read_only(held[step].panel, np.float32, self._shape)]
+            return [_checked(held[step].panel, np.float32, self._shape)]
         if not step.action.vector:
-            return [_read_only(self._source.matrix(step.action.name), np.float32, self._shape)]
-        offsets, values = self._source.vector(step.action.name)
+            return [_checked(self.source.matrix(step.action.name), np.float32, self._shape)]
+        offsets, values = self.source.vector(step.action.name)
         cells = self._shape[0] * self._shape[1]
-        return [_read_only(offsets, np.int64, (cells + 1,)), _read_only(values, np.float32, (int(offsets[-1]),))]
+        return [_checked(offsets, np.int64, (cells + 1,)), _checked(values, np.float32, (int(offsets[-1]),))]
 
     def _holds_labels(self, expr: Expr) -> bool:
         limit = label_limit(self._shape[1])
@@ -124,7 +122,7 @@ class Engine:
         if not isinstance(expr, FieldRef):
             return expr.value in (0, 1)
         if expr.name not in self._label_fields:
-            panel = self._source.matrix(expr.name)
+            panel = self.source.matrix(expr.name)
             blocks = (panel[day : day + 32] for day in range(0, len(panel), 32))
             self._label_fields[expr.name] = not any(((x < 0) | (x >= limit) | (x > np.floor(x))).any() for x in blocks)
         return self._label_fields[expr.name]

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Container
 from dataclasses import dataclass
+from operator import itemgetter
 
 from sim_adapters.errors import RepairError
 from sim_adapters.local.engine.kernels.launch import Panel, aligned
@@ -92,8 +93,8 @@ class Memory:
                 self._cache[step] = buffer
 
     def _evict(self) -> None:
-        idle = [step for step, buffer in self._cache.items() if buffer.holders == 1]
+        idle = [(buffer.worth, step) for step, buffer in self._cache.items() if buffer.holders == 1]
         if idle:
-            buffer = self._cache.pop(min(idle, key=lambda step: self._cache[step].worth))
+            buffer = self._cache.pop(min(idle, key=itemgetter(0))[1])
             self._age = buffer.worth
             self.release(buffer)

@@ -11,18 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim_adapters.local.engine.kernels import maths
-from sim_adapters.local.engine.kernels.jit import inlined, kernel
+from sim_adapters.local.engine.kernels.jit import inlined, kernel, pasted
 from sim_adapters.local.engine.kernels.lanes import (
     WIDTH,
     Lanes,
     copysign,
     doubles,
     finite,
-    first_lanes,
     floor,
     greater,
-    ints,
-    lane_numbers,
     lesser,
     singles,
     sqrt,
@@ -32,12 +29,11 @@ from sim_adapters.local.engine.kernels.lanes import (
 from sim_adapters.local.engine.kernels.launch import Job, Numbers, Panel, Scratch, aligned
 from sim_adapters.local.engine.kernels.pointers import (
     Pointer,
+    address_of,
     ahead,
     floats_at,
-    gather,
     get,
     load,
-    prefetch,
     put,
     row,
     store,
@@ -67,8 +63,9 @@ class Op(IntEnum):
     IS_NAN = auto()
     FILL = auto()
     IF_ELSE = auto()
-    # From here on, computed in double precision.
     LOG = auto()
+    GAUSSIAN = auto()
+    # From here on, computed in double precision.
     LOG_RATIO = auto()
     SIGNED_LOG = auto()
     EXP = auto()
@@ -76,20 +73,11 @@ class Op(IntEnum):
     SIGMOID = auto()
     TANH = auto()
     ANGLE = auto()
-    GAUSSIAN = auto()
     CAUCHY = auto()
 
 
 @inlined
 def _simple(op: int, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    if op == Op.ADD:
-        return a + b
-    if op == Op.SUBTRACT:
-        return a - b
-    if op == Op.MULTIPLY:
-        return a * b
-    if op == Op.DIVIDE:
-        return a / b
     if op == Op.ABS:
         return abs(a)
     if op == Op.SIGN:
@@ -128,16 +116,12 @@ def _power(x: Lanes, y: Lanes) -> Lanes:
 @inlined
 def _transcendental(op: int, a: Lanes, b: Lanes) -> Lanes:
     if op <= Op.SIGNED_LOG:
-        if op == Op.LOG_RATIO:
-            a = where(b > 0, a / b, math.nan)
-        result = maths.log(1 + abs(a) if op == Op.SIGNED_LOG else a)
+        result = maths.log(1 + abs(a) if op == Op.SIGNED_LOG else where(b > 0, a / b, math.nan))
         return where(abs(a) < 1e-8, a, copysign(result, a)) if op == Op.SIGNED_LOG else result
     if op == Op.POWER:
         return _power(a, b)
     if op == Op.ANGLE:
         return maths.angle(a, b)
-    if op == Op.GAUSSIAN:
-        return maths.gaussian_quantile(a)
     if op == Op.CAUCHY:
         return maths.cauchy_quantile(a)
     grown = maths.exp(a + a if op == Op.TANH else a)
@@ -149,51 +133,77 @@ def _transcendental(op: int, a: Lanes, b: Lanes) -> Lanes:
 
 
 @inlined
-def _read(target: Pointer, panel: Pointer, start: int, size: int) -> None:
-    """Copy `size` cells from `start`, which a delay may put before the panel's first day."""
-    cells = ahead(panel, start)
-    if start >= 0:
-        for i in range(0, _CHUNK, WIDTH):
-            prefetch(cells, i + 2 * _CHUNK)
-            put(target, i, load(cells, i, size))
+def _locate(panel: Pointer, start: int, size: int, spare: Pointer) -> Pointer:
+    """A chunk of cells from `start`, which a delay may put before the first day. Only a partial chunk is copied."""
+    if start >= 0 and size == _CHUNK:
+        return ahead(panel, start)
+    for i in range(_CHUNK):
+        spare[i] = panel[start + i] if -start <= i < size else math.nan
+    return spare
+
+
+@pasted
+def _execute(op: int, target: Pointer, a: Pointer, b: Pointer, c: Pointer) -> None:
+    """The commonest instructions have loops of their own."""
+    cells = range(0, _CHUNK, WIDTH)
+    if op == Op.ADD:
+        for i in cells:
+            put(target, i, finite(get(a, i) + get(b, i)))
+    elif op == Op.SUBTRACT:
+        for i in cells:
+            put(target, i, finite(get(a, i) - get(b, i)))
+    elif op == Op.MULTIPLY:
+        for i in cells:
+            put(target, i, finite(get(a, i) * get(b, i)))
+    elif op == Op.DIVIDE:
+        for i in cells:
+            put(target, i, finite(get(a, i) / get(b, i)))
+    elif op < Op.LOG:
+        for i in cells:
+            put(target, i, finite(_simple(op, get(a, i), get(b, i), get(c, i))))
+    elif op == Op.LOG:
+        for i in cells:
+            put(target, i, maths.single_log(get(a, i)))
+    elif op == Op.GAUSSIAN:
+        for i in cells:
+            put(target, i, finite(maths.gaussian_quantile(get(a, i))))
     else:
-        for i in range(0, _CHUNK, WIDTH):
-            inside = first_lanes(size - i) & ~first_lanes(min(-start - i, WIDTH))
-            put(target, i, gather(cells, lane_numbers() + ints(i), inside))
+        for i in cells:
+            put(target, i, finite(singles(_transcendental(op, doubles(get(a, i)), doubles(get(b, i))))))
 
 
 @kernel
 def _run(
     program: NDArray[np.int64], addresses: NDArray[np.int64], out: Panel, registers: Scratch, first: int, last: int
 ) -> None:
+    """`addresses` has where each register's values lie, and after those the inputs."""
     for start in range(first, last, _CHUNK):
-        size = min(_CHUNK, last - start)
+        size, results = min(_CHUNK, last - start), ahead(row(out, 0), start)
         target = row(registers, 0)
         for line in range(len(program)):
             instruction = row(program, line)
             op, target = instruction[0], row(registers, instruction[1])
             if op == Op.LOAD:
-                _read(target, floats_at(addresses[instruction[2]]), start - instruction[3] * out.shape[1], size)
-                continue
-            a, b, c = row(registers, instruction[2]), row(registers, instruction[3]), row(registers, instruction[4])
-            if op < Op.LOG:
-                for i in range(0, _CHUNK, WIDTH):
-                    put(target, i, finite(_simple(op, get(a, i), get(b, i), get(c, i))))
+                panel = floats_at(addresses[len(registers) + instruction[2]])
+                target = _locate(panel, start - instruction[3] * out.shape[1], size, target)
             else:
-                for i in range(0, _CHUNK, WIDTH):
-                    put(target, i, finite(singles(_transcendental(op, doubles(get(a, i)), doubles(get(b, i))))))
-        cells = ahead(row(out, 0), start)
-        for i in range(0, size, WIDTH):
-            prefetch(cells, i + 2 * _CHUNK)
-            store(cells, i, size, finite(get(target, i)))
+                if line == len(program) - 1 and size == _CHUNK:
+                    target = results
+                a, b = floats_at(addresses[instruction[2]]), floats_at(addresses[instruction[3]])
+                _execute(op, target, a, b, floats_at(addresses[instruction[4]]))
+            addresses[instruction[1]] = address_of(target)
+        if address_of(target) != address_of(results):
+            for i in range(0, size, WIDTH):
+                store(results, i, size, finite(get(target, i)))
 
 
 def run_program(program: NDArray[np.int64], job: Job) -> None:
     """The job's numbers fill the first registers. The result is the last instruction's, or else the first number."""
     registers = aligned(max(len(job.numbers), program[:, 1].max(initial=0) + 1), _CHUNK)
     registers[: len(job.numbers)] = job.numbers[:, None]
-    addresses = np.array([panel.ctypes.data for panel in job.inputs], np.int64)
-    _run(program, addresses, job.out, registers, *job.share(job.out.size, _CHUNK))
+    start = registers.ctypes.data
+    addresses = [*range(start, start + registers.nbytes, 4 * _CHUNK), *(panel.ctypes.data for panel in job.inputs)]
+    _run(program, np.array(addresses, np.int64), job.out, registers, *job.share(job.out.size, _CHUNK))
 
 
 @kernel

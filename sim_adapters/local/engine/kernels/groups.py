@@ -1,10 +1,9 @@
-"""Taking one day's stocks group by group. A cross-section is the case of a single group.
+"""Taking stocks group by group, eight days at a time with a day in each lane. A cross-section is a single group.
 
-Each group's values are packed together, in the order of their columns. Sums over them are therefore the same to the
-last bit however many empty columns lie between.
+Sums run over a group's stocks one by one, so they are the same to the last bit however many empty columns lie between.
 
-An operator is `compute(values, others, columns, n, ordinal, work, stride, numbers)`. It is given n >= 1 values, with
-those of the second input and their columns, and puts its results in `values`; it may permute values and columns alike.
+An operator is `compute(values, others, end, room, stride, numbers)`. `values[:end]` has lanes for each stock, NaN on
+days when it is not in the group, and takes the results. `others` is the second input. Groups come in order of label.
 """
 
 import math
@@ -14,20 +13,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sim_adapters.local.engine.kernels.jit import inlined, kernel, subroutine
+from sim_adapters.local.engine.kernels.jit import inlined, kernel, pasted, subroutine
 from sim_adapters.local.engine.kernels.lanes import (
     WIDTH,
+    Lanes,
     bits,
-    compress,
-    count_true,
     finite,
-    first_lanes,
-    greater,
     greatest,
     ints,
     lane_numbers,
+    reinterpret,
     singles,
-    valid,
     where,
 )
 from sim_adapters.local.engine.kernels.launch import Job, Launch, Numbers, Panel, Scratch, aligned
@@ -35,49 +31,84 @@ from sim_adapters.local.engine.kernels.pointers import (
     Pointer,
     ahead,
     as_ints,
-    gather,
     get,
     load,
     prefetch,
     put,
     row,
-    scatter,
     store,
+    transpose,
 )
-from sim_adapters.local.engine.kernels.sorting import RANKING_ROWS
+from sim_adapters.local.engine.kernels.sorting import ROOM_ROWS
 
-# The first numbers of every such kernel are flags. SHARED: all of a group get one result. FILLED: even those with no x.
-GROUPED, PAIRED, SHARED, FILLED, STATISTIC, CONSTANTS = range(6)
+# The first numbers of every such kernel are flags. FILLED: a group's one result goes even to members that have no x.
+GROUPED, PAIRED, FILLED, STATISTIC, CONSTANTS = range(5)
 
-_WORK = 11
+_XS, _YS, _RESULTS, _VALUES, _OTHERS, _ENTRIES, _LINKS, _HEADS, _CHOSEN, _ROOM = range(10)
+"""The rows of scratch."""
+_AHEAD = 16 * WIDTH
 
 
 def label_limit(stocks: int) -> int:
     """Labels must be whole numbers from 0 to below this."""
-    return 2 * stocks + 2 * WIDTH
+    return 2 * stocks + 32
 
 
 @subroutine
-def _arrange(labels: Pointer, stocks: int, order: Pointer, ends: Pointer) -> int:
-    """Sort the columns by label, with those that have none first, as label 0. Gives the number of labels."""
-    highest = ints(0)
+def _turn_in(panel: Panel, members: NDArray[np.uint8], t: int, target: Pointer) -> None:
+    """Copy the members' values on the days from t, stock by stock."""
+    days, stocks = panel.shape
     for j in range(0, stocks, WIDTH):
-        highest = greater(highest, get(labels, j))
-    count = greatest(highest) + 1
-    for label in range(0, count, WIDTH):
-        put(ends, label, ints(0))
-    for j in range(stocks):
-        ends[labels[j]] += 1
-    start = 0
-    for label in range(count):
-        ends[label], start = start, start + ends[label]
-    for j in range(stocks):
-        place = ends[labels[j]]
-        order[place], ends[labels[j]] = j, place + 1
-    return int(count)
+        square = ahead(target, j * WIDTH)
+        for lane in range(WIDTH):
+            day = min(t + lane, days - 1)
+            prefetch(row(panel, day), j + _AHEAD)
+            a = load(row(panel, day), j, stocks)
+            if len(members):
+                a = where(ints(load(row(members, day), j, stocks)) != 0, a, math.nan)
+            put(square, lane * WIDTH, a)
+        transpose(square, square)
+
+
+@subroutine
+def _turn_out(source: Pointer, t: int, out: Panel) -> None:
+    days, stocks = out.shape
+    for j in range(0, stocks, WIDTH):
+        square = ahead(source, j * WIDTH)
+        transpose(square, square)
+        for lane in range(min(WIDTH, days - t)):
+            prefetch(row(out, t + lane), j + _AHEAD)
+            store(row(out, t + lane), j, stocks, finite(get(square, lane * WIDTH)))
+
+
+@subroutine
+def _link(labels: Pointer, stocks: int, heads: Pointer, links: Pointer, entries: Pointer) -> int:
+    """Chain together the stocks that bear each label, and give the number of labels. The labels are blanked.
+
+    An entry is a stock's number above a bit for each day on which it bears the label.
+    """
+    entry, count = 0, 0
+    for stock in range(stocks - 1, -1, -1):
+        label = get(labels, stock * WIDTH)
+        put(as_ints(labels), stock * WIDTH, ints(-1))
+        left = ints(where(label < 2 * stocks + 32, label, -1))
+        waiting = bits(left >= 0)
+        while waiting:
+            highest = greatest(left)
+            bearing = left == highest
+            entry, count = entry + 1, max(count, highest + 1)
+            entries[entry], links[entry], heads[highest] = stock << WIDTH | bits(bearing), heads[highest], entry
+            left, waiting = where(bearing, -1, left), waiting ^ bits(bearing)
+    return count
 
 
 @inlined
+def _on_its_days(entry: int, a: Lanes) -> Lanes:
+    """On other days all bits are set, which is a NaN, and which `&` can fill in later."""
+    return reinterpret(a) | (~ints(entry) << (31 - lane_numbers())) >> 31
+
+
+@pasted
 def each_group(
     compute: Any,
     x: Panel,
@@ -90,65 +121,38 @@ def each_group(
     first: int,
     last: int,
 ) -> None:
-    stocks, stride = out.shape[1], scratch.shape[1]
-    grouped, paired, shared, filled = (
-        numbers[GROUPED] > 0,
-        numbers[PAIRED] > 0,
-        numbers[SHARED] > 0,
-        numbers[FILLED] > 0,
-    )
-    xs, ys, blanks, results = row(scratch, 0), row(scratch, 1), row(scratch, 2), row(scratch, 3)
-    values, others, columns = row(scratch, 4), row(scratch, 5), as_ints(row(scratch, 6))
-    labels, order, ends = as_ints(row(scratch, 7)), as_ints(row(scratch, 8)), as_ints(row(scratch, 9))
-    for j in range(0, stocks, WIDTH):
-        put(labels, j, ints(0))
-        put(order, j, lane_numbers() + j)
-    ends[0], ends[1], count = 0, stocks, 1 if grouped else 2
-    for t in range(first, last):
-        stale = 0
-        for j in range(0, stocks, WIDTH):
-            prefetch(row(out, t), j)
-            a, member = load(row(x, t), j, stocks), load(row(members, min(t, len(members) - 1)), j, stocks) != 0
-            if grouped:
-                # The arrangement is kept until a member's label changes.
-                label = load(row(g, t), j, stocks)
-                member &= (label >= 0) & (label < 2 * stocks + 2 * WIDTH)
-                known, label = get(labels, j), ints(where(member, label, 0)) + 1
-                stale |= bits(member & (label != known))
-                put(labels, j, where(member, label, known))
-            present = member & valid(a)
-            complete = present
-            if paired:
-                b = load(row(y, t), j, stocks)
-                put(ys, j, b)
-                complete &= valid(b)
-            put(xs, j, where(complete, a, math.nan))
-            put(blanks, j, where(member if filled else present if shared else complete, singles(0), math.nan))
-        if stale:
-            count = _arrange(labels, stocks, order, ends)
-        ordinal = 0
-        for group in range(1, count):
-            begin, end, n = ends[group - 1], ends[group], 0
-            for i in range(begin, end, WIDTH):
-                prefetch(row(x, t + 1), i)
-                places, inside = get(order, i), first_lanes(end - i)
-                a = gather(xs, places, inside) if grouped else get(xs, i)
-                put(values, n, compress(a, valid(a)))
-                put(columns, n, compress(places, valid(a)))
+    stocks, stride, paired, grouped = out.shape[1], scratch.shape[1], numbers[PAIRED] > 0, numbers[GROUPED] > 0
+    xs, ys, results, room = row(scratch, _XS), row(scratch, _YS), row(scratch, _RESULTS), row(scratch, _ROOM)
+    values, others = (row(scratch, _VALUES), row(scratch, _OTHERS)) if grouped else (xs, ys)
+    heads, links = as_ints(row(scratch, _HEADS)), as_ints(row(scratch, _LINKS))
+    entries, chosen = as_ints(row(scratch, _ENTRIES)), as_ints(row(scratch, _CHOSEN))
+    room[0] = 0
+    for i in range(0, 2 * stocks + 32, WIDTH):
+        put(heads, i, ints(0))
+    for t in range(first, last, WIDTH):
+        put(room, WIDTH, singles(0))
+        labels = 1
+        if grouped:
+            _turn_in(g, members, t, results)
+            labels = _link(results, stocks, heads, links, entries)
+        _turn_in(x, members, t, xs)
+        if paired:
+            _turn_in(y, members, t, ys)
+        for label in range(labels):
+            link, end = heads[label], 0 if grouped else stocks * WIDTH
+            while link:
+                entry = chosen[end >> 3] = entries[link]
+                put(as_ints(values), end, _on_its_days(entry, get(xs, (entry >> WIDTH) * WIDTH)))
                 if paired:
-                    put(others, n, compress(gather(ys, places, inside) if grouped else get(ys, i), valid(a)))
-                n += count_true(valid(a))
-            if n:
-                compute(values, others, columns, n, ordinal, ahead(row(scratch, _WORK), WIDTH), stride, row(numbers, 0))
-                ordinal += 1
-            if shared:
-                for i in range(begin, end, WIDTH):
-                    scatter(results, get(order, i), first_lanes(end - i), singles(values[0] if n else math.nan))
-            else:
-                for i in range(0, n, WIDTH):
-                    scatter(results, get(columns, i), first_lanes(n - i), get(values, i))
-        for j in range(0, stocks, WIDTH):
-            store(row(out, t), j, stocks, finite(get(results, j) + get(blanks, j)))
+                    put(others, end, get(ys, (entry >> WIDTH) * WIDTH))
+                link, end = links[link], end + WIDTH
+            heads[label] = 0
+            if end:
+                compute(values, others, end, room, stride, row(numbers, 0))
+            for i in range(0, end if grouped else 0, WIDTH):
+                result = ahead(as_ints(results), (chosen[i >> 3] >> WIDTH) * WIDTH)
+                put(result, 0, get(result, 0) & _on_its_days(chosen[i >> 3], get(values, i)))
+        _turn_out(results if grouped else xs, t, out)
 
 
 def by_group(function: Callable[..., None]) -> Launch:
@@ -158,7 +162,7 @@ def by_group(function: Callable[..., None]) -> Launch:
     def launch(job: Job) -> None:
         days, stocks = job.out.shape
         x, y = job.three_inputs()[:2]
-        scratch = aligned(_WORK + RANKING_ROWS + 1, (stocks // WIDTH + 4) * WIDTH)
-        compiled(x, y, job.inputs[-1], job.members, job.out, scratch, job.numbers, *job.share(days))
+        scratch = aligned(_ROOM + ROOM_ROWS, (stocks // WIDTH + 2) * WIDTH * WIDTH + 2 * WIDTH)
+        compiled(x, y, job.inputs[-1], job.members, job.out, scratch, job.numbers, *job.share(days, WIDTH))
 
     return launch

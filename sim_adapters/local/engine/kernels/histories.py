@@ -1,6 +1,6 @@
 """Window statistics that must look at every day of the window: ranks, percentiles and the like.
 
-Sixteen stocks' histories are copied side by side into scratch, where a window lies in the first-level cache.
+Eight stocks' histories are copied side by side into scratch, where a window lies in the first-level cache.
 A statistic is `measure(history, work, start, t, count, y, z, numbers)`. The window is the days from `start` to `t` and
 has `count` values; `work` is further scratch, kept from one day to the next; y and z are today's other inputs.
 """
@@ -11,53 +11,51 @@ from enum import IntEnum, auto
 from typing import Any
 
 from sim_adapters.local.engine.kernels import maths
-from sim_adapters.local.engine.kernels.jit import inlined, kernel
+from sim_adapters.local.engine.kernels.jit import inlined, kernel, pasted
 from sim_adapters.local.engine.kernels.lanes import (
     WIDTH,
     Lanes,
     bits,
     doubles,
     finite,
-    first_lanes,
-    floor,
     greater,
     ints,
-    lane_numbers,
     lesser,
     longs,
     multiply_add,
+    one_if,
     singles,
     valid,
     where,
 )
 from sim_adapters.local.engine.kernels.launch import Launch, Numbers, Panel, Scratch, down_columns
-from sim_adapters.local.engine.kernels.pointers import Pointer, ahead, gather, get, load, prefetch, put, row, store
-from sim_adapters.local.engine.kernels.sorting import from_ordered, ordered
+from sim_adapters.local.engine.kernels.pointers import Pointer, ahead, get, prefetch, put, row
+from sim_adapters.local.engine.kernels.sorting import from_ordered, ordered, quantile_of
 
 _BINS = 10
 _BIN_BITS = 6
 _DAYS_AHEAD = 24
 
 
-@inlined
+@pasted
 def _walk(
     measure: Any, x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
 ) -> None:
     days, stocks = out.shape
     history, work, window = row(scratch, 0), row(scratch, days), int(numbers[0])
-    for j in range(first, last, WIDTH):
-        count = singles(0)
+    for own in range(first, last, WIDTH):
+        j, count = min(own, stocks - WIDTH), ints(0)
         for t in range(days):
             prefetch(row(x, t + _DAYS_AHEAD), j + WIDTH - 1)
             prefetch(row(out, t + _DAYS_AHEAD), j + WIDTH - 1)
-            a = load(row(x, t), j, stocks)
+            a = get(row(x, t), j)
             put(history, t * WIDTH, a)
-            count = where(valid(a), count + 1, count)
+            count += one_if(valid(a))
             if t >= window:
-                count = where(valid(get(history, (t - window) * WIDTH)), count - 1, count)
-            b, c = load(row(y, t), j, stocks), load(row(z, t), j, stocks)
-            result = measure(history, work, max(0, t - window + 1), t, count, b, c, row(numbers, 0))
-            store(row(out, t), j, stocks, finite(singles(result)))
+                count -= one_if(valid(get(history, (t - window) * WIDTH)))
+            b, c = get(row(y, t), j), get(row(z, t), j)
+            result = measure(history, work, max(0, t - window + 1), t, singles(count), b, c, row(numbers, 0))
+            put(row(out, t), j, finite(singles(result)))
 
 
 def _walking(function: Callable[..., None]) -> Launch:
@@ -71,7 +69,7 @@ def _rank(
     today, below, not_above = get(history, t * WIDTH), ints(0), ints(0)
     for day in range(start, t):
         a = get(history, day * WIDTH)
-        below, not_above = where(a < today, below + 1, below), where(a <= today, not_above + 1, not_above)
+        below, not_above = below + one_if(a < today), not_above + one_if(a <= today)
     return maths.scaled_rank(singles(below + not_above) * 0.5 + today * 0, count, numbers[1] != 0)
 
 
@@ -97,10 +95,7 @@ def _percentile(
         kept = where(here < leaving, here, following)
         put(work, i * WIDTH, lesser(greater(lower, entering), kept))
         lower, here = kept, following
-    position = doubles(greater(count - 1, 0)) * numbers[1]
-    share, cells = position - floor(position), ints(position) * WIDTH + lane_numbers()
-    low = doubles(gather(work, cells, first_lanes(WIDTH)))
-    return where(share > 0, low + share * (doubles(gather(work, cells + WIDTH, share > 0)) - low), low)
+    return quantile_of(work, count, numbers[1])
 
 
 @_walking

@@ -1,8 +1,8 @@
-"""Lanes: sixteen numbers that a kernel treats as one.
+"""Lanes: eight numbers that a kernel treats as one.
 
 Numba vectorises a loop only when it can prove that safe, which fails for most of what an operator does. This Numba type
 is an LLVM vector, so code that uses it is SIMD by construction, in whatever instructions the machine has. Arithmetic
-and comparisons work as on NumPy arrays, a scalar stands for sixteen copies of itself, and lanes of different types
+and comparisons work as on NumPy arrays, a scalar stands for eight copies of itself, and lanes of different types
 meet only through a conversion. The functions here exist only inside kernels.
 """
 
@@ -16,7 +16,7 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-WIDTH = 16
+WIDTH = 8
 
 Lanes: TypeAlias = Any
 Code: TypeAlias = Any
@@ -163,6 +163,11 @@ def greater(code: Code, a: Any, b: Any) -> Any:
     return code.select(_compare(code, ">", a, b), spread(code, a), spread(code, b))
 
 
+@primitive(INTS)
+def one_if(code: Code, mask: Any) -> Any:
+    return code.zext(mask, code.result)
+
+
 @primitive(MASK)
 def valid(code: Code, a: Any) -> Any:
     return _compare(code, "==", a, a)
@@ -212,41 +217,12 @@ def first_lanes(code: Code, count: Any) -> Any:
     return _compare(code, "<", constant(range(WIDTH)), count)
 
 
-@primitive(lambda a, distance: a(a, types.int32))
-def swapped(code: Code, a: Any, distance: Any) -> Any:
-    """Lane i takes the value of lane i ^ distance. With a constant distance this is one instruction."""
-    result = a
-    for lane in range(WIDTH):
-        result = code.insert_element(result, code.extract_element(a, code.xor(distance, I32(lane))), I32(lane))
-    return result
-
-
-@primitive(lambda a, mask: a(a, mask))
-def compress(code: Code, a: Any, mask: Any) -> Any:
-    """The chosen lanes, moved to the front."""
-    return call(code, "experimental.vector.compress", a.type, a.type, a, mask, a.type(ir.Undefined))
-
-
 @primitive(types.int64)
 def bits(code: Code, mask: Any) -> Any:
     """A number whose bit i is lane i."""
     return code.zext(code.bitcast(mask, ir.IntType(WIDTH)), code.result)
 
 
-@primitive(types.int64)
-def count_true(code: Code, mask: Any) -> Any:
-    return code.ctpop(bits(code, mask))
-
-
-def _declare_reduction(combine: Callable[[Code, Any, Any], Any]) -> Callable[..., Any]:
-    def emit(code: Code, a: Any) -> Any:
-        for distance in (8, 4, 2, 1):
-            a = combine(code, a, code.shuffle_vector(a, a, constant(lane ^ distance for lane in range(WIDTH))))
-        return code.extract_element(a, I32(0))
-
-    return primitive(lambda a: a.dtype(a))(emit)
-
-
-# Each reduces lanes to a scalar, in an order that is the same on every machine.
-total = _declare_reduction(lambda code, a, b: code.fadd(a, b))
-least, greatest = _declare_reduction(lesser), _declare_reduction(greater)
+@primitive(lambda a: a.dtype(a))
+def greatest(code: Code, a: Any) -> Any:
+    return call(code, "vector.reduce.smax", code.result, a.type, a)

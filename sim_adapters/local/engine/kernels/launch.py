@@ -40,6 +40,12 @@ class Job:
 Launch: TypeAlias = Callable[[Job], None]
 
 
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def aligned(rows: int, columns: int) -> NDArray[np.float32]:
     """An uninitialised array that starts on a cache line."""
     raw = np.empty(rows * columns * 4 + _CACHE_LINE, np.uint8)
@@ -50,12 +56,20 @@ def aligned(rows: int, columns: int) -> NDArray[np.float32]:
 def down_columns(kernel: Callable[..., None], scratch_lanes: Callable[[int, int, int], int]) -> Launch:
     """Launch a time-series kernel. `scratch_lanes(days, stocks, window)` counts its scratch, in lanes of singles.
 
-    The first number of every such kernel is its window.
+    The first number of every such kernel is its window. Its last lanes overlap those before so as to end with the row,
+    which must therefore be at least WIDTH long.
     """
 
     def launch(job: Job) -> None:
         days, stocks = job.out.shape
+        inputs, out, (first, last) = job.three_inputs(), job.out, job.share(stocks, WIDTH)
+        if first >= last:
+            return
+        if stocks < WIDTH:
+            inputs, out = [read_only(np.pad(x, [(0, 0), (0, WIDTH - stocks)])) for x in inputs], aligned(days, WIDTH)
         scratch = aligned(scratch_lanes(days, stocks, min(days, int(job.numbers[0]))), WIDTH)
-        kernel(*job.three_inputs(), job.out, scratch, job.numbers, *job.share(stocks, WIDTH))
+        kernel(*inputs, out, scratch, job.numbers, first, last)
+        if stocks < WIDTH:
+            job.out[:] = out[:, :stocks]
 
     return launch

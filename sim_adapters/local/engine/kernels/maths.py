@@ -1,6 +1,6 @@
 """Functions of lanes. The C library's take one number at a time, which is five to ten times slower.
 
-All take and give doubles, and are good to about ten digits, so that rounding to single precision decides the result.
+Those on doubles are good to about ten digits, so that rounding to single precision decides the result.
 """
 
 import math
@@ -11,6 +11,7 @@ from sim_adapters.local.engine.kernels.lanes import (
     copysign,
     doubles,
     greater,
+    ints,
     lesser,
     multiply_add,
     reinterpret,
@@ -19,12 +20,13 @@ from sim_adapters.local.engine.kernels.lanes import (
     where,
 )
 
-_ONE, _ROOT_HALF = 0x3FF0000000000000, 0x3FE6A09E667F3BCD
+_ONE, _ROOT_HALF, _SINGLE_ROOT_HALF = 0x3FF0000000000000, 0x3FE6A09E667F3BCD, 0x3F3504F3
 _ROUNDER = 1.5 * 2.0**52
 """Adding this rounds a double to a whole number, which can then be read from its low bits."""
 
 # Coefficients, highest power first.
 _ATANH = tuple(2 / k for k in range(13, 0, -2))
+_SINGLE_ATANH = _ATANH[2:-1]
 _ATAN = tuple(4 * (-1) ** k / (2 * k + 1) for k in range(6, -1, -1))
 _EXP = tuple(1 / math.factorial(k) for k in range(9, -1, -1))
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(6, -1, -1))
@@ -55,26 +57,15 @@ _ERFINV_TAILS = (
 
 @inlined
 def _polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
-    result = doubles(coefficients[0])
-    for i in range(1, len(coefficients)):
-        result = multiply_add(result, x, coefficients[i])
-    return result
-
-
-@inlined
-def reciprocal(x: Lanes) -> Lanes:
-    """1 / x for x within the range of singles, and NaN for 0. Dividing doubles takes three times as long."""
-    guess = doubles(1 / singles(x))
-    return multiply_add(multiply_add(-x, guess, 1), guess, guess)
-
-
-@inlined
-def inverse_root(x: Lanes) -> Lanes:
-    """1 / sqrt(x) for x > 0, by Newton's method. For 0 it is large but finite, so x times this is always the root."""
-    guess, half = reinterpret(0x5FE6EB50C7B537A9 - (reinterpret(x) >> 1)), x * -0.5
-    for _ in range(3):
-        guess *= multiply_add(half * guess, guess, 1.5)
-    return guess
+    """Odd and even powers are summed apart, so that the processor can work on both at once."""
+    square = x * x
+    behind, leading = (
+        multiply_add(square, coefficients[0], coefficients[2]),
+        multiply_add(square, coefficients[1], coefficients[3]),
+    )
+    for i in range(4, len(coefficients)):
+        behind, leading = leading, multiply_add(behind, square, coefficients[i])
+    return multiply_add(behind, x, leading)
 
 
 @inlined
@@ -92,8 +83,20 @@ def power_of_two(exponent: Lanes) -> Lanes:
 @inlined
 def log(x: Lanes) -> Lanes:
     m, exponent = split_exponent(x)
-    z = (m - 1) * reciprocal(m + 1)
-    return where(x > 0, multiply_add(doubles(exponent), math.log(2), z * _polynomial(z * z, _ATANH)), math.nan)
+    z = (m - 1) / (m + 1)
+    return where(x > 0, multiply_add(doubles(ints(exponent)), math.log(2), z * _polynomial(z * z, _ATANH)), math.nan)
+
+
+@inlined
+def single_log(x: Lanes) -> Lanes:
+    """On singles, and good to their last bit or so."""
+    tiny = x < 2.0**-100
+    pattern = reinterpret(where(tiny, x * 2.0**32, x))
+    exponent = (pattern - _SINGLE_ROOT_HALF) >> 23
+    f, twos = reinterpret(pattern - (exponent << 23)) - 1, singles(exponent - where(tiny, ints(32), 0))
+    z = f / (f + 2)
+    rest = multiply_add(z, multiply_add(z * z, _polynomial(z * z, _SINGLE_ATANH), -f), f)
+    return where(x > 0, multiply_add(twos, math.log(2), rest), math.nan)
 
 
 @inlined
@@ -114,17 +117,17 @@ def angle(y: Lanes, x: Lanes) -> Lanes:
 
 @inlined
 def gaussian_quantile(tail: Lanes) -> Lanes:
-    """The point that has probability abs(tail) beyond it, on the side of tail's sign."""
+    """The point that has probability abs(tail) beyond it, on the side of tail's sign. On singles."""
     p = abs(tail)
-    w = -log(4 * p * (1 - p))
-    factor = where(w < 5, _polynomial(w - 2.5, _ERFINV_MIDDLE), _polynomial(w * inverse_root(w) - 3, _ERFINV_TAILS))
+    w = -single_log(4 * p * (1 - p))
+    factor = where(w < 5, _polynomial(w - 2.5, _ERFINV_MIDDLE), _polynomial(sqrt(abs(w)) - 3, _ERFINV_TAILS))
     return copysign(math.sqrt(2) * factor * (1 - 2 * p), tail)
 
 
 @inlined
 def cauchy_quantile(tail: Lanes) -> Lanes:
     a, b = math.pi * (0.5 - abs(tail)), math.pi * tail
-    return a * _polynomial(a * a, _SINE) * reciprocal(b * _polynomial(b * b, _SINE))
+    return a * _polynomial(a * a, _SINE) / (b * _polynomial(b * b, _SINE))
 
 
 @inlined

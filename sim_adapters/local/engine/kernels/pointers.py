@@ -1,7 +1,7 @@
 """Moving lanes to and from memory.
 
 Kernels hold plain pointers, which cost less than arrays to compile and to pass. `load` and `store` stop at the end of
-a row and are for panels. `get` and `put` check nothing and are for scratch, which is padded.
+a row. `get` and `put` check nothing.
 """
 
 import math
@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from sim_adapters.local.engine.kernels.lanes import I32, WIDTH, Code, LanesType, call, first_lanes, primitive, spread
+from sim_adapters.local.engine.kernels.lanes import I32, WIDTH, Code, LanesType, call, constant, first_lanes, primitive
 
 Pointer: TypeAlias = Any
 
@@ -56,6 +56,16 @@ def ahead(code: Code, pointer: Any, count: Any) -> Any:
 @primitive(types.CPointer(types.int32))
 def as_ints(code: Code, pointer: Any) -> Any:
     return code.bitcast(pointer, code.result)
+
+
+@primitive(types.CPointer(types.float64))
+def as_doubles(code: Code, pointer: Any) -> Any:
+    return code.bitcast(pointer, code.result)
+
+
+@primitive(types.int64)
+def address_of(code: Code, pointer: Any) -> Any:
+    return code.ptrtoint(pointer, code.result)
 
 
 @primitive(lambda address: types.CPointer(types.float32)(_INDEX))
@@ -103,10 +113,16 @@ def gather(code: Code, pointer: Any, indices: Any, mask: Any) -> Any:
     return call(code, "masked.gather", code.result, code.result, *arguments)
 
 
-@primitive(lambda pointer, indices, mask, a: types.none(pointer, indices, mask, LanesType(pointer.dtype)))
-def scatter(code: Code, pointer: Any, indices: Any, mask: Any, a: Any) -> None:
-    arguments = spread(code, a), _addresses(code, pointer, indices), I32(1), mask
-    call(code, "masked.scatter", ir.VoidType(), a.type, *arguments)
+@primitive(types.none)
+def transpose(code: Code, source: Any, target: Any) -> None:
+    """Copy a square of WIDTH by WIDTH numbers, with rows for columns."""
+    rows = [get(code, source, I32(i * WIDTH)) for i in range(WIDTH)]
+    for bit in (1, 2, 4):
+        low = [WIDTH + lane - bit if lane & bit else lane for lane in range(WIDTH)]
+        halves = constant(low), constant(lane + bit for lane in low)
+        rows = [code.shuffle_vector(rows[i & ~bit], rows[i | bit], halves[bool(i & bit)]) for i in range(WIDTH)]
+    for i, lanes in enumerate(rows):
+        put(code, target, I32(i * WIDTH), lanes)
 
 
 @primitive(lambda pointer, index: types.none(pointer, _INDEX))

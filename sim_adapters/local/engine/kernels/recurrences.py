@@ -6,7 +6,7 @@ from enum import IntEnum, auto
 from sim_adapters.local.engine.kernels.jit import inlined, kernel
 from sim_adapters.local.engine.kernels.lanes import WIDTH, Lanes, copysign, finite, singles, valid, where
 from sim_adapters.local.engine.kernels.launch import Numbers, Panel, Scratch, down_columns
-from sim_adapters.local.engine.kernels.pointers import Pointer, get, load, prefetch, put, row, store
+from sim_adapters.local.engine.kernels.pointers import Pointer, get, prefetch, put, row
 
 _STATE = 4
 _AHEAD = 32 * WIDTH
@@ -29,7 +29,7 @@ def _advance(rule: int, state: Pointer, x: Lanes, y: Lanes, z: Lanes, today: Lan
         return today
     held = get(state, 0)
     if rule == Rule.TRADE_WHEN:
-        held = where(z > 0, math.nan, where(x > 0, y, held))
+        held = finite(where(z > 0, math.nan, where(x > 0, y, held)))
         put(state, 0, held)
         return held
     if rule in (Rule.HUMP.value, Rule.FOLLOW.value):
@@ -59,12 +59,13 @@ def _carry(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: 
     for i in range(len(scratch)):
         put(row(scratch, i), 0, singles(math.nan))
     for t in range(days):
-        for j in range(first, last, WIDTH):
+        for own in range(first, last, WIDTH):
+            j = min(own, stocks - WIDTH)
             prefetch(row(x, t), j + _AHEAD)
             prefetch(row(out, t), j + _AHEAD)
-            a, b, c = load(row(x, t), j, stocks), load(row(y, t), j, stocks), load(row(z, t), j, stocks)
-            result = _advance(rule, row(scratch, j // WIDTH * _STATE), a, b, c, singles(t), window)
-            store(row(out, t), j, stocks, finite(result))
+            a, b, c = get(row(x, t), j), get(row(y, t), j), get(row(z, t), j)
+            result = _advance(rule, row(scratch, (own >> 3) * _STATE), a, b, c, singles(t), window)
+            put(row(out, t), j, finite(result))
 
 
 carry = down_columns(_carry, lambda days, stocks, window: (stocks // WIDTH + 1) * _STATE)

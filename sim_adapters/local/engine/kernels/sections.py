@@ -7,23 +7,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim_adapters.local.engine.kernels import sorting
-from sim_adapters.local.engine.kernels.groups import CONSTANTS, STATISTIC, by_group, each_group
-from sim_adapters.local.engine.kernels.jit import inlined
+from sim_adapters.local.engine.kernels.groups import CONSTANTS, FILLED, STATISTIC, by_group, each_group
+from sim_adapters.local.engine.kernels.jit import inlined, pasted
 from sim_adapters.local.engine.kernels.lanes import (
     WIDTH,
+    Lanes,
     doubles,
-    first_lanes,
     greater,
+    ints,
     lesser,
     multiply_add,
+    one_if,
     singles,
-    total,
+    sqrt,
+    valid,
     where,
 )
 from sim_adapters.local.engine.kernels.launch import Numbers, Panel, Scratch
 from sim_adapters.local.engine.kernels.maths import scaled_rank
 from sim_adapters.local.engine.kernels.moments import PERFECT_FIT
-from sim_adapters.local.engine.kernels.pointers import Pointer, as_ints, get, put
+from sim_adapters.local.engine.kernels.pointers import Pointer, ahead, get, put
+
+_FEW = 40 * WIDTH
+"""Lists up to this long are ranked by comparing all pairs."""
 
 
 class Section(IntEnum):
@@ -50,93 +56,132 @@ class Section(IntEnum):
 
 
 @inlined
-def _sum(values: Pointer, n: int, low: float, high: float) -> float:
-    """The sum of the values, each clipped to the bounds."""
-    result = doubles(0)
-    for i in range(0, n, WIDTH):
-        result += doubles(where(first_lanes(n - i), lesser(greater(get(values, i), low), high), 0))
-    return float(total(result))
+def _total(values: Pointer, end: int, low: float, high: float) -> tuple[Lanes, Lanes]:
+    """How many values there are, and their sum once each is clipped to the bounds."""
+    count, total = ints(0), doubles(0)
+    for i in range(0, end, WIDTH):
+        a = get(values, i)
+        count += one_if(valid(a))
+        total += doubles(where(valid(a), lesser(high, greater(low, a)), 0))
+    return doubles(count), total
 
 
 @inlined
-def _dot(a: Pointer, a_centre: float, b: Pointer, b_centre: float, n: int) -> float:
-    result = doubles(0)
-    for i in range(0, n, WIDTH):
-        more = multiply_add(doubles(get(a, i)) - a_centre, doubles(get(b, i)) - b_centre, result)
-        result = where(first_lanes(n - i), more, result)
-    return float(total(result))
+def _dot(a: Pointer, a_centre: Lanes, b: Pointer, b_centre: Lanes, end: int) -> Lanes:
+    total = doubles(0)
+    for i in range(0, end, WIDTH):
+        term = (doubles(get(a, i)) - a_centre) * (doubles(get(b, i)) - b_centre)
+        total += where(valid(term), term, 0)
+    return total
 
 
 @inlined
-def _summary(statistic: int, values: Pointer, weights: Pointer, n: int, ordinal: int) -> float:
-    if statistic <= Section.ORDINAL:
-        return float(n if statistic == Section.COUNT else ordinal)
+def _extent(values: Pointer, end: int) -> tuple[Lanes, Lanes]:
+    low, high = singles(math.inf), singles(-math.inf)
+    for i in range(0, end, WIDTH):
+        low, high = lesser(get(values, i), low), greater(get(values, i), high)
+    return doubles(low), doubles(high)
+
+
+@inlined
+def _share(values: Pointer, end: int, result: Lanes, filled: bool) -> None:
+    for i in range(0, end, WIDTH):
+        put(values, i, result if filled else get(values, i) * 0 + result)
+
+
+@inlined
+def _summary(statistic: int, values: Pointer, weights: Pointer, end: int, room: Pointer) -> Lanes:
     if statistic >= Section.LOW:
-        low, high = sorting.extent(values, n)
+        low, high = _extent(values, end)
         return low if statistic == Section.LOW else high
     if statistic == Section.WEIGHTED_MEAN:
-        return _dot(values, 0.0, weights, 0.0, n) / _sum(weights, n, -math.inf, math.inf)
-    result = _sum(values, n, -math.inf, math.inf)
-    return result if statistic == Section.SUM else math.sqrt(_dot(values, result / n, values, result / n, n) / n)
+        total, weight = doubles(0), doubles(0)
+        for i in range(0, end, WIDTH):
+            a, b = get(values, i), get(weights, i)
+            both = valid(a) & valid(b)
+            a, b = where(both, a, 0), where(both, b, 0)
+            total, weight = multiply_add(doubles(a), doubles(b), total), weight + doubles(b)
+        return total / weight
+    n, result = _total(values, end, -math.inf, math.inf)
+    if statistic == Section.COUNT:
+        result = n
+    elif statistic == Section.ORDINAL:
+        result = doubles(get(room, WIDTH))
+        put(room, WIDTH, singles(result + lesser(n, 1)))
+    elif statistic == Section.DEVIATION:
+        result = sqrt(_dot(values, result / n, values, result / n, end) / n)
+    return where(n > 0, result, math.nan)
 
 
 @inlined
-def _fit(statistic: int, ys: Pointer, xs: Pointer, n: int) -> None:
-    mean_x = mean_y = 0.0
+def _fit(statistic: int, ys: Pointer, xs: Pointer, end: int) -> None:
+    n, sum_x, sum_y = ints(0), doubles(0), doubles(0)
+    for i in range(0, end, WIDTH):
+        x, y = get(xs, i), get(ys, i)
+        both = valid(x) & valid(y)
+        n, sum_x, sum_y = n + one_if(both), sum_x + doubles(where(both, x, 0)), sum_y + doubles(where(both, y, 0))
+        put(xs, i, where(both, x, math.nan))
+        put(ys, i, where(both, y, math.nan))
+    mean_x = mean_y = doubles(0)
     if statistic != Section.PROJECTION:
-        mean_x, mean_y = _sum(xs, n, -math.inf, math.inf) / n, _sum(ys, n, -math.inf, math.inf) / n
-    xy = _dot(xs, mean_x, ys, mean_y, n)
-    slope, keep = xy / _dot(xs, mean_x, xs, mean_x, n), 1.0
-    if statistic == Section.RESIDUAL and slope * xy >= (1 - PERFECT_FIT) * _dot(ys, mean_y, ys, mean_y, n):
-        keep = 0.0
-    for i in range(0, n, WIDTH):
+        mean_x, mean_y = sum_x / doubles(n), sum_y / doubles(n)
+    xy = _dot(xs, mean_x, ys, mean_y, end)
+    slope, keep = xy / _dot(xs, mean_x, xs, mean_x, end), doubles(1)
+    if statistic == Section.RESIDUAL:
+        keep = where(slope * xy >= (1 - PERFECT_FIT) * _dot(ys, mean_y, ys, mean_y, end), 0, keep)
+    for i in range(0, end, WIDTH):
         fitted = (doubles(get(xs, i)) - mean_x) * slope + mean_y
         put(ys, i, singles((doubles(get(ys, i)) - fitted) * keep if statistic == Section.RESIDUAL else fitted))
 
 
 @inlined
-def _measure(
-    values: Pointer,
-    others: Pointer,
-    columns: Pointer,
-    n: int,
-    ordinal: int,
-    work: Pointer,
-    stride: int,
-    numbers: Pointer,
-) -> None:
-    statistic, first, second = int(numbers[STATISTIC]), numbers[CONSTANTS], numbers[CONSTANTS + 1]
+def _clip(values: Pointer, end: int, low: Lanes, high: Lanes) -> None:
+    for i in range(0, end, WIDTH):
+        put(values, i, lesser(singles(high), greater(singles(low), get(values, i))))
+
+
+@inlined
+def _rescale(values: Pointer, end: int, centre: Lanes, gain: Lanes) -> None:
+    for i in range(0, end, WIDTH):
+        put(values, i, singles((doubles(get(values, i)) - centre) * gain))
+
+
+@inlined
+def _resize(statistic: int, values: Pointer, end: int, first: float, second: float) -> None:
+    long, short = doubles(0), doubles(0)
+    for i in range(0, end, WIDTH):
+        long, short = long + doubles(greater(get(values, i), 0)), short - doubles(lesser(get(values, i), 0))
+    if statistic == Section.TRUNCATE:
+        _clip(values, end, -first * (long + short), first * (long + short))
+    elif statistic == Section.SCALE:
+        _rescale(values, end, doubles(0), first / (long + short))
+    else:  # a leg that is empty, or has NaN for its size, is left alone
+        up, down = where(valid(first / long * 0), first / long, 1), where(valid(second / short * 0), second / short, 1)
+        for i in range(0, end, WIDTH):
+            a = doubles(get(values, i))
+            put(values, i, singles(a * where(a > 0, up, down)))
+
+
+@pasted
+def _measure(values: Pointer, others: Pointer, end: int, room: Pointer, stride: int, numbers: Pointer) -> None:
+    statistic, first = int(numbers[STATISTIC]), numbers[CONSTANTS]
     if statistic < Section.KEEP:
-        values[0] = _summary(statistic, values, others, n, ordinal)
-        return
-    if statistic >= Section.PROJECTION:
-        _fit(statistic, values, others, n)
-        return
-    # Every other result is x less a centre, times a gain for its sign, clipped.
-    centre, up, down, low, high = 0.0, 1.0, 1.0, -math.inf, math.inf
-    if statistic >= Section.SCALE:
-        long, short = _sum(values, n, 0.0, math.inf), -_sum(values, n, -math.inf, 0.0)
-        if statistic == Section.TRUNCATE:
-            low, high = -first * (long + short), first * (long + short)
-        elif statistic == Section.SCALE:
-            up = down = first / (long + short)
-        else:
-            up = first / long if long > 0 and not math.isnan(first) else 1.0
-            down = second / short if short > 0 and not math.isnan(second) else 1.0
+        _share(values, end, singles(_summary(statistic, values, others, end, room)), numbers[FILLED] > 0)
+    elif statistic >= Section.PROJECTION:
+        _fit(statistic, values, others, end)
+    elif statistic >= Section.SCALE:
+        _resize(statistic, values, end, first, numbers[CONSTANTS + 1])
     elif statistic == Section.PLACE:
-        lowest, highest = sorting.extent(values, n)
-        centre = lowest
-        up = down = 1 / (highest - centre)
+        low, high = _extent(values, end)
+        _rescale(values, end, low, 1 / (high - low))
     elif statistic != Section.KEEP:
-        centre = _sum(values, n, -math.inf, math.inf) / n
-        if statistic == Section.STANDARDIZE:
-            up = down = math.sqrt((n - first) / _dot(values, centre, values, centre, n))
-        elif statistic == Section.WINSORIZE:
-            reach = first * math.sqrt(_dot(values, centre, values, centre, n) / n)
-            centre, low, high = 0.0, centre - reach, centre + reach
-    for i in range(0, n, WIDTH):
-        a = doubles(get(values, i)) - centre
-        put(values, i, lesser(high, greater(low, singles(a * where(a > 0, doubles(up), down)))))
+        n, total = _total(values, end, -math.inf, math.inf)
+        mean = total / n
+        squares = n if statistic == Section.DEMEAN else _dot(values, mean, values, mean, end)
+        if statistic == Section.WINSORIZE:
+            _clip(values, end, mean - first * sqrt(squares / n), mean + first * sqrt(squares / n))
+        else:
+            _rescale(values, end, mean, sqrt((n - first) / squares))
 
 
 @by_group
@@ -162,35 +207,45 @@ class Order(IntEnum):
 
 
 @inlined
-def _order(
-    values: Pointer,
-    others: Pointer,
-    columns: Pointer,
-    n: int,
-    ordinal: int,
-    work: Pointer,
-    stride: int,
-    numbers: Pointer,
-) -> None:
-    statistic = int(numbers[STATISTIC])
-    if statistic == Order.MEDIAN:
-        keys = as_ints(work)
-        for i in range(0, n, WIDTH):
-            put(keys, i, sorting.ordered(get(values, i)))
-        sorting.sort(keys, n)
-        middle = doubles(sorting.from_ordered(get(keys, (n - 1) // 2))) + doubles(
-            sorting.from_ordered(get(keys, n // 2))
-        )
-        put(values, 0, singles(middle * 0.5))
+def _ranked(statistic: int, twice: Lanes, count: Lanes) -> Lanes:
+    """From twice a value's position, which for ties is the sum of their first and last."""
+    return twice if statistic == Order.LABEL else scaled_rank(twice * 0.5, count, statistic == Order.TAIL)
+
+
+@inlined
+def _compare_all(statistic: int, values: Pointer, end: int, count: Lanes, copy: Pointer) -> None:
+    for i in range(0, end, WIDTH):
+        put(copy, i, get(values, i))
+    for i in range(0, end, WIDTH):
+        a, twice = get(copy, i), ints(-1)
+        for other in range(0, end, WIDTH):
+            twice += one_if(get(copy, other) < a) + one_if(get(copy, other) <= a)
+        put(values, i, _ranked(statistic, singles(twice) + a * 0, count))
+
+
+@pasted
+def _order(values: Pointer, others: Pointer, end: int, room: Pointer, stride: int, numbers: Pointer) -> None:
+    statistic, count = int(numbers[STATISTIC]), ints(0)
+    for i in range(0, end, WIDTH):
+        count += one_if(valid(get(values, i)))
+    if end <= _FEW and statistic != Order.MEDIAN:
+        _compare_all(statistic, values, end, singles(count), ahead(room, stride))
         return
-    sorting.rank(values, columns, others, n, work, stride)
-    for i in range(0, n, WIDTH):
-        position = get(others, i)
-        put(
-            values,
-            i,
-            position * 2 if statistic == Order.LABEL else scaled_rank(position, singles(n), statistic == Order.TAIL),
-        )
+    in_order, places, used = sorting.arrange(values, end, room, stride)
+    if statistic == Order.MEDIAN:
+        _share(values, end, singles(sorting.quantile_of(in_order, singles(count), 0.5)), numbers[FILLED] > 0)
+        return
+    before, first, last = singles(math.nan), singles(0), singles(0)
+    for i in range(0, used, WIDTH):  # each value gives way to the position of the first that equals it
+        a = get(in_order, i)
+        before, first = a, greater(where(a == before, 0, singles(i >> 3)), first)
+        put(in_order, i, first + a * 0)
+    for i in range(used - WIDTH, -1, -WIDTH):
+        a = get(in_order, i)
+        first, last = a, greater(where(a == first, last, 0), singles(i >> 3))
+        put(in_order, i, _ranked(statistic, first + last, singles(count)))
+        for cell in range(i, i + WIDTH):
+            values[places[cell]] = in_order[cell]
 
 
 @by_group

@@ -1,35 +1,35 @@
-"""Sorting and ranking inside a kernel, where NumPy's sort cannot be called without taking the GIL."""
+"""Ordering and ranking eight lists at once, one in each lane. A list is `values[:end]`, and NaN is a gap in it.
+
+Sorting needs a `room` of ROOM_ROWS rows, `stride` apart and each as long as the values. Its first number starts as 0,
+and the rest of its first row is free for other uses.
+"""
 
 import math
 
-from sim_adapters.local.engine.kernels.jit import inlined, subroutine
+from sim_adapters.local.engine.kernels.jit import inlined, pasted, subroutine
 from sim_adapters.local.engine.kernels.lanes import (
     WIDTH,
     Lanes,
     bits,
-    count_true,
     doubles,
-    first_lanes,
     greater,
-    greatest,
     ints,
     lane_numbers,
-    least,
     lesser,
+    longs,
     reinterpret,
     singles,
-    swapped,
+    valid,
     where,
 )
-from sim_adapters.local.engine.kernels.pointers import Pointer, ahead, as_ints, gather, get, put, store
+from sim_adapters.local.engine.kernels.networks import sort
+from sim_adapters.local.engine.kernels.pointers import Pointer, ahead, as_doubles, as_ints, gather, get, put
 
+ROOM_ROWS = 7
 _LAST_KEY = 2**31 - 1
-_FEW = 32
-"""Up to this many values are ranked by comparing all pairs."""
-_REACH = 3
-"""How far a value may be from its place after a sort by rough keys, without a second sort."""
-
-RANKING_ROWS = 4
+_PLACE_BITS = 29
+_PATIENCE = 16
+"""After rough keys have failed, this many sorts go without them."""
 
 
 @inlined
@@ -45,148 +45,100 @@ def from_ordered(key: Lanes) -> Lanes:
 
 
 @inlined
-def _exchange(a: Lanes, distance: int, upper: int) -> Lanes:
-    other = swapped(a, distance)
-    return where((lane_numbers() & upper) == 0, lesser(a, other), greater(a, other))
+def _squeezed(x: Lanes, unused: Lanes) -> Lanes:
+    """As `ordered`, with the `unused` sizes next to 0 left out."""
+    size = greater(reinterpret(abs(x)) - unused, 0)
+    return where(x < 0, -size, size)
 
 
 @inlined
-def _merge_lanes(a: Lanes) -> Lanes:
-    return _exchange(_exchange(_exchange(_exchange(a, 8, 8), 4, 4), 2, 2), 1, 1)
+def _rough_keys(values: Pointer, end: int, keys: Pointer, index_bits: int) -> int:
+    """A key is as many bits of the value as fit above its index. Indices that are gaps in every lane get none."""
+    low, high, smallest = singles(math.inf), singles(-math.inf), singles(math.inf)
+    for i in range(0, end, WIDTH):
+        a = get(values, i)
+        low, high, smallest = lesser(a, low), greater(a, high), lesser(where(a == 0, math.inf, abs(a)), smallest)
+    unused = greater(reinterpret(smallest) - (1 << 23), 0)
+    start = _squeezed(low, unused)
+    width = singles(doubles(_squeezed(high, unused)) - doubles(start)) * 1.01
+    shift = greater((reinterpret(abs(width)) >> 23) - (126 + 31 - index_bits), 0)
+    used = 0
+    for i in range(0, end, WIDTH):
+        a = get(values, i)
+        rough = where(valid(a), ((_squeezed(a, unused) >> shift) - (start >> shift)), _LAST_KEY >> index_bits)
+        put(keys, used, (rough << index_bits) | (i >> 3))
+        used += WIDTH if bits(valid(a)) else 0
+    return used
 
 
 @inlined
-def _sort_lanes(a: Lanes) -> Lanes:
-    a = _exchange(_exchange(_exchange(a, 1, 1), 3, 2), 1, 1)
-    a = _exchange(_exchange(_exchange(a, 7, 4), 2, 2), 1, 1)
-    return _exchange(_exchange(_exchange(_exchange(a, 15, 8), 4, 4), 2, 2), 1, 1)
+def _settle(values: Pointer, places: Pointer, end: int, index_bits: int, result: Pointer) -> bool:
+    """Turn sorted keys into places, and finish by insertion what they began. Gives up if that takes long."""
+    for i in range(0, end, WIDTH):
+        put(places, i, ((get(places, i) & ((1 << index_bits) - 1)) << 3) + lane_numbers())
+    for i in range(end):
+        result[i] = values[places[i]]
+    moves, highest = end, singles(-math.inf)
+    for i in range(0, end, WIDTH):
+        a = lesser(get(result, i), math.inf)
+        before, highest, hole = highest, greater(a, highest), i
+        while bits(a < before):
+            here, other = get(places, hole), get(places, hole - WIDTH)
+            change = where(a < before, here ^ other, 0)
+            put(places, hole, here ^ change)
+            put(places, hole - WIDTH, other ^ change)
+            put(result, hole, greater(a, before))
+            a, hole, moves = lesser(a, before), hole - WIDTH, moves - WIDTH
+            before = get(result, hole - WIDTH) if hole else singles(-math.inf)
+            if moves < 0:
+                return False
+        put(result, hole, a)
+    return True
+
+
+@pasted
+def _sort_exactly(values: Pointer, end: int, keys: Pointer, result: Pointer, places: Pointer) -> int:
+    """A key holds all of a value above its place, and is compared as a double."""
+    used = 0
+    for i in range(0, end, WIDTH):
+        a = get(values, i)
+        key = (longs(ordered(lesser(a, math.inf))) << _PLACE_BITS) + longs(lane_numbers() + i)
+        put(keys, used, reinterpret(key + (1 << 62)))
+        used += WIDTH if bits(valid(a)) else 0
+    sort(keys, used, doubles(math.inf))
+    for i in range(0, used, WIDTH):
+        key = reinterpret(get(keys, i))
+        put(result, i, from_ordered(ints(key >> _PLACE_BITS)))
+        put(places, i, ints(key) & ((1 << _PLACE_BITS) - 1))
+    return used
 
 
 @subroutine
-def sort(keys: Pointer, n: int) -> None:
-    """A bitonic network, which has no branch that depends on the keys. It overwrites up to WIDTH keys past the end."""
-    put(keys, n, ints(_LAST_KEY))
-    for i in range(0, n, WIDTH):
-        put(keys, i, _sort_lanes(get(keys, i)))
-    run = WIDTH
-    while run < n:
-        for middle in range(run, n, 2 * run):
-            for i in range(0, min(run, n - middle), WIDTH):
-                a, b = get(keys, middle - WIDTH - i), swapped(get(keys, middle + i), WIDTH - 1)
-                put(keys, middle - WIDTH - i, lesser(a, b))
-                put(keys, middle + i, swapped(greater(a, b), WIDTH - 1))
-        distance = run >> 1
-        while distance >= WIDTH:
-            for middle in range(distance, n, 2 * distance):
-                for i in range(middle, min(middle + distance, n), WIDTH):
-                    a, b = get(keys, i - distance), get(keys, i)
-                    put(keys, i - distance, lesser(a, b))
-                    put(keys, i, greater(a, b))
-            distance >>= 1
-        for i in range(0, n, WIDTH):
-            put(keys, i, _merge_lanes(get(keys, i)))
-        run *= 2
+def arrange(values: Pointer, end: int, room: Pointer, stride: int) -> tuple[Pointer, Pointer, int]:
+    """The values in order with gaps last as infinity, the place that each came from, and where both lists end.
 
-
-@inlined
-def part(values: Pointer, i: int, n: int) -> Lanes:
-    """Lanes of scratch, NaN from n on."""
-    return where(first_lanes(n - i), get(values, i), math.nan)
-
-
-@inlined
-def extent(values: Pointer, n: int) -> tuple[float, float]:
-    low, high = singles(math.inf), singles(-math.inf)
-    for i in range(0, n, WIDTH):
-        a = part(values, i, n)
-        low, high = lesser(a, low), greater(a, high)
-    return least(low), greatest(high)
-
-
-@inlined
-def _compare_all(values: Pointer, positions: Pointer, n: int, base: int) -> None:
-    for i in range(0, n, WIDTH):
-        a, count = get(values, i), ints(-1)
-        for other in range(n):
-            count += where(values[other] < a, ints(1), 0) + where(values[other] <= a, ints(1), 0)
-        store(positions, i, n, singles(count) * 0.5 + base)
-
-
-@inlined
-def _make_keys(values: Pointer, keys: Pointer, n: int, low: float, high: float, index_bits: int) -> None:
-    """A key is a rough value above an index. The roughness follows the floats' own, less the unused sizes near 0."""
-    smallest = singles(math.inf)
-    for i in range(0, n, WIDTH):
-        size = abs(part(values, i, n))
-        smallest = where(size > 0, lesser(size, smallest), smallest)
-    gap = reinterpret(singles(least(smallest))) - 1
-    start, end = ordered(singles(low)), ordered(singles(high))
-    start, end = start - lesser(greater(start, -gap), gap), end - lesser(greater(end, -gap), gap)
-    width, shift = greatest(doubles(end) - doubles(start)), 0
-    while width >= (1 << (31 - index_bits + shift)) - (2 << shift):
-        shift += 1
-    for i in range(0, n, WIDTH):
-        key = ordered(get(values, i))
-        key -= lesser(greater(key, -gap), gap)
-        put(keys, i, (((key >> shift) - (start >> shift)) << index_bits) | (lane_numbers() + i))
-
-
-@subroutine
-def rank(values: Pointer, columns: Pointer, positions: Pointer, count: int, work: Pointer, stride: int) -> None:
-    """Give each value its position in order, ties sharing their mean. Values and columns are permuted alike.
-
-    Sorting 32-bit keys is twice as fast as sorting whole values with their indices. Values whose keys differ only in
-    the index form a run. Short runs are put right by comparing neighbours, and long ones are ranked in their turn.
-    `work` has RANKING_ROWS rows, `stride` apart and padded at both ends.
+    Keys of 32 bits sort twice as fast as whole values with their places, and nearly always leave little to put right.
+    Both ways give the same order, apart from that among equal values.
     """
-    keys, pending = as_ints(work), as_ints(ahead(work, stride))
-    nearly, moved = ahead(work, 2 * stride), as_ints(ahead(work, 3 * stride))
-    pending[0], pending[1], top = 0, count, 2
-    while top:
-        top -= 2
-        base, n = pending[top], pending[top + 1]
-        own, places, results = ahead(values, base), ahead(columns, base), ahead(positions, base)
-        if n <= _FEW:
-            _compare_all(own, results, n, base)
-            continue
-        low, high = extent(own, n)
-        if low == high:
-            for i in range(0, n, WIDTH):
-                store(results, i, n, singles(base + (n - 1) / 2))
-            continue
+    result, places, keys = ahead(room, stride), as_ints(ahead(room, 2 * stride)), ahead(room, 3 * stride)
+    room[0] = max(room[0] - 1, 0)
+    if room[0] == 0:
         index_bits = 1
-        while 1 << index_bits < n:
+        while WIDTH << index_bits < end:
             index_bits += 1
-        _make_keys(own, keys, n, low, high, index_bits)
-        sort(keys, n)
-        for i in range(0, n, WIDTH):
-            index, inside = get(keys, i) & ((1 << index_bits) - 1), first_lanes(n - i)
-            put(nearly, i, gather(own, index, inside))
-            put(moved, i, gather(places, index, inside))
-        put(nearly, -WIDTH, singles(math.nan))
-        put(nearly, n, singles(math.nan))
-        run_end = 0
-        for i in range(0, n, WIDTH):
-            a, twice = get(nearly, i), (lane_numbers() + (base + i)) << 1
-            for distance in range(1, _REACH + 1):
-                before, after = get(nearly, i - distance), get(nearly, i + distance)
-                twice = where(before > a, twice - 1, twice)
-                twice = where(before >= a, twice - 1, twice)
-                twice = where(after < a, twice + 1, twice)
-                twice = where(after <= a, twice + 1, twice)
-            store(results, i, n, singles(twice) * 0.5)
-            store(own, i, n, a)
-            store(places, i, n, get(moved, i))
-            long = ((get(keys, i) ^ get(keys, i + _REACH + 1)) >> index_bits == 0) & first_lanes(n - i - _REACH - 1)
-            starts = bits(long & ~first_lanes(run_end - i))
-            while starts:
-                start = i + count_true((ints(starts ^ (starts - 1)) >> lane_numbers()) & 1 == 1) - 1
-                run_end, more = start, WIDTH
-                while more == WIDTH:
-                    more = count_true(
-                        ((get(keys, run_end) ^ keys[start]) >> index_bits == 0) & first_lanes(n - run_end)
-                    )
-                    run_end += more
-                pending[top], pending[top + 1] = base + start, run_end - start
-                top += 2
-                starts = bits(long & ~first_lanes(run_end - i))
+        used = _rough_keys(values, end, places, index_bits)
+        sort(places, used, ints(_LAST_KEY))
+        if _settle(values, places, used, index_bits, result):
+            return result, places, used
+        room[0] = _PATIENCE
+    return result, places, _sort_exactly(values, end, as_doubles(keys), result, places)
+
+
+@inlined
+def quantile_of(in_order: Pointer, count: Lanes, share: float) -> Lanes:
+    """The value with that share of the first `count` below it, by linear interpolation."""
+    position = doubles(greater(count - 1, 0)) * share
+    whole = ints(position)
+    cells, rest = whole * WIDTH + lane_numbers(), position - doubles(whole)
+    low = doubles(gather(in_order, cells, count > 0))
+    return where(rest > 0, low + rest * (doubles(gather(in_order, cells + WIDTH, rest > 0)) - low), low)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from enum import IntEnum, auto
 from typing import Any, TypeAlias
 
-from sim_adapters.local.engine.kernels.jit import inlined, kernel
+from sim_adapters.local.engine.kernels.jit import inlined, kernel, pasted
 from sim_adapters.local.engine.kernels.lanes import (
     WIDTH,
     Lanes,
@@ -21,24 +21,28 @@ from sim_adapters.local.engine.kernels.lanes import (
     doubles,
     finite,
     greater,
+    ints,
     lesser,
     longs,
     multiply_add,
+    one_if,
     singles,
     valid,
     where,
 )
 from sim_adapters.local.engine.kernels.launch import Launch, Numbers, Panel, Scratch, down_columns
-from sim_adapters.local.engine.kernels.maths import power_of_two, reciprocal, split_exponent
-from sim_adapters.local.engine.kernels.pointers import Pointer, load, prefetch, recall, remember, row, store
+from sim_adapters.local.engine.kernels.maths import power_of_two, split_exponent
+from sim_adapters.local.engine.kernels.pointers import Pointer, get, prefetch, put, recall, remember, row
 
 State: TypeAlias = Any
 
+AHEAD = 4 * WIDTH
+"""How far along its row a cell is fetched before it is needed."""
 _LARGEST_STATE = 24
 """In lanes of singles."""
 
 
-@inlined
+@pasted
 def slide(
     empty: State,
     push: Any,
@@ -57,24 +61,23 @@ def slide(
         remember(ends, day, empty)
     start = 0
     while start < days:
-        for j in range(first, last, WIDTH):
-            state = empty
+        xs, ys, results = row(x, start), row(y, start), row(out, start)
+        for own in range(first, last, WIDTH):
+            j, state = min(own, stocks - WIDTH), empty
             for day in range(-1, -window if start else -1, -1):
-                a, b = load(row(x, start + day), j, stocks), load(row(y, start + day), j, stocks)
-                prefetch(row(x, start + day), j + 2 * WIDTH)
-                state = push(state, a, b, day, constants)
+                cell = day * stocks + j
+                prefetch(xs, cell + AHEAD)
+                state = push(state, get(xs, cell), get(ys, cell), day, constants)
                 remember(ends, window + day - 1, state)
             state = empty
             for day in range(min(window, days - start)):
-                xs, ys, results = row(x, start + day), row(y, start + day), row(out, start + day)
-                prefetch(xs, j + 2 * WIDTH)
-                prefetch(ys, j + 2 * WIDTH)
-                prefetch(results, j + 2 * WIDTH)
-                a, b = load(xs, j, stocks), load(ys, j, stocks)
+                cell = day * stocks + j
+                prefetch(xs, cell + AHEAD)
+                prefetch(ys, cell + AHEAD)
+                prefetch(results, cell + AHEAD)
+                a, b = get(xs, cell), get(ys, cell)
                 state = push(state, a, b, day, constants)
-                store(
-                    results, j, stocks, finite(singles(finish(recall(ends, day, empty), state, a, b, day, constants)))
-                )
+                put(results, cell, finite(singles(finish(recall(ends, day, empty), state, a, b, day, constants))))
         start += window
 
 
@@ -92,7 +95,7 @@ class Total(IntEnum):
 @inlined
 def _push_total(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
     count, total = state
-    return where(valid(x), count + 1, count), total + doubles(where(valid(x), x, 0))
+    return count + one_if(valid(x)), total + doubles(where(valid(x), x, 0))
 
 
 @inlined
@@ -101,15 +104,15 @@ def _finish_total(older: State, newer: State, x: Lanes, y: Lanes, day: int, numb
     if numbers[1] == Total.SUM.value:
         return where(count > 0, singles(total), math.nan)
     if numbers[1] == Total.COUNT.value:
-        return count
+        return singles(count)
     if numbers[1] == Total.ABOVE_MEAN.value:
-        return singles(doubles(x) * doubles(count) - total) / count
-    return singles(total * reciprocal(doubles(count)))
+        return singles(doubles(x) * doubles(count) - total) / singles(count)
+    return singles(total / doubles(count))
 
 
 @sliding
 def totals(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
-    slide((singles(0), doubles(0)), _push_total, _finish_total, x, x, out, scratch, numbers, first, last)
+    slide((ints(0), doubles(0)), _push_total, _finish_total, x, x, out, scratch, numbers, first, last)
 
 
 class Extreme(IntEnum):
@@ -168,8 +171,8 @@ def _push_linear(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -
     count, days, total, moment = state
     value = doubles(where(valid(x), x, 0))
     return (
-        where(valid(x), count + 1, count),
-        where(valid(x), days + day, days),
+        count + one_if(valid(x)),
+        days + where(valid(x), ints(day), 0),
         total + value,
         multiply_add(value, day, moment),
     )
@@ -181,7 +184,7 @@ def _finish_linear(older: State, newer: State, x: Lanes, y: Lanes, day: int, num
     count, weight_of_day_0 = older[0] + newer[0], window - day
     total = multiply_add(older[2] + newer[2], weight_of_day_0, older[3] + newer[3])
     if dense:
-        return singles(total * reciprocal(doubles(count) * weight_of_day_0 + doubles(older[1] + newer[1])))
+        return singles(total / doubles(count * weight_of_day_0 + older[1] + newer[1]))
     return where(count > 0, singles(total * numbers[2]), math.nan)
 
 
@@ -190,7 +193,7 @@ def linear_decay(
     x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
 ) -> None:
     """Numbers: the window, whether it is dense, and 1 over the sum of all weights."""
-    empty = singles(0), singles(0), doubles(0), doubles(0)
+    empty = ints(0), ints(0), doubles(0), doubles(0)
     slide(empty, _push_linear, _finish_linear, x, x, out, scratch, numbers, first, last)
 
 
@@ -246,7 +249,7 @@ def _push_projection(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointe
 
 @inlined
 def _finish_projection(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
-    return doubles(y) * (older[0] + newer[0]) / (older[1] + newer[1])
+    return doubles(y + x * 0) * (older[0] + newer[0]) / (older[1] + newer[1])
 
 
 @sliding

@@ -1,0 +1,133 @@
+"""The engine beside pandas, polars_ta, Bottleneck and KunQuant: `python -m benchmarks.peers [EXPRESSION...]`.
+
+The market is 3,000 stocks by 1,512 days of float32 without gaps, since the libraries treat gaps differently. Each gets
+one thread, and is timed by the process's CPU time: the best of up to seven runs, fewer for
+a slow one. The engine's time includes planning, and its cache of sub-expressions is off. Compiling is left out for all.
+
+KunQuant runs twice: on the days-by-stocks arrays that the others read, and on copies rearranged beforehand into its own
+blocks of stocks, with neither that nor the way back timed.
+
+Each peer's result is compared with the engine's from day 600, when all windows are full. A cell agrees if it is within
+a thousandth of the result's standard deviation. A peer that agrees on under 99% of cells is marked with its share, and
+its time still counts. The run fails if no peer agrees.
+"""
+
+import os
+
+os.environ.update(dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], "1"))
+
+import sys
+from statistics import geometric_mean
+
+import numpy as np
+
+from benchmarks.markets import random_panels
+from benchmarks.operators import best_ms, copy_ms, engine_ms, print_table
+from benchmarks.peers_libraries import PEERS
+from sim_adapters.fastexpr import parse
+from sim_adapters.local.engine import Engine
+from tests.engine.panels import Fields
+
+STOCKS, DAYS, WARM_UP, AGREED = 3000, 1512, 600, 0.99
+
+EXPRESSIONS = """
+rank(-ts_delta(close, 5))
+-ts_corr(rank(open), rank(volume), 10)
+-ts_rank(rank(low), 20)
+ts_zscore(close, 60)
+ts_decay_linear((close - open) / (high - low + 0.001), 20)
+ts_rank(volume, 252)
+rank(ts_decay_linear(ts_corr(close, volume, 10), 8)) + rank(ts_std_dev(returns, 20)) - rank(ts_arg_max(close, 30))
+(close - open) / (high - low + 0.001)
+volume / ts_mean(volume, 20)
+-ts_std_dev(returns, 120)
+ts_corr(high, volume, 60)
+ts_scale(close, 250)
+ts_regression(returns, ts_delay(returns, 1), 60)
+ts_median(returns, 20)
+ts_skewness(returns, 60)
+zscore(log(volume)) - zscore(ts_sum(returns, 20))
+winsorize(close / ts_delay(close, 120) - 1)
+scale(ts_av_diff(close, 10) / close)
+group_neutralize(rank(ts_mean(returns, 60)), industry)
+group_rank(-returns, sector)
+group_zscore(high / low, industry)
+-rank(ts_covariance(rank(high), rank(volume), 5))
+signed_power(rank(ts_arg_min(low, 60)) - 0.5, 2)
+volume > ts_mean(volume, 20) ? -ts_rank(abs(ts_delta(close, 7)), 60) * sign(ts_delta(close, 7)) : -1
+""".strip().splitlines()
+
+
+def panels_without_gaps():
+    panels = random_panels(STOCKS * 3 // 2, DAYS + 1)
+    panels["returns"] = panels["close"] / np.roll(panels["close"], 1, axis=0) - 1
+    whole = np.flatnonzero(np.isfinite(panels["close"]).all(axis=0))[:STOCKS]
+    return {name: np.ascontiguousarray(values[1:, whole]) for name, values in panels.items()}
+
+
+def run_peer(prepare, expr, expected):
+    """Its time and its share of agreeing cells, or nothing if it lacks an operator."""
+    results = [None]
+
+    def run():
+        results[0] = compute()
+
+    try:
+        compute, as_panel = prepare(expr)
+        with np.errstate(all="ignore"):
+            ms = best_ms(run)
+    except KeyError:
+        return None
+    actual = as_panel(results[0])[WARM_UP:]
+    return ms, np.isclose(actual, expected, rtol=0, atol=1e-3 * np.nanstd(expected), equal_nan=True).mean()
+
+
+def cell(outcome):
+    if outcome is None:
+        return "n/a"
+    return f"{outcome[0]:,.1f}" + ("" if outcome[1] >= AGREED else f" ({outcome[1]:.0%})")
+
+
+def summary(timings, kunquant, copy):
+    """With KunQuant in one of its layouts."""
+    rivals = [
+        (own, [ms for name, ms in peers.items() if name == kunquant or "Kun" not in name]) for own, peers in timings
+    ]
+    fastest = [(own, min(times)) for own, times in rivals if times]
+    lines = {
+        "Than the fastest peer on each, geometric mean": (geometric_mean, [ms / own for own, ms in fastest]),
+        "Than KunQuant, geometric mean": (geometric_mean, [p[kunquant] / own for own, p in timings if kunquant in p]),
+        "Least, where the fastest takes over ten copies": (min, [ms / own for own, ms in fastest if ms > 10 * copy]),
+        "Least, on the rest": (min, [ms / own for own, ms in fastest if ms <= 10 * copy]),
+    }
+    return {name: f"{combine(x):.1f} (of {len(x)})" if x else "n/a" for name, (combine, x) in lines.items()}
+
+
+def main(expressions):
+    panels = panels_without_gaps()
+    engine, copy = Engine(Fields(**panels)), copy_ms(panels["close"])
+    peers = {name: load(panels) for name, load in PEERS.items()}
+    rows, timings, unconfirmed = [], [], []
+    for text in expressions:
+        expr = parse(text)
+        with engine.evaluate(expr, cached=False) as signal:
+            expected = signal[WARM_UP:].copy()
+        outcomes = {name: run_peer(prepare, expr, expected) for name, prepare in peers.items()}
+        if not any(outcome and outcome[1] >= AGREED for outcome in outcomes.values()):
+            unconfirmed.append(text)
+        own = engine_ms(engine, expr)
+        timings.append((own, {name: outcome[0] for name, outcome in outcomes.items() if outcome}))
+        rows.append([f"`{text}`", *map(cell, outcomes.values()), f"{own:.1f}"])
+    print(f"Milliseconds on {STOCKS:,} stocks by {DAYS:,} days. One panel copy takes {copy:.2f}.\n")
+    print_table(["Expression", *peers, "agonalpha"], rows)
+    plain, blocked = (summary(timings, name, copy) for name in ("KunQuant", "KunQuant, blocked"))
+    print_table(
+        ["Times faster", "KunQuant on days by stocks", "KunQuant, blocked"],
+        [[name, plain[name], blocked[name]] for name in plain],
+    )
+    if unconfirmed:
+        sys.exit(f"No peer confirms the result of: {'; '.join(unconfirmed)}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or EXPRESSIONS)
