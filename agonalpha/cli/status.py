@@ -1,6 +1,6 @@
 """`agonalpha status`, and the summary that ends a search."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, say, table
@@ -66,32 +66,3 @@ def draw_status(status: Row) -> None:
     if status["workers"]:
         say()
         draw(table(("Node", "Waiting for"), ((each["node"], each["waiting_for"]) for each in status["workers"])))
-
-
-def draw_leaders(status: Row, library: Sequence[Row], others: Sequence[Row]) -> None:
-    if not library and not others:
-        return
-    shown = f"The best {len(library)} of the" if status["accepted"] > len(library) else "The"
-    say(f"\n{shown} {status['accepted']} accepted into the library:" if library else "\nNo alpha was accepted.")
-    _draw_alphas(library)
-    if others:
-        say("\nThe best that were not accepted:")
-        _draw_alphas(others)
-    synthetic = " The market is synthetic, so they say nothing of real ones." if status["platform"]["synthetic"] else ""
-    say(
-        f"\nThese are the best of {status['simulations']:,} simulations, scored before costs on the days they were "
-        f"chosen on: expect less on other days.{synthetic} `agonalpha show NODE` has the evidence.\n"
-    )
-
-
-def _draw_alphas(alphas: Sequence[Row]) -> None:
-    for alpha in alphas:
-        warnings = f", {alpha['warnings']} warning{'s' * (alpha['warnings'] > 1)}" if alpha["warnings"] else ""
-        say(
-            f"  {alpha['node']}  score {alpha['score']:.2f}, Sharpe {alpha['sharpe']:.2f}, turnover "
-            f"{alpha['turnover']:.0%}, returns {alpha['returns']:.1%}; {alpha['neutralization']}, "
-            f"decay {alpha['decay']}, truncation {alpha['truncation']:g}{warnings}"
-        )
-        say(f"        {alpha['expression']}")
-        if alpha["objection"]:
-            say(f"        {alpha['objection']}")

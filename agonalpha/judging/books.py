@@ -1,6 +1,7 @@
 """The books of alphas and of portfolios on any days of a local market."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ from agonalpha.judging.listing import Row, seal_of
 from roles.combining import Weights, netted
 from sim_adapters import metrics
 from sim_adapters.errors import StopError, UsageError
-from sim_adapters.local import book
 from sim_adapters.local.backtester import Backtester, Job
 from sim_adapters.local.market import Market, MarketSource, open_market
 from sim_adapters.local.market.periods import Period
@@ -48,17 +48,13 @@ class Books:
 
     def daily(self, alpha: Alpha, period: Period | None = None) -> Daily:
         job = self._job(alpha)
-        days = range(period.start, period.stop) if period else job.days
-        ledger = self._trade(job, days, np.empty((0, 0), np.float32))
-        profit, *rest = (ledger[:, column] for column in (book.PROFIT, book.TURNOVER, book.LONGS, book.SHORTS))
-        return Daily(Pnl(job.scope.market.dates[days.start : days.stop], _dollars(profit)), *rest)
+        job = replace(job, days=range(period.start, period.stop)) if period else job
+        return job.daily(self._backtester.ledger(job, threads=self._threads))
 
     def weights(self, alpha: Alpha) -> Weights:
         """Shares of the book by the day whose return they earn, from the day before the first."""
         job = self._job(alpha)
-        weights = np.zeros((len(job.days) + 1, job.scope.market.shape[1]), np.float32)
-        self._trade(job, range(job.days.start - 1, job.days.stop), weights)
-        return weights
+        return self._backtester.trade(replace(job, days=range(job.days.start - 1, job.days.stop)), self._threads)[1]
 
     def netted(self, members: Sequence[tuple[float, Alpha]]) -> Weights:
         return netted((share, self.weights(alpha)) for share, alpha in members)
@@ -68,7 +64,7 @@ class Books:
         rows = slice(period.start - self._start, period.stop - self._start)
         held, before = weights[1:][rows], weights[:-1][rows]
         returns = np.nan_to_num(self._job(alpha).scope.returns[period.start : period.stop])
-        pnl = Pnl(self.dates[rows], _dollars((held * returns).sum(axis=1, dtype=np.float64)))
+        pnl = Pnl(self.dates[rows], ((held * returns).sum(axis=1, dtype=float) * metrics.BOOK).astype(np.float32))
         turnover = np.abs(held - before).sum(axis=1, dtype=np.float64)
         return Daily(pnl, turnover, (held > 0).sum(axis=1, dtype=float), (held < 0).sum(axis=1, dtype=float))
 
@@ -76,23 +72,14 @@ class Books:
         settings = alpha.settings.model_copy(update=self._dates)
         return self._backtester.job(Alpha(expression=alpha.expression, settings=settings))
 
-    def _trade(self, job: Job, days: range, weights: Weights) -> book.Doubles:
-        scope, threads = job.scope, self._threads
-        with self._backtester.explained(), scope.signal(job.expr, job.settings, threads=threads) as signal:
-            return scope.trade(signal, job.settings, days, weights, threads)
-
 
 def figures(daily: Daily, cost_bps: float) -> Row:
     """BRAIN's metrics, and the Sharpe and returns when each dollar traded costs so many basis points."""
     gross, _, _ = metrics.measure(daily)
-    net = daily.pnl.values - daily.turnover * metrics.BOOK * cost_bps / 10_000
-    active = int(np.count_nonzero(daily.longs + daily.shorts + daily.turnover))
+    traded = float(daily.turnover.sum()) * metrics.BOOK
+    held = int(np.count_nonzero(daily.longs + daily.shorts))
     return gross.model_dump() | {
-        "net_sharpe": metrics.sharpe(net, active),
-        "net_returns": metrics.annual_returns(float(net.sum()), active or 1),
-        "days": len(net),
+        "net_sharpe": metrics.net_sharpe(daily, cost_bps),
+        "net_returns": metrics.annual_returns(gross.pnl - traded * cost_bps / 10_000, held or 1),
+        "days": len(daily.turnover),
     }
-
-
-def _dollars(profit: book.Doubles) -> Weights:
-    return (profit * metrics.BOOK).astype(np.float32)

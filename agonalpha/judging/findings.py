@@ -9,6 +9,7 @@ from sqlalchemy import func, or_, select
 from agonalpha.judging.listing import Row, listed, portfolio_key, seal_of, shares_of
 from agonalpha.store.reader import Reader
 from agonalpha.store.schema import events, nodes
+from roles.ordering import Entry, submission_order
 from roles.statistics import Family, deflated_sharpe, level, unrecorded_level
 from sim_adapters import metrics
 from sim_adapters.errors import StopError
@@ -17,7 +18,7 @@ from sim_adapters.records import Pnl
 if TYPE_CHECKING:
     from sim_adapters.local.market import MarketSource
 
-COMPARED = 50
+COMPARED = 120
 """Correlations and the order to submit in cover this many alphas, the first that are listed."""
 
 
@@ -34,7 +35,7 @@ def findings(reader: Reader, others: int, test: bool, market: "MarketSource") ->
     if "periods" not in meta:
         for row, pnl in zip(alphas, series, strict=True):
             row["deflated_sharpe"] = deflated_sharpe(pnl.values, trials)
-    matrix = [metrics.correlations(pnl, series[:COMPARED]).tolist() for pnl in series[:COMPARED]]
+    matrix = _correlations(series[:COMPARED])
     for place, (row, values) in enumerate(zip(compared, matrix, strict=True)):
         rest = [(value, other["node"]) for value, other in zip(values, compared, strict=True)]
         if closest := max(rest[:place] + rest[place + 1 :], default=None):
@@ -46,7 +47,7 @@ def findings(reader: Reader, others: int, test: bool, market: "MarketSource") ->
         "alphas": alphas,
         "portfolio": portfolio,
         "correlations": {"nodes": [row["node"] for row in compared], "matrix": matrix},
-        "order": [],
+        "order": _order(reader, meta, compared, series),
         "validation": validation,
         "verdict": _verdict(alphas, portfolio, validation, trials) + tests.trouble,
     }
@@ -60,6 +61,30 @@ def portfolio_pnl(reader: Reader, members: Sequence[Row]) -> Pnl:
     for member, pnl in zip(members, series, strict=True):
         total[dates.searchsorted(pnl.dates)] += member["sign"] * member["weight"] * pnl.values
     return Pnl(dates, total)
+
+
+def _correlations(series: Sequence[Pnl]) -> list[list[float]]:
+    below = np.zeros((len(series), len(series)))
+    for place, pnl in enumerate(series):
+        below[place, :place] = metrics.correlations(pnl, series[:place])
+    matrix: list[list[float]] = (below + below.T + np.eye(len(series))).tolist()
+    return matrix
+
+
+def _order(reader: Reader, meta: Mapping[str, Any], alphas: Sequence[Row], series: Sequence[Pnl]) -> list[str]:
+    """Of those that pass the platform's checks. On BRAIN they come after what the account has submitted."""
+    passing = [
+        Entry(row["node"], row["sharpe"], pnl)
+        for row, pnl in zip(alphas, series, strict=False)
+        if not (row["objection"] or "").startswith("fails ")
+    ]
+    if not passing or meta["config"]["simulator"]["kind"] == "local":
+        return list(submission_order(passing).admitted)
+    from agonalpha.config.simulator import SimulatorConfig
+    from agonalpha.submitting import known_pool, order_of
+
+    pool = known_pool(SimulatorConfig.model_validate(meta["config"]["simulator"]))
+    return list(order_of(reader, [entry.name for entry in passing], pool).admitted)
 
 
 def _pnl(reader: Reader, row: Row) -> Pnl:

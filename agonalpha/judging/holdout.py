@@ -107,7 +107,7 @@ def _history(run: "Run") -> Row:
 
 
 def _weights(books: Books, members: Sequence[Row]) -> "pd.DataFrame":
-    from agonalpha.backtest import _frame
+    from agonalpha.backtest import frame_of
 
     shares = shares_of(members)
-    return _frame(books.netted(shares)[1:], books.dates, books.symbols(shares[0][1]))
+    return frame_of(books.netted(shares)[1:], books.dates, books.symbols(shares[0][1]))

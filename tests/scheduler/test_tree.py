@@ -92,6 +92,32 @@ def test_under_load_backtracking_builds_a_tree_where_the_paper_builds_a_bush():
     assert share("backtrack") < 0.13 < 0.25 < share("paper")
 
 
+def test_the_root_policy_only_starts_lineages():
+    assert set(grow(Rules(policy="root"), 40, workers=4).values()) == {"root"}
+
+
+def test_the_greedy_policy_extends_the_best_honest_node():
+    tree, parents = Tree(Rules(policy="greedy")), []
+    for score, fabricated in ((1, False), (3, False), (9, True), (3, False), (2, False)):
+        parents.append(tree.select().parent)
+        tree.complete(tree.dispatch(parents[-1]), score, fabricated=fabricated)
+    assert parents == ["root", "0001", "0002", "0002", "0002"]
+
+
+def test_without_pending_counts_idle_workers_all_make_the_same_choice():
+    def choices(rules):
+        tree = Tree(rules)
+        for score in range(6):
+            tree.complete(tree.dispatch("root"), score)
+        found = []
+        for _ in range(4):
+            found.append(tree.select().parent)
+            tree.dispatch(found[-1])
+        return set(found)
+
+    assert (len(choices(Rules(pending=False))), len(choices(Rules()))) == (1, 4)
+
+
 def test_ancestors_end_with_the_parent():
     tree = Tree(Rules())
     for parent in ("root", "0001", "0002"):

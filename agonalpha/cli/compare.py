@@ -1,0 +1,74 @@
+"""`agonalpha compare`."""
+
+import json
+import signal
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agonalpha.cli.output import JsonFlag, draw, emit, note, say, table
+from agonalpha.cli.status import Row
+
+
+def compare(
+    configs: Annotated[list[Path] | None, typer.Argument(help="YAML files of your own, each one more arm.")] = None,
+    market: Annotated[str, typer.Option(help="An imported market or a data file.")] = "demo",
+    universe: Annotated[str | None, typer.Option(help="TOPn or ALL.  [default: TOP1000]")] = None,
+    holdout_start: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The first sealed day.")] = None,
+    simulations: Annotated[int, typer.Option(min=12, help="The budget of each search.")] = 480,
+    seeds: Annotated[int, typer.Option(min=1, max=1000, help="Searches for each arm.")] = 4,
+    arms: Annotated[
+        str | None, typer.Option(help="Names, with commas between.  [default: default,paper,random,genetic]")
+    ] = None,
+    ablations: Annotated[bool, typer.Option("--ablations", help="Add every ablation.")] = False,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Processes at once.  [default: one a core]")] = None,
+    out: Annotated[Path, typer.Option(help="Where results are kept, and resumed from.")] = Path("runs/compare"),
+    as_json: JsonFlag = False,
+) -> None:
+    """Compare schedulers, proposers and baselines at equal budgets, by their Sharpe on the hold-out."""
+    from agonalpha.comparing import comparison, report
+    from agonalpha.comparing.arms import ABLATIONS, USUAL, chosen
+    from agonalpha.comparing.cells import Terms
+    from sim_adapters.errors import UsageError
+    from sim_adapters.local.pool import cores
+
+    names = USUAL if arms is None else arms.lower().replace(",", " ").split()
+    picked = chosen([*names, *(ABLATIONS if ablations else ())], configs or [], out)
+    if not picked:
+        raise UsageError("There is nothing to compare. Name an arm with --arms, or a configuration file.")
+    source = market if market == "demo" else str(Path(market).expanduser().absolute())
+    terms = Terms(source, universe, holdout_start.date() if holdout_start else None, simulations)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        found = comparison.compare(picked, terms, range(1, seeds + 1), out, jobs or cores(), note)
+    except KeyboardInterrupt:
+        note("Stopped. The same command goes on from here.")
+        return
+    title = f"{found['market']}, {found['universe']}: {simulations:,} simulations, {seeds} seed{'s' * (seeds > 1)}"
+    found["plot"] = str(out / "comparison.svg")
+    Path(found["plot"]).write_text(report.plot(found, title), encoding="utf-8")
+    (out / "comparison.json").write_text(json.dumps(found, indent=1) + "\n", encoding="utf-8")
+    if as_json:
+        emit(found)
+    else:
+        say(f"{title}\n")
+        draw(table(report.HEADERS, report.rows(found)))
+        _explain(found, out)
+
+
+def _explain(found: Row, out: Path) -> None:
+    sealed = found["holdout"]
+    say(
+        f"\nFigures are Sharpe ratios on the hold-out, {sealed['first']} to {sealed['last']}, as means with 95% "
+        "intervals over the seeds. Differences are from the first arm. The intervals leave out the luck of those "
+        f"{sealed['days']:,} days, which moves a Sharpe by about {(250 / sealed['days']) ** 0.5:.1f}."
+    )
+    if found["best_baseline"]:
+        say(f"`Reaches baseline` is the budget from which an arm stays level with the end of {found['best_baseline']}.")
+    if found["synthetic"]:
+        say("The market is synthetic, so this says nothing of real ones.")
+    else:
+        say("A setting chosen by this table has seen the hold-out, which is then no untouched test of it.")
+    say(f"The plot is {found['plot']}, and every figure is in {out / 'comparison.json'}.")

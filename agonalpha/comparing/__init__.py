@@ -1,0 +1,1 @@
+"""Searches, ablations and baselines at equal budgets, scored on the hold-out."""
