@@ -2,7 +2,7 @@
 
 Each row is the real command in a process of its own, from its start, on generated daily bars with an adjusted close
 and a sector. Every guard is on. Memory is the highest resident size seen, sampled every 20 ms, and the limit is the
-default of 4 GB. `--quick` leaves out 10,000 stocks by 20 years, which needs 7 GB of disk.
+default of 4 GB. `--quick` leaves out 10,000 stocks by 20 years, which needs several GB of disk.
 """
 
 import json

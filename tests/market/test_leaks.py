@@ -59,6 +59,15 @@ def test_a_small_market_raises_no_false_alarm_and_still_finds_a_leak(stocks):
     assert (list(findings["set_aside"]), findings["cut"]) == (["target"], {})
 
 
+def test_a_large_market_tells_a_faint_leak_from_a_strong_alpha():
+    frame = bars(200, 1000)
+    future = wide(frame, "close").pct_change().shift(-2).fillna(0) / 0.02
+    noise = np.random.default_rng(1).standard_normal(future.shape)
+    sharpes = {f"sharpe_{sharpe}": noise + future * sharpe / np.sqrt(250 * 200) for sharpe in (0, 3, 12)}
+    findings = open_market(beside(sharpes, frame)).contents.record["findings"]
+    assert (list(findings["set_aside"]), findings["cut"]) == (["sharpe_12"], {})
+
+
 def test_the_user_can_allow_one():
     market = imported(beside({"tomorrow": LEAKS["tomorrow"]}), allow=["tomorrow"])
     assert "tomorrow" in market.fields and noted(market, "Kept tomorrow as allowed")

@@ -11,6 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 from filelock import FileLock, Timeout
+from threadpoolctl import threadpool_limits
 
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.local.importer.build import Builder
@@ -116,7 +117,8 @@ def _import(
             raise UsageError("The market has a membership, and the new days have none. Give it again with --members.")
         findings.has_members = has_members
         builder = Builder(rows, grid, names, options, findings)
-        fields = builder.build(holdout_start, back_adjusted, members, add)
+        with threadpool_limits(1, "blas"):  # On products this small, its threads only spin.
+            fields = builder.build(holdout_start, back_adjusted, members, add)
 
     closes = next(name for name in CLOSES if name in rows.series)
     findings.duplicates, findings.conflicts = grid.repeats.get(closes, 0), grid.conflicts.get(closes, 0)

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from sim_adapters.local.market.contents import Array, Mask, Panel
 
-MAX_LEAD = 260
+MAX_LEAD, MARKET_LEAD = 260, 63
 HORIZONS = (5, 21, 63, 126, 252)
 MIN_DAYS = 20
 MAX_CODES = 30
@@ -22,9 +22,10 @@ _LABEL = "its label"
 
 
 class LeakTest:
-    """The future of one period, and of nothing after it."""
+    """The future of one period, and of nothing after it. A `wary` test suspects a field on any sign of foresight."""
 
-    def __init__(self, close: Panel, returns: Panel) -> None:
+    def __init__(self, close: Panel, returns: Panel, *, wary: bool = False) -> None:
+        self._wary, self._errors = wary, 0.0 if wary else ERRORS
         self._close, self._listed = close, ~np.isnan(close)
         self._daily = _scores(returns)
         self._future = np.pad(self._daily[1:], ((0, MAX_LEAD), (0, 0)))
@@ -97,6 +98,8 @@ class LeakTest:
         if not bar:
             past |= sure * np.sqrt(250) > MAX_SHARPE
         past &= (days >= MIN_DAYS) & (ratio * np.sqrt(days) > ERRORS + 2) & (size > 1.5 * self._bounce)
+        if self._wary:
+            past = (days >= MIN_DAYS) & (ratio * np.sqrt(days) > ERRORS)
         lead = int(np.argmax(size * past))
         return (correlation[lead], f"the return {_days(lead + 1)} later") if past.any() else None
 
@@ -107,21 +110,24 @@ class LeakTest:
             if len(daily) >= max(MIN_DAYS, 2 * horizon):
                 spread = max(daily.std(), np.sqrt(max(0, 1 - daily.mean() ** 2) / cells[cells > 0].mean()))
                 limit = max(MAX_STRONG_CORRELATION, 1.5 * self._bounce[0])
-                if abs(daily.mean()) - ERRORS * spread * np.sqrt(horizon / len(daily)) > limit:
+                if abs(daily.mean()) - self._errors * spread * np.sqrt(horizon / len(daily)) > limit:
                     return daily.mean(), f"the return over the next {horizon} days"
         return None
 
     def _whole_market(self, view: Panel) -> tuple[float, str] | None:
         """Comparing stocks shows nothing in a market of one, or of a field that is the same for all."""
         series = _over_time(view)
-        for lead in range(1, min(len(series) - MIN_DAYS, 64)):
-            both = (series[:-lead] != 0) & (self._market[lead:] != 0)
-            today, later = series[:-lead][both], self._market[lead:][both]
-            if len(today) >= MIN_DAYS:
-                correlation = today @ later / np.sqrt((today @ today) * (later @ later))
-                if abs(correlation) - ERRORS / np.sqrt(len(today)) > MAX_STRONG_CORRELATION:
-                    return correlation, f"the mean return {_days(lead)} later"
-        return None
+
+        def by_lead(today: Array, later: Array) -> Array:
+            return np.correlate(np.pad(later[1:], (0, MARKET_LEAD)).astype(float), today.astype(float))
+
+        known, moved = series != 0, self._market != 0
+        days = by_lead(known, moved).clip(min=1)
+        spread = np.sqrt(by_lead(series**2, moved) * by_lead(known, self._market**2))
+        correlation = by_lead(series, self._market) / spread.clip(min=1e-9)
+        past = (days >= MIN_DAYS) & (np.abs(correlation) - self._errors / np.sqrt(days) > MAX_STRONG_CORRELATION)
+        lead = int(past.argmax())
+        return (correlation[lead], f"the mean return {_days(lead + 1)} later") if past.any() else None
 
 
 def _are_codes(values: Panel) -> bool:

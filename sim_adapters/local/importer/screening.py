@@ -1,6 +1,5 @@
 """Decides what a column may become. What touches the search period is decided from that period alone."""
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Literal
 
@@ -11,12 +10,17 @@ from sim_adapters.local.market.contents import Array, Mask, Panel
 from sim_adapters.local.market.periods import MIN_SEALED_AT, search_stop
 
 SAMPLE_STOCKS = 500
+THINNING, AMPLE_CELLS = 5, 100_000
 Basis = Literal["given", "adjusted", "other", "factor"]
 
 
 def _sample(listed: Mask) -> Array:
     stocks = np.flatnonzero(listed.any(axis=0))
     return stocks[np.linspace(0, len(stocks) - 1, min(len(stocks), SAMPLE_STOCKS)).astype(int)]
+
+
+def _thinned(panel: Panel) -> Panel:
+    return np.ascontiguousarray(panel[:, ::THINNING])
 
 
 class _Period:
@@ -33,9 +37,19 @@ class _Period:
     def _test(self) -> LeakTest:
         return LeakTest(self.close, self._returns)
 
+    @cached_property
+    def _first_look(self) -> LeakTest:
+        return LeakTest(_thinned(self.close), _thinned(self._returns), wary=True)
+
     def leak(self, panel: Panel, *, group: bool, bar: bool) -> str | None:
-        testable = len(self.stocks) and len(self.close) > MIN_DAYS
-        return self._test.verdict(self.of(panel), group=group, bar=bar) if testable else None
+        """Most fields show no sign of foresight in a part of the stocks, which saves testing them all."""
+        if not len(self.stocks) or len(self.close) <= MIN_DAYS:
+            return None
+        sample = self.of(panel)
+        ample = len(self.stocks) >= 40 * THINNING and np.count_nonzero(~np.isnan(sample)) > AMPLE_CELLS
+        if ample and not group and not self._first_look.verdict(_thinned(sample)):
+            return None
+        return self._test.verdict(sample, group=group, bar=bar)
 
 
 class Screen:
@@ -56,8 +70,7 @@ class Screen:
 
     def leaks(self, panel: Panel, *, group: bool, bar: bool) -> list[tuple[_Period, str | None]]:
         """Each period, and why the field is implausible in it, if it is."""
-        with ThreadPoolExecutor() as pool:
-            return list(pool.map(lambda period: (period, period.leak(panel, group=group, bar=bar)), self._periods))
+        return [(period, period.leak(panel, group=group, bar=bar)) for period in self._periods]
 
     def basis(self, panel: Panel) -> Basis | None:
         """Whether a column is a price like the close as given or as adjusted, another price, or the factor itself."""

@@ -96,8 +96,9 @@ def _text(path: Path, names: Names, options: ImportOptions) -> Table:
         header = [["symbol", "start", "end"]]  # Qlib's lists of members have no header.
     if not header:
         raise StopError(f"no header names the {width} columns of line {start + 1}. Add a row of column names above it.")
-    cells = itertools.islice((cell for row in rows[start:] for cell in row), 2000)
-    decimal = options.decimal or decimal_mark(cells, separator)
+    cells = list(itertools.islice(itertools.chain(*rows[start:]), 2000))
+    plain = separator == "," and "," not in "".join(cells)
+    decimal = options.decimal or ("point" if plain else decimal_mark(cells, separator))
     return Table(header, _text_pieces(path, options.encoding, separator, start, width), decimal)
 
 

@@ -54,8 +54,11 @@ def distinct(column: pa.Array) -> tuple[Array, list[str]]:
     if pa.types.is_floating(column.type) and pc.all(pc.equal(pc.floor(column), column)).as_py():
         column = column.cast(pa.int64(), safe=False)
     encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-    texts = [unicodedata.normalize("NFKC", t or "").strip() for t in encoded.dictionary.cast(pa.string()).to_pylist()]
-    return encoded.indices.cast(pa.int32()).fill_null(len(texts)).to_numpy(), [*texts, ""]
+    texts = pc.utf8_trim_whitespace(encoded.dictionary.cast(pa.string()).fill_null(""))
+    plain = texts.to_numpy(zero_copy_only=False).tolist()
+    if not "".join(plain).isascii():
+        plain = [unicodedata.normalize("NFKC", text) for text in plain]
+    return encoded.indices.cast(pa.int32()).fill_null(len(plain)).to_numpy(), [*plain, ""]
 
 
 def decimal_mark(cells: Iterable[str], separator: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,11 @@ class Contents:
     notes: tuple[str, ...] = ()
     record: Mapping[str, Any] = field(default_factory=dict)
     """What the import found and decided, as JSON."""
+
+    @cached_property
+    def totals(self) -> Mapping[str, Indexes]:
+        """For each field, the stock-days that have a value up to and including each day."""
+        return {name: np.cumsum(self.load(counts_of(name)), dtype=np.int64) for name in self.fields}
 
 
 def tally(name: str, present: Mask, listed: Mask) -> tuple[str, Array]:

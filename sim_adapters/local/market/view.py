@@ -22,7 +22,6 @@ from sim_adapters.local.market.contents import (
     Indexes,
     Mask,
     Panel,
-    counts_of,
     gather_runs,
     offsets_of,
 )
@@ -140,13 +139,14 @@ class Market:
         return np.arange(self.shape[1]) if self._stocks is None else self._stocks
 
     def _count(self, name: str) -> int:
-        return int(self.contents.load(counts_of(name))[: self.shape[0]].sum())
+        return int(self.contents.totals[name][self.shape[0] - 1])
 
     def _require(self, name: str, *, vector: bool) -> None:
-        if name not in self.fields:
+        field = self.contents.fields.get(name)
+        if not field or not self._count(name):
             raise UsageError(f"The market {self.name} has no field {name!r}. `agonalpha data info` lists its fields.")
-        if (self.fields[name].kind == "VECTOR") != vector:
-            raise UsageError(f"The field {name} is a {self.fields[name].kind}, which cannot be read that way.")
+        if (field.kind == "VECTOR") != vector:
+            raise UsageError(f"The field {name} is a {field.kind}, which cannot be read that way.")
 
     def _rows(self, name: str, rows: slice) -> Array:
         panel = self.contents.load(name)[rows]
