@@ -14,7 +14,7 @@ from agonalpha.cli.status import Row
 
 def compare(
     configs: Annotated[list[Path] | None, typer.Argument(help="YAML files of your own, each one more arm.")] = None,
-    market: Annotated[str, typer.Option(help="An imported market or a data file.")] = "demo",
+    market: Annotated[str | None, typer.Option(help="An imported market or a data file.  [default: demo]")] = None,
     universe: Annotated[str | None, typer.Option(help="TOPn or ALL.  [default: TOP1000]")] = None,
     holdout_start: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The first sealed day.")] = None,
     simulations: Annotated[int, typer.Option(min=12, help="The budget of each search.")] = 480,
@@ -29,8 +29,7 @@ def compare(
 ) -> None:
     """Compare schedulers, proposers and baselines at equal budgets, by their Sharpe on the hold-out."""
     from agonalpha.comparing import comparison, report
-    from agonalpha.comparing.arms import ABLATIONS, USUAL, chosen
-    from agonalpha.comparing.cells import Terms
+    from agonalpha.comparing.arms import ABLATIONS, USUAL, chosen, terms_for
     from sim_adapters.errors import UsageError
     from sim_adapters.local.pool import cores
 
@@ -38,8 +37,8 @@ def compare(
     picked = chosen([*names, *(ABLATIONS if ablations else ())], configs or [], out)
     if not picked:
         raise UsageError("There is nothing to compare. Name an arm with --arms, or a configuration file.")
-    source = market if market == "demo" else str(Path(market).expanduser().absolute())
-    terms = Terms(source, universe, holdout_start.date() if holdout_start else None, simulations)
+    source = market if market in (None, "demo") else Path(market).expanduser().absolute()
+    terms = terms_for(picked, simulations, source, universe, holdout_start.date() if holdout_start else None)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         found = comparison.compare(picked, terms, range(1, seeds + 1), out, jobs or cores(), note)

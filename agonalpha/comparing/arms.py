@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from agonalpha.comparing.baselines import Baseline
+from agonalpha.comparing.cells import Terms
 from agonalpha.config.loading import load_config
 from agonalpha.config.model import Config
 from sim_adapters.errors import UsageError
@@ -55,6 +56,19 @@ def chosen(names: Sequence[str], files: Sequence[Path], folder: Path) -> dict[st
             raise UsageError(f"{file} searches on {config.simulator.kind}, which keeps no days back to compare on.")
         arms[file.name if file.name not in arms else str(file)] = config
     return arms
+
+
+def terms_for(arms: Mapping[str, Arm], simulations: int, *flags: Any) -> Terms:
+    """`flags` are the market, the universe and the first sealed day. One that is None is left to the files."""
+    sections = [arm.simulator for arm in arms.values() if isinstance(arm, Config)]
+    terms: dict[str, Any] = {}
+    for key, flag in zip(("market", "universe", "holdout_start", "delay"), (*flags, None), strict=True):
+        named = {getattr(section, key) for section in sections if key in section.model_fields_set} - {None}
+        if flag is None and len(named) > 1:
+            raise UsageError(f"The files differ in simulator.{key}, so their results could not be compared.")
+        terms[key] = flag or next(iter(named), None)
+    delay = 1 if terms["delay"] is None else terms["delay"]
+    return Terms(str(terms["market"] or "demo"), terms["universe"], terms["holdout_start"], simulations, delay)
 
 
 def own_keys(config: Config) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from deap import algorithms, base, gp, tools
 
 from roles.gate import negated
 from roles.memory import Lesson, Memory, Observation
-from roles.portfolio import Portfolio, PortfolioRules, unit
+from roles.portfolio import Holding, Portfolio, PortfolioRules, unit
 from sim_adapters.errors import RepairError
-from sim_adapters.fastexpr import canonical, is_level_free, parse
+from sim_adapters.fastexpr import canonical, is_level_free, operator_count, parse
 from sim_adapters.local.backtester import Backtester
 from sim_adapters.metrics import DAYS_A_YEAR
 from sim_adapters.protocol import Platform
@@ -119,28 +119,35 @@ class Ledger:
     def portfolios(self, budgets: Sequence[int], combining: str) -> list[Shares]:
         """The portfolio after each of these numbers of simulations."""
         if combining == "forward":
-            return [self._shares(self._forward(self.seen[:budget])) for budget in budgets]
+            return [self._shares(self._forward(self.seen[:budget]), budget) for budget in budgets]
         memory, found = Memory(PortfolioRules(), self._pnl.__getitem__), []
         for budget in budgets:
             for seen in self.seen[memory.known.trials : budget]:
                 memory.learn(Lesson(node="", observations=(seen,)))
-            found.append(self._shares(memory.portfolio))
+            found.append(self._shares(memory.portfolio, budget))
         return found
 
     def _forward(self, seen: Sequence[Observation]) -> Portfolio:
         """Offer the alpha that adds most, again and again, until none is admitted. Each is admitted once at most."""
-        left = {each.source: self._pnl[each.alpha].values.astype(np.float64) for each in seen if each.studied}
-        portfolio = Portfolio(PortfolioRules(), len(next(iter(left.values()), ())))
+        left = {
+            each.source: Holding(
+                self._pnl[each.alpha].values.astype(float), operator_count(parse(each.alpha.expression))
+            )
+            for each in seen
+            if each.studied
+        }
+        portfolio = Portfolio(PortfolioRules(), max((len(each.pnl) for each in left.values()), default=0))
         while left:
-            names, gains = list(left), portfolio.gains(np.array([unit(values) for values in left.values()]))
+            names, gains = list(left), portfolio.gains(np.array([unit(each.pnl) for each in left.values()]))
             ranked = (names[place] for place in np.argsort(-np.abs(gains), kind="stable")[:50])
             if (admitted := next((n for n in ranked if portfolio.offer(n, left[n], len(seen))), None)) is None:
                 break
             del left[admitted]
         return portfolio
 
-    def _shares(self, portfolio: Portfolio) -> Shares:
-        return [(weight, self.seen[int(name)].alpha) for name, weight in portfolio.weights.items()]
+    def _shares(self, portfolio: Portfolio, budget: int) -> Shares:
+        weights = portfolio.weights(min(budget, len(self.seen))) if portfolio.names else {}
+        return [(weight, self.seen[int(name)].alpha) for name, weight in weights.items()]
 
 
 def explore(baseline: Baseline, ledger: Ledger, seed: int) -> None:

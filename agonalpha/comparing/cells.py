@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from agonalpha.comparing.baselines import Baseline, Ledger, Shares, explore
-from agonalpha.judging.books import MEMORY_MB, Books, figures
+from agonalpha.judging.books import Books, figures, memory_for
 from agonalpha.judging.holdout import record_opening, sealed_period
 from agonalpha.judging.listing import COST_BPS, Row, alpha_of, shares_of
 from agonalpha.run import Run
 from agonalpha.searching import search
 from agonalpha.store.folder import locked
+from agonalpha.store.mirror import write_once
 from roles.combining import netted
 from scheduler.rules import ROOT
 from sim_adapters.local.backtester import Backtester
 from sim_adapters.local.market import open_market
-from sim_adapters.local.simulator import LocalSimulator
+from sim_adapters.local.simulator import DEFAULT_MEMORY_MB, LocalSimulator
 from sim_adapters.records import Alpha
 
 POINTS = 12
@@ -38,13 +39,15 @@ class Terms:
     universe: str | None
     holdout_start: date | None
     simulations: int
+    delay: int = 1
 
     @property
     def budgets(self) -> list[int]:
         return [self.simulations * point // POINTS for point in range(1, POINTS + 1)]
 
     def simulator(self) -> LocalSimulator:
-        return LocalSimulator(opened(self.market), self.universe, holdout_start=self.holdout_start, threads=1)
+        market, seal = opened(self.market), self.holdout_start
+        return LocalSimulator(market, self.universe, self.delay, seal, 1, max(DEFAULT_MEMORY_MB, memory_for(market)))
 
 
 def baseline_cell(baseline: Baseline, terms: Terms, seed: int) -> Row:
@@ -61,7 +64,8 @@ def explored(baseline: Baseline, terms: Terms, seed: int) -> Ledger:
         finally:
             await simulator.aclose()
 
-    backtester = Backtester(opened(terms.market), terms.holdout_start, 2 * MEMORY_MB)
+    market = opened(terms.market)
+    backtester = Backtester(market, terms.holdout_start, max(DEFAULT_MEMORY_MB, memory_for(market)))
     ledger = Ledger(backtester, asyncio.run(describe()), terms.simulations)
     explore(baseline, ledger, seed)
     return ledger
@@ -69,20 +73,22 @@ def explored(baseline: Baseline, terms: Terms, seed: int) -> Ledger:
 
 def search_cell(config: Mapping[str, Any], terms: Terms, seed: int, folder: Path, keep: bool) -> Row:
     """Search in `folder`, or go on there. Unless the run is to be kept, it is deleted once it has been scored."""
-    history = folder / "portfolios.jsonl"
+    history = folder / "portfolios"
 
     def watch(event: Mapping[str, Any]) -> None:
         if event["type"] in ("admit", "evict"):
-            with Run(folder) as run, history.open("a", encoding="utf-8") as file:
-                file.write(json.dumps([run.reader.simulations()[0], run.members()]) + "\n")
+            with Run(folder) as run:
+                file = history / f"{run.reader.simulations()[0]}.json"
+                file.unlink(missing_ok=True)
+                write_once(file, json.dumps(run.members()))
 
-    place = {"market": terms.market, "universe": terms.universe, "holdout_start": terms.holdout_start}
+    place = {key: getattr(terms, key) for key in ("market", "universe", "holdout_start", "delay")}
     budget = {**config.get("budget", {}), "simulations": terms.simulations}
     chosen = {**config, "run": folder, "seed": seed, "budget": budget, "simulator": place}
     with asyncio.run(search(chosen, simulator=terms.simulator(), watch=watch)) as run:
         status, found = run.status(), run.findings(test=False)
         done, best = [node for node in run.nodes() if node["status"] == "done"], run.leaders(1)
-        steps = [json.loads(line) for line in history.read_bytes().splitlines()] if history.exists() else []
+        steps = sorted((int(file.stem), json.loads(file.read_bytes())) for file in history.glob("*.json"))
         held = [next((m for spent, m in reversed(steps) if spent <= budget), []) for budget in terms.budgets[:-1]]
         portfolios = [shares_of(members) for members in (*held, run.members())]
         result = scored(terms, portfolios, alpha_of(best[0]) if best else None)

@@ -69,7 +69,10 @@ def compare(
             arm.reviewer.require_keys()
             if terms.simulations < (least := arm.tournament.worst_case):
                 raise UsageError(f"One node of {name} may need {least} simulations. Give at least that many.")
-    common = [version("agonalpha"), market.fingerprint, universe, sealed.first, terms.simulations]
+            if arm.proposer.paid or arm.reviewer.paid:
+                cap = f"${arm.caps.usd:g}" if arm.caps.usd else f"{arm.caps.tokens:,} tokens"
+                tell(f"{name} pays for a model: up to {cap} for each of {len(seeds)} searches.")
+    common = [version("agonalpha"), market.fingerprint, universe, sealed.first, terms.simulations, terms.delay]
 
     def file(arm: Arm, seed: int) -> Path:
         key = digest(json.dumps([*common, identity(arm), seed], default=str))[:16]

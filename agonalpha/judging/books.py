@@ -1,5 +1,6 @@
 """The books of alphas and of portfolios on any days of a local market."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,7 +18,10 @@ from sim_adapters.local.pool import cores
 from sim_adapters.metrics import Daily
 from sim_adapters.records import Alpha, Pnl, Settings
 
-MEMORY_MB = 512
+
+def memory_for(market: Market) -> int:
+    """In MB: little, since a search may still hold its own, but enough for a market of any size."""
+    return max(512, 16 * 4 * math.prod(market.shape) >> 20)
 
 
 def market_of(meta: Mapping[str, Any], moved: MarketSource = None) -> Market:
@@ -26,7 +30,7 @@ def market_of(meta: Mapping[str, Any], moved: MarketSource = None) -> Market:
     try:
         market = open_market(meta["config"]["simulator"]["market"] if moved is None else moved)
         chosen = {key: platform[key] for key in ("universe", "start_date", "end_date")}
-        if Backtester(market, seal, MEMORY_MB).fingerprint(Settings(**chosen)) == platform["fingerprint"]:
+        if Backtester(market, seal, memory_for(market)).fingerprint(Settings(**chosen)) == platform["fingerprint"]:
             return market
         cause = f"{market.name} does not hold the data that this run searched."
     except UsageError as error:
@@ -38,7 +42,7 @@ class Books:
     """Trades from the first day of one period to the last of another, whatever dates an alpha's settings name."""
 
     def __init__(self, market: Market, first: Period, last: Period, threads: int | None = None) -> None:
-        self._backtester = Backtester(market, None, MEMORY_MB)
+        self._backtester = Backtester(market, None, memory_for(market))
         self._dates = {"start_date": first.first, "end_date": last.last}
         self._start, self._threads = first.start, threads or cores()
         self.dates = market.dates[first.start : last.stop]

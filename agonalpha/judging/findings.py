@@ -187,5 +187,5 @@ def _verdict(alphas: Sequence[Row], portfolio: Row | None, validation: Row | Non
             f"Good figures in the search period are to be expected from {trials:,} trials, even on noise."
         )
     if validation["unrecorded"]:
-        text += " What is new since a search last ended meets a higher bar, until the next one ends."
+        text += " What was not tested at the end of a search must meet a higher bar."
     return text + f" {untested} of these are not tested yet: `agonalpha alphas` tests them." * bool(untested)

@@ -7,7 +7,7 @@ import pytest
 
 import agonalpha
 from agonalpha.comparing import report
-from agonalpha.comparing.arms import ABLATIONS, BASELINES, chosen, identity
+from agonalpha.comparing.arms import ABLATIONS, BASELINES, chosen, identity, terms_for
 from agonalpha.comparing.cells import Terms, explored
 from agonalpha.comparing.comparison import compare, interval, summary
 from agonalpha.replaying import read_log
@@ -95,6 +95,16 @@ def test_means_have_t_intervals_and_differences_are_paired():
     assert drawn["difference"] == {"mean": -1, "margin": 0}
     assert (ours["reaches_baseline"], drawn["reaches_baseline"]) == (30, 40)
     assert interval([2.0]) == {"mean": 2, "margin": None}
+
+
+def test_files_name_the_market_unless_a_flag_does(tmp_path):
+    for name, universe in (("a", "TOP50"), ("b", "TOP90")):
+        text = f"simulator: {{market: us, delay: 0, universe: {universe}}}"
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    arms = chosen(["default", "random"], [tmp_path / "a", tmp_path / "b"], tmp_path)
+    assert terms_for(arms, 99, None, "ALL", None) == Terms(str(tmp_path.resolve() / "us"), "ALL", None, 99, delay=0)
+    with pytest.raises(agonalpha.UsageError, match=r"differ in simulator\.universe"):
+        terms_for(arms, 99, None, None, None)
 
 
 def test_mistakes_are_named_before_any_search(terms, tmp_path):

@@ -156,7 +156,7 @@ async def test_a_live_or_stopped_run_gets_a_fresh_answer(run, store, monkeypatch
 
 
 async def test_a_run_is_listed_without_its_market_and_scored_where_that_has_moved(store, tmp_path):
-    with await searched(tmp_path / "run", shutil.copytree(store, tmp_path / "here"), nodes=1) as run:
+    with await searched(tmp_path / "run", shutil.copytree(store, tmp_path / "here"), nodes=2) as run:
         before = run.findings()
         (tmp_path / "here").rename(tmp_path / "there")
         assert run.findings() == before
