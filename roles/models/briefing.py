@@ -1,15 +1,22 @@
 """Reference matter in words: the simulator, its operators, results and ancestors."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
 
 from roles.artifact import Artifact, Trial
+from roles.context import Context
+from roles.library import overlap
 from sim_adapters.catalogue import Catalogue
+from sim_adapters.checks import MAX_WEIGHT, metric_checks
 from sim_adapters.fastexpr import BASE_OPERATORS, OPERATORS
 from sim_adapters.protocol import Platform
-from sim_adapters.records import Alpha, Record
+from sim_adapters.records import Alpha, Metrics, Record
+from sim_adapters.reflection import reflect
 
 _INFIX = "add subtract multiply divide reverse less less_equal greater greater_equal equal not_equal and or not"
+_NO_METRICS = Metrics(**dict.fromkeys(Metrics.model_fields, 0))
 
 
 def sections(*parts: tuple[str, str]) -> str:
@@ -29,6 +36,15 @@ def simulator(platform: Platform) -> str:
         f"{settings.region}, universe {settings.universe}, delay {settings.delay}{period}. Daily data. "
         f"Neutralizations: {', '.join(platform.neutralizations)}. Unless a candidate says otherwise: neutralization "
         f"{settings.neutralization}, decay {settings.decay}, truncation {settings.truncation}."
+    )
+
+
+def checks(delay: int) -> str:
+    limits = {check.name: check.limit for check in metric_checks(_NO_METRICS, delay)}
+    return (
+        f"BRAIN's checks ask for a Sharpe of at least {limits['LOW_SHARPE']}, fitness of at least "
+        f"{limits['LOW_FITNESS']}, turnover from {limits['LOW_TURNOVER']:.0%} to {limits['HIGH_TURNOVER']:.0%}, no "
+        f"stock above {MAX_WEIGHT:.0%} of the book, and a Sharpe that holds up among the most liquid stocks."
     )
 
 
@@ -81,15 +97,51 @@ def results(record: Record, *, full: bool = False) -> str:
     return text
 
 
-def trial(it: Trial, *, full: bool = False) -> str:
-    """A reflected trial is shown as reflected, which is the version that has these results."""
+async def likeness(context: Context, step: str, simulated: Alpha, *, reflected: bool = False) -> str:
+    """A sentence to follow an alpha's results: its highest correlation with the library, unless that is empty."""
+    library, result = await context.library(step), await context.details(simulated)
+    pnl = (reflect(result) if reflected else result).pnl
+    found = pnl and overlap(pnl, library, -math.inf)
+    return f". At most, it {found}" if found else ""
+
+
+def is_reflected(it: Trial) -> bool:
+    return bool(it.evidence and it.evidence.origin == "reflected")
+
+
+def trial(it: Trial, *, full: bool = False, before: Trial | None = None) -> str:
+    """With `before`, the trial that it revises, a long expression is given by what has changed."""
     origin = f" (from {it.revises})" if it.revises else ""
     if not it.evidence:
         return f"{it.id}{origin}: {clipped(it.candidate.expression, 200)} -> {it.fate}: {clipped(it.reason, 160)}"
-    record = it.evidence.record
-    reflected = " (reflected: proposed with the other sign)" if it.evidence.origin == "reflected" else ""
+    record, text = it.evidence.record, _written(it)
+    if before and len(changes := _changes(_written(before), text)) < 0.7 * len(text):
+        text = changes
+    reflected = " (reflected: proposed with the other sign)" * is_reflected(it)
     dropped = f". Dropped: {it.reason}" if it.fate == "dropped" else ""
-    return f"{it.id}{origin}: {alpha(record.alpha)}{reflected} -> {results(record, full=full)}{dropped}"
+    shown = alpha(Alpha(expression=text, settings=record.alpha.settings))
+    return f"{it.id}{origin}: {shown}{reflected} -> {results(record, full=full)}{dropped}"
+
+
+def history(trials: Sequence[Trial], *, full: bool = False) -> str:
+    by_id = {it.id: it for it in trials}
+    return "\n".join(trial(it, full=full, before=by_id.get(it.revises or "")) for it in trials)
+
+
+def _written(it: Trial) -> str:
+    """The expression that has the trial's results: in the proposer's own words, unless it was reflected."""
+    if it.evidence and (is_reflected(it) or "\n" in it.candidate.expression):
+        return it.evidence.record.alpha.expression
+    return it.candidate.expression
+
+
+def _changes(old: str, new: str) -> str:
+    was, now = old.split(), new.split()
+    edits = [
+        f'"{" ".join(now[run[0][3] : run[-1][4]])}" for "{" ".join(was[run[0][1] : run[-1][2]])}"'
+        for run in SequenceMatcher(None, was, now, autojunk=False).get_grouped_opcodes(1)
+    ]
+    return f"the same with {' and '.join(edits)}" if edits else "the same"
 
 
 def best_trials(trials: Sequence[Trial], most: int) -> list[Trial]:

@@ -9,6 +9,7 @@ from typing import TypeVar
 from roles import integrity
 from roles.artifact import Candidate, Prose, Refusal, Trial, Winner
 from roles.figures import PLACEHOLDERS
+from roles.gate import alpha_of
 from roles.models import answers, briefing, readings
 from roles.models.answers import Json, UnreadableError, list_schema, object_schema, text_schema
 from roles.models.asking import Rota
@@ -88,13 +89,15 @@ class ModelProposer:
 
     async def revise(self, brief: Brief, survivors: Sequence[Trial]) -> Sequence[Candidate | None]:
         others = [trial for trial in brief.trials if trial.id not in {survivor.id for survivor in survivors}]
+        digest, like = await brief.digest(), {trial.id: await _likeness(brief, trial) for trial in survivors}
 
         def matter(size: int) -> str:
             return sections(
                 ("Lineage", briefing.lineage(brief.ancestors, 1, *_LINEAGE[size][1:]) if size < 3 else ""),
+                ("Evidence from the whole run", digest * (size == 0)),
                 ("Your hypothesis", brief.hypothesis),
                 ("Also tried", _trials(others, size)),
-                ("Survivors, best first", _numbered([briefing.trial(trial, full=size < 2) for trial in survivors])),
+                ("Survivors", _numbered([briefing.trial(it, full=size < 2) + like[it.id] for it in survivors])),
             )
 
         last = " This is the last pass." * (len(survivors) == 1)
@@ -108,9 +111,10 @@ class ModelProposer:
             used = briefing.names_in([winner.alpha.expression])
             outcome = f"{winner.trial}: {briefing.alpha(winner.alpha)} -> "
             outcome += briefing.results(winner.evidence.record, full=True)
+            outcome += await briefing.likeness(brief.context, f"{brief.step}/library", winner.alpha)
         catalogue = brief.platform.catalogue
         form = {"rationale": "one paragraph", "lessons": "one paragraph"}
-        task = f"Write the report. Placeholders for the winner's figures: {' '.join(f'{{{x}}}' for x in PLACEHOLDERS)}."
+        task = f"Write the report. Placeholders for the winner's figures: {' '.join(f'{{{x}}}' for x in PLACEHOLDERS[1:])}."
 
         def read(text: str) -> Prose:
             answer = answers.answer_in(text, list(form))
@@ -126,6 +130,7 @@ class ModelProposer:
                     ("Your hypothesis", brief.hypothesis),
                     ("The tournament", _trials(brief.trials, size)),
                     ("Winner", outcome),
+                    ("How you came to it", _path(brief.trials, winner) if winner and size < 3 else ""),
                     ("Its operators", briefing.definitions(catalogue, used)),
                     ("Its fields", listing(catalogue.fields[name] for name in used if name in catalogue.fields)),
                     ("Task", _task(task + warning, form)),
@@ -214,7 +219,8 @@ class ModelProposer:
         limits = brief.steer.limits.model_dump(exclude_none=True)
         names = {"lookback": "days of history"}
         allowed = ", ".join(f"{most} {names.get(what, what)}" for what, most in limits.items())
-        about = briefing.simulator(platform) + _LEVELS * platform.back_adjusted
+        about = f"{briefing.simulator(platform)} {briefing.checks(platform.settings.delay)}"
+        about += _LEVELS * platform.back_adjusted
         vectors = any(field.kind == "VECTOR" for field in fields.all.values())
         datasets = ", ".join(f"{name} ({len(members)})" for name, members in list(fields.datasets.items())[:300])
         reference = sections(
@@ -253,7 +259,23 @@ class ModelProposer:
 
 
 def _trials(trials: Sequence[Trial], size: int) -> str:
-    return "\n".join(map(briefing.trial, briefing.best_trials(trials, _TRIALS[size])))
+    return briefing.history(briefing.best_trials(trials, _TRIALS[size]))
+
+
+async def _likeness(brief: Brief, trial: Trial) -> str:
+    alpha, step = alpha_of(trial.candidate, brief.platform.settings), f"{brief.step}/library"
+    return await briefing.likeness(brief.context, step, alpha, reflected=briefing.is_reflected(trial))
+
+
+def _path(trials: Sequence[Trial], winner: Winner) -> str:
+    """The reason for each version that led to the winner, with its results."""
+    by_id, lines = {trial.id: trial for trial in trials}, list[str]()
+    trial = by_id.get(winner.trial)
+    while trial and trial.evidence:
+        results = "won" if trial.id == winner.trial else briefing.results(trial.evidence.record, full=True)
+        lines.insert(0, f"{trial.id}: {trial.candidate.rationale or 'no reason given'} -> {results}")
+        trial = by_id.get(trial.revises or "")
+    return "\n".join(lines)
 
 
 def _numbered(lines: Sequence[str]) -> str:

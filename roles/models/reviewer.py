@@ -11,7 +11,6 @@ from roles.artifact import Artifact, Candidate, Dimension, Finding, Report, Winn
 from roles.context import Context
 from roles.figures import numbers, stated
 from roles.gate import Gate
-from roles.library import overlap
 from roles.models import answers, briefing
 from roles.models.answers import Json, UnreadableError, list_schema, object_schema, text_schema
 from roles.models.asking import Rota
@@ -31,6 +30,7 @@ CONFIRMATIONS = 3
 SHORTEST_QUOTE = 8
 
 _TRIALS = (64, 31, 8, 2)
+_UNCITED = 6
 _DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 _FORM = {"findings": [{"dimension": "|".join(_DIMENSIONS), "about": "number|meaning", "quote": "", "message": ""}]}
 _FINDING = object_schema(
@@ -119,7 +119,8 @@ class ModelReviewer:
         def question(size: int) -> Question:
             said = json.dumps({"quote": charge.quote, "charge": charge.message}, ensure_ascii=False)
             task = (
-                "You are the second reader. Set confirmed to true only if the quoted passage is false. "
+                "You are the second reader, and the charge may be mistaken. Confirm it only if the definitions and "
+                "the evidence show that the quoted passage is false. "
                 f"Reply with JSON alone, in this form:\n{json.dumps(form)}"
             )
             return Question(self._prompt, f"{case.text(size)}\n\n{sections(('Charge', said), ('Task', task))}", schema)
@@ -147,9 +148,8 @@ class _Case:
         self._reruns: list[str] = []
 
     async def open(self) -> None:
-        pnl = (await self.context.details(self._winner.alpha)).pnl
-        found = pnl and overlap(pnl, await self.context.library("review/library"), -2)
-        self._likeness = f"At most, it {found}." if found else "The library is empty."
+        likeness = await briefing.likeness(self.context, "review/library", self._winner.alpha)
+        self._likeness = likeness or ". The library is empty"
 
     async def rerun(self, items: Sequence[object]) -> None:
         settings = self._winner.alpha.settings.model_dump(include={"neutralization", "decay", "truncation"})
@@ -172,13 +172,12 @@ class _Case:
         written = briefing.names_in([winner.alpha.expression])
         infix = {part.operator for part in parts if isinstance(part, Call)} - set(written)
         others = [trial for trial in self._report.trials if trial.evidence and trial.id != winner.trial]
-        # Other candidates' figures are given in full only where the prose has a figure that is not the winner's.
+        # The other candidates are given in full only where the prose has a figure that is not the winner's.
         prose = self._report.prose
         own = [winner.evidence.record]
         cited = any(not integrity.holds(own, claim) for _, text in prose for claim in stated(text))
-        reflected = any(
-            t.id == winner.trial and t.evidence and t.evidence.origin == "reflected" for t in self._report.trials
-        )
+        shown = briefing.best_trials(others, _TRIALS[size] if cited else min(_TRIALS[size], _UNCITED))
+        reflected = any(briefing.is_reflected(it) for it in self._report.trials if it.id == winner.trial)
         return sections(
             ("Simulator", briefing.simulator(self._platform)),
             ("Operators", briefing.definitions(catalogue, written) + _INFIX * bool(infix)),
@@ -186,13 +185,11 @@ class _Case:
             (
                 "Winner",
                 f"{winner.trial}: {briefing.alpha(winner.alpha)}{_REFLECTED * reflected}\n"
-                f"{briefing.results(winner.evidence.record, full=True)}. {self._likeness}",
+                f"{briefing.results(winner.evidence.record, full=True)}{self._likeness}.",
             ),
             (
-                "Other candidates",
-                "\n".join(
-                    briefing.trial(it, full=cited and not size) for it in briefing.best_trials(others, _TRIALS[size])
-                ),
+                f"The best {len(shown)} of {len(others)} other candidates",
+                briefing.history(shown, full=cited and not size),
             ),
             ("The report's prose", json.dumps(prose.model_dump(), indent=1, ensure_ascii=False)),
             ("Simulations asked for in this review", "\n".join(self._reruns)),
