@@ -16,9 +16,7 @@ def export(
     kind: Annotated[
         Format | None, typer.Option("--format", case_sensitive=False, help="[default: as --out ends, or html]")
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(help="A file, or a folder for Markdown.  [default: in RUN/exports]")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(help="A file, or a folder.  [default: in RUN/exports]")] = None,
     metrics_only: Annotated[
         bool, typer.Option("--metrics-only", help="Only figures: no expression, setting, prose, name or path.")
     ] = False,

@@ -1,5 +1,6 @@
 """`agonalpha view`."""
 
+import signal
 from contextlib import suppress
 from typing import Annotated
 
@@ -18,6 +19,7 @@ def view(run: RunOption = DEFAULT_FOLDER, port: PortOption = None) -> None:
     from agonalpha.web.hosting import listen
 
     open_run(run).close()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         from agonalpha.web.app import server_for
 

@@ -5,7 +5,7 @@ from html import escape
 from itertools import cycle
 
 from agonalpha.judging.listing import Row
-from agonalpha.web.charts import _round_numbers
+from agonalpha.web.charts import round_numbers
 
 HEADERS = (
     *("Arm", ">Portfolio", ">Difference", ">Net of costs", ">Best node", ">Reaches baseline"),
@@ -36,7 +36,7 @@ def plot(comparison: Row, title: str, measure: str = "Hold-out Sharpe of the por
     """The mean learning curves with their 95% bands, and below them each arm's final figure with its interval."""
     arms, budgets = comparison["arms"], comparison["budgets"]
     ends = [0, *(end for arm in arms for point in arm["curve"] for end in _ends(point))]
-    ticks = _round_numbers(min(ends), max(ends), 7)
+    ticks = round_numbers(min(ends), max(ends), 7)
     floor, below = _TOP + _HEIGHT, _TOP + _HEIGHT + 90
     bottom = below + _ROW * len(arms)
 

@@ -25,19 +25,24 @@ def export(folder: Path, kind: str, out: Path | None, *, metrics_only: bool = Fa
         run.reader.connection.exec_driver_sql("BEGIN")  # one commit of a live run, throughout
         pages = Pages(run)
         included = _best_first(pages)[: HTML_NODES if top is None and kind == "html" else top]
-        if kind != "markdown":
+        if kind == "markdown" and path.suffix.lower() != ".md":
+            destination.clear(path)
+            for file, text in _notes(pages, included, metrics_only, "%s.md"):
+                destination.write(path / file, [text])
+        else:
             destination.write(path, _pieces(pages, kind, included, metrics_only))
-            return path
-        destination.clear(path)
-        ids = [row["id"] for row in included]
-        for file, text in (
-            markdown.metrics_files(figures(pages), ids) if metrics_only else markdown.files(pages, included)
-        ):
-            destination.write(path / file, [text])
     return path
 
 
+def _notes(pages: Pages, included: list[Row], metrics_only: bool, address: str) -> Iterable[tuple[str, str]]:
+    if metrics_only:
+        return markdown.metrics_files(figures(pages), [row["id"] for row in included], address)
+    return markdown.files(pages, included, address)
+
+
 def _pieces(pages: Pages, kind: str, included: list[Row], metrics_only: bool) -> Iterable[str]:
+    if kind == "markdown":
+        return (f"{text}\n" for _, text in _notes(pages, included, metrics_only, "#node-%s"))
     if kind == "csv":
         return [tables.as_csv(pages, metrics_only=metrics_only)]
     if kind == "json":

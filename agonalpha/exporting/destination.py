@@ -36,13 +36,16 @@ def clear(folder: Path) -> None:
 
 
 def write(path: Path, pieces: Iterable[str]) -> None:
-    draft = path.with_name(f".{path.name}.part")
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path} is not a file. Choose another --out.")
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.part")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
                 file.writelines(pieces)
-            draft.replace(path)
+            draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:

@@ -44,21 +44,21 @@ def _code(text: str, *, cell: bool = False) -> _Written:
 @cache
 def _markdown() -> Environment:
     made = environment(__package__, _escaped, autoescape=False)
-    made.filters["code"] = _code
+    made.filters |= {"code": _code, "linked": lambda node, address: _Written(f"[{node}]({address % node})")}
     made.globals |= {"signature": SIGNATURE, "significance": SIGNIFICANCE}
     return made
 
 
-def files(pages: Pages, included: Sequence[Row]) -> Iterator[tuple[str, str]]:
-    """Each file's name and text."""
+def files(pages: Pages, included: Sequence[Row], address: str) -> Iterator[tuple[str, str]]:
+    """Each file's name and text. `address` makes a link of a node's id."""
     index, node = (_markdown().get_template(name) for name in ("index.md", "node.md"))
-    yield INDEX, index.render(pages.frame(), included=included)
     frame = pages.frame()
+    yield INDEX, index.render(frame, included=included, address=address)
     for row in included:
         yield f"{row['id']}.md", node.render(frame | pages.record(row["id"]))
 
 
-def metrics_files(shown: Row, included: Sequence[str]) -> Iterator[tuple[str, str]]:
+def metrics_files(shown: Row, included: Sequence[str], address: str) -> Iterator[tuple[str, str]]:
     """It sees only `shown`, the allowed figures, and the ids of the nodes to write."""
     template, rows, said = (
         _markdown().get_template("metrics.md"),
@@ -66,6 +66,6 @@ def metrics_files(shown: Row, included: Sequence[str]) -> Iterator[tuple[str, st
         caveats(shown),
     )
     tables = {"Run": shown["run"]} | ({"Portfolio": shown["portfolio"]} if shown["portfolio"] else {})
-    yield INDEX, template.render(tables=tables, caveats=said, listed=[rows[node] for node in included])
+    yield INDEX, template.render(tables=tables, caveats=said, listed=[rows[node] for node in included], address=address)
     for node in included:
         yield f"{node}.md", template.render(tables={f"Node {node}": rows[node]}, caveats=said, listed=None)

@@ -4,6 +4,7 @@ What only a simulator or a second reader can say is taken from the journal. All 
 """
 
 import asyncio
+import json
 import multiprocessing
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -14,7 +15,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Row, bindparam, select
+from sqlalchemy import Row, RowMapping, bindparam, select
 
 from agonalpha.setups import read_setups
 from agonalpha.simulations import request_hash
@@ -33,9 +34,7 @@ NODES_A_PROCESS = 250
 """Fewer than this are audited sooner than another process starts."""
 
 _FINDINGS = TypeAdapter(list[Finding])
-_REVIEW_STEPS = select(steps.c.name, steps.c.result).where(
-    steps.c.node == bindparam("node"), steps.c.name.between("review/", "review0"), steps.c.state == "result"
-)
+_STEPS = select(steps).where(steps.c.node == bindparam("node"), steps.c.state == "result")
 
 
 class _Journaled:
@@ -44,10 +43,18 @@ class _Journaled:
     def __init__(self, reader: Reader, node: str, library: Sequence[Member]) -> None:
         self._reader = reader
         self._library = library
-        self.answers: dict[str, str] = dict(reader.connection.execute(_REVIEW_STEPS, {"node": node}).all())
+        own = reader.connection.execute(_STEPS, {"node": node}).mappings().all()
+        self._answers: dict[str, str] = {step["name"]: step["result"] for step in own}
+        self._paid = {step["request"]: step for step in own if step["simulations"]}
+        self._found: dict[str, Simulation | None] = {}
 
     def recorded(self, alpha: Alpha) -> Simulation | None:
-        step = self._reader.paid_step(request_hash(alpha))
+        request = request_hash(alpha)
+        if request not in self._found:
+            self._found[request] = self._simulation(self._paid.get(request) or self._reader.paid_step(request))
+        return self._found[request]
+
+    def _simulation(self, step: RowMapping | None) -> Simulation | None:
         if not step or step["state"] != "result":
             return None
         source, record = f"{step['node']}/{step['name']}", Record.model_validate_json(step["result"])
@@ -59,16 +66,16 @@ class _Journaled:
         return found.result
 
     async def confirm(self, name: str, record: Record) -> Record | None:
-        return Record.model_validate_json(self.answers[name]) if name in self.answers else None
+        return Record.model_validate_json(self._answers[name]) if name in self._answers else None
 
     async def look_ahead(self, name: str, alpha: Alpha) -> list[str] | None:
-        return TypeAdapter(list[str]).validate_json(self.answers[name]) if name in self.answers else None
+        return json.loads(self._answers[name]) if name in self._answers else None
 
     async def library(self, name: str) -> Sequence[Member]:
-        return self._library[: int(self.answers[name])]
+        return self._library[: int(self._answers[name])]
 
     async def step(self, name: str, *_: object) -> list[Finding]:
-        return _FINDINGS.validate_json(self.answers[name])
+        return _FINDINGS.validate_json(self._answers[name])
 
 
 class _Auditor:
@@ -134,7 +141,7 @@ def _listed_rightly(row: Row[Any], artifact: Artifact) -> bool:
     )
 
 
-def _lineage(node: str, rows: dict[str, Row[Any]]) -> list[str]:
+def _lineage(node: str, rows: dict[str, Any]) -> list[str]:
     found: list[str] = []
     while node in rows and node not in found:
         found.insert(0, node)

@@ -119,12 +119,12 @@ class Declared:
             "tokens": sum(role["input_tokens"] + role["output_tokens"] for role in roles),
             "usd": sum(role["usd"] or 0.0 for role in roles),
         }
+        *earlier, latest = self._setups
         for name, amount in spent.items():
-            caps = [getattr(setup.config.caps, name) for setup in self._setups]
+            caps: list[Any] = [*(getattr(each.config.caps, name) for each in earlier), meta["caps"].get(name)]
             if None not in caps and amount > max(caps) + 1e-9:
                 outcome.problems.append(f"The run has spent {amount:,} {name}, over its cap of {max(caps):,}.")
-        latest = self._setups[-1]
-        if meta["caps"] != latest.config.caps.model_dump(exclude_none=True):
+        if not latest.config.budget.model_dump(exclude_none=True).items() <= meta["caps"].items():
             outcome.problems.append("The budget that the run shows is not the one that it was served with.")
         if any(meta["platform"][key] != getattr(latest.platform, key) for key in ("name", "synthetic", "fingerprint")):
             outcome.problems.append("The market that the run shows is not the one that it was served with.")

@@ -3,7 +3,6 @@
 Files are written after their commit. So they are listed before the database is read, and then none can be ahead of it.
 """
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,7 +67,8 @@ def _compare_events(content: bytes, stored: list[bytes], outcome: Outcome) -> li
 
 def _place(ours: bytes, theirs: bytes) -> str:
     """Where two texts first differ."""
-    lines = os.path.commonprefix([ours, theirs]).split(b"\n")  # noqa: RUF071  (these are no paths)
+    same = next((place for place, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), len(theirs))
+    lines = ours[:same].split(b"\n")
     return f"on line {len(lines):,}, at byte {len(lines[-1]) + 1}"
 
 

@@ -24,7 +24,7 @@ class Series:
     x: Values
     y: Values
     style: str
-    """Its CSS classes. `dots` are not joined, and an `area` is closed along zero."""
+    """Its CSS classes. `dots` are not joined."""
     label: str = ""
     node: str | None = None
 
@@ -40,18 +40,19 @@ def chart(series: Sequence[Series], y_label: Callable[[float], str], *, dated: b
     xs, ys = (np.concatenate([getattr(each, axis) for each in series]) for axis in "xy")
     left, right = float(xs.min()) if dated else 0.0, float(xs.max())
     low, high = min(float(ys.min()), 0), max(float(ys.max()), 0)
-    levels = _round_numbers(low, high, rows)
-    width, bottom, height = (right - left) or 1, levels[0], levels[-1] - levels[0]
+    levels = round_numbers(low, high, rows)
+    if high > 0 > low > (levels[0] + 2 * levels[1]) / 3:  # a slight dip is not worth a whole step
+        levels = levels[1:]
+    bottom = min(low, levels[0])
+    width, height = (right - left) or 1, levels[-1] - bottom
 
     def path(each: Series) -> str:
         x, y = each.x, each.y
-        if "area" in each.style:
-            x, y = np.r_[x[0], x, x[-1]], np.r_[0, y, 0]
         across, down = ((share * SIDE).round().astype(int) for share in ((x - left) / width, 1 - (y - bottom) / height))
         points = [f"{a} {b}" for a, b in zip(across.tolist(), down.tolist(), strict=True)]
         return "".join(f"M{p}h0" for p in dict.fromkeys(points)) if "dots" in each.style else "M" + "L".join(points)
 
-    marks = _dates(left, right) if dated else [(x, compact(x)) for x in _round_numbers(0, right, 5) if x % 1 == 0]
+    marks = _dates(left, right) if dated else [(x, compact(x)) for x in round_numbers(0, right, 5) if x % 1 == 0]
     return Chart(
         [(each, path(each)) for each in series],
         [(round(100 * (x - left) / width, 1), label) for x, label in marks if left <= x <= right],
@@ -60,8 +61,14 @@ def chart(series: Sequence[Series], y_label: Callable[[float], str], *, dated: b
 
 
 def curve(pnl: Pnl, style: str, label: str = "", node: str | None = None) -> Series:
-    kept = np.unique(np.linspace(0, len(pnl.values) - 1, MOST_POINTS).round().astype(int))
+    kept = _thinned(pnl)
     return Series(pnl.dates[kept].astype(np.int64), pnl.values.cumsum(dtype=np.float64)[kept], style, label, node)
+
+
+def shaded(line: Series) -> list[Series]:
+    """A line, over the area between it and zero."""
+    x, y = np.r_[line.x[0], line.x, line.x[-1]], np.r_[0, line.y, 0]
+    return [Series(x, y, f"area {line.style}"), line]
 
 
 def pnl_chart(curves: Iterable[Series]) -> Chart | None:
@@ -73,9 +80,9 @@ def drawdown_chart(pnl: Pnl) -> Chart:
     """Each point is the worst of its days, so that thinning hides no trough."""
     path = pnl.values.cumsum(dtype=np.float64)
     fall = (path - np.maximum(np.maximum.accumulate(path), 0)) / (BOOK / 2)
-    starts = np.unique(np.linspace(0, len(fall) - 1, MOST_POINTS).round().astype(int))
-    series = Series(pnl.dates[starts].astype(np.int64), np.minimum.reduceat(fall, starts), "area loss")
-    return chart([series], lambda y: f"{100 * y:g}%", dated=True, rows=2)
+    starts = _thinned(pnl)
+    series = Series(pnl.dates[starts].astype(np.int64), np.minimum.reduceat(fall, starts), "loss")
+    return chart(shaded(series), lambda y: f"{100 * y:g}%", dated=True, rows=2)
 
 
 def progress_chart(spent: Sequence[int], scores: Sequence[float], accepted: Sequence[bool | None]) -> Chart:
@@ -83,7 +90,7 @@ def progress_chart(spent: Sequence[int], scores: Sequence[float], accepted: Sequ
     x, y, kept = np.array(spent), np.array(scores), np.array(accepted, bool)
     best = np.maximum.accumulate(y)
     rises = np.flatnonzero(np.diff(best, prepend=-math.inf))
-    stairs = Series(np.r_[x[rises].repeat(2)[1:], x[-1]], best[rises].repeat(2), "line lead")
+    stairs = Series(np.r_[x[rises].repeat(2)[1:], x[-1]], best[rises].repeat(2), "bold lead")
     dots = [Series(x[~kept], y[~kept], "dots"), Series(x[kept], y[kept], "dots accepted")]
     return chart([*dots, stairs], lambda score: f"{score:g}", dated=False, rows=4)
 
@@ -93,7 +100,11 @@ def compact(number: float) -> str:
     return f"{number / size:.3g}{suffix}"
 
 
-def _round_numbers(low: float, high: float, count: int) -> list[float]:
+def _thinned(pnl: Pnl) -> Values:
+    return np.unique(np.linspace(0, len(pnl.dates) - 1, MOST_POINTS).round().astype(int))
+
+
+def round_numbers(low: float, high: float, count: int) -> list[float]:
     """About `count` even steps that cover the range."""
     rough = (high - low) / count or 1.0
     power = 10.0 ** math.floor(math.log10(rough))

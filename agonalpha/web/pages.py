@@ -76,7 +76,8 @@ class Pages:
         return {
             "drawing": radial.draw(self.tree, ROOT),
             "progress": rows and charts.progress_chart(spent, [row[1] for row in rows], [row[2] for row in rows]),
-            "curve": members and charts.pnl_chart([charts.curve(portfolio_pnl(self.run.reader, members), "area lead")]),
+            "curve": members
+            and charts.pnl_chart(charts.shaded(charts.curve(portfolio_pnl(self.run.reader, members), "lead"))),
             "leaders": sorted(self.findings["alphas"], key=lambda alpha: -alpha["score"])[:LEADERS],
         }
 
@@ -85,14 +86,14 @@ class Pages:
         library = [alpha for alpha in listed if alpha["accepted"]]
         colours = {alpha["node"]: _colour(place) for place, alpha in enumerate(listed[:CURVES])}
         curves = [
-            charts.curve(self._pnl(alpha), f"line {colours[alpha['node']]}", alpha["node"], alpha["node"])
+            charts.curve(self._pnl(alpha), colours[alpha["node"]], alpha["node"], alpha["node"])
             for alpha in listed[:CURVES]
         ]
         members, held = portfolio["members"] if portfolio else [], []
         for place, member in enumerate(members[:CURVES]):
             label = f"{member['weight']:.0%} of the portfolio, from {member['node']}"
-            held.append(charts.curve(self._pnl(member), f"line thin {_colour(place)}", label, member["node"]))
-        whole = [charts.curve(portfolio_pnl(self.run.reader, members), "line lead", "The portfolio")] if members else []
+            held.append(charts.curve(self._pnl(member), f"thin {_colour(place)}", label, member["node"]))
+        whole = [charts.curve(portfolio_pnl(self.run.reader, members), "bold lead", "The portfolio")] if members else []
         correlations = self.findings["correlations"]
         return {
             "library": library[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
@@ -144,7 +145,7 @@ class Pages:
         children = [child for child in self.tree if child["parent"] == row["id"]] if subtree else []
         trials = report.trials if report else ()
         return found | {
-            "curve": pnl and charts.pnl_chart([charts.curve(pnl, "area lead")]),
+            "curve": pnl and charts.pnl_chart(charts.shaded(charts.curve(pnl, "lead"))),
             "drawdown": pnl and charts.drawdown_chart(pnl),
             "chains": _chains(trials),
             "trial_scale": radial.Scale.of([{"score": t.evidence.record.score} for t in trials if t.evidence]),

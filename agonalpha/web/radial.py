@@ -2,20 +2,18 @@
 
 import cmath
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 Row = Mapping[str, Any]
 
-RADIUS = 900
+RADIUS = 935
 SHADES = 10
 MOST_MARKS = 400
 """Every node is drawn. In a larger tree only the most notable are marks that can be pointed at, and the rest dots."""
-MOST_LABELS = 130
-_SMALLEST_TREE = 3
-"""Rings, so that a young tree does not leap about as it deepens."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,6 @@ class Mark:
     x: int
     y: int
     style: str
-    label: tuple[int, int] | None
 
 
 @dataclass(frozen=True)
@@ -63,40 +60,50 @@ def draw(rows: Sequence[Row], top: str) -> Drawing:
         if row["id"] == top or row["parent"] in below:
             below[row["id"]] = row
     shown = list(below.values())
-    depth = max(_SMALLEST_TREE, max(row["depth"] for row in shown) - shown[0]["depth"])
-    angles, crowded = _angles(shown), len(shown) > MOST_MARKS
-    radii = {row["id"]: RADIUS * (row["depth"] - shown[0]["depth"]) / depth for row in shown}
+    rings = _rings(shown)
+    angles, radii = _angles(shown), {row["id"]: rings[row["depth"] - shown[0]["depth"]] for row in shown}
     places = {node: cmath.rect(radii[node], angles[node]) for node in below}
     ranked = sorted(shown[1:], key=lambda row: (row["status"] != "pending", -(row["score"] or 0)))
-    best = next((row for row in ranked if row["status"] == "done"), shown[0])
-    trail = set(_lineage(best["id"], below))
+    trail = _lineage(next((row["id"] for row in ranked if row["status"] == "done"), top), below)
     notable = _notable(shown, ranked, below)
-    size = round(min(max(190 / math.sqrt(len(shown)), 9), 24))
     edges, dots, marks = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list), list[Mark]()
     for row in shown:
         node, parent, place = row["id"], row["parent"], places[row["id"]]
         if node != top:
-            middle, start = (radii[node] + radii[parent]) / 2, angles[node if parent == top else parent]
-            bend = f"C{_at(cmath.rect(middle, start))} {_at(cmath.rect(middle, angles[node]))} "
+            way = "L"
+            if len(shown) <= MOST_MARKS and parent != top:
+                middle = (radii[node] + radii[parent]) / 2
+                way = f"C{_at(cmath.rect(middle, angles[parent]))} {_at(cmath.rect(middle, angles[node]))} "
             kind = "pending" if row["status"] == "pending" else "best" if node in trail else "plain"
-            edges[kind].append(f"M{_at(places[parent])}{'L' if crowded else bend}{_at(place)}")
-        if node not in notable:
+            edges[kind].append(f"M{_at(places[parent])}{way}{_at(place)}")
+        if node in notable:
+            style = _style(row, scale) + " accepted" * bool(row["accepted"])
+            marks.append(Mark(row, round(place.real), round(place.imag), style))
+        else:
             dots[_style(row, scale)].append(f"M{_at(place)}h0")
-            continue
-        outward = place + cmath.rect(size + 38, angles[node])
-        named = node != top and (node in trail or (len(shown) <= MOST_LABELS and row["visits"] + row["pending"] <= 1))
-        label = (round(outward.real), round(outward.imag)) if named else None
-        style = _style(row, scale) + " accepted" * bool(row["accepted"])
-        marks.append(Mark(row, round(place.real), round(place.imag), style, label))
     return Drawing(
         scale,
-        size,
-        [round(RADIUS * ring / depth) for ring in range(1, depth + 1)],
+        _size(places, radii, min(b - a for a, b in pairwise(rings))),
+        [round(ring) for ring in rings[1:]],
         {kind: "".join(edges[kind]) for kind in ("plain", "best", "pending")},
         {style: "".join(points) for style, points in sorted(dots.items())},
         sorted(marks, key=lambda mark: (mark.row["status"] == "pending", mark.row["score"] or 0)),
         len(shown) - 1,
     )
+
+
+def _rings(rows: Sequence[Row]) -> list[float]:
+    """The radius of each generation. One of few nodes gets less room, and the inner ones more."""
+    counts = Counter(row["depth"] for row in rows[1:])
+    steps = [0.0, *accumulate([counts[depth] ** 0.2 for depth in sorted(counts)] or [1.0])]
+    return [RADIUS * (step / steps[-1]) ** 0.75 for step in steps]
+
+
+def _size(places: Mapping[str, complex], radii: Mapping[str, float], apart: float) -> int:
+    """The largest radius, within limits, at which nearly all marks keep clear of their neighbours."""
+    order = sorted(places, key=lambda node: (radii[node], cmath.phase(places[node])))
+    gaps = sorted([apart, *(abs(places[a] - places[b]) for a, b in pairwise(order) if radii[a] == radii[b])])
+    return round(min(max(0.43 * gaps[len(gaps) // 20], 11), 52))
 
 
 def _angles(rows: Sequence[Row]) -> dict[str, float]:

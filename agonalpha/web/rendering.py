@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from agonalpha.cli.output import plain
 from agonalpha.cli.status import amount, platform_line
+from agonalpha.decisions import reasons
 
 NOTHING = "\N{EN DASH}"
 
@@ -45,7 +46,7 @@ def environment(package: str, finalize: Callable[[Any], Any], *, autoescape: boo
         "platform_line": platform_line,
         "prose": _prose,
     }
-    made.globals["amount"] = amount
+    made.globals |= {"amount": amount, "reasons": reasons}
     return made
 
 
