@@ -152,6 +152,7 @@ class Submissions:
         else:
             self._record(node, "submission", "result", standing.model_dump_json())
         self._writer.event("submission", node=node, alpha=record.id, state=standing.state, message=standing.message)
+        self._writer.event("notice", message=f"Node {node}, alpha {record.id}: {standing.state}. {standing.message}")
 
     def _record(self, node: str, kind: str, state: str, result: str | None = None) -> None:
         row = {"node": node, "name": kind, "request": "", "kind": kind, "state": state, "result": result}

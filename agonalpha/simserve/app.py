@@ -50,7 +50,7 @@ def application(desk: Desk) -> Starlette:
         ("/local", "GET", api.local),
         ("/local/vet", "POST", api.vet),
     ]
-    guarded = [Route(path, api.guarded(handler), methods=methods.split()) for path, methods, handler in routes]
+    guarded = [Route(path, api.guarded(handler, methods), methods=methods.split()) for path, methods, handler in routes]
     login = Route("/authentication", api.authentication, methods=["GET", "POST", "DELETE"])
     return Starlette(routes=[*guarded, login], exception_handlers={Refusal: _refused, HTTPException: _refused})
 
@@ -67,12 +67,17 @@ class _Api:
     def __init__(self, desk: Desk) -> None:
         self._desk, self._alphas, self._offer, self._rules = desk, desk.alphas, desk.offer, desk.rules
 
-    def guarded(self, handler: Handler) -> Handler:
+    def guarded(self, handler: Handler, methods: str) -> Handler:
         async def endpoint(request: Request) -> Response:
-            if not self._desk.life_of(request.cookies.get("t")):
-                raise Refusal(401, {"detail": "Incorrect authentication credentials."})
-            reply = await handler(request)
-            return reply if isinstance(reply, Response) else JSONResponse(reply)
+            try:
+                if not self._desk.life_of(request.cookies.get("t")):
+                    raise Refusal(401, {"detail": "Incorrect authentication credentials."})
+                said = await handler(request)
+            except Refusal as refusal:
+                said = await _refused(request, refusal)
+            reply = said if isinstance(said, Response) else JSONResponse(said)
+            reply.headers["Allow"] = methods.replace(" ", ", ")
+            return reply
 
         return endpoint
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import logging
+import time
 from collections.abc import Callable
 from datetime import datetime
 
@@ -21,6 +23,7 @@ from sim_adapters.records import Alpha, Check, Record, Result, Standing
 ORDINARY_SLOTS, CONSULTANT_SLOTS = 3, 8
 LARGEST_BATCH = 10
 DEADLINE_MINUTES = 30.0
+QUIET_SECONDS = 5.0
 LOCAL_HEADER = "X-Agonalpha"
 """In it `sim serve` gives what BRAIN has no key for: the score over all days, and why a book is degenerate."""
 
@@ -49,7 +52,14 @@ class BrainSimulator:
         self._slots: Slots | None = None
 
     async def describe(self) -> Platform:
-        return (await self.sync()).platform
+        """A consultant's first sync takes thousands of requests, so one that drags on says what it is doing."""
+        quiet_until = time.monotonic() + QUIET_SECONDS
+
+        def tell(step: str) -> None:
+            if time.monotonic() > quiet_until:
+                logging.getLogger(__name__).warning("Syncing with BRAIN: %s", step)
+
+        return (await self.sync(tell=tell)).platform
 
     async def sync(self, *, anew: bool = False, tell: Callable[[str], None] = lambda _: None) -> Offer:
         """What the account offers. With `anew`, nothing is taken from the cache."""
@@ -101,8 +111,11 @@ class BrainSimulator:
 
     async def name(self, handle: str, alpha_id: str, name: str) -> bool:
         """A duplicate simulation gives the older alpha, which keeps its name or its lack of one."""
-        said = await self.session.get(alpha_path(alpha_id))
+        reply = await self.session.request("GET", alpha_path(alpha_id))
+        if reply.status_code == 404:
+            return False
         with understood(f"the alpha {alpha_id}"):
+            said = self.session.content(reply)
             if said.get("name") or datetime.fromisoformat(said["dateCreated"]).timestamp() < _parsed(handle).dated - 1:
                 return bool(said.get("name") == name)
         return (await self.session.request("PATCH", alpha_path(alpha_id), json={"name": name})).is_success

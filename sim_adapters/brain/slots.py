@@ -31,6 +31,7 @@ EASTERN = ZoneInfo("America/New_York")
 MISSING_POLLS = 4
 """A simulation can be unknown for a moment after it was posted."""
 KEPT_OUTCOMES = 256
+LATE_RESET = 900.0
 
 
 class Handle(Model):
@@ -200,9 +201,10 @@ class Slots:
                 if fault:
                     ticket.fail(replies.refusal(fault))
         elif "DAILY_SIMULATION_LIMIT" in complaint:
-            self._quota_left = 0
+            if self._quota_left >= len(tickets):  # else the headers say that a smaller batch fits
+                self._quota_left = 0
             if self._quota_reset <= time.time():
-                self._quota_reset = next_midnight(time.time())
+                self._quota_reset = quota_reset(time.time())
         elif reply.status_code == 403 and len(tickets) > 1:
             self._batch = 1
         elif "CONCURRENT_SIMULATION_LIMIT" not in complaint:
@@ -308,7 +310,11 @@ def _date(reply: httpx.Response) -> float:
     return time.time()
 
 
+def quota_reset(now: float) -> float:
+    """When to try a spent quota again. Just after midnight the platform's day may not have turned yet."""
+    return now + 60 if next_midnight(now - LATE_RESET) <= now else next_midnight(now)
+
+
 def next_midnight(now: float) -> float:
-    """When the daily quota is reset."""
     today = datetime.fromtimestamp(now, EASTERN).replace(hour=0, minute=0, second=0, microsecond=0)
     return (today + timedelta(days=1)).timestamp()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import httpx
@@ -13,6 +14,7 @@ from sim_adapters.brain.admission import Entry, self_correlation
 from sim_adapters.brain.replies import Json, body, understood
 from sim_adapters.brain.session import Session
 from sim_adapters.brain.wire import UnansweredError
+from sim_adapters.errors import AgonAlphaError
 from sim_adapters.records import Check, Standing
 
 CHECK_PACES = 60
@@ -86,7 +88,8 @@ class Desk:
         if active or reply is not None:
             self._folder.remove("submission")
         if active:
-            await self._account.pool()  # keeps the cache true, for whoever orders the next submissions offline
+            with suppress(AgonAlphaError):
+                await self._account.pool()  # keeps the cache true, for whoever orders the next submissions offline
             return Standing(state="submitted", checks=() if objection else checks, reply=verdict)
         if objection:
             return objection.model_copy(update={"reply": verdict})

@@ -1,6 +1,7 @@
 """Requests to the one configured origin: paced, and repeated where that is safe."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Mapping
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -16,6 +17,9 @@ from sim_adapters.errors import PauseError
 ATTEMPTS = 6
 LONGEST_PAUSE = 300.0
 _UNSENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+
+# At the DEBUG level httpcore logs the headers of each reply, and those of a login hold the cookie.
+logging.getLogger("httpcore.http11").addFilter(lambda record: "set-cookie" not in record.getMessage().lower())
 
 
 class UnansweredError(PauseError):
@@ -88,7 +92,7 @@ class Wire:
         if reply.status_code >= 500 or reply.status_code == 408:
             raise self._fault(f"HTTP {reply.status_code}", once)
         if reply.status_code == 429 and (not isinstance(said := body(reply), dict) or "detail" not in said):
-            self.slow_down(retry_after(reply) or self._window(reply) or self.pace)
+            self.slow_down(min(retry_after(reply), 60.0) or self._window(reply) or self.pace)
             raise _PassingError(f"it limits the rate of requests ({complaint(reply)})")
         self._answered, self._gap = time.monotonic(), self._gap * 0.95 if self._gap > self.pace / 100 else 0.0
         if seconds := self._window(reply):

@@ -20,6 +20,8 @@ from sim_adapters.brain.session import Credentials
 from sim_adapters.brain.simulator import BrainSimulator
 from sim_adapters.local.simulator import LocalSimulator
 from sim_adapters.records import Alpha
+from tests.commands import events
+from tests.toy import ToyProposer
 
 EMAIL, PASSWORD = "someone@example.invalid", "marker-pa55word-7f3c"
 LOGIN = {"BRAIN_EMAIL": EMAIL, "BRAIN_PASSWORD": PASSWORD}
@@ -36,6 +38,20 @@ def planted(stocks=60, days=400):
     for name in "abcdefgh":
         panels[name] = (0.12 * ahead / ahead.std() + rng.standard_normal(ahead.shape))[blocks].astype(np.float32)
     return market_of(panels)
+
+
+def proposing(*expressions):
+    return ToyProposer({"0001": expressions}, revising=False)
+
+
+def losses(run):
+    return [event["cause"] for event in events(run.path) if event["type"] == "lost"]
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.002)
 
 
 class WatchedDesk(Desk):

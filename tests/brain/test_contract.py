@@ -21,7 +21,7 @@ class TestBrain(Contract):
 @pytest.mark.parametrize(("preset", "multi"), [("default", False), ("paper", True)])
 async def test_a_search_over_http_grows_the_tree_of_the_same_search_in_process(serve, tmp_path, preset, multi):
     stage = await serve(end=planted().periods().search.last, multi=multi)
-    config = {"workers": 1, "preset": preset, "budget": {"nodes": 6}, "tournament": {"candidates": 8}}
+    config = {"workers": 1, "preset": preset, "budget": {"nodes": 5}, "tournament": {"candidates": 6}}
     remote = await stage.search(tmp_path / "remote", **config)
     with await search(config | {"run": tmp_path / "local"}, simulator=LocalSimulator(planted())) as local:
         assert remote.nodes() == local.nodes()

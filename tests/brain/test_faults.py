@@ -1,10 +1,10 @@
 """What goes wrong on BRAIN, each with its right outcome."""
 
 import asyncio
-import copy
 import stat
 import sys
 import time
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -13,28 +13,13 @@ from agonalpha.simserve.alphas import Kept
 from sim_adapters.brain import account, slots
 from sim_adapters.brain.session import FaceCheckError
 from sim_adapters.errors import PauseError, StopError
-from tests.brain.stage import GATEWAY, after, altered, answer, drop
+from tests.brain.stage import GATEWAY, after, altered, answer, drop, losses, proposing, until
 from tests.commands import events
-from tests.toy import ToyProposer
 
 LOGIN, START, POLL = "POST /authentication", "POST /simulations", r"GET /simulations/\w+"
 SUBMIT, VERDICT, CHECK = r"POST /alphas/\w+/submit", r"GET /alphas/\w+/submit", r"GET /alphas/\w+/check"
 REJECTED = answer(401, {"detail": "Incorrect authentication credentials."})
 NOT_FOUND = answer(404, {"detail": "Not found."})
-
-
-def proposing(*expressions):
-    return ToyProposer({"0001": expressions}, revising=False)
-
-
-def losses(run):
-    return [event["cause"] for event in events(run.path) if event["type"] == "lost"]
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.002)
 
 
 async def test_a_token_that_dies_is_renewed_once_for_all_tasks_and_processes(stage):
@@ -232,8 +217,19 @@ async def test_a_429_for_the_day_pauses_the_run_until_the_reset_free_of_charge(s
     stage.fault(START, answer(429, spent))
     with pytest.raises(PauseError) as raised:
         await stage.record(stage.client(), "rank(c)")
-    reset = datetime.fromtimestamp(round(time.time() + raised.value.seconds, -2), slots.EASTERN)
-    assert (reset.hour, reset.minute) == (0, 0)
+    assert time.time() + raised.value.seconds == pytest.approx(slots.quota_reset(time.time()), abs=30)
+
+
+@pytest.mark.parametrize(
+    ("now", "reset"),
+    [
+        ("2026-07-01T23:30-04:00", "2026-07-02T00:00-04:00"),
+        ("2026-03-08T01:00-05:00", "2026-03-09T00:00-04:00"),
+        ("2026-07-02T00:01-04:00", "2026-07-02T00:02-04:00"),
+    ],
+)
+def test_the_quota_is_reset_at_midnight_in_new_york_or_a_little_late(now, reset):
+    assert slots.quota_reset(datetime.fromisoformat(now).timestamp()) == datetime.fromisoformat(reset).timestamp()
 
 
 async def test_a_429_for_submissions_puts_the_submission_off(stage):
@@ -328,8 +324,8 @@ async def test_fields_past_the_depth_of_a_listing_are_read_by_data_set_and_type(
         monkeypatch.setattr(f"{module}.DEEPEST_FIELD", 100)
     catalogue = stage.desk.offer.platform.catalogue
     extra = {f"f{n}": account.Field(f"f{n}", "VECTOR" if n % 2 else "MATRIX", f"set{n // 150}") for n in range(220)}
-    object.__setattr__(catalogue := copy.copy(catalogue), "fields", {**catalogue.fields, **extra})
-    object.__setattr__(stage.desk.offer.platform, "catalogue", catalogue)
+    catalogue = replace(catalogue, fields={**catalogue.fields, **extra})
+    stage.desk.offer.platform = replace(stage.desk.offer.platform, catalogue=catalogue)
     platform = await stage.client().describe()
     assert (set(platform.catalogue.fields), platform.notes) == (set(catalogue.fields), ())
 
