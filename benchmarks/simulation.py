@@ -40,6 +40,7 @@ EXPRESSIONS = {
     "zscore(ts_mean(abs(returns) / (close * volume), 20))": {"truncation": 0.01},
     "trade_when(volume > adv20, -ts_sum(returns, 5), -1)": {"neutralization": "SECTOR"},
     "ts_regression(returns, group_mean(returns, 1, market), 60, rettype=2)": {},
+    "rank(log(close) - ts_mean(log(close), 20))": {},
     "group_neutralize(ts_arg_max(close, 20), industry)": {},
 }
 SIZES = ((30, 300), (300, 2000), (3000, 1512), (10_000, 5040))

@@ -72,7 +72,7 @@ def drawdowns(pnl: Pnl) -> tuple[float, dict[int, float]]:
     np.add.accumulate(pnl.values, dtype=np.float64, out=path[1:])
     peaks, spans = np.empty((2, len(path))), year_spans(pnl.dates)
     np.maximum.accumulate(path, out=peaks[0])
-    for span in reversed(spans.values()):  # A year starts from the last point of the one before, which keeps its own.
+    for span in [*spans.values()][::-1]:  # A year starts at the last point of the one before, which keeps its own.
         np.maximum.accumulate(path[span.start : span.stop + 1], out=peaks[1, span.start : span.stop + 1])
     peaks -= path
     whole, yearly = np.maximum.reduceat(peaks[:, 1:], [span.start for span in spans.values()], axis=1).tolist()
@@ -159,4 +159,4 @@ def _recent_pearson(dates: NDArray[np.datetime64], series: list[NDArray[np.float
     norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
     scale = norms[1:] * norms[0]
     pearson = np.divide(np.einsum("ij,j->i", rows[1:], rows[0]), scale, out=np.zeros(len(scale)), where=scale > 0)
-    return np.round(pearson, 4) + 0.0
+    return np.add(np.round(pearson, 4), 0.0, dtype=np.float64)

@@ -164,7 +164,7 @@ def _water_level(weights: Floats, gross: float, cap: float) -> tuple[float, floa
         above, below = 0, 0.0
         for j in range(len(weights)):
             size = np.float64(abs(weights[j]))
-            above += size >= level
+            above += int(size >= level)
             below += 0.0 if size >= level else size
         if above <= clipped or below == 0 or above * cap >= 1:
             return level, below + above * level

@@ -35,12 +35,11 @@ def level_dependence(scope: Scope, expr: Expr, settings: Settings, days: range, 
     advice = level_advice(expr, scope.market.fields) if scope.market.back_adjusted else None
     if advice is None:
         return None
-    rescaled = scope.rescaled()
     with (
         scope.signal(expr, settings, threads=threads) as signal,
-        rescaled.signal(expr, settings, threads=threads) as other,
+        scope.signal(scope.rescaled(expr), settings, threads=threads) as other,
     ):
-        shift = _shifts(scope, signal, rescaled, other, settings, days).mean()
+        shift = _shifts(scope, signal, scope, other, settings, days).mean()
     if shift <= MAX_LEVEL_SHIFT:
         return None
     return f"Rescaling each stock's prices moves the weights by {shift:.2f} of the book a day. {advice}"
@@ -49,19 +48,25 @@ def level_dependence(scope: Scope, expr: Expr, settings: Settings, days: range, 
 def look_ahead(scope: Scope, expr: Expr, settings: Settings, days: range) -> str | None:
     """How the weights of earlier days change when the later days are taken away, if they do."""
     dates = scope.market.dates
-    with scope.signal(expr, settings) as signal:
-        for share in CUTS:
-            earlier = days[: int(len(days) * share) + 1]
-            short = scope.cut_short(earlier.stop)
-            with short.signal(expr, settings, cached=False) as other:
-                shifts = _shifts(scope, signal, short, other, settings, earlier)
-            moved = np.flatnonzero(shifts > MAX_LOOK_AHEAD_SHIFT)
-            if len(moved):
-                return (
-                    f"Without the data after {dates[earlier[-1]]}, the weights differ on {len(moved)} of the days up "
-                    f"to then, first on {dates[earlier[moved[0]]]}, by up to {shifts.max():.4f} of the book."
-                )
+    with scope.signal(expr, settings) as lent:
+        signal = lent.copy()
+    del lent
+    for share in CUTS:
+        earlier = days[: int(len(days) * share) + 1]
+        shifts = _shifts_when_cut(scope, signal, expr, settings, earlier)
+        moved = np.flatnonzero(shifts > MAX_LOOK_AHEAD_SHIFT)
+        if len(moved):
+            return (
+                f"Without the data after {dates[earlier[-1]]}, the weights differ on {len(moved)} of the days up "
+                f"to then, first on {dates[earlier[moved[0]]]}, by up to {shifts.max():.4f} of the book."
+            )
     return None
+
+
+def _shifts_when_cut(scope: Scope, signal: Panel, expr: Expr, settings: Settings, days: range) -> Array:
+    short = scope.cut_short(days.stop)
+    with short.signal(expr, settings, cached=False) as other:
+        return _shifts(scope, signal, short, other, settings, days)
 
 
 def _shifts(scope: Scope, signal: Panel, part: Scope, other: Panel, settings: Settings, days: range) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from sim_adapters.catalogue import Catalogue
 from sim_adapters.errors import RepairError, StopError, UsageError
-from sim_adapters.fastexpr import LOCAL_OPERATORS, Call, Expr
+from sim_adapters.fastexpr import LOCAL_OPERATORS, Call, Expr, FieldRef, parse, rewrite
 from sim_adapters.local import book
 from sim_adapters.local.engine import Engine
 from sim_adapters.local.market import Market
@@ -20,34 +20,43 @@ from sim_adapters.records import Settings
 SUB_UNIVERSES = (1000, 500, 200)
 PANELS_AT_WORK = 6
 """What one simulation is expected to hold at once: the engine's intermediate results and the signal."""
+_COPIED_AT_WORK = 5
+"""The fields that it reads at once, with the returns and the groups."""
 
 NO_WEIGHTS = np.empty((0, 0), np.float32)
 
+_RESCALED = ".rescaled"
+"""The name of the factors that rescale prices, and the suffix of a rescaled vector field. No field's name has a dot."""
+
 
 class _Fields:
-    """A market's fields, of which only the latest used stay in memory. `factors` rescale each stock's prices."""
+    """A market's fields, of which only the latest used stay in memory, and those that rescale its prices."""
 
-    def __init__(self, market: Market, kept: int, factors: Panel | None) -> None:
-        self.shape, self.fields = market.shape, market.fields
-        self._market, self._factors = market, factors
+    def __init__(self, market: Market, kept: int) -> None:
+        self.shape, self._market = market.shape, market
         self.matrix = functools.lru_cache(kept)(self._matrix)
         self.vector = functools.lru_cache(kept // 4)(self._vector)
 
     def _afresh(self) -> Market:
         """A market keeps all that it has read, so each field is read through one that is then let go."""
         market = self._market.select(np.arange(self.shape[1]))
-        market.fields = self.fields
+        market.fields = self._market.fields
         return market
 
+    def _factors(self) -> Panel:
+        """A seeded power of two for each stock, which floating point applies exactly."""
+        exponents = np.random.default_rng(0).permutation(self.shape[1]) % 7 - 3
+        return np.tile(np.exp2(exponents).astype(np.float32), (self.shape[0], 1))
+
     def _matrix(self, name: str) -> Panel:
-        values, power = self._afresh().matrix(name), self.fields[name].price_power
-        return values if self._factors is None or not power else read_only(values * self._factors**power)
+        return read_only(self._factors()) if name == _RESCALED else self._afresh().matrix(name)
 
     def _vector(self, name: str) -> tuple[Indexes, Panel]:
-        (offsets, values), power = self._afresh().vector(name), self.fields[name].price_power
-        if self._factors is None or not power:
-            return offsets, values
-        return offsets, read_only(values * np.tile(self._factors**power, self.shape[0]).repeat(np.diff(offsets)))
+        field = name.removesuffix(_RESCALED)
+        offsets, values = self._afresh().vector(field)
+        if field != name:
+            values = values * (self._factors() ** self._market.fields[field].price_power).repeat(np.diff(offsets))
+        return offsets, values
 
 
 class Scope:
@@ -57,9 +66,7 @@ class Scope:
     sub-expressions, or the share `keep` of that.
     """
 
-    def __init__(
-        self, market: Market, universe: str, pasteurized: bool, memory: int, keep: float, factors: Panel | None = None
-    ) -> None:
+    def __init__(self, market: Market, universe: str, pasteurized: bool, memory: int, keep: float) -> None:
         ever = np.flatnonzero(market.universe(universe).any(axis=0))
         if not len(ever):
             raise UsageError(
@@ -73,18 +80,22 @@ class Scope:
         self.sizes = np.count_nonzero(self.members, axis=1)
         self.tiers, self.liquid_share = self._tiers()
         panel = 4 * self.members.size
-        if memory < PANELS_AT_WORK * panel:
+        # Some of a market's stocks are copied out of its files, where all of them are only mapped.
+        reading = (_COPIED_AT_WORK if market.shape[1] < len(market.contents.symbols) else 0) * panel
+        working = PANELS_AT_WORK * panel + reading
+        if memory < working:
             raise StopError(
                 f"A simulation on {market.shape[1]:,} stocks by {market.shape[0]:,} days needs a memory limit of "
-                f"{(PANELS_AT_WORK * panel >> 20) + 1:,} MB, and it is {memory >> 20:,} MB. Raise it "
+                f"{(working >> 20) + 1:,} MB, and it is {memory >> 20:,} MB. Raise it "
                 "(simulator.memory_mb, or --memory-mb), or use a smaller universe."
             )
-        self.simulations_at_once = max(1, memory // 2 // (PANELS_AT_WORK * panel))
-        spare = int(keep * max(0, min(memory // 2, memory - (PANELS_AT_WORK + 2) * panel)))
-        self.fields = _Fields(market, spare // 2 // panel, factors)
+        self.simulations_at_once = max(1, memory // 2 // working)
+        spare = int(keep * max(0, min(memory // 2, memory - working - 2 * panel)))
+        self.fields = _Fields(market, spare // 2 // panel)
         self.returns = self.fields.matrix("returns") if "returns" in market.fields else _blank(market.shape)
-        self.engine = Engine(self.fields, self.members if pasteurized else None, spare // 2, memory - spare // 2)
-        self._rescaled: Scope | None = None
+        limits = spare // 2, max(PANELS_AT_WORK * panel, memory - spare // 2 - reading - 2 * panel)
+        self._new_engine = functools.partial(Engine, self.fields, self.members if pasteurized else None, *limits)
+        self.engine = self._new_engine()
         self._group_counts = {"none": book.RAW, "market": book.BY_MARKET}
 
     def _tiers(self) -> tuple[Array, float | None]:
@@ -97,18 +108,27 @@ class Scope:
         return read_only(tiers + self.market.universe(f"TOP{top}")), top / size
 
     def cut_short(self, days: int) -> "Scope":
-        """The first days alone. It keeps nothing in memory."""
+        """The first days alone. It keeps nothing in memory, and where memory is short this scope lets go of its own."""
+        if self.simulations_at_once < 3:
+            self.engine = self._new_engine()
+            self.fields.matrix.cache_clear()
         return Scope(self.market.head(days), self.universe, self.pasteurized, self._memory, 0)
 
-    def rescaled(self) -> "Scope":
-        """The same with each stock's prices times a seeded power of two, which floating point applies exactly."""
-        if self._rescaled is not None:
-            return self._rescaled
-        factors = np.exp2(np.random.default_rng(0).permutation(self.market.shape[1]) % 7 - 3).astype(np.float32)
-        roomy = self.simulations_at_once >= 4
-        scope = Scope(self.market, self.universe, self.pasteurized, self._memory, 0.25 * roomy, factors)
-        self._rescaled = scope if roomy else None
-        return scope
+    def rescaled(self, expr: Expr) -> Expr:
+        """The expression on other price levels: each stock's prices times its factor, and share counts over it."""
+
+        def rescale(part: Expr) -> Expr:
+            if not isinstance(part, FieldRef) or not (field := self.market.fields[part.name]).price_power:
+                return part
+            if field.kind == "VECTOR":
+                return FieldRef(field.name + _RESCALED)
+            scaling = parse("x * y" if field.price_power > 0 else "x / y")
+            assert isinstance(scaling, Call)
+            for _ in range(abs(field.price_power)):
+                part = Call(scaling.operator, (part, FieldRef(_RESCALED)), scaling.attributes)
+            return part
+
+        return rewrite(expr, rescale)
 
     def groups(self, neutralization: str) -> int:
         """The number of groups, as `book.trade` takes it."""

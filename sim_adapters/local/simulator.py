@@ -152,4 +152,4 @@ def _labelled(scope: "Scope", group: str, days: range) -> float:
     """The share of the universe that has a label on those days."""
     members = scope.members[days.start :]
     labelled = members & ~np.isnan(scope.fields.matrix(group)[days.start :])
-    return np.count_nonzero(labelled) / max(1, np.count_nonzero(members))
+    return int(np.count_nonzero(labelled)) / max(1, int(np.count_nonzero(members)))

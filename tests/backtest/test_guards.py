@@ -1,4 +1,7 @@
+import tracemalloc
 from contextlib import aclosing, contextmanager
+from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import pytest
@@ -6,7 +9,9 @@ import pytest
 import agonalpha
 from benchmarks.markets import market_of, random_panels
 from sim_adapters.errors import RepairError, StopError, UsageError
+from sim_adapters.local.backtester import Backtester
 from sim_adapters.local.engine import Engine
+from sim_adapters.local.market import Market
 from sim_adapters.local.simulator import LocalSimulator
 from sim_adapters.records import Alpha
 from tests.backtest.markets import DAYS, STOCKS, alpha, backtester, noise, result_of, small_market
@@ -78,6 +83,15 @@ async def test_an_alpha_of_price_levels_is_refused_with_a_mend_where_prices_are_
 async def test_an_alpha_that_rescaling_does_not_move_passes(expression):
     await vetted(expression, small_market())
     assert "Rescaling" not in str(agonalpha.simulate(expression, small_market()).record.warnings)
+
+
+def test_a_vector_field_of_prices_is_rescaled_with_them():
+    demo = agonalpha.open_market().contents
+    name = next(name for name, field in demo.fields.items() if field.kind == "VECTOR")
+    fields = {**demo.fields, name: replace(demo.fields[name], price_power=1)}
+    tester = backtester(Market(replace(demo, fields=fields, back_adjusted=True)))
+    assert tester.level_dependence(alpha(f"rank(vec_avg({name}))"))
+    assert tester.level_dependence(alpha(f"rank(log(abs(vec_avg({name}))) - log(close))")) is None
 
 
 @pytest.mark.parametrize("universe", ["ALL", "TOP30"])
@@ -160,3 +174,18 @@ def test_simulate_stops_at_the_seal_unless_given_a_later_end_and_then_says_so():
 def test_a_market_too_large_for_the_memory_limit_is_no_fault_of_the_alpha():
     with pytest.raises(StopError, match="needs a memory limit of 8 MB"):
         agonalpha.simulate("rank(returns)", small_market(stocks=1000), memory_mb=1)
+
+
+@pytest.mark.parametrize(("universe", "limit_mb"), [("ALL", 40), ("TOP1200", 64)])
+def test_a_simulation_and_its_guards_stay_within_a_tight_memory_limit(universe, limit_mb):
+    request = alpha("ts_corr(rank(open), rank(volume), 9) + rank(high - low)", universe=universe)
+    backtester(small_market()).simulate(alpha(request.expression))  # compiles and imports
+    tester = Backtester(market_of(random_panels(1400, 1000), date.max), None, limit_mb)
+    tracemalloc.start()
+    try:
+        tester.simulate(request)
+        assert tester.level_dependence(request)
+        assert tester.look_ahead(request) is None
+        assert limit_mb / 2 < tracemalloc.get_traced_memory()[1] / 2**20 < limit_mb
+    finally:
+        tracemalloc.stop()
