@@ -70,7 +70,7 @@ class Run:
         counts = {"done": 0, "pending": 0, "discarded": 0}
         counts |= dict(self._db.execute(select(nodes.c.status, func.count()).group_by(nodes.c.status)).all())
         simulations, _ = self.reader.simulations()
-        accepted = self._db.scalar(select(func.count()).where(nodes.c.accepted))
+        accepted = self._db.scalar(select(func.count()).where(nodes.c.accepted)) or 0
         roles = self.reader.spend("role")
         tokens = sum(role["input_tokens"] + role["output_tokens"] for role in roles.values())
         usd = round(sum(role["usd"] or 0.0 for role in roles.values()), 6)

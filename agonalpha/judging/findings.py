@@ -53,6 +53,13 @@ def findings(reader: Reader, others: int, test: bool, market: "MarketSource") ->
     }
 
 
+def order_to_keep(reader: Reader) -> Row:
+    """For `meta`: the solver takes longer to load than all else that `alphas` does."""
+    alphas = listed(reader)[:COMPARED]
+    order = _order(reader, reader.meta(), alphas, [_pnl(reader, row) for row in alphas])
+    return {"of": [row["node"] for row in alphas], "order": order}
+
+
 def portfolio_pnl(reader: Reader, members: Sequence[Row]) -> Pnl:
     """The members' recorded PnL, each times its share."""
     series = [_pnl(reader, member) for member in members]
@@ -73,6 +80,8 @@ def _correlations(series: Sequence[Pnl]) -> list[list[float]]:
 
 def _order(reader: Reader, meta: Mapping[str, Any], alphas: Sequence[Row], series: Sequence[Pnl]) -> list[str]:
     """Of those that pass the platform's checks. On BRAIN they come after what the account has submitted."""
+    if (kept := meta.get("order")) and kept["of"] == [row["node"] for row in alphas]:
+        return list(kept["order"])
     passing = [
         Entry(row["node"], row["sharpe"], pnl)
         for row, pnl in zip(alphas, series, strict=False)

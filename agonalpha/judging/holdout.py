@@ -41,7 +41,7 @@ def open_holdout(run: "Run", cost_bps: float, moved: MarketSource) -> "tuple[Row
     with locked(run.path):
         meta, alphas, members = run.reader.meta(), listed(run.reader), run.members()
         if not alphas and not members:
-            nothing = {"alphas": [], "combined": None, "equal_weight": None, "period": None, "cost_bps": cost_bps}
+            nothing: Row = {"alphas": [], "combined": None, "equal_weight": None, "period": None, "cost_bps": cost_bps}
             return nothing | _history(run), lambda: unsealed_weights(meta, moved)
         market = market_of(meta, moved)
         sealed = sealed_period(market, seal)

@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from datetime import date
 from typing import TYPE_CHECKING
 
+from agonalpha.judging.findings import order_to_keep
 from agonalpha.judging.listing import COST_BPS, Row, alpha_of, listed, portfolio_key, seal_of, shares_of
 from agonalpha.store.reader import Reader
 from agonalpha.store.writer import Writer
@@ -68,6 +69,7 @@ async def validated(simulator: Simulator, writer: Writer, reader: Reader) -> Asy
             await _look(simulator, writer, reader, GRACE)
         raise
     await _look(simulator, writer, reader, None)
+    writer.note(order=order_to_keep(reader))
 
 
 async def _look(simulator: LocalSimulator, writer: Writer, reader: Reader, seconds: float | None) -> None:
