@@ -57,6 +57,7 @@ SPELLINGS = {
     "compact": as_csv(date_format="%Y%m%d"),
     "month names": as_csv(date_format="%d-%b-%y"),
     "serial dates": as_csv(FRAME.assign(date=(FRAME["date"] - pd.Timestamp("1899-12-30")).dt.days)),
+    "epoch milliseconds": as_csv(FRAME.assign(date=FRAME["date"].dt.as_unit("ms").astype("int64"))),
     "local midnight": as_csv(FRAME.assign(date=FRAME["date"].dt.tz_localize("+08:00"))),
     "utc midnight in the west": as_csv(FRAME.assign(date=FRAME["date"].dt.tz_localize("UTC").dt.tz_convert("-05:00"))),
     "money": as_csv(FRAME.assign(close=FRAME["close"].map("${}".format), volume=FRAME["volume"].map("{:,.0f}".format))),

@@ -60,7 +60,7 @@ def test_a_small_market_raises_no_false_alarm_and_still_finds_a_leak(stocks):
 
 
 def test_a_large_market_tells_a_faint_leak_from_a_strong_alpha():
-    frame = bars(200, 1000)
+    frame = bars(200, 1000).sort_values(["date", "symbol"])
     future = wide(frame, "close").pct_change().shift(-2).fillna(0) / 0.02
     noise = np.random.default_rng(1).standard_normal(future.shape)
     sharpes = {f"sharpe_{sharpe}": noise + future * sharpe / np.sqrt(250 * 200) for sharpe in (0, 3, 12)}

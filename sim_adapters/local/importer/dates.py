@@ -54,7 +54,7 @@ def _plain_day(text: str) -> int | None:
     if match := _SERIAL.fullmatch(text):
         return int(match[1]) - _SERIAL_OF_1970
     if _EPOCH.fullmatch(text):
-        return int(text) // 1000 ** ((len(text) - 8) // 3) // 86400
+        return int(text[: len(text) - (len(text) - 8) // 3 * 3]) // 86400
     return None
 
 

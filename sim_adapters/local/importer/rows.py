@@ -106,9 +106,9 @@ class Rows:
             self.stocks_with_close.update(np.flatnonzero(np.bincount(stocks[closed])).tolist())
         if batch.carried:
             self.counts["undated"] += int(np.count_nonzero((batch.days == NO_DATE) & (stocks >= 0)))
-        days, stocks = self._keep(np.where(placed, batch.days, LAST_DAY)), self._keep(np.where(placed, stocks, -1))
+        days, kept = self._keep(np.where(placed, batch.days, LAST_DAY)), self._keep(np.where(placed, stocks, -1))
         for name, column in batch.columns.items():
-            self._add_column(name, column, days, stocks, batch.carried)
+            self._add_column(name, column, days, kept, batch.carried)
         return int(np.count_nonzero(placed))
 
     def _add_column(self, name: str, column: Column, days: Kept, stocks: Kept, carried: bool) -> None:

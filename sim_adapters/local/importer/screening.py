@@ -16,7 +16,8 @@ Basis = Literal["given", "adjusted", "other", "factor"]
 
 def _sample(listed: Mask) -> Array:
     stocks = np.flatnonzero(listed.any(axis=0))
-    return stocks[np.linspace(0, len(stocks) - 1, min(len(stocks), SAMPLE_STOCKS)).astype(int)]
+    chosen: Array = stocks[np.linspace(0, len(stocks) - 1, min(len(stocks), SAMPLE_STOCKS)).astype(int)]
+    return chosen
 
 
 def _thinned(panel: Panel) -> Panel:

@@ -82,7 +82,8 @@ class _Draws:
 
     def quarterly(self, half_life: float) -> Array:
         """A wandering series that changes only on the day of each company's report."""
-        return self.wander(half_life, rows=self.days // QUARTER + 2).take(self._report)
+        series: Array = self.wander(half_life, rows=self.days // QUARTER + 2).take(self._report)
+        return series
 
     def as_reported(self, panel: Array) -> Array:
         return np.take_along_axis(panel, self._report_day, axis=0)
