@@ -91,11 +91,11 @@ class Backtest:
         return frame_of(values, self._pnl.dates, self._job.scope.market.symbols)
 
 
-def evaluate(expression: str, market: MarketSource = None) -> "pd.DataFrame":
+def evaluate(expression: str, market: MarketSource = None, *, memory_mb: int = DEFAULT_MEMORY_MB) -> "pd.DataFrame":
     """The expression's values, dates by symbols: every day and every stock of the market, with no delay."""
     market = _opened(market)
     expr = parse(expression, Catalogue(market.fields, LOCAL_OPERATORS))
-    with Engine(market, None, 0).evaluate(expr, cached=False, threads=cores()) as values:
+    with Engine(market, None, 0, memory_mb << 20).evaluate(expr, cached=False, threads=cores()) as values:
         return frame_of(values.copy(), market.dates, market.symbols)
 
 

@@ -8,9 +8,10 @@ from sim_adapters import metrics
 from sim_adapters.fastexpr import parse
 from sim_adapters.local import book
 from sim_adapters.local.engine import Engine
+from sim_adapters.local.engine.kernels.launch import read_only
 from sim_adapters.local.market.contents import Indexes, Panel
 from sim_adapters.local.market.derived import blocks
-from sim_adapters.local.scope import Scope, read_only
+from sim_adapters.local.scope import Scope
 
 
 @dataclass(frozen=True)

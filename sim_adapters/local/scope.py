@@ -13,6 +13,7 @@ from sim_adapters.errors import RepairError, StopError, UsageError
 from sim_adapters.fastexpr import LOCAL_OPERATORS, Call, Expr, FieldRef, parse, rewrite
 from sim_adapters.local import book
 from sim_adapters.local.engine import Engine
+from sim_adapters.local.engine.kernels.launch import read_only
 from sim_adapters.local.market import Market
 from sim_adapters.local.market.contents import Array, Indexes, Mask, Panel
 from sim_adapters.records import Settings
@@ -186,13 +187,6 @@ class Scope:
             with ThreadPoolExecutor(threads) as pool:
                 list(pool.map(fill, pairwise(len(days) * part // threads for part in range(threads + 1))))
         return ledger
-
-
-def read_only(array: Array) -> Array:
-    """Numba compiles a kernel anew for each mix of writable and read-only arrays."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def _blank(shape: tuple[int, int]) -> Panel:
