@@ -53,6 +53,11 @@ def _power(x: Step, y: Step, precise: bool = False) -> Step:
     return reduce(Step.__mul__, [base] * int(abs(exponent)) + [_sqrt(base)] * bool(exponent % 1))
 
 
+def _sigmoid(x: Step) -> Step:
+    small = apply(Op.EXP, abs(x) * -1)
+    return _if_else(x < 0, small, 1) / (small + 1)
+
+
 def _arc_cos(x: Step) -> Step:
     return apply(Op.ANGLE, _sqrt(as_step(1) - x), _sqrt(x + 1)) * 2
 
@@ -101,7 +106,7 @@ _ELEMENT_WISE: dict[str, Definition] = {
     "right_tail": lambda x, minimum: _if_else(x < minimum, _NAN, x),
     "s_log_1p": partial(apply, Op.SIGNED_LOG),
     "exp": partial(apply, Op.EXP),
-    "sigmoid": partial(apply, Op.SIGMOID),
+    "sigmoid": _sigmoid,
     "tanh": partial(apply, Op.TANH),
     "floor": partial(apply, Op.FLOOR),
     "round_down": lambda x, f: apply(Op.FLOOR, x / abs(f)) * abs(f),
@@ -153,6 +158,12 @@ def _exponential_decay(x: Step, lookback: int, factor: float, nan: bool) -> Step
 def _returns(x: Step, lookback: int, mode: int) -> Step:
     old = delay(x, lookback)
     return (x - old) / (old if mode == 1 else (x + old) * 0.5)
+
+
+def _log_diff(x: Step) -> Step:
+    """By way of the relative change, which keeps the digits that two logarithms would have in common."""
+    old = delay(x, 1)
+    return apply(Op.SIGNED_LOG, (x - old) / _max(_min(x, old), 0))
 
 
 def _moment(x: Step, lookback: int, k: int) -> Step:
@@ -242,7 +253,7 @@ _OTHER_TIME_SERIES: dict[str, Definition] = {
     "ts_delta": lambda x, lookback: x - delay(x, lookback),
     "ts_returns": _returns,
     "inst_tvr": _own_turnover,
-    "log_diff": lambda x: apply(Op.LOG_RATIO, x, delay(x, 1)),
+    "log_diff": _log_diff,
     "ts_weighted_decay": lambda x, k: x * k + delay(x, 1) * (1 - k),
     "hump_decay": _hump_decay,
     "jump_decay": _jump_decay,

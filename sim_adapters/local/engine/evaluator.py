@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, Protocol
 
@@ -18,6 +18,8 @@ from sim_adapters.local.engine.lowering import lower
 from sim_adapters.local.engine.memory import Buffer, Memory
 from sim_adapters.local.engine.plan import Plan, is_field, is_fusable, make_plan
 from sim_adapters.local.engine.steps import Field, Step
+
+_NO_POOL = nullcontext(Executor())
 
 
 class Source(Protocol):
@@ -87,7 +89,7 @@ class Engine:
                 self._memory.release(buffer)
 
     def _run(self, plan: Plan, held: dict[Step, Buffer], cached: bool, threads: int) -> None:
-        with ThreadPoolExecutor(threads) as pool:
+        with ThreadPoolExecutor(threads - 1) if threads > 1 else _NO_POOL as pool:
             for task in plan.tasks:
                 inputs = [array for x in task.inputs for array in self._arrays(x, held)]
                 buffer = held[task.step] = self._memory.take()
@@ -106,7 +108,7 @@ class Engine:
 
     def _arrays(self, step: Step, held: dict[Step, Buffer]) -> list[NDArray[Any]]:
         if not isinstance(step.action, Field):
-            return [_checked(held[step].panel, np.float32, self._shape)]
+            return [read_only(held[step].panel)]
         if not step.action.vector:
             return [_checked(self.source.matrix(step.action.name), np.float32, self._shape)]
         offsets, values = self.source.vector(step.action.name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -42,51 +42,64 @@ def is_fusable(step: Step) -> bool:
     return step.action is None or isinstance(step.action, Op)
 
 
-def make_plan(root: Step, cached: Container[Step]) -> Plan:
-    cuts: set[Step] = set()
+class _Planner:
+    def __init__(self, cached: Container[Step]) -> None:
+        self.cached = cached
+        self.known: list[Step] = []
+        self.order: dict[Step, Task] = {}
+        self._tasks: dict[Step, Task] = {}
+        self._needs: dict[Step, int] = {}
+        self._reads: dict[Step, set[Step]] = {}
+        self._cuts: set[Step] = set()
 
-    @cache
-    def reads(step: Step) -> frozenset[Step]:
-        """The computed panels that a chain reads on account of this step."""
-        if not is_fusable(step):
-            return frozenset() if is_field(step) else frozenset([step])
-        if step.action is Op.LOAD:
-            return frozenset(x for x in step.inputs if not is_field(x))
-        parts = {x: reads(x) for x in step.inputs}
-        for x in sorted(parts, key=lambda x: -len(parts[x])):
-            if len(frozenset().union(*parts.values())) > _FUSED_PANELS and len(parts[x]) > 1:
-                cuts.add(x)
-                parts[x] = frozenset([x])
-        return frozenset().union(*parts.values())
+    def schedule(self, step: Step) -> None:
+        if is_field(step) or step in self.order or step in self.known:
+            return
+        if step in self.cached:
+            self.known.append(step)
+            return
+        task = self._task(step)
+        for x in sorted(task.inputs, key=self._need, reverse=True):
+            self.schedule(x)
+        self.order[step] = task
 
-    @cache
-    def task(step: Step) -> Task:
+    def _need(self, step: Step) -> int:
+        """Making the most demanding input first keeps the fewest panels waiting (Sethi and Ullman)."""
+        if is_field(step) or step in self.cached:
+            return 0
+        if step not in self._needs:
+            needs = sorted(filter(None, map(self._need, self._task(step).inputs)), reverse=True)
+            self._needs[step] = max([len(needs) + 1, *(waiting + own for waiting, own in enumerate(needs))])
+        return self._needs[step]
+
+    def _task(self, step: Step) -> Task:
         if callable(step.action):
             return Task(step, step.action, step.inputs, step.numbers)
-        reads(step)
-        return _fuse(step, lambda x: x is not step and (x in cuts or not is_fusable(x)))
+        if step not in self._tasks:
+            self._read(step)
+            self._tasks[step] = _fuse(step, lambda x: x is not step and (x in self._cuts or not is_fusable(x)))
+        return self._tasks[step]
 
-    @cache
-    def need(step: Step) -> int:
-        """Making the most demanding input first keeps the fewest panels waiting (Sethi and Ullman)."""
-        if is_field(step) or step in cached:
-            return 0
-        needs = sorted(filter(None, map(need, task(step).inputs)), reverse=True)
-        return max([len(needs) + 1, *(waiting + own for waiting, own in enumerate(needs))])
+    def _read(self, step: Step) -> set[Step]:
+        """The computed panels that a chain reads on account of this step."""
+        if not is_fusable(step):
+            return set() if is_field(step) else {step}
+        if step.action is Op.LOAD:
+            return {x for x in step.inputs if not is_field(x)}
+        if step not in self._reads:
+            parts = {x: self._read(x) for x in step.inputs}
+            while len(panels := set().union(*parts.values())) > _FUSED_PANELS:
+                widest = max(parts, key=lambda x: len(parts[x]))
+                self._cuts.add(widest)
+                parts[widest] = {widest}
+            self._reads[step] = panels
+        return self._reads[step]
 
-    tasks: list[Task] = []
-    known: list[Step] = []
 
-    @cache
-    def schedule(step: Step) -> None:
-        if step in cached:
-            known.append(step)
-        elif not is_field(step):
-            for x in sorted(task(step).inputs, key=need, reverse=True):
-                schedule(x)
-            tasks.append(task(step))
-
-    schedule(root)
+def make_plan(root: Step, cached: Container[Step]) -> Plan:
+    planner = _Planner(cached)
+    planner.schedule(root)
+    tasks, known = list(planner.order.values()), planner.known
     last_use = {x: each for each in tasks for x in each.inputs if not is_field(x)}
     held = most = len(known)
     for each in tasks:
@@ -95,28 +108,25 @@ def make_plan(root: Step, cached: Container[Step]) -> Plan:
     return Plan(tasks, known, last_use, most)
 
 
+def _visit(step: Step, is_panel: Callable[[Step], bool], visited: dict[Step, None]) -> None:
+    if step not in visited:
+        for x in () if is_panel(step) or step.action is Op.LOAD else step.inputs:
+            _visit(x, is_panel, visited)
+        visited[step] = None
+
+
 def _fuse(root: Step, is_panel: Callable[[Step], bool]) -> Task:
     """Write the element-wise steps under `root` as one program."""
-    constants: list[Step] = []
-    lines: list[Step] = []
-
-    @cache
-    def visit(step: Step) -> None:
-        if step.action is None:
-            constants.append(step)
-            return
-        if not is_panel(step) and step.action is not Op.LOAD:
-            for x in step.inputs:
-                visit(x)
-        lines.append(step)
-
-    visit(root)
+    visited: dict[Step, None] = {}
+    _visit(root, is_panel, visited)
+    constants = [step for step in visited if step.action is None]
+    lines = [step for step in visited if step.action is not None]
     registers = {step: i for i, step in enumerate(constants)}
     last_line = {x: step for step in lines for x in step.inputs}
     panels: dict[Step, int] = {}
     free: list[int] = []
-    program = np.zeros((len(lines), 5), np.int64)
-    for line, step in zip(program, lines, strict=True):
+    program = []
+    for step in lines:
         if is_panel(step):
             op, operands = Op.LOAD, [panels.setdefault(step, len(panels))]
         elif step.action is Op.LOAD:
@@ -126,5 +136,6 @@ def _fuse(root: Step, is_panel: Callable[[Step], bool]) -> Task:
             op, operands = step.action, [registers[x] for x in step.inputs]
             free += {registers[x] for x in step.inputs if last_line[x] == step and x.action is not None}
         registers[step] = free.pop() if free else max(registers.values(), default=-1) + 1
-        line[: 2 + len(operands)] = op, registers[step], *operands
-    return Task(root, partial(run_program, program), tuple(panels), tuple(step.numbers[0] for step in constants))
+        program.append([op.value, registers[step], *operands, 0, 0][:5])
+    launch = partial(run_program, np.array(program, np.int64).reshape(-1, 5), max(registers.values()) + 1)
+    return Task(root, launch, tuple(panels), tuple(step.numbers[0] for step in constants))

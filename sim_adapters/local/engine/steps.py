@@ -1,9 +1,10 @@
-"""Steps: the graph that operators are defined in. Each step gives a panel, and equal steps have equal keys."""
+"""Steps: the graph that operators are defined in. Each step gives a panel, and equal steps are one object."""
 
-import hashlib
 import math
-from dataclasses import dataclass, field
+import threading
+from dataclasses import dataclass
 from typing import TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -17,18 +18,26 @@ class Field:
     vector: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+Action: TypeAlias = Op | Launch | Field | None
+
+_LIVING: "WeakValueDictionary[object, Step]" = WeakValueDictionary()
+_LOCK = threading.Lock()
+_LARGEST = float(np.finfo(np.float32).max)
+
+
 class Step:
     """An action on inputs. No action is a constant, an `Op` is element-wise, and the rest launch a kernel."""
 
-    action: Op | Launch | Field | None = field(compare=False)
-    inputs: tuple["Step", ...] = field(compare=False, default=(), repr=False)
-    numbers: tuple[float, ...] = field(compare=False, default=())
-    key: bytes = field(init=False)
+    __slots__ = ("__weakref__", "action", "inputs", "numbers")
+    action: Action
+    inputs: tuple["Step", ...]
+    numbers: tuple[float, ...]
 
-    def __post_init__(self) -> None:
-        text = repr((self.action, [x.key for x in self.inputs], [float(number) for number in self.numbers]))
-        object.__setattr__(self, "key", hashlib.blake2b(text.encode("utf-8"), digest_size=16).digest())
+    def __new__(cls, action: Action, inputs: tuple["Step", ...] = (), numbers: tuple[float, ...] = ()) -> "Step":
+        step = super().__new__(cls)
+        step.action, step.inputs, step.numbers = action, inputs, numbers
+        with _LOCK:
+            return _LIVING.setdefault((action, inputs, numbers), step)
 
     @property
     def constant(self) -> float | None:
@@ -63,9 +72,7 @@ def as_step(operand: Operand) -> Step:
     """A number becomes a constant, in single precision like everything else."""
     if isinstance(operand, Step):
         return operand
-    with np.errstate(over="ignore"):
-        value = float(np.float32(operand))
-    return Step(None, numbers=(value if math.isfinite(value) else math.nan,))
+    return Step(None, numbers=(float(np.float32(operand)) if abs(operand) <= _LARGEST else math.nan,))
 
 
 def apply(op: Op, *operands: Operand) -> Step:

@@ -15,6 +15,7 @@ from sim_adapters.local.engine.kernels.jit import inlined, kernel, pasted
 from sim_adapters.local.engine.kernels.lanes import (
     WIDTH,
     Lanes,
+    bits,
     copysign,
     doubles,
     finite,
@@ -31,15 +32,18 @@ from sim_adapters.local.engine.kernels.pointers import (
     Pointer,
     address_of,
     ahead,
+    as_doubles,
     floats_at,
     get,
     load,
+    prefetch,
     put,
     row,
     store,
 )
 
-_CHUNK = 256
+_CHUNK = 128
+_AHEAD = 512
 
 
 class Op(IntEnum):
@@ -63,15 +67,13 @@ class Op(IntEnum):
     IS_NAN = auto()
     FILL = auto()
     IF_ELSE = auto()
+    # From here on, series.
     LOG = auto()
-    GAUSSIAN = auto()
-    # From here on, computed in double precision.
-    LOG_RATIO = auto()
     SIGNED_LOG = auto()
+    GAUSSIAN = auto()
     EXP = auto()
-    POWER = auto()
-    SIGMOID = auto()
     TANH = auto()
+    POWER = auto()
     ANGLE = auto()
     CAUCHY = auto()
 
@@ -107,34 +109,41 @@ def _simple(op: int, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
 
 
 @inlined
-def _power(x: Lanes, y: Lanes) -> Lanes:
-    size = where(x == 0, where(y > 0, 0, where(y == 0, doubles(1), math.nan)), maths.exp(y * maths.log(abs(x))))
-    signed = where(floor(y * 0.5) == y * 0.5, size, -size)
-    return where(x < 0, where(floor(y) == y, signed, math.nan), size)
+def _power(target: Pointer, xs: Pointer, ys: Pointer, spare: Pointer) -> None:
+    """In two passes, as the processor overlaps short chains of arithmetic better than long ones."""
+    for i in range(0, _CHUNK, WIDTH):
+        put(spare, i, doubles(get(ys, i)) * maths.double_log(doubles(abs(get(xs, i)))))
+    for i in range(0, _CHUNK, WIDTH):
+        x, y, size = get(xs, i), get(ys, i), singles(maths.double_exp(get(spare, i)))
+        if bits(x <= 0):
+            signed = where(floor(y * 0.5) == y * 0.5, size, where(floor(y) == y, -size, math.nan))
+            size = where(x < 0, signed, where(x == 0, where(y > 0, 0, where(y == 0, singles(1), math.nan)), size))
+        put(target, i, finite(size))
 
 
 @inlined
-def _transcendental(op: int, a: Lanes, b: Lanes) -> Lanes:
-    if op <= Op.SIGNED_LOG:
-        result = maths.log(1 + abs(a) if op == Op.SIGNED_LOG else where(b > 0, a / b, math.nan))
-        return where(abs(a) < 1e-8, a, copysign(result, a)) if op == Op.SIGNED_LOG else result
-    if op == Op.POWER:
-        return _power(a, b)
+def _series(op: int, a: Lanes, b: Lanes) -> Lanes:
+    if op == Op.LOG:
+        return maths.log(a)
+    if op == Op.SIGNED_LOG:
+        whole = 1 + abs(a)
+        return copysign(maths.log(whole) + (abs(a) - (whole - 1)) / whole, a)
+    if op == Op.GAUSSIAN:
+        return maths.gaussian_quantile(a)
+    if op == Op.EXP:
+        return maths.exp(a)
+    if op == Op.TANH:
+        return maths.tanh(a)
     if op == Op.ANGLE:
         return maths.angle(a, b)
-    if op == Op.CAUCHY:
-        return maths.cauchy_quantile(a)
-    grown = maths.exp(a + a if op == Op.TANH else a)
-    if op == Op.EXP:
-        return grown
-    if op == Op.SIGMOID:
-        return grown / (grown + 1)
-    return where(abs(a) < 1e-5, a, (grown - 1) / (grown + 1))
+    return singles(maths.cauchy_quantile(doubles(a)))
 
 
 @inlined
 def _locate(panel: Pointer, start: int, size: int, spare: Pointer) -> Pointer:
     """A chunk of cells from `start`, which a delay may put before the first day. Only a partial chunk is copied."""
+    for i in range(0, _CHUNK, 2 * WIDTH):
+        prefetch(panel, start + _AHEAD + i)
     if start >= 0 and size == _CHUNK:
         return ahead(panel, start)
     for i in range(_CHUNK):
@@ -143,7 +152,7 @@ def _locate(panel: Pointer, start: int, size: int, spare: Pointer) -> Pointer:
 
 
 @pasted
-def _execute(op: int, target: Pointer, a: Pointer, b: Pointer, c: Pointer) -> None:
+def _execute(op: int, target: Pointer, a: Pointer, b: Pointer, c: Pointer, spare: Pointer) -> None:
     """The commonest instructions have loops of their own."""
     cells = range(0, _CHUNK, WIDTH)
     if op == Op.ADD:
@@ -161,22 +170,19 @@ def _execute(op: int, target: Pointer, a: Pointer, b: Pointer, c: Pointer) -> No
     elif op < Op.LOG:
         for i in cells:
             put(target, i, finite(_simple(op, get(a, i), get(b, i), get(c, i))))
-    elif op == Op.LOG:
-        for i in cells:
-            put(target, i, maths.single_log(get(a, i)))
-    elif op == Op.GAUSSIAN:
-        for i in cells:
-            put(target, i, finite(maths.gaussian_quantile(get(a, i))))
+    elif op == Op.POWER:
+        _power(target, a, b, spare)
     else:
         for i in cells:
-            put(target, i, finite(singles(_transcendental(op, doubles(get(a, i)), doubles(get(b, i))))))
+            put(target, i, finite(_series(op, get(a, i), get(b, i))))
 
 
 @kernel
 def _run(
     program: NDArray[np.int64], addresses: NDArray[np.int64], out: Panel, registers: Scratch, first: int, last: int
 ) -> None:
-    """`addresses` has where each register's values lie, and after those the inputs."""
+    """`addresses` has where each register's values lie, and then the inputs. The last two registers are spare."""
+    spare = as_doubles(row(registers, len(registers) - 2))
     for start in range(first, last, _CHUNK):
         size, results = min(_CHUNK, last - start), ahead(row(out, 0), start)
         target = row(registers, 0)
@@ -190,16 +196,16 @@ def _run(
                 if line == len(program) - 1 and size == _CHUNK:
                     target = results
                 a, b = floats_at(addresses[instruction[2]]), floats_at(addresses[instruction[3]])
-                _execute(op, target, a, b, floats_at(addresses[instruction[4]]))
+                _execute(op, target, a, b, floats_at(addresses[instruction[4]]), spare)
             addresses[instruction[1]] = address_of(target)
         if address_of(target) != address_of(results):
             for i in range(0, size, WIDTH):
                 store(results, i, size, finite(get(target, i)))
 
 
-def run_program(program: NDArray[np.int64], job: Job) -> None:
+def run_program(program: NDArray[np.int64], used_registers: int, job: Job) -> None:
     """The job's numbers fill the first registers. The result is the last instruction's, or else the first number."""
-    registers = aligned(max(len(job.numbers), program[:, 1].max(initial=0) + 1), _CHUNK)
+    registers = aligned(used_registers + 2, _CHUNK)
     registers[: len(job.numbers)] = job.numbers[:, None]
     start = registers.ctypes.data
     addresses = [*range(start, start + registers.nbytes, 4 * _CHUNK), *(panel.ctypes.data for panel in job.inputs)]

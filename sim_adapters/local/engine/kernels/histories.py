@@ -22,7 +22,6 @@ from sim_adapters.local.engine.kernels.lanes import (
     ints,
     lesser,
     longs,
-    multiply_add,
     one_if,
     singles,
     valid,
@@ -159,12 +158,11 @@ def _entropy(history: Pointer, work: Pointer, start: int, t: int, count: Lanes, 
             counts += where(valid(a), longs(1) << ((place << 2) + (place << 1)), 0)
         for i in range(_BINS):
             put(work, i * WIDTH, get(work, i * WIDTH) + singles((counts >> (i * _BIN_BITS)) & (2**_BIN_BITS - 1)))
-    result, over_count = doubles(0), 1 / doubles(count)
+    result = singles(0)
     for i in range(_BINS):
-        size = get(work, i * WIDTH)
-        share = doubles(size) * over_count
-        result = where((size > 0) & (size < count), multiply_add(-share, maths.log(share), result), result)
-    return where(count > 0, result, math.nan)
+        share = get(work, i * WIDTH) / count
+        result -= share * maths.log(where(share > 0, share, 1))
+    return doubles(result)
 
 
 @inlined

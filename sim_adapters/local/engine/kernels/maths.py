@@ -1,6 +1,6 @@
 """Functions of lanes. The C library's take one number at a time, which is five to ten times slower.
 
-Those on doubles are good to about ten digits, so that rounding to single precision decides the result.
+They take singles and are good to the last bit or two. Those for doubles are good to about ten digits.
 """
 
 import math
@@ -10,6 +10,7 @@ from sim_adapters.local.engine.kernels.lanes import (
     Lanes,
     copysign,
     doubles,
+    floor,
     greater,
     ints,
     lesser,
@@ -17,18 +18,23 @@ from sim_adapters.local.engine.kernels.lanes import (
     reinterpret,
     singles,
     sqrt,
+    valid,
     where,
 )
 
 _ONE, _ROOT_HALF, _SINGLE_ROOT_HALF = 0x3FF0000000000000, 0x3FE6A09E667F3BCD, 0x3F3504F3
 _ROUNDER = 1.5 * 2.0**52
 """Adding this rounds a double to a whole number, which can then be read from its low bits."""
+_LOG_2_HEAD = 355 / 512
+"""So few bits that its whole multiples are exact."""
+_TAN_67 = 1 + math.sqrt(2)
 
 # Coefficients, highest power first.
 _ATANH = tuple(2 / k for k in range(13, 0, -2))
 _SINGLE_ATANH = _ATANH[2:-1]
-_ATAN = tuple(4 * (-1) ** k / (2 * k + 1) for k in range(6, -1, -1))
+_ATAN = tuple((-1) ** k / (2 * k + 1) for k in range(8, 0, -1))
 _EXP = tuple(1 / math.factorial(k) for k in range(9, -1, -1))
+_SINGLE_EXP = _EXP[2:-2]
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(6, -1, -1))
 # M. Giles, "Approximating the erfinv function" (2011), good to seven digits.
 _ERFINV_MIDDLE = (
@@ -81,15 +87,15 @@ def power_of_two(exponent: Lanes) -> Lanes:
 
 
 @inlined
-def log(x: Lanes) -> Lanes:
+def double_log(x: Lanes) -> Lanes:
     m, exponent = split_exponent(x)
     z = (m - 1) / (m + 1)
     return where(x > 0, multiply_add(doubles(ints(exponent)), math.log(2), z * _polynomial(z * z, _ATANH)), math.nan)
 
 
 @inlined
-def single_log(x: Lanes) -> Lanes:
-    """On singles, and good to their last bit or so."""
+def log(x: Lanes) -> Lanes:
+    """Also for the tiny numbers that have no exponent of their own."""
     tiny = x < 2.0**-100
     pattern = reinterpret(where(tiny, x * 2.0**32, x))
     exponent = (pattern - _SINGLE_ROOT_HALF) >> 23
@@ -100,32 +106,57 @@ def single_log(x: Lanes) -> Lanes:
 
 
 @inlined
-def exp(x: Lanes) -> Lanes:
+def double_exp(x: Lanes) -> Lanes:
     x = lesser(200, greater(-200, x))
     rounded = multiply_add(x, 1 / math.log(2), _ROUNDER)
     return _polynomial(multiply_add(rounded - _ROUNDER, -math.log(2), x), _EXP) * power_of_two(reinterpret(rounded))
 
 
 @inlined
+def _reduced(x: Lanes) -> tuple[Lanes, Lanes]:
+    """A small r and a whole n, such that e^x = (1 + r) * 2^n."""
+    twos = floor(multiply_add(x, 1 / math.log(2), 0.5))
+    rest = multiply_add(twos, _LOG_2_HEAD - math.log(2), multiply_add(twos, -_LOG_2_HEAD, x))
+    return multiply_add(rest * rest, _polynomial(rest, _SINGLE_EXP), rest), ints(where(valid(twos), twos, 0))
+
+
+@inlined
+def exp(x: Lanes) -> Lanes:
+    """The power of two is applied in halves, which reach further."""
+    small, twos = _reduced(lesser(110, greater(-110, x)))
+    return (1 + small) * reinterpret(((twos >> 1) + 127) << 23) * reinterpret((twos - (twos >> 1) + 127) << 23)
+
+
+@inlined
+def tanh(x: Lanes) -> Lanes:
+    small, twos = _reduced(2 * lesser(10, abs(x)))
+    scale = reinterpret((twos + 127) << 23)
+    growth = multiply_add(small, scale, scale - 1)
+    return copysign(growth / (growth + 2), x)
+
+
+@inlined
 def angle(y: Lanes, x: Lanes) -> Lanes:
-    """The angle of the point (x, y), for x >= 0. Halving it twice brings it within reach of a short series."""
-    for _ in range(2):
-        x += sqrt(x * x + y * y)
-    z = y / (x + sqrt(x * x + y * y))
-    return 2 * z * _polynomial(z * z, _ATAN)
+    """The angle of the point (x, y), for x >= 0, as a short series from the nearest multiple of 45 degrees."""
+    size = abs(y)
+    low, steep = size * _TAN_67 <= x, size > x * _TAN_67
+    z = where(low, size, where(steep, -x, size - x)) / where(low, x, where(steep, size, size + x))
+    start = where(low, 0, where(steep, singles(math.pi / 2), math.pi / 4))
+    return copysign(start + multiply_add(z * z * z, _polynomial(z * z, _ATAN), z), y)
 
 
 @inlined
 def gaussian_quantile(tail: Lanes) -> Lanes:
-    """The point that has probability abs(tail) beyond it, on the side of tail's sign. On singles."""
+    """The point that has probability abs(tail) beyond it, on the side of tail's sign."""
     p = abs(tail)
-    w = -single_log(4 * p * (1 - p))
+    w = -log(4 * p * (1 - p))
     factor = where(w < 5, _polynomial(w - 2.5, _ERFINV_MIDDLE), _polynomial(sqrt(abs(w)) - 3, _ERFINV_TAILS))
     return copysign(math.sqrt(2) * factor * (1 - 2 * p), tail)
 
 
 @inlined
 def cauchy_quantile(tail: Lanes) -> Lanes:
+    """For doubles."""
     a, b = math.pi * (0.5 - abs(tail)), math.pi * tail
     return a * _polynomial(a * a, _SINE) / (b * _polynomial(b * b, _SINE))
 

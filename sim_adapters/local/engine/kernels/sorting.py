@@ -12,7 +12,9 @@ from sim_adapters.local.engine.kernels.lanes import (
     Lanes,
     bits,
     doubles,
+    first_lanes,
     greater,
+    greatest,
     ints,
     lane_numbers,
     lesser,
@@ -139,6 +141,11 @@ def quantile_of(in_order: Pointer, count: Lanes, share: float) -> Lanes:
     """The value with that share of the first `count` below it, by linear interpolation."""
     position = doubles(greater(count - 1, 0)) * share
     whole = ints(position)
-    cells, rest = whole * WIDTH + lane_numbers(), position - doubles(whole)
-    low = doubles(gather(in_order, cells, count > 0))
-    return where(rest > 0, low + rest * (doubles(gather(in_order, cells + WIDTH, rest > 0)) - low), low)
+    highest, rest = greatest(whole), position - doubles(whole)
+    if bits(whole != highest):
+        cells = whole * WIDTH + lane_numbers()
+        low, high = gather(in_order, cells, first_lanes(WIDTH)), gather(in_order, cells + WIDTH, first_lanes(WIDTH))
+    else:
+        low, high = get(in_order, highest * WIDTH), get(in_order, (highest + 1) * WIDTH)
+    low = doubles(where(count > 0, low, math.nan))
+    return where(rest > 0, low + rest * (doubles(high) - low), low)
