@@ -8,7 +8,7 @@ from roles.portfolio import LEAST_GAIN
 from sim_adapters.catalogue import Catalogue
 
 _SHOWN = 8
-_LONGEST_EXPRESSION = 240
+_LONGEST_EXPRESSION = 500
 
 
 def digest(memory: Memory, catalogue: Catalogue, node: str, parent: str) -> str:
@@ -19,16 +19,16 @@ def digest(memory: Memory, catalogue: Catalogue, node: str, parent: str) -> str:
 def _lines(memory: Memory, catalogue: Catalogue, node: str, parent: str) -> Iterator[str]:
     known = memory.known
     if known.trials:
-        bar = memory.portfolio.bar(known.trials)
         yield (
-            f"The run has made {known.trials} simulations. A gain is the t-statistic of what an alpha adds to the "
-            f"run's portfolio. Chance alone often gives {LEAST_GAIN:g}, and {bar:.1f} earns a place."
+            f"The run has made {known.trials} simulations. Besides scores, it keeps a portfolio of alphas that add to "
+            "each other. A gain is the t-statistic of what an alpha adds to it: one in twenty reaches "
+            f"{LEAST_GAIN:g} by chance, and an alpha with fewer fields and windows needs less to join."
         )
     if known.members:
-        yield "The portfolio holds these ideas, so another version of one adds little:"
+        yield "The portfolio holds these. A version of one may score higher, but only a different idea has a gain:"
         yield from map(_lead, sorted(known.members, key=lambda lead: -lead.gain)[: _SHOWN + 4])
     if known.leads:
-        yield "These nearly earn a place:"
+        yield "These nearly joined it:"
         yield from map(_lead, known.leads[: _SHOWN // 2])
     for what, tallies in (("Fields", known.fields), ("Operators", known.operators), ("Windows", known.windows)):
         if best := _best(tallies):
@@ -41,7 +41,7 @@ def _lines(memory: Memory, catalogue: Catalogue, node: str, parent: str) -> Iter
         start = known.trials % len(untried)
         yield f"Untried fields: {_some(untried[start:] + untried[:start])}."
     if siblings := [text for child, text in known.children.get(parent, {}).items() if child != node]:
-        yield "Other children of this parent have tried:"
+        yield "Other lineages began with:" if parent == "root" else "Other children of this parent have tried:"
         yield from (f"- {' '.join(text.split())}" for text in siblings)
     if known.refusals:
         yield "Candidates were most often refused because:"

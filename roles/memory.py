@@ -5,8 +5,18 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from roles.portfolio import LEAST_GAIN, Change, Holding, Portfolio, PortfolioRules, Series, likeness, unit
-from sim_adapters.fastexpr import Call, FieldRef, operator_count, parse, subexpressions
+from roles.portfolio import (
+    LEAST_GAIN,
+    Change,
+    Holding,
+    Portfolio,
+    PortfolioRules,
+    Series,
+    choices_in,
+    handicap,
+    window_of,
+)
+from sim_adapters.fastexpr import Call, FieldRef, parse, subexpressions
 from sim_adapters.model import Model
 from sim_adapters.records import Alpha, Pnl
 
@@ -87,7 +97,7 @@ class Memory:
         self.known = known or Knowledge()
         self._rules = rules
         self._pnl_of = pnl_of
-        self._series: dict[str, Series] = {}
+        self._holdings: dict[str, Holding] = {}
         self.portfolio = Portfolio(rules, 0)
         if self.known.calendar:
             self._open(self.known.calendar)
@@ -101,7 +111,7 @@ class Memory:
         """The t-statistic of what an alpha would add to the portfolio."""
         if not observation.studied or not self.known.calendar:
             return observation.t
-        return abs(float(self.portfolio.gains(unit(self._values(observation))[None])[0]))
+        return self.portfolio.gains([self._holding(observation)])[0]
 
     def learn(self, lesson: Lesson) -> list[tuple[Change, Observation]]:
         """Take in a lesson, and give what it changed in the portfolio."""
@@ -121,7 +131,7 @@ class Memory:
             if observation.studied:
                 changes += self._study(observation)
         kept = {lead.observation.source for lead in (*known.members, *known.leads)}
-        self._series = {source: values for source, values in self._series.items() if source in kept}
+        self._holdings = {source: holding for source, holding in self._holdings.items() if source in kept}
         return changes
 
     def _open(self, calendar: Alpha) -> None:
@@ -129,25 +139,21 @@ class Memory:
         members = [(lead.observation.source, self._holding(lead.observation)) for lead in self.known.members]
         self.portfolio = Portfolio(self._rules, len(self._dates), members)
 
-    def _values(self, observation: Observation) -> Series:
-        if observation.source not in self._series:
-            self._series[observation.source] = laid_on(self._pnl_of(observation.alpha), self._dates)
-        return self._series[observation.source]
-
     def _holding(self, observation: Observation) -> Holding:
-        return Holding(self._values(observation), operator_count(parse(observation.alpha.expression)))
-
-    def _rows(self, leads: list[Lead]) -> Series:
-        return np.array([unit(self._values(lead.observation)) for lead in leads]).reshape(len(leads), len(self._dates))
+        if observation.source not in self._holdings:
+            pnl = laid_on(self._pnl_of(observation.alpha), self._dates)
+            self._holdings[observation.source] = Holding.of(pnl, choices_in(observation.alpha))
+        return self._holdings[observation.source]
 
     def _tally(self, alpha: Alpha, gain: float) -> None:
+        """A long sum's gain is marked down, or it would lend that to all that is in it."""
+        gain = round(gain / max(handicap(choices_in(alpha)), 1), 2)
         parts = list(subexpressions(parse(alpha.expression)))
         calls = [part for part in parts if isinstance(part, Call)]
-        windows = [str(call.attributes["lookback"]) for call in calls if "lookback" in call.attributes]
         for tallies, names in (
             (self.known.fields, [part.name for part in parts if isinstance(part, FieldRef)]),
             (self.known.operators, [call.operator for call in calls]),
-            (self.known.windows, [days for days in windows if float(days) <= _MOST_WINDOWS]),
+            (self.known.windows, [str(days) for days in map(window_of, calls) if days and days <= _MOST_WINDOWS]),
         ):
             for name in dict.fromkeys(names):
                 count, best = tallies.get(name, (0, 0.0))
@@ -158,7 +164,7 @@ class Memory:
         if not known.calendar:
             self._open(observation.alpha)
         holding, held = self._holding(observation), [*known.members, *known.leads]
-        alike = likeness(self._rows(held), unit(holding.pnl))
+        alike = np.abs([self._holding(lead.observation).shape @ holding.shape for lead in held])
         kin = held[int(alike.argmax())] if alike.max(initial=0) > _KIN else None
         newcomer = Lead(observation, self.gain(observation))
         if kin:
@@ -186,7 +192,7 @@ class Memory:
         by_source, strengths = {lead.observation.source: lead for lead in held}, self.portfolio.strengths
         self.known.members = [replace(by_source[source], gain=strength) for source, strength in strengths.items()]
         others = [lead for source, lead in by_source.items() if source not in strengths]
-        gains = np.abs(self.portfolio.gains(self._rows(others))).tolist()
+        gains = self.portfolio.gains([self._holding(lead.observation) for lead in others])
         self._keep([replace(lead, gain=gain) for lead, gain in zip(others, gains, strict=True) if gain >= LEAST_GAIN])
         return [(change, by_source[change.name].observation) for change in changes]
 

@@ -1,33 +1,36 @@
 """The portfolio: a weighted set of alphas, chosen by what each adds to the others in the search period.
 
-Regressing a constant on the members' daily PnL gives the weights with the highest Sharpe ratio, and each member's
-t-statistic says what it adds. A newcomer's *gain* is the t-statistic that it would have among them.
+An alpha's *gain* is the t-statistic of its mean PnL once the part that the other members explain is taken out.
+Correlations that chance could give count as 0, because hedging against them only adds noise.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pydantic
 from numpy.typing import NDArray
 
+from sim_adapters.fastexpr import Call, Expr, FieldRef, parse, subexpressions
 from sim_adapters.model import Model
+from sim_adapters.records import Alpha
 
 Series = NDArray[np.float64]
 
 LEAST_GAIN = 2.0
 _LUCK, _SHARE_OF_BEST = 0.87, 0.6
-_LEEWAY = 0.7
-"""A member stays until its t-statistic is this far below the bar."""
-_MARGIN = 1.5
+_MOST_CHOICES = 11
+_LEEWAY = 0.4
+"""A member stays until its gain is this far below its bar."""
+_MARGIN = 1.0
 """A displacement must raise the portfolio's squared t-statistic by this much."""
-_DOUBT, _EVEN = 3.0, 0.3
-_PER_OPERATOR = 0.025
-"""Each operator raises an alpha's bar by this share, because each was one more chance to fit noise."""
-_LEAST_NEW = 0.05
-"""A gain is reckoned as if at least this share of a series' variance were new: a near-copy adds only noise."""
+_DOUBT = 3.0
+"""How fast a member's weight falls as its gain nears its bar. At the bar it is halved."""
+_CHANCE = 3.0
+"""In standard errors, the correlation that counts as 0."""
+_LEAST_NEW = 0.1
+"""At least this share of every series is taken to be its own: what a near-copy adds is mostly noise."""
 
 
 class PortfolioRules(Model):
@@ -45,39 +48,52 @@ class Change(NamedTuple):
 
 
 class Holding(NamedTuple):
-    pnl: Series
-    operators: int
+    """An alpha's daily PnL, as the portfolio needs it."""
+
+    shape: Series
+    """Less its mean, at length 1, so that the product of two is their correlation."""
+    t: float
+    deviation: float
+    choices: float
+
+    @classmethod
+    def of(cls, pnl: Series, choices: float) -> "Holding":
+        centred = pnl - pnl.mean()
+        length = math.sqrt(centred @ centred) or math.inf
+        return cls(centred / length, float(pnl.sum()) / length, length, choices)
 
 
-@dataclass(frozen=True)
+def choices_in(alpha: Alpha) -> float:
+    """Its fields and windows, and half for each setting. Each was one more chance to fit noise."""
+    parts = subexpressions(parse(alpha.expression))
+    settings = (alpha.settings.decay > 1) + (alpha.settings.neutralization != "MARKET")
+    return sum(isinstance(part, FieldRef) or window_of(part) is not None for part in parts) + settings / 2
+
+
+def handicap(choices: float) -> float:
+    """By what factor an alpha must add more than one field under one window must."""
+    return math.sqrt((min(choices, _MOST_CHOICES) + 1) / 3)
+
+
+def window_of(part: Expr) -> int | None:
+    """The days over which a call looks back, unless it only fills gaps."""
+    days = part.attributes.get("lookback") if isinstance(part, Call) and part.operator != "ts_backfill" else None
+    return days if isinstance(days, int) else None
+
+
 class _Fit:
-    basis: Series
-    """Orthonormal rows that span the members."""
-    t: Series
-    explained: float
-    noise: float
-    """The variance of the residual."""
+    def __init__(self, members: Sequence[Holding], days: int) -> None:
+        self.shapes = np.array([member.shape for member in members]).reshape(len(members), days)
+        self.own = np.array([member.t for member in members])
+        values, vectors = np.linalg.eigh(self.related(self.shapes))
+        self.inverse = vectors / np.maximum(values, _LEAST_NEW / 2) @ vectors.T
+        self.loadings = self.inverse @ self.own
+        self.gains = np.abs(self.loadings / np.sqrt(self.inverse.diagonal())).round(2)
+        self.squared_t = float(self.own @ self.loadings)
 
-
-def _fit(rows: Series) -> _Fit:
-    count, days = rows.shape
-    whiten = np.linalg.inv(np.linalg.cholesky(rows @ rows.T + 1e-9 * np.eye(count)))
-    basis = whiten @ rows
-    sums = basis.sum(axis=1)
-    explained = float(sums @ sums)
-    noise = max(days - explained, 1e-9) / max(days - count, 1)
-    weights = whiten.T @ sums
-    return _Fit(basis, weights / np.sqrt(noise * np.square(whiten).sum(axis=0)), explained, noise)
-
-
-def unit(values: Series) -> Series:
-    return values / (math.sqrt(values @ values) or 1.0)
-
-
-def likeness(rows: Series, series: Series) -> Series:
-    """The absolute correlation of one unit series with each of several."""
-    means, mean = rows.sum(axis=1) / math.sqrt(len(series)), series.sum() / math.sqrt(len(series))
-    return np.abs(rows @ series - means * mean) / np.sqrt(np.maximum((1 - means**2) * (1 - mean**2), 1e-12))
+    def related(self, shapes: Series) -> Series:
+        correlations = shapes @ self.shapes.T
+        return np.where(correlations**2 * shapes.shape[1] > _CHANCE**2, correlations, 0)
 
 
 class Portfolio:
@@ -92,52 +108,45 @@ class Portfolio:
 
     @property
     def strengths(self) -> dict[str, float]:
-        """Each member's t-statistic among the others."""
-        return dict(zip(self._members, np.abs(self._fit.t).round(2).tolist(), strict=True))
+        """Each member's gain among the others."""
+        return dict(zip(self._members, self._fit.gains.tolist(), strict=True))
 
     def weights(self, trials: int) -> dict[str, float]:
         """Shares of the book, negative where the opposite of a member is held. Their sizes add up to 1.
 
-        A member that barely clears its bar may be luck, and is shrunk by the odds of that.
+        They are those of the highest Sharpe ratio, with each member shrunk by the odds that it is luck.
         """
-        bars = np.array([self._bar_for(member, trials) for member in self._members.values()])
-        odds = np.exp(np.clip(_DOUBT * (bars + _EVEN - np.abs(self._fit.t)), -30, 10))
-        gram = self._rows @ self._rows.T + 1e-9 * np.eye(len(bars))
-        weights = np.linalg.solve(gram + np.diag(odds / np.linalg.inv(gram).diagonal()), self._rows.sum(axis=1))
-        weights /= [np.linalg.norm(member.pnl) for member in self._members.values()]
+        fit, members = self._fit, self._members.values()
+        odds = np.exp(_DOUBT * (np.array([self._bar(member, trials) for member in members]) - fit.gains))
+        weights = np.linalg.solve(np.linalg.inv(fit.inverse) + np.diag(odds / fit.inverse.diagonal()), fit.own)
+        weights /= np.array([member.deviation for member in members])
         return dict(zip(self._members, (weights / np.abs(weights).sum()).round(4).tolist(), strict=True))
 
-    def gains(self, rows: Series) -> Series:
-        """The t-statistic that each unit series would have as one more member; negative if its opposite earns."""
-        known = rows @ self._fit.basis.T
-        new = np.maximum(1 - np.square(known).sum(axis=1), _LEAST_NEW)
-        return ((rows.sum(axis=1) - known @ self._fit.basis.sum(axis=1)) / np.sqrt(new * self._fit.noise)).round(2)
-
-    def bar(self, trials: int) -> float:
-        """The gain that admits: nearly what the luckiest of so many trials shows, or less while no member does."""
-        best = float(np.abs(self._fit.t).max(initial=0))
-        return max(LEAST_GAIN, min(_LUCK * math.sqrt(2 * math.log(max(trials, 1))), _SHARE_OF_BEST * best))
+    def gains(self, alphas: Sequence[Holding]) -> list[float]:
+        """What each would add as one more member, held either way round."""
+        related = self._fit.related(np.array([alpha.shape for alpha in alphas]).reshape(len(alphas), self._days))
+        new = np.maximum(1 - (related @ self._fit.inverse * related).sum(axis=1), _LEAST_NEW)
+        gains = (np.array([alpha.t for alpha in alphas]) - related @ self._fit.loadings) / np.sqrt(new)
+        return [round(abs(gain), 2) for gain in gains.tolist()]
 
     def place_for(self, newcomer: Holding, trials: int) -> tuple[str | None, str] | None:
         """The member that a newcomer would displace, if any, and why it is admitted. None if it is refused."""
-        series = unit(newcomer.pnl)
-        alike = likeness(self._rows, series)
+        alike = np.abs(self._fit.shapes @ newcomer.shape)
         conflicts = np.flatnonzero(alike > self._rules.max_correlation)
-        gain, bar = abs(float(self.gains(series[None])[0])), self._bar_for(newcomer, trials)
-        if len(conflicts) > 1 or self._days < 10 * (len(self._members) + 1) or not gain:
+        (gain,), bar = self.gains([newcomer]), self._bar(newcomer, trials)
+        if len(conflicts) > 1 or (not len(conflicts) and gain < max(bar, LEAST_GAIN)):
             return None
-        if not len(conflicts) and gain >= bar and len(self._members) < self._rules.capacity:
-            return None, f"it adds a t of {gain:.2f}, and its bar is {bar:.2f}"
         if len(conflicts):
             place = int(conflicts[0])
             why = f"it correlates {alike[place]:.2f} with"
-        elif gain >= bar:
-            place, why = int(np.abs(self._fit.t).argmin()), "the portfolio is full, and its weakest member is"
+        elif len(self._members) < self._rules.capacity:
+            return None, f"it has a gain of {gain:.2f}, and its bar is {bar:.2f}"
         else:
-            return None
-        name, swapped = self.names[place], _fit(np.vstack([np.delete(self._rows, place, axis=0), series]))
-        dearer = bar**2 - self._bar_for(self._members[name], trials) ** 2
-        if round((swapped.explained - self._fit.explained) / self._fit.noise - dearer, 2) < _MARGIN:
+            place, why = int(self._fit.gains.argmin()), "the portfolio is full, and its weakest member is"
+        name = self.names[place]
+        swapped = _Fit([*(member for other, member in self._members.items() if other != name), newcomer], self._days)
+        dearer = bar**2 - self._bar(self._members[name], trials) ** 2
+        if round(swapped.squared_t - self._fit.squared_t - dearer, 2) < _MARGIN:
             return None
         return name, f"{why} {name}, and does better in its place"
 
@@ -153,22 +162,22 @@ class Portfolio:
         self._hold(self._members | {name: newcomer})
         while len(self._members) > 1:
             adds = self.strengths
-            owes = {other: self._bar_for(member, trials) - _LEEWAY for other, member in self._members.items()}
+            owes = {other: self._bar(member, trials) - _LEEWAY for other, member in self._members.items()}
             weakest = min(adds, key=lambda other: adds[other] - owes[other])
             if adds[weakest] >= owes[weakest]:
                 break
-            reason = f"it now adds a t of {adds[weakest]:.2f}, and must add {owes[weakest]:.2f}"
-            changes.append(self.evict(weakest, reason))
+            changes.append(self.evict(weakest, f"its gain is now {adds[weakest]:.2f}, below {owes[weakest]:.2f}"))
         return changes
 
     def evict(self, name: str, reason: str) -> Change:
         self._hold({other: member for other, member in self._members.items() if other != name})
         return Change("evict", name, reason)
 
-    def _bar_for(self, alpha: Holding, trials: int) -> float:
-        return self.bar(trials) * (1 + _PER_OPERATOR * alpha.operators)
+    def _bar(self, alpha: Holding, trials: int) -> float:
+        """The gain that admits: nearly what the luckiest of so many trials shows, or less while no member does."""
+        luck, best = math.sqrt(2 * math.log(max(trials, 1))), float(self._fit.gains.max(initial=0))
+        return max(LEAST_GAIN, min(_LUCK * luck, _SHARE_OF_BEST * best)) * handicap(alpha.choices)
 
     def _hold(self, members: dict[str, Holding]) -> None:
         self._members = members
-        self._rows = np.array([unit(member.pnl) for member in members.values()]).reshape(len(members), self._days)
-        self._fit = _fit(self._rows)
+        self._fit = _Fit(list(members.values()), self._days)

@@ -23,10 +23,10 @@ from sim_adapters.fastexpr import Expr, fields_of
 
 _ROUNDS = (1.0, 0.8, 0.7, 0.5, 0.4, 0.2, 0.14)
 """The worth of a screen in each round. The last holds for all later ones."""
-_REFINING, _CONDITIONS, _PRODUCTS, _COMOVEMENTS = 1.5, 0.3, 0.2, 0.3
+_REFINING, _CONDITIONS, _PRODUCTS, _COMOVEMENTS = 1.5, 0.3, 0.25, 0.34
 _LONG_QUEUE = 20_000
-_SURVEYING, _EVEN_ODDS, _HEAD_START, _VERSIONS = 1.2, 2.8, 0.5, 60
-_STEERED = 3.0
+_SURVEYING, _EVEN_ODDS, _HEAD_START, _VERSIONS = 1.3, 2.8, 0.6, 40
+_STEERED, _CERTAIN = 3.0, 3.8
 _POOLED_T, _LARGEST_POOL = 3.2, 6
 """Terms are tried several at once where one that is as strong as the members would still show with this t."""
 
@@ -106,7 +106,7 @@ class Agenda:
         """Roughly the chance that a gain is no luck. It is higher on a field that earns already."""
         known = len(plan.terms) == 1 and self._earning.issuperset(fields_of(plan.terms[0].core))
         pooled = len(plan.terms) > 1
-        return 1 / (1 + math.exp(2.5 * (_EVEN_ODDS - _HEAD_START * (known or pooled) - lead.gain)))
+        return 1 / (1 + math.exp(3 * (_EVEN_ODDS - _HEAD_START * (known or pooled) - lead.gain)))
 
     def _surveys(self, leads: Sequence[tuple[Lead, Plan]]) -> Iterator[Queue]:
         fields, likely = self._means.repertoire.catalogue.fields, dict[str, float]()
@@ -120,7 +120,7 @@ class Agenda:
                 core = call(operator, comparable(fields[name]), lookback=days)
                 return self._new(core), f"{name} showed promise, and this reads it through {operator}."
 
-            return Queue(f"survey {name}", len(GRID), lambda turn: _SURVEYING * likely[name] / (1 + turn / 5), item)
+            return Queue(f"survey {name}", len(GRID), lambda turn: _SURVEYING * likely[name] / (1 + turn / 3), item)
 
         return map(survey, likely)
 
@@ -152,13 +152,13 @@ class Agenda:
         typical = statistics.median(gain for gain, _ in terms)
         power, pool = min(1.0, (typical / 5) ** 2), max(1, min(_LARGEST_POOL, round((typical / _POOLED_T) ** 2)))
         fields, cores = repertoire.others, [core for _, core in terms]
-        for place, core in enumerate(cores):
+        for place, (gain, core) in enumerate(terms):
             idea = idea_of(core, repertoire)
-            if "/" not in idea:
+            if "/" not in idea and gain >= _CERTAIN:
                 condition = functools.partial(lambda core, i: _product(core, comparable(fields[i])), core)
-                yield self._pooled(f"{idea} by fields", len(fields), condition, -(-pool // 2), _CONDITIONS * power)
+                yield self._pooled(f"{idea} by fields", len(fields), condition, pool, _CONDITIONS * power)
                 partner = functools.partial(lambda core, i: _product(core, cores[i]), core)
-                yield self._pooled(f"{idea} by members", place, partner, -(-pool // 2), _PRODUCTS * power)
+                yield self._pooled(f"{idea} by members", place, partner, pool, _PRODUCTS * power)
 
         # Fields that earn alone have their own queues above. An effect of two fields only is as strong as any.
         large = max(1, min(_LARGEST_POOL, round((max(gain for gain, _ in terms) / _POOLED_T) ** 2)))

@@ -8,6 +8,7 @@ from roles.builtin.moves import Change
 from roles.builtin.plan import Plan, Term
 from roles.builtin.repertoire import Repertoire, call
 from roles.builtin.typed import centred, uncentred, windowed
+from roles.portfolio import window_of
 from sim_adapters.fastexpr import Call, Expr, FieldRef, rewrite, subexpressions
 
 _LADDER = (2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 35, 40, 45, 50, 55, 60, 70, 80, 90, 100, 120, 150, 180, 200, 250)
@@ -50,9 +51,9 @@ def neighbours(plan: Plan, repertoire: Repertoire, neutralizations: tuple[str, .
 
     found = [(soon, with_term(term._replace(core=core)), words) for soon, core, words in _cores(term.core, repertoire)]
     groups = [*repertoire.groups.items()][:3]
-    found += [(5, with_term(term._replace(group=g)), f"compares within {name} groups") for name, g in groups]
+    found += [(6, with_term(term._replace(group=g)), f"compares within {name} groups") for name, g in groups]
     found += [(6, plan._replace(neutralization=name), f"neutralizes by {name.lower()}") for name in neutralizations]
-    found += [(4, plan._replace(decay=days), f"sets the decay to {days}") for days in (0, 10)]
+    found += [(5, plan._replace(decay=days), f"sets the decay to {days}") for days in (0, 10)]
     found += [(5, plan._replace(shape="zscore"), "standardises by clipped z-scores")]
     return [(other, words) for _, other, words in sorted(found, key=lambda entry: entry[0]) if other != plan]
 
@@ -63,7 +64,7 @@ def _cores(core: Expr, repertoire: Repertoire) -> Iterator[Variant]:
         others = (other.core for other in repertoire.hypotheses[measure.hypothesis])
         yield from ((0 if o in (measure.shorter, measure.longer) else 2, o, "measures it another way") for o in others)
     parts = list(subexpressions(core))
-    over_time = [part for part in parts if isinstance(part, Call) and _has_window(part)]
+    over_time = [part for part in parts if isinstance(part, Call) and window_of(part)]
     read = {x.key for part in over_time for x in subexpressions(part)}
     bare = [part for part in parts if isinstance(part, FieldRef) and part.key not in read]
     for site in (*reversed(over_time), *bare):
@@ -74,16 +75,12 @@ def _cores(core: Expr, repertoire: Repertoire) -> Iterator[Variant]:
     yield 6, call("ts_delta", core, lookback=20), "reads its change"
 
 
-def _has_window(part: Call) -> bool:
-    return "lookback" in part.attributes and part.operator != "ts_backfill"
-
-
 def _replaced(core: Expr, old: Expr, new: Expr) -> Expr:
     return rewrite(core, lambda part: new if part == old else part)
 
 
 def _of_window(site: Call, repertoire: Repertoire) -> Iterator[Variant]:
-    days = int(str(site.attributes["lookback"]))
+    days = window_of(site) or 1
     fine = 0 if site.operator in ("ts_delta", "ts_delay") else 4  # these read one day, and are the keenest on which
     rungs = [
         (soon, _rung(days * factor))

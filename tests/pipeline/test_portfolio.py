@@ -18,8 +18,8 @@ def earning(noise, t):
     return noise + t / np.sqrt(DAYS)
 
 
-def offer(portfolio, name, values, operators=0):
-    return portfolio.offer(name, Holding(values, operators), 1000)
+def offer(portfolio, name, values, choices=2):
+    return portfolio.offer(name, Holding.of(values, choices), 1000)
 
 
 def holding(rules=None, **members):
@@ -50,8 +50,8 @@ def test_a_weaker_alpha_that_is_new_beats_a_stronger_one_that_is_a_blend_of_memb
 def test_a_longer_expression_must_add_more():
     a, b = series(2)
     portfolio = holding(a=earning(a, 8))
-    assert offer(portfolio, "long", earning(b, 4), operators=30) == []
-    assert offer(portfolio, "short", earning(b, 4), operators=2) != []
+    assert offer(portfolio, "long", earning(b, 4), choices=6) == []
+    assert offer(portfolio, "short", earning(b, 4), choices=2) != []
 
 
 def test_a_newcomer_displaces_the_one_member_that_it_conflicts_with_only_if_it_is_better():
