@@ -22,7 +22,6 @@ def export(folder: Path, kind: str, out: Path | None, *, metrics_only: bool = Fa
         path /= name
     with Run(folder) as run:
         destination.guard(path)
-        run.reader.connection.exec_driver_sql("BEGIN")  # one commit of a live run, throughout
         pages = Pages(run)
         included = _best_first(pages)[: HTML_NODES if top is None and kind == "html" else top]
         if kind == "markdown" and path.suffix.lower() != ".md":

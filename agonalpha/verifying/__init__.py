@@ -24,7 +24,9 @@ def verify(folder: Path, *, resimulate: bool = False) -> Iterator[Outcome]:
         }
         if declared.journaled:
             checks["audits"] = partial(check_audits, reader)
-            checks |= {name: getattr(declared, name) for name in ("library", "portfolio", "budget", "models")}
+            checks |= {
+                name: getattr(declared, name) for name in ("library", "portfolio", "budget", "holdout", "models")
+            }
         if resimulate:
             setups = read_setups(reader)
             simulator = local_simulator(setups)

@@ -136,6 +136,12 @@ class Declared:
             outcome.problems.append(f"The model call {node}/{name} is not charged as its event says.")
         outcome.checked = f"{simulations:,} simulations and {spent['tokens']:,} tokens against the journal and the caps"
 
+    def holdout(self, outcome: Outcome) -> None:
+        opened = [event["simulations"] for event in self._of("holdout")]
+        if opened != [opening["simulations"] for opening in self._reader.meta().get("openings", [])]:
+            outcome.problems.append("The openings of the hold-out that the run shows are not those in its events.")
+        outcome.checked = f"{len(opened):,} openings against the events"
+
     def models(self, outcome: Outcome) -> None:
         asked = func.json_extract(calls.c.request, "$.model")
         answered = func.json_extract(calls.c.reply, "$.answered_by")

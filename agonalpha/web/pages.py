@@ -41,12 +41,19 @@ KINDS: dict[str, ColumnElement[bool]] = {
 
 
 class Pages:
-    """Each method gives a template's variables. What pages share is read once."""
+    """Each method gives a template's variables. All of them show one commit, and what they share is read once."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.status = run.status()
         self._db = run.reader.connection
+        self.status = self._begin()
+        if self.status["state"] == "crashed":  # or the daemon has ended in good order since that commit
+            self.status = self._begin()
+
+    def _begin(self) -> Row:
+        self._db.rollback()
+        self._db.exec_driver_sql("BEGIN")
+        return self.run.status()
 
     @cached_property
     def findings(self) -> Row:

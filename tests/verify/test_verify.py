@@ -58,8 +58,8 @@ def test_a_sound_run_passes_every_check_and_is_left_as_it_was(folder):
     before = (folder / "run.db").read_bytes(), frozen_files(folder)
     outcomes = list(verify(folder))
     assert [outcome.name for outcome in outcomes if outcome.problems or outcome.notes] == []
-    assert len(outcomes) == 8
-    assert not [outcome for outcome in outcomes if outcome.checked.startswith("0 ")]
+    assert len(outcomes) == 9
+    assert [outcome.name for outcome in outcomes if outcome.checked.startswith("0 ")] == ["holdout"]
     assert before == ((folder / "run.db").read_bytes(), frozen_files(folder))
 
 
@@ -150,6 +150,7 @@ def meta(key, path, value):
         (meta("caps", "$.nodes", 50), "budget", "The budget that the run shows"),
         (meta("platform", "$.synthetic", "json('false')"), "budget", "The market that the run shows"),
         ("UPDATE steps SET simulations = 2 WHERE simulations", "budget", "but the journal has"),
+        ("UPDATE events SET line = replace(line, '\"end\"', '\"holdout\"')", "holdout", "openings of the hold-out"),
         ("UPDATE calls SET usd = 0 WHERE number = 1", "budget", "is not charged as its event says"),
         ("UPDATE calls SET request = json_set(request, '$.model', 'other')", "models", "was never configured"),
         ("UPDATE calls SET reply = json_set(reply, '$.answered_by', 'local-model-mini')", "models", "mini answered"),
