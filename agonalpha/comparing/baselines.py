@@ -15,9 +15,9 @@ from deap import algorithms, base, gp, tools
 
 from roles.gate import negated
 from roles.memory import Lesson, Memory, Observation
-from roles.portfolio import Holding, Portfolio, PortfolioRules, unit
+from roles.portfolio import Holding, Portfolio, PortfolioRules, choices_in, handicap
 from sim_adapters.errors import RepairError
-from sim_adapters.fastexpr import canonical, is_level_free, operator_count, parse
+from sim_adapters.fastexpr import canonical, is_level_free, parse
 from sim_adapters.local.backtester import Backtester
 from sim_adapters.metrics import DAYS_A_YEAR
 from sim_adapters.protocol import Platform
@@ -130,16 +130,14 @@ class Ledger:
     def _forward(self, seen: Sequence[Observation]) -> Portfolio:
         """Offer the alpha that adds most, again and again, until none is admitted. Each is admitted once at most."""
         left = {
-            each.source: Holding(
-                self._pnl[each.alpha].values.astype(float), operator_count(parse(each.alpha.expression))
-            )
+            each.source: Holding.of(self._pnl[each.alpha].values.astype(float), choices_in(each.alpha))
             for each in seen
             if each.studied
         }
-        portfolio = Portfolio(PortfolioRules(), max((len(each.pnl) for each in left.values()), default=0))
+        portfolio = Portfolio(PortfolioRules(), max((len(each.shape) for each in left.values()), default=0))
         while left:
-            names, gains = list(left), portfolio.gains(np.array([unit(each.pnl) for each in left.values()]))
-            ranked = (names[place] for place in np.argsort(-np.abs(gains), kind="stable")[:50])
+            gains = dict(zip(left, portfolio.gains(list(left.values())), strict=True))
+            ranked = sorted(left, key=lambda name: -gains[name] / handicap(left[name].choices))
             if (admitted := next((n for n in ranked if portfolio.offer(n, left[n], len(seen))), None)) is None:
                 break
             del left[admitted]
@@ -209,13 +207,16 @@ class _Breeder:
             if baseline.fitness == "gain":
                 memory.learn(Lesson(node="", observations=tuple(self._ledger.seen[memory.known.trials :])))
             for tree, seen in zip(population, observed, strict=True):
-                tree.fitness.values = (
-                    0.0 if not seen else memory.gain(seen) if baseline.fitness == "gain" else seen.t,
-                )
+                tree.fitness.values = (self._fitness(seen) if seen else 0.0,)
             population = tools.selBest(population, baseline.population)
             parents = tools.selTournament(population, baseline.population, baseline.tournament)
             offspring = algorithms.varOr(parents, self, len(parents), baseline.crossover, 1 - baseline.crossover)
             offspring = [tree if tree.height <= _TALLEST else self.draw() for tree in offspring]
+
+    def _fitness(self, seen: Observation) -> float:
+        """Marked down for complexity, as the portfolio does."""
+        t = self._ledger.memory.gain(seen) if self._baseline.fitness == "gain" else seen.t
+        return t / handicap(choices_in(seen.alpha))
 
     def clone(self, tree: _Individual) -> _Individual:
         return _Individual(tree)

@@ -89,7 +89,9 @@ def search_cell(config: Mapping[str, Any], terms: Terms, seed: int, folder: Path
         status, found = run.status(), run.findings(test=False)
         done, best = [node for node in run.nodes() if node["status"] == "done"], run.leaders(1)
         steps = sorted((int(file.stem), json.loads(file.read_bytes())) for file in history.glob("*.json"))
-        held: list[list[Row]] = [next((m for spent, m in reversed(steps) if spent <= budget), []) for budget in terms.budgets[:-1]]
+        held: list[list[Row]] = [
+            next((m for spent, m in reversed(steps) if spent <= budget), []) for budget in terms.budgets[:-1]
+        ]
         portfolios = [shares_of(members) for members in (*held, run.members())]
         result = scored(terms, portfolios, alpha_of(best[0]) if best else None)
         if keep:
