@@ -159,4 +159,4 @@ def _recent_pearson(dates: NDArray[np.datetime64], series: list[NDArray[np.float
     norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
     scale = norms[1:] * norms[0]
     pearson = np.divide(np.einsum("ij,j->i", rows[1:], rows[0]), scale, out=np.zeros(len(scale)), where=scale > 0)
-    return np.add(np.round(pearson, 4), 0.0, dtype=np.float64)
+    return np.asarray(np.round(pearson, 4) + 0.0, np.float64)
