@@ -48,7 +48,7 @@ proposer:                     # built in, unless it has a model or a command
   # readings: notes                      # a folder of .md and .txt files
 
 reviewer:                     # code audits every report; a model also reads its prose. Same keys as above
-  # model: openai:gpt-5
+  # model: openai:gpt-6.1-sol
   # reruns: 2
 
 # scheduler: {c: 10, k: 1, alpha: 0.5}

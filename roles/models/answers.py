@@ -81,8 +81,8 @@ def listed(value: object) -> list[Any]:
 def candidate(item: object, like: Candidate) -> Candidate | None:
     """None if the item has no expression. A setting that is absent or makes no sense is taken from `like`."""
     given = lowered(item) if isinstance(item, dict) else {"expression": item}
-    if isinstance(given.get("settings"), dict):
-        given = lowered(given["settings"]) | given
+    if isinstance(settings := given.get("settings"), dict):
+        given = lowered(settings) | given
     if not (expression := words(given.get("expression"))):
         return None
     found = like.model_copy(update={"expression": expression, "rationale": words(given.get("rationale"))[:400]})

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -43,18 +44,18 @@ class Speaker:
 
         Only replies that arrive now count as tries. Those in the journal do not, so a resumed run gets new ones.
         """
-        size: int | None = None
+        size = fullest = self._fitting(question)
         complaint, failures, wait = "", 0, 0.0
         for number in count(1):
-            size = self._fitting(question, None) if size is None else size
             asked = question(size)
             sent = replace(asked, prompt=asked.prompt + complaint)
             reply, fresh = await self._call(context, f"{name}/ask{number}", sent, wait)
             wait = 0.0
             if reply.finish == TOO_LONG:
-                size = self._fitting(question, len(asked.text))
-                if size is None and fresh:
+                smaller = [each for each in range(size, SIZES) if len(question(each).text) < len(asked.text)]
+                if fresh and not smaller:
                     raise self._no_room(reply.text)
+                size = min(smaller, default=fullest)  # the context may have been enlarged since the journal's refusals
                 continue
             try:
                 return read(reply.text)
@@ -67,15 +68,10 @@ class Speaker:
             wait = 0.0 if reply.text.strip() else AFTER_EMPTY * failures
         raise AssertionError
 
-    def _fitting(self, question: Callable[[int], Question], refused: int | None) -> int | None:
-        """The fullest size that is shorter than a refused one and fits a known context, else the smallest."""
-        room = self.route.context_tokens and self.route.context_tokens - self.route.output_limit
-        for size in range(SIZES):
-            text = question(size).text
-            fits = not room or estimated_tokens(text) <= room or size == SIZES - 1
-            if fits and (refused is None or len(text) < refused):
-                return size
-        return None
+    def _fitting(self, question: Callable[[int], Question]) -> int:
+        """The fullest size that fits the context, if that is known, else the smallest."""
+        room = (self.route.context_tokens or math.inf) - self.route.output_limit
+        return next((size for size in range(SIZES) if estimated_tokens(question(size).text) <= room), SIZES - 1)
 
     async def _call(self, context: Context, name: str, question: Question, wait: float) -> tuple[Reply, bool]:
         """The reply, and whether it arrived now."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import zip_longest
@@ -31,7 +31,7 @@ class Fields:
 
     def search(self, query: str, most: int) -> list[Field]:
         """Best first. A rare word counts for more, a word in the name twice, and coverage breaks ties."""
-        scores: dict[str, float] = Counter()
+        scores: dict[str, float] = defaultdict(float)
         for term in terms(query)[:40]:
             names = self._holding(term)
             for name in names:

@@ -1,6 +1,7 @@
 """A language model as the proposer: one call to propose, one for each pass's revisions and repairs, one to report."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -67,7 +68,11 @@ class ModelProposer:
             candidates = tuple(candidate for candidate in found if candidate)[:count]
             if not candidates:
                 raise UnreadableError('It had no candidate with an "expression".')
-            hypothesis = answers.words(answer.get("hypothesis")) or "The model stated no hypothesis."
+            # A result from elsewhere in the run has no record in this report, so the review would zero it.
+            known = integrity.Known.of(brief.trials, None, brief.ancestors)
+            sentences = re.split(r"(?<=[.!?])\s+", answers.words(answer.get("hypothesis")))
+            founded = [it for it in sentences if all(x.metric not in ("sharpe", "fitness") for x in known.invented(it))]
+            hypothesis = " ".join(founded) or "The model stated no hypothesis."
             return Proposal(hypothesis=hypothesis, candidates=candidates)
 
         form = {"hypothesis": "two or three sentences", "candidates": [_example(brief)]}
@@ -114,7 +119,8 @@ class ModelProposer:
             outcome += await briefing.likeness(brief.context, f"{brief.step}/library", winner.alpha)
         catalogue = brief.platform.catalogue
         form = {"rationale": "one paragraph", "lessons": "one paragraph"}
-        task = f"Write the report. Placeholders for the winner's figures: {' '.join(f'{{{x}}}' for x in PLACEHOLDERS[1:])}."
+        placeholders = " ".join(f"{{{name}}}" for name in PLACEHOLDERS if name != "fitness")
+        task = f"Write the report. Placeholders for the winner's figures: {placeholders}."
 
         def read(text: str) -> Prose:
             answer = answers.answer_in(text, list(form))

@@ -65,7 +65,7 @@ def draw(readings: Sequence[Reading], used: Mapping[str, int], direction: str, r
         * 8 ** min(sum(term in reading.text.lower() for term in wanted), 3)
         for index, reading in enumerate(readings)
     }
-    drawn = []
+    drawn: list[Reading] = []
     while weights and len(drawn) < 2:
         (index,) = random.choices(list(weights), list(weights.values()))
         drawn.append(readings[index])

@@ -22,6 +22,7 @@ BYTES_PER_TOKEN = 3
 """Expressions and figures make more tokens than prose does. Used wherever a provider has not counted them."""
 DEFAULT_MAX_TOKENS = 16_000
 _FRAMING_TOKENS = 256
+_ANTHROPIC_CACHE_PREMIUM = 0.25
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ class Route(RouteOptions):
         for variable, value in self.secrets().items():
             if len(value) >= 6:
                 text = text.replace(value, f"[{variable}]")
-        return text
+        return text.encode("utf-8", "replace").decode("utf-8")  # half of a surrogate pair could not be stored
 
     @property
     def paid(self) -> bool:
@@ -149,7 +150,8 @@ class Route(RouteOptions):
     ) -> float | None:
         """Dollars, or None if the price is unknown. `read` and `written` are the input's share that met the cache."""
         if self.price:
-            return (input_tokens * self.price.input + output_tokens * self.price.output) / 1e6
+            premium = _ANTHROPIC_CACHE_PREMIUM * written * (self.provider == "anthropic")
+            return ((input_tokens + premium) * self.price.input + output_tokens * self.price.output) / 1e6
         if self.command:
             return None
         if listed := self._listed():

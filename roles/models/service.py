@@ -11,6 +11,7 @@ from datetime import datetime
 from functools import cache
 from ssl import SSLContext
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from roles.calls import LostReplyError, Reply, Usage
 from roles.models.backend import TOO_LONG, Question
@@ -89,6 +90,8 @@ class Service:
             except exceptions.ModelAPIError as error:
                 # Our error is raised outside this block: as its context, the provider's could show the key.
                 failure = error
+            except exceptions.UserError as error:
+                raise StopError(f"{self._route.name} cannot be used so: {self._route.redacted(str(error))}") from None
             else:
                 # A server that answers a mode with nothing, or with blanks up to the limit, does not really have it.
                 self._reached, self._modes = True, modes if (response.text or "").strip() else modes[1:] or modes
@@ -122,11 +125,17 @@ class Service:
         }
         if self._anthropic:
             settings["anthropic_cache_instructions"] = True
+        elif route.provider != "openai" and route.thinking is not None:
+            # The library would drop `thinking` for a model that it does not know.
+            settings["openai_reasoning_effort"] = {"True": "medium", "False": "none"}.get(
+                str(route.thinking), route.thinking
+            )
         if mode != "text":
             schema = {"json_schema": {"name": "answer", "schema": question.schema}} if mode == "json_schema" else {}
             settings["extra_body"] = {"response_format": {"type": mode, **schema}}
         make, certificates = _library(self._anthropic)
-        async with httpx2.AsyncClient(verify=certificates) as client:
+        nearby = urlsplit(route.url).hostname in ("localhost", "127.0.0.1", "::1")  # which no proxy could reach
+        async with httpx2.AsyncClient(verify=certificates, trust_env=not nearby) as client:
             model = make(route, next(iter(route.secrets().values()), "none"), client)
             message = ModelRequest.user_text_prompt(question.prompt, instructions=question.instructions)
             return await model_request(model, [message], model_settings=settings, instrument=False)

@@ -42,7 +42,7 @@ def test_every_line_that_init_offers_is_valid(tmp_path, without):
     text = re.sub(rf"^( *)# (?!{without})(?=[a-z_]+: |- )", r"\1", TEMPLATE, flags=re.MULTILINE)
     (tmp_path / "all.yaml").write_text(text, encoding="utf-8")
     config = load_config(tmp_path / "all.yaml")
-    assert (config.budget.usd, config.known[0].decay, config.reviewer.models) == (20, 4, ["openai:gpt-5"])
+    assert (config.budget.usd, config.known[0].decay, config.reviewer.models) == (20, 4, ["openai:gpt-6.1-sol"])
 
 
 async def test_every_problem_is_reported_at_once(tmp_path):

@@ -1,3 +1,4 @@
+import json
 import re
 from collections import Counter
 from dataclasses import replace
@@ -11,7 +12,7 @@ from roles.models import readings
 from roles.models.fields import Fields
 from sim_adapters.fastexpr import OPERATORS, parse
 from tests.models.provider import calls, model_search, refusal, sensible
-from tests.toy import FIELDS, ToySimulator, toy_search
+from tests.toy import FIELDS, ToyProposer, ToySimulator, toy_search
 
 
 def offering(fields, operators=BASE_OPERATORS, **signatures):
@@ -114,32 +115,31 @@ async def test_a_model_cannot_search_for_ever(tmp_path, provider):
 DEEP = {"scheduler": {"k": 0.01}, "tournament": {"candidates": 1}, "memory": False}
 
 
-@pytest.mark.parametrize(
-    ("wire", "too_long"),
-    [
-        ("compatible", refusal(400, "the request exceeds the available context size", "exceed_context_size_error")),
-        ("anthropic", refusal(400, "prompt is too long: 9000 tokens > 2000 maximum")),
-    ],
-)
-async def test_a_deep_lineage_is_shortened_to_fit_a_small_context(tmp_path, provider, wire, too_long):
-    from tests.toy import ToyProposer
-
+async def test_a_deep_lineage_is_shortened_to_fit_a_small_context(tmp_path, provider):
     run = await toy_search(tmp_path, None, ToyProposer(rationale="Words. " * 400), nodes=30, **DEEP)
     assert run.node(30)["parent"] == "0029"
     room = 1000
-    provider.model = lambda heard: too_long if len(heard.instructions + heard.prompt) > room else sensible(heard)
+
+    def cramped(heard):
+        if len(heard.instructions + heard.prompt) <= room:
+            return sensible(heard)
+        if heard.anthropic:
+            return refusal(400, "prompt is too long: 9000 tokens > 2000 maximum")
+        return refusal(400, "the request exceeds the available context size", "exceed_context_size_error")
+
+    provider.model = cramped
     with pytest.raises(StopError, match="shortest prompt does not fit"):
-        await model_search(tmp_path, provider.role(wire), nodes=31, **DEEP)
+        await model_search(tmp_path, provider.role("anthropic"), nodes=31, **DEEP)
     sizes = [len(heard.instructions + heard.prompt) for heard in provider.heard]
     assert sizes == sorted(set(sizes), reverse=True)
     provider.heard.clear()
     room = sizes[-2]
-    await model_search(tmp_path, provider.role(wire), nodes=31, **DEEP)
+    await model_search(tmp_path, provider.role(), nodes=31, **DEEP)
     fitted = provider.asked("propose")[-1].prompt
     assert f"Node 0030 (your parent): {run.artifact(30).report.winner.alpha.expression}" in fitted
     assert "27 earlier nodes are left out" in fitted
     provider.heard.clear()
-    await model_search(tmp_path, provider.role(wire, context_tokens=3000, max_tokens=500), nodes=32, **DEEP)
+    await model_search(tmp_path, provider.role(context_tokens=3000, max_tokens=500), nodes=32, **DEEP)
     assert [call.reply.finish for call in calls(tmp_path, "0032")] == ["stop", "stop"]
 
 
@@ -149,3 +149,27 @@ async def test_invented_figures_get_one_redraft_and_then_score_zero(tmp_path, pr
     run = await model_search(tmp_path, provider.role(), ToySimulator(), reviewer=provider.role())
     assert "Sharpe rose to 7.31" in provider.asked("explain")[1].prompt
     assert (run.artifact(1).review.verdict == "fabricated") == (verdict == "fabricated") == (run.node(1)["score"] == 0)
+
+
+async def test_a_hypothesis_that_quotes_a_result_from_elsewhere_loses_that_sentence_and_not_its_score(
+    tmp_path, provider
+):
+    hypothesis = "Another lineage has a Sharpe of 7.31. Averages persist \ud83d."
+    provider.script["propose"] = [json.dumps({"hypothesis": hypothesis, "candidates": ["a"]}, ensure_ascii=False)]
+    artifact = (await model_search(tmp_path, provider.role(), ToySimulator({"a": 1}))).artifact(1)
+    assert (artifact.report.prose.hypothesis, artifact.fabricated) == ("Averages persist ?.", False)
+
+
+async def test_revisions_are_shown_by_what_changed_and_survivors_with_their_likeness_to_the_library(tmp_path, provider):
+    long = "x = ts_mean(a, 10); rank(x) + rank(ts_mean(b, 20)) + rank(ts_mean(c, 30)) + rank(ts_mean(d, 40))"
+    revised = long.replace("30", "60")
+    provider.script = {
+        "propose": [{"candidates": [{"expression": long, "rationale": "Four means."}]}],
+        "revise": [{"candidates": [revised]}],
+    }
+    simulator = ToySimulator({long: 1, revised: 2})
+    await model_search(tmp_path, provider.role(), simulator, known=["h"])
+    assert re.search(f"{re.escape(long)}.*correlates -?0.\\d+ with known alpha h", provider.asked("revise")[0].prompt)
+    explain = provider.asked("explain")[0].prompt
+    assert 'the same with "rank(ts_mean(c, 60)) +" for "rank(ts_mean(c, 30)) +"' in explain
+    assert "pass1/slot1: Four means. -> score 1.00" in explain

@@ -16,7 +16,7 @@ both = pytest.mark.parametrize("wire", ["compatible", "anthropic"])
 
 @pytest.mark.parametrize("wire", FORMATS)
 async def test_a_node_takes_seven_calls_which_are_journaled_in_full(tmp_path, provider, wire):
-    role = provider.role(wire, temperature=0.5) if wire == "compatible" else provider.role(wire)
+    role = provider.role(wire, temperature=0.5, thinking=False) if wire == "compatible" else provider.role(wire)
     run = await model_search(tmp_path, role, candidates=16, reviewer=role)
     assert [heard.task for heard in provider.heard] == ["propose", *["revise"] * 4, "explain", "review"]
     artifact, first = run.artifact(1), provider.heard[0]
@@ -39,7 +39,7 @@ async def test_a_node_takes_seven_calls_which_are_journaled_in_full(tmp_path, pr
     elif wire == "openai":
         assert usage.usd == pytest.approx((2.5 * usage.input_tokens + 10 * usage.output_tokens) / 1e6)
     else:
-        assert first.body["max_tokens"] == 16000
+        assert (first.body["max_tokens"], first.body["reasoning_effort"]) == (16000, "none")
         assert (first.body["temperature"], first.body["response_format"]["type"]) == (0.5, "json_schema")
 
 
@@ -174,3 +174,14 @@ async def test_a_missing_key_or_a_money_cap_without_a_price_is_refused_at_the_st
 async def test_several_models_take_turns_by_node(tmp_path, provider):
     await model_search(tmp_path, provider.role(model=["one", provider.role("anthropic")]), nodes=3, candidates=1)
     assert [heard.body["model"] for heard in provider.asked("explain")] == ["one", "claude-sonnet-5-5", "one"]
+
+
+async def test_thinking_stays_within_the_bound_and_a_local_server_is_reached_past_a_proxy(
+    tmp_path, provider, monkeypatch
+):
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")
+    monkeypatch.setenv("no_proxy", "")
+    role = provider.role("anthropic", model="anthropic:claude-haiku-4-5", thinking="medium")
+    await model_search(tmp_path, role, candidates=1)
+    body = provider.heard[0].body
+    assert 0 < body["thinking"]["budget_tokens"] < body["max_tokens"] == calls(tmp_path)[0].request.bound.output_tokens
