@@ -27,7 +27,13 @@ _LISTS = ("directions", "seeds", "known")
 _YAML_FIXES = {
     "escape": " Write a Windows path without double quotes, or with forward slashes.",
     "'\\t'": " Indent with spaces, not tabs.",
-    "mapping values": " Check the indentation, and put a value that holds a colon in single quotes.",
+    "'`'": " Remove the lines of backticks.",
+    "mapping values": " Check the indentation and the space after each colon, and quote a value that holds one.",
+}
+_PLAINER = {
+    "model_type": "expected keys and values",
+    "tuple_type": "expected a list, such as [a, b]",
+    "date_from_datetime_parsing": "expected a date with the year first, such as 2023-01-31",
 }
 _SECRET = re.compile(r"(^|_)(api_?key|key|password|passwd|secret|token|credentials?)$", re.IGNORECASE)
 
@@ -97,6 +103,8 @@ def _mend(key: str, value: yaml.ScalarNode) -> None:
         value.value = value.value.lower()
     if key in _PATHS and value.style == '"' and re.search(r"[\x00-\x1f\x85\xa0\u2028\u2029]", value.value):
         _refuse(value, "a backslash in double quotes begins an escape")
+    if key == "holdout_start" and (day := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", value.value)):
+        value.value = f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}"
     if value.tag.endswith(("int", "float")) and re.search(r":|^0\d", value.value):
         value.tag = "tag:yaml.org,2002:str"  # 1:30 would be 90, and 010 would be 8
     elif re.fullmatch(r"\d+(\.\d*)?[eE][-+]?\d+", value.value) and not value.style:
@@ -164,8 +172,7 @@ def _validate(given: Mapping[str, Any], flags: Mapping[str, Any], folder: Path) 
 def _problem(fault: ErrorDetails) -> str:
     key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
     if fault["type"] != "extra_forbidden":
-        plainer = {"model_type": "expected keys and values", "tuple_type": "expected a list, such as [a, b]"}
-        return f"{key}{': ' * bool(key)}{plainer.get(fault['type'], fault['msg']).removeprefix('Value error, ')}"
+        return f"{key}{': ' * bool(key)}{_PLAINER.get(fault['type'], fault['msg']).removeprefix('Value error, ')}"
     *above, name = (part for part in fault["loc"] if isinstance(part, str))
     path, known = ".".join([*above, name]), list(_keys(Config))
     if _SECRET.search(name) and f"{path}s" not in known:

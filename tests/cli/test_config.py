@@ -51,6 +51,7 @@ def test_paths_are_relative_to_the_file_and_flags_override_it(tmp_path):
         ("simulator: {holdout_start: 20230101}", ["holdout_start"]),
         ("preset: paper\nscheduler: {rules: release}", ["leave out scheduler.rules"]),
         ("worker: 3\nbudget: {usd: 5}\nproposer: {command: x}", ["Did you mean workers?", "price of command:x"]),
+        ("simulator: {holdout_start: 01/02/2023}", ["holdout_start", "year first"]),
         ("budget: {hours: 1:30}", ["budget.hours"]),
         ('run: "C:\\new\\test"', ["line 1", "Windows path"]),
         ('run: "C:\\Users"', ["Windows path"]),
@@ -87,12 +88,13 @@ async def test_without_a_file_a_run_goes_on_as_it_was_configured(tmp_path):
 def test_a_file_as_people_type_it_means_the_same(tmp_path):
     text = (
         "Seed: 010\nPreset: Paper\nBUDGET: {Tokens: 5e6}\nscheduler:\n  c:\ndirections: cash flow\n"
-        "simulator: {kind: Local, market: 'data/新 us'}\nproposer: Ollama:qwen3:8b\n"
+        "simulator: {kind: Local, market: 'data/新 us', holdout_start: 2023/1/31}\nproposer: Ollama:qwen3:8b\n"
     )
     config = loaded(tmp_path, text)
     assert (config.seed, config.preset, config.budget.tokens, config.scheduler.c) == (10, "paper", 5_000_000, 10)
     assert (config.directions, config.simulator.market) == (("cash flow",), tmp_path / "data/新 us")
     assert [(route.provider, route.model_id) for route in config.proposer.routes] == [("ollama", "qwen3:8b")]
+    assert str(config.simulator.holdout_start) == "2023-01-31"
     (tmp_path / "wide.yaml").write_text(text, encoding="utf-16", newline="\r\n")
     assert load_config(tmp_path / "wide.yaml") == config
 
