@@ -15,12 +15,13 @@ PortOption = Annotated[
 
 def view(run: RunOption = DEFAULT_FOLDER, port: PortOption = None) -> None:
     """Serve a run's dashboard on this machine until Ctrl-C. It only reads, and follows a search that is at work."""
-    from agonalpha.run import open_run
-    from agonalpha.web.hosting import listen
-
-    open_run(run).close()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
+        from agonalpha.run import open_run
+        from agonalpha.web.hosting import listen
+
+        with open_run(run) as opened:
+            opened.findings(test=False)  # loads what the first page would otherwise wait for
         from agonalpha.web.app import server_for
 
         listener, where = listen(port)
