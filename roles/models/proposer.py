@@ -35,7 +35,7 @@ _READINGS = (2, 2, 1, 0)
 
 _LEVELS = (
     " Prices and share counts are adjusted for later splits, so an alpha that depends on their level is refused. Use "
-    "ratios (close / open, volume / ts_mean(volume, 21)), dollar amounts (volume * close), or ts_zscore and ts_rank."
+    "a ratio of two prices, x / ts_mean(x, 21), shares times a price, or ts_zscore and ts_rank."
 )
 _SEPARATOR = " | "
 

@@ -19,7 +19,7 @@ def offering(fields, operators=BASE_OPERATORS, **signatures):
     class Offering(ToySimulator):
         async def describe(self):
             catalogue = Catalogue(FIELDS | {field.name: field for field in fields}, frozenset(operators), signatures)
-            return replace(await super().describe(), catalogue=catalogue)
+            return replace(await super().describe(), catalogue=catalogue, back_adjusted=True)
 
     return Offering()
 
@@ -61,7 +61,7 @@ async def test_what_does_not_exist_is_not_listed_and_is_refused_unsimulated(tmp_
     first = provider.heard[0].instructions + provider.heard[0].prompt
     named = set(re.findall(r"(\w+)\(", first)) & {*OPERATORS, "ts_new"}
     assert {"ts_new", "ts_regression"} <= named <= offered
-    assert "vwap" not in first
+    assert not re.search(r"\b(vwap|open|volume|returns)\b", first)
 
 
 async def test_a_child_sees_its_lineage_the_steering_and_other_readings(tmp_path, provider):
