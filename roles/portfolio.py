@@ -19,13 +19,13 @@ from sim_adapters.records import Alpha
 Series = NDArray[np.float64]
 
 LEAST_GAIN = 2.0
-_LUCK, _SHARE_OF_BEST = 0.87, 0.6
+_LUCK, _SHARE_OF_BEST = 0.95, 0.6
 _MOST_CHOICES = 11
 _LEEWAY = 0.4
 """A member stays until its gain is this far below its bar."""
 _MARGIN = 1.0
 """A displacement must raise the portfolio's squared t-statistic by this much."""
-_DOUBT = 3.0
+_DOUBT = 2.5
 """How fast a member's weight falls as its gain nears its bar. At the bar it is halved."""
 _CHANCE = 3.0
 """In standard errors, the correlation that counts as 0."""

@@ -1,5 +1,7 @@
 """The `agonalpha` command."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -61,6 +63,9 @@ def _options(
 def main() -> None:
     # Our threads take every core themselves, and a BLAS that spins beside them only slows them down.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Loading the compiler makes a great many objects and no garbage, so the collector may look less often.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

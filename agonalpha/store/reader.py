@@ -1,5 +1,6 @@
 """A read-only connection to a run. In WAL mode it neither blocks the daemon nor waits for it."""
 
+import os
 import sqlite3
 from collections.abc import Collection
 from functools import lru_cache
@@ -42,7 +43,9 @@ class Reader:
         missing = NoRunError(f"There is no run in {folder}. Start one with `agonalpha serve`, or name it with --run.")
         if not database.is_file():
             raise missing
-        uri = f"{database.resolve().as_uri()}?mode=ro"
+        # Reading in WAL mode makes files beside the database, which a read-only copy of a run has no room for.
+        sealed = not os.access(folder, os.W_OK) and not (folder / f"{DATABASE}-wal").exists()
+        uri = f"{database.resolve().as_uri()}?mode=ro{'&immutable=1' * sealed}"
         engine = create_engine(
             "sqlite://", creator=lambda: sqlite3.connect(uri, uri=True, check_same_thread=False), poolclass=NullPool
         )
@@ -50,8 +53,8 @@ class Reader:
             self.connection = engine.connect()
             tables = self.connection.scalars(text("SELECT name FROM sqlite_master")).all()
             revision = tables and self.connection.scalar(text("SELECT version_num FROM alembic_version"))
-        except DatabaseError as error:
-            raise StopError(f"{database} cannot be read as a run: {error.orig}.") from None
+        except (DatabaseError, UnicodeDecodeError) as error:
+            raise StopError(f"{database} cannot be read as a run: {getattr(error, 'orig', error)}.") from None
         if revision not in REVISIONS:
             self.close()
             newer = StopError(f"{folder} was written by a newer agonalpha (format {revision}). Upgrade to open it.")

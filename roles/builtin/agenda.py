@@ -21,7 +21,7 @@ from roles.memory import Lead
 from roles.proposer import Brief
 from sim_adapters.fastexpr import Expr, fields_of
 
-_ROUNDS = (1.0, 0.8, 0.7, 0.5, 0.4, 0.2, 0.14)
+_ROUNDS = (1.0, 0.8, 0.7, 0.5, 0.4, 0.33, 0.14)
 """The worth of a screen in each round. The last holds for all later ones."""
 _REFINING, _CONDITIONS, _PRODUCTS, _COMOVEMENTS = 1.5, 0.3, 0.25, 0.34
 _LONG_QUEUE = 20_000

@@ -17,6 +17,7 @@ _PROBES: tuple[tuple[str, Callable[[Expr], Expr]], ...] = (
     ("by how much it varies", lambda x: call("ts_std_dev", x, lookback=20)),
     ("by its older values", lambda x: call("ts_delay", call("ts_mean", x, lookback=40), lookback=20)),
     ("by how far it is from the crowd", lambda x: call("abs", call("zscore", x))),
+    ("by the size of its change", lambda x: call("abs", call("ts_av_diff", x, lookback=60))),
     ("by its recent change", lambda x: call("ts_delta", x, lookback=10)),
 )
 """Ways to read a field that overlap little. Most signals in one field correlate with one of them."""

@@ -44,7 +44,7 @@ def test_a_weaker_alpha_that_is_new_beats_a_stronger_one_that_is_a_blend_of_memb
     assert offer(portfolio, "blend", earning(a, 8) + earning(b, 8) + 0.3 * c) == []
     (change,) = offer(portfolio, "new", earning(d, 4.5))
     assert change[:2] == ("admit", "new")
-    assert "its bar is 3.23" in change.reason
+    assert "its bar is 3.53" in change.reason
 
 
 def test_a_longer_expression_must_add_more():
