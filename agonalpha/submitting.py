@@ -141,7 +141,9 @@ class Submissions:
 
     async def _submit_next(self, desk: Submits) -> None:
         """Of several that wait, the first is the one that blocks the fewest. A verdict is final; no verdict is not."""
-        node = next(iter(order_of(self._reader, self._unsubmitted).admitted), self._unsubmitted[0])
+        waiting = [winner_of(self._reader, node)[1] for node in self._unsubmitted]
+        order = await asyncio.to_thread(submission_order, waiting)  # a solver in the loop would leave slots idle
+        node = next(iter(order.admitted), self._unsubmitted[0])
         record, _ = winner_of(self._reader, node)
         self._record(node, "submission", "intent")
         await self._writer.commit()

@@ -1,4 +1,4 @@
-"""A bad night on BRAIN in a few minutes: `python -m benchmarks.soak`.
+"""A bad night on BRAIN in twenty minutes: `python -m benchmarks.soak`.
 
 The real `agonalpha serve`, with ten workers, the built-in roles and `submit: true`, searches a small planted market
 through `sim serve` with three slots. Simulations take 0.5 to 1.5 times `--latency`, and `Retry-After` is a fixed 24th
@@ -8,6 +8,10 @@ is killed at random moments and started again.
 
 Every count is the server's own, checked against the run's journal. The daemon is up from its first request about a
 simulation until it is killed or done. The exit status is 1 if a promise is broken.
+
+A slot is idle from a simulation's end to the next poll, and from there until the next start is committed and sent. The
+second part is this machine's time, which does not shrink with `--latency`: a short latency or a busy machine lowers the
+share of busy slots in a way that BRAIN's minutes do not. Both parts are shown.
 """
 
 import argparse
@@ -19,10 +23,13 @@ import sqlite3
 import sys
 import tempfile
 import time
+from bisect import bisect
 from collections import Counter
 from contextlib import closing
 from itertools import pairwise
+from math import inf
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -43,7 +50,7 @@ class Night(Stage):
     def __post_init__(self):
         super().__post_init__()
         self.luck, self.faults = random.Random(1), Counter()
-        self.up, self.since = [], None
+        self.up, self.since, self.noticed = [], None, {}
         self.logins, self.revoked, self.stuck, self.submissions = [], [], set(), Counter()
         desk, log_in, submit = self.desk, self.desk.log_in, self.desk.alphas.submit
         desk.take_time = self.take_time
@@ -71,6 +78,8 @@ class Night(Stage):
     def next_fault(self, request):
         if self.since is None and request.startswith(("POST /simulations", "GET /simulations/")):
             self.since = time.monotonic()
+        if request.startswith("GET /simulations/") and (name := request.rpartition("/")[2]) not in self.desk.running:
+            self.noticed.setdefault(name, time.monotonic())
         special = A_START if request == "POST /simulations" else {}
         special = A_SUBMISSION if request.startswith("POST") and request.endswith("/submit") else special
         if request.endswith("/authentication"):
@@ -82,6 +91,16 @@ class Night(Stage):
         now = time.monotonic()
         held = sum(max(min(job.ended or now, b) - max(job.began, a), 0) for job in jobs for a, b in self.up)
         return held / (SLOTS * sum(b - a for a, b in self.up))
+
+    def gaps(self):
+        """The median time from a simulation's end to the poll that sees it, and from there to the next start."""
+        starts = [job.began for job in self.desk.jobs]
+        seen = [
+            (job.ended, self.noticed[job.id]) for job in self.desk.jobs if self.noticed.get(job.id, inf) < starts[-1]
+        ]
+        to_poll = median(poll - end for end, poll in seen)
+        to_start = median(starts[bisect(starts, poll)] - poll for _, poll in seen)
+        return f"{1000 * to_poll:.0f} ms + {1000 * to_start:.0f} ms"
 
 
 async def endure(night, folder, simulations, kills):
@@ -149,6 +168,7 @@ def promises(night, run, simulations):
         ("Faults", ", ".join(f"{count} x {name}" for name, count in night.faults.most_common()), None),
         ("Slots busy while the daemon is up", f"{busy:.1%}", busy >= 0.95),
         ("The same, without stuck and repeated simulations", f"{night.busy({*last.values()} - night.stuck):.1%}", None),
+        ("Idle until the next poll + until the next start", night.gaps(), None),
         ("Simulations posted again", posts.total() - len(posts), None),
         ("Losses in the journal", causes, None),
         ("Posted again with no loss in the journal", unexplained, not unexplained),
@@ -184,5 +204,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--simulations", type=int, default=2000)
     parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--latency", type=float, default=0.6)
+    parser.add_argument("--latency", type=float, default=1.5)
     sys.exit(asyncio.run(main(**vars(parser.parse_args()))))
