@@ -13,6 +13,7 @@ from sim_adapters.local.engine.kernels.lanes import (
     doubles,
     finite,
     greater,
+    ints,
     lesser,
     singles,
     sqrt,
@@ -37,18 +38,19 @@ class Events(IntEnum):
 @kernel
 def _reduce(offsets: NDArray[np.int64], values: Panel, out: Panel, statistic: int, first: int, last: int) -> None:
     for cell in range(first, last, WIDTH):
-        place, end = load(row(offsets, 0), cell, last), load(row(offsets, 1), cell, last)
+        base = offsets[cell]
+        place, end = ints(load(row(offsets, 0), cell, last) - base), ints(load(row(offsets, 1), cell, last) - base)
         count, anchor, low, high = singles(0), singles(math.nan), singles(math.inf), singles(-math.inf)
         total, squares = doubles(0), doubles(0)
         while bits(place < end):
-            a = gather(row(values, 0), place, place < end)
+            a = where(place < end, gather(row(values, base), where(place < end, place, 0)), math.nan)
             count, low, high = where(valid(a), count + 1, count), lesser(a, low), greater(a, high)
             term = doubles(abs(a) if statistic == Events.NORM else a)
             if statistic == Events.DEVIATION:
                 anchor = where(valid(anchor), anchor, a)
                 term -= doubles(anchor)
-                squares = where(valid(a), squares + term * term, squares)
-            total = where(valid(a), total + term, total)
+                squares += where(valid(a), term * term, 0)
+            total += where(valid(term), term, 0)
             place += 1
         if statistic == Events.MEAN:
             total /= doubles(count)

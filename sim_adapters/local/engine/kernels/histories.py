@@ -22,6 +22,7 @@ from sim_adapters.local.engine.kernels.lanes import (
     ints,
     lesser,
     longs,
+    multiply_add,
     one_if,
     singles,
     valid,
@@ -145,19 +146,31 @@ def _moment(history: Pointer, start: int, t: int, count: Lanes, k: int) -> Lanes
 
 
 @inlined
-def _entropy(history: Pointer, work: Pointer, start: int, t: int, count: Lanes, low: Lanes, high: Lanes) -> Lanes:
-    """All ten counts fit in one integer for 63 days at a time."""
-    scale = where(high > low, (_BINS + 1e-12) / (doubles(high) - doubles(low)), 0)
-    for i in range(_BINS):
-        put(work, i * WIDTH, singles(0))
-    for begin in range(start, t + 1, 2**_BIN_BITS - 1):
+def _tally(history: Pointer, bins: Pointer, start: int, stop: int, low: Lanes, scale: Lanes, sign: int) -> None:
+    """Add days to the bins, or take them out. All ten counts fit in one integer for 63 days at a time."""
+    for begin in range(start, stop, 2**_BIN_BITS - 1):
         counts = longs(0)
-        for day in range(begin, min(t + 1, begin + 2**_BIN_BITS - 1)):
+        for day in range(begin, min(stop, begin + 2**_BIN_BITS - 1)):
             a = get(history, day * WIDTH)
-            place = longs(lesser((doubles(a) - doubles(low)) * scale, _BINS - 1))
-            counts += where(valid(a), longs(1) << ((place << 2) + (place << 1)), 0)
+            place = ints(lesser((doubles(a) - doubles(low)) * scale, _BINS - 1))
+            counts += longs(one_if(valid(a))) << longs(place * _BIN_BITS)
         for i in range(_BINS):
-            put(work, i * WIDTH, get(work, i * WIDTH) + singles((counts >> (i * _BIN_BITS)) & (2**_BIN_BITS - 1)))
+            size = ints(counts >> (i * _BIN_BITS)) & (2**_BIN_BITS - 1)
+            put(bins, i * WIDTH, multiply_add(singles(size), sign, get(bins, i * WIDTH)))
+
+
+@inlined
+def _entropy(history: Pointer, work: Pointer, start: int, t: int, count: Lanes, low: Lanes, high: Lanes) -> Lanes:
+    """`work` holds the bins and then their bounds. While those stay, only two days need counting."""
+    scale = where(high > low, (_BINS + 1e-12) / (doubles(high) - doubles(low)), 0)
+    low, high = lesser(low, math.inf), lesser(high, math.inf)
+    if t == 0 or bits((low != get(work, _BINS * WIDTH)) | (high != get(work, (_BINS + 1) * WIDTH))):
+        for i in range(_BINS + 2):
+            put(work, i * WIDTH, singles(0) if i < _BINS else low if i == _BINS else high)
+        _tally(history, work, start, t, low, scale, 1)
+    else:
+        _tally(history, work, max(0, start - 1), start, low, scale, -1)
+    _tally(history, work, t, t + 1, low, scale, 1)
     result = singles(0)
     for i in range(_BINS):
         share = get(work, i * WIDTH) / count
@@ -186,7 +199,7 @@ def _scan_kernel(
     _walk(_scan, x, y, z, out, scratch, numbers, first, last)
 
 
-scan = down_columns(_scan_kernel, lambda days, stocks, window: days + _BINS)
+scan = down_columns(_scan_kernel, lambda days, stocks, window: days + _BINS + 2)
 """Numbers: the window, the statistic and k. The second and third inputs are a low and a high bound."""
 
 

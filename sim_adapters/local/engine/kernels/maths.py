@@ -8,6 +8,7 @@ import math
 from sim_adapters.local.engine.kernels.jit import inlined
 from sim_adapters.local.engine.kernels.lanes import (
     Lanes,
+    bits,
     copysign,
     doubles,
     floor,
@@ -150,7 +151,9 @@ def gaussian_quantile(tail: Lanes) -> Lanes:
     """The point that has probability abs(tail) beyond it, on the side of tail's sign."""
     p = abs(tail)
     w = -log(4 * p * (1 - p))
-    factor = where(w < 5, _polynomial(w - 2.5, _ERFINV_MIDDLE), _polynomial(sqrt(abs(w)) - 3, _ERFINV_TAILS))
+    factor = _polynomial(w - 2.5, _ERFINV_MIDDLE)
+    if bits(w >= 5):
+        factor = where(w < 5, factor, _polynomial(sqrt(w) - 3, _ERFINV_TAILS))
     return copysign(math.sqrt(2) * factor * (1 - 2 * p), tail)
 
 

@@ -106,10 +106,9 @@ def store(code: Code, pointer: Any, index: Any, end: Any, a: Any) -> None:
             call(code, "masked.store", ir.VoidType(), a.type, *arguments)
 
 
-@primitive(lambda pointer, indices, mask: LanesType(pointer.dtype)(pointer, indices, mask))
-def gather(code: Code, pointer: Any, indices: Any, mask: Any) -> Any:
-    """Lanes outside the mask are not read: they are NaN, or 0 for integers."""
-    arguments = _addresses(code, pointer, indices), I32(1), mask, _blank(code.result)
+@primitive(lambda pointer, indices: LanesType(pointer.dtype)(pointer, indices))
+def gather(code: Code, pointer: Any, indices: Any) -> Any:
+    arguments = _addresses(code, pointer, indices), I32(1), first_lanes(code, I32(WIDTH)), _blank(code.result)
     return call(code, "masked.gather", code.result, code.result, *arguments)
 
 

@@ -24,7 +24,10 @@ class Rule(IntEnum):
 
 @inlined
 def _advance(rule: int, state: Pointer, x: Lanes, y: Lanes, z: Lanes, today: Lanes, window: float) -> Lanes:
-    """Today's result. The state is a value and its day, twice over, and starts as NaN."""
+    """Today's result. The state is a value and its day, twice over, and starts as NaN.
+
+    `finite` keeps LLVM from making a masked store of a choice between new and old, which is slow on some processors.
+    """
     if rule == Rule.DAY:
         return today
     held = get(state, 0)
@@ -47,8 +50,8 @@ def _advance(rule: int, state: Pointer, x: Lanes, y: Lanes, z: Lanes, today: Lan
     if rule == Rule.SINCE_CHANGE:
         return where(valid(x), today - newest_day, math.nan)
     other, other_day = where(changed, held, get(state, 2 * WIDTH)), where(changed, day, get(state, 3 * WIDTH))
-    put(state, 2 * WIDTH, other)
-    put(state, 3 * WIDTH, other_day)
+    put(state, 2 * WIDTH, finite(other))
+    put(state, 3 * WIDTH, finite(other_day))
     return where(valid(x) & (today - other_day < window), other, math.nan)
 
 

@@ -12,7 +12,6 @@ from sim_adapters.local.engine.kernels.lanes import (
     Lanes,
     bits,
     doubles,
-    first_lanes,
     greater,
     greatest,
     ints,
@@ -144,7 +143,7 @@ def quantile_of(in_order: Pointer, count: Lanes, share: float) -> Lanes:
     highest, rest = greatest(whole), position - doubles(whole)
     if bits(whole != highest):
         cells = whole * WIDTH + lane_numbers()
-        low, high = gather(in_order, cells, first_lanes(WIDTH)), gather(in_order, cells + WIDTH, first_lanes(WIDTH))
+        low, high = gather(in_order, cells), gather(in_order, cells + WIDTH)
     else:
         low, high = get(in_order, highest * WIDTH), get(in_order, (highest + 1) * WIDTH)
     low = doubles(where(count > 0, low, math.nan))
