@@ -92,7 +92,10 @@ class Engine:
         with ThreadPoolExecutor(threads - 1) if threads > 1 else _NO_POOL as pool:
             for task in plan.tasks:
                 inputs = [array for x in task.inputs for array in self._arrays(x, held)]
-                buffer = held[task.step] = self._memory.take()
+                spent = {x for x in task.inputs if plan.last_use.get(x) is task}
+                # Writing over an input that nobody else holds saves a third of the traffic to memory.
+                reused = next((x for x in task.overwritable if x in spent and held[x].holders == 1), None)
+                buffer = held[task.step] = held.pop(reused) if reused else self._memory.take()
                 job = partial(Job, inputs, np.array(task.numbers, np.float64), self._members, buffer.panel)
                 started = time.perf_counter()
                 others = [pool.submit(task.launch, job(part, threads)) for part in range(1, threads)]
@@ -102,9 +105,8 @@ class Engine:
                 if cached and not is_fusable(task.step):  # a fused chain costs little more than reading it back
                     # The bound keeps a run that had to compile its kernel from looking precious.
                     self._memory.keep(task.step, buffer, min(time.perf_counter() - started, 2e-8 * buffer.panel.size))
-                for x in set(task.inputs):
-                    if plan.last_use.get(x) is task:
-                        self._memory.release(held.pop(x))
+                for x in spent - {reused}:
+                    self._memory.release(held.pop(x))
 
     def _arrays(self, step: Step, held: dict[Step, Buffer]) -> list[NDArray[Any]]:
         if not isinstance(step.action, Field):

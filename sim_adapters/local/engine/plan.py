@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from sim_adapters.local.engine.kernels import sections
 from sim_adapters.local.engine.kernels.elementwise import Op, run_program
 from sim_adapters.local.engine.kernels.launch import Launch
 from sim_adapters.local.engine.steps import Field, Step
@@ -22,6 +23,8 @@ class Task:
     launch: Launch
     inputs: tuple[Step, ...]
     numbers: tuple[float, ...]
+    overwritable: tuple[Step, ...]
+    """Inputs whose panel may take the result, since no day of it is read after that day is written."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +77,8 @@ class _Planner:
 
     def _task(self, step: Step) -> Task:
         if callable(step.action):
-            return Task(step, step.action, step.inputs, step.numbers)
+            by_day = step.action in (sections.measure, sections.order)
+            return Task(step, step.action, step.inputs, step.numbers, step.inputs if by_day else ())
         if step not in self._tasks:
             self._read(step)
             self._tasks[step] = _fuse(step, lambda x: x is not step and (x in self._cuts or not is_fusable(x)))
@@ -138,4 +142,6 @@ def _fuse(root: Step, is_panel: Callable[[Step], bool]) -> Task:
         registers[step] = free.pop() if free else max(registers.values(), default=-1) + 1
         program.append([op.value, registers[step], *operands, 0, 0][:5])
     launch = partial(run_program, np.array(program, np.int64).reshape(-1, 5), max(registers.values()) + 1)
-    return Task(root, launch, tuple(panels), tuple(step.numbers[0] for step in constants))
+    delayed = {step.inputs[0] for step in lines if step.action is Op.LOAD}
+    numbers = tuple(step.numbers[0] for step in constants)
+    return Task(root, launch, tuple(panels), numbers, tuple(x for x in panels if x not in delayed))
