@@ -56,6 +56,7 @@ class Daemon:
         self._workers: dict[str, asyncio.Task[None]] = {}
         self._contexts: dict[str, NodeJournal] = {}
         self._held_up: dict[str, AgonAlphaError] = {}
+        self._accepted = sum(member.name in self._growth.tree for member in self._journal.library)
         self._discards = 0
         self._fault: Exception | None = None
 
@@ -159,6 +160,7 @@ class Daemon:
         against = objection(artifact, pnl, ancestors, library, self._config.tournament.max_correlation)
         if pnl and not against:
             self._journal.shelve(node, pnl)
+            self._accepted += 1
         summary = None
         if winner and not artifact.fabricated:
             summary = {
@@ -211,7 +213,7 @@ class Daemon:
             self._ending.clock()
             if self._watch:
                 counts = {"nodes": self._growth.tree.visits(ROOT), "simulations": self._budget.spent}
-                self._watch({"type": "progress", **counts, "accepted": len(self._journal.library), "workers": workers})
+                self._watch({"type": "progress", **counts, "accepted": self._accepted, "workers": workers})
             await asyncio.sleep(HEARTBEAT)
 
     async def _shut_down(self, heartbeat: asyncio.Task[None], state: State, reason: str) -> None:

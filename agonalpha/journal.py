@@ -21,7 +21,8 @@ from agonalpha.store.schema import artifacts, library, nodes, steps
 from agonalpha.store.writer import Writer
 from roles.artifact import Evidence, Report
 from roles.calls import Reply, Request
-from roles.context import Member, Simulation, together
+from roles.context import Simulation, together
+from roles.library import Library, Member
 from roles.memory import Lesson, Memory
 from sim_adapters.errors import RepairError
 from sim_adapters.model import digest
@@ -65,7 +66,7 @@ class Journal:
 
     def shelve(self, name: str, pnl: Pnl) -> None:
         """Add to the library."""
-        self.library.append(Member(name, pnl))
+        self.library.add(Member(name, pnl))
         series = {"days": pnl.dates.astype("<M8[D]").tobytes(), "pnl": pnl.values.astype("<f4").tobytes()}
         self.writer.put(library, {"number": len(self.library), "name": name} | series)
 
@@ -194,11 +195,11 @@ class NodeJournal:
 
         return await self.step(name, alpha.model_dump_json(), list[str], leaks)
 
-    async def library(self, name: str) -> Sequence[Member]:
+    async def library(self, name: str) -> Library:
         async def size() -> int:  # it only grows, so its size says all
             return len(self._journal.library)
 
-        return self._journal.library[: await self.step(name, "", int, size, "library")]
+        return self._journal.library.as_it_was(await self.step(name, "", int, size, "library"))
 
     async def claim(self, name: str, alpha: Alpha) -> str:
         async def holder() -> str:

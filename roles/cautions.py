@@ -1,11 +1,10 @@
 """The audits that can only warn: sign, constant, regime and redundancy."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from roles.artifact import Finding, Report, Winner
-from roles.context import Member
-from roles.library import overlap
+from roles.library import Library
 from sim_adapters.fastexpr import parse
 from sim_adapters.fastexpr.tree import Call, Constant, subexpressions
 from sim_adapters.records import Pnl
@@ -66,6 +65,6 @@ def regime(winner: Winner, pnl: Pnl) -> Iterator[Finding]:
             yield Finding(dimension="regime", message=message)
 
 
-def redundancy(pnl: Pnl, library: Sequence[Member]) -> Iterator[Finding]:
-    if found := overlap(pnl, library, REDUNDANT):
+def redundancy(pnl: Pnl, library: Library) -> Iterator[Finding]:
+    if found := library.overlap(pnl, REDUNDANT):
         yield Finding(dimension="redundancy", message=f"The alpha {found}.")

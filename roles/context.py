@@ -11,18 +11,11 @@ from typing import Protocol, TypeVar
 
 from roles.artifact import Evidence, Report
 from roles.calls import Reply, Request
+from roles.library import Library
 from roles.memory import Lesson, Memory
 from sim_adapters.records import Alpha, Pnl, Record, Result
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Member:
-    """An alpha of the library."""
-
-    name: str
-    pnl: Pnl
 
 
 @dataclass(frozen=True)
@@ -82,7 +75,7 @@ class Context(Protocol):
     async def look_ahead(self, name: str, alpha: Alpha) -> Sequence[str] | None:
         """How earlier weights change when the data is cut short: empty if they do not, None if there is no telling."""
 
-    async def library(self, name: str) -> Sequence[Member]:
+    async def library(self, name: str) -> Library:
         """The library as it was when this step first ran."""
 
     async def claim(self, name: str, alpha: Alpha) -> str:

@@ -1,22 +1,78 @@
 """The library: the alphas that a run has accepted. It only grows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
 
 from roles.artifact import Artifact
-from roles.context import Member
-from sim_adapters.metrics import correlations
+from sim_adapters.metrics import correlation, recent_shapes
 from sim_adapters.records import Pnl, Record
 
 
-def overlap(pnl: Pnl, library: Sequence[Member], limit: float) -> str | None:
-    """In words, the highest correlation of daily PnL with a member, if it is above the limit."""
-    if not library:
-        return None
-    values = correlations(pnl, [member.pnl for member in library])
-    nearest = int(values.argmax())
-    if values[nearest] <= limit:
-        return None
-    return f"correlates {values[nearest]:.2f} with {library[nearest].name} in the library"
+@dataclass(frozen=True)
+class Member:
+    name: str
+    pnl: Pnl
+
+
+@dataclass
+class _Stack:
+    """The members that have the same dates, ready to be compared with a PnL all at once."""
+
+    shapes: NDArray[np.float64]
+    places: list[int] = field(default_factory=list)
+
+
+class Library:
+    def __init__(self, members: Iterable[Member] = ()) -> None:
+        self._members = list(members)
+        self._size = len(self._members)
+        self._stacks: dict[bytes, _Stack] = {}
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[Member]:
+        return iter(self._members[: self._size])
+
+    def add(self, member: Member) -> None:
+        self._members.append(member)
+        self._size += 1
+
+    def as_it_was(self, size: int) -> "Library":
+        earlier = copy(self)
+        earlier._size = min(size, self._size)
+        return earlier
+
+    def overlap(self, pnl: Pnl, limit: float) -> str | None:
+        """In words, the highest correlation of daily PnL with a member, if it is above the limit."""
+        if not self._size:
+            return None
+        self._stack_up()
+        values = np.zeros(len(self._members))
+        for dates, stack in self._stacks.items():
+            if dates == pnl.dates.tobytes():
+                (shape,) = recent_shapes(pnl.dates, [pnl.values])
+                values[stack.places] = np.einsum("ij,j->i", stack.shapes[: len(stack.places)], shape).round(4)
+            else:
+                values[stack.places] = [correlation(pnl, self._members[place].pnl) for place in stack.places]
+        nearest = int(values[: self._size].argmax())
+        if values[nearest] <= limit:
+            return None
+        return f"correlates {values[nearest]:.2f} with {self._members[nearest].name} in the library"
+
+    def _stack_up(self) -> None:
+        for place in range(sum(len(stack.places) for stack in self._stacks.values()), len(self._members)):
+            pnl = self._members[place].pnl
+            shapes = recent_shapes(pnl.dates, [pnl.values])
+            stack = self._stacks.setdefault(pnl.dates.tobytes(), _Stack(shapes))
+            if len(stack.places) == len(stack.shapes):
+                stack.shapes = np.vstack([stack.shapes, stack.shapes])
+            stack.shapes[len(stack.places)] = shapes
+            stack.places.append(place)
 
 
 def shortfall(record: Record, ancestors: Sequence[Artifact]) -> str | None:
@@ -30,7 +86,7 @@ def shortfall(record: Record, ancestors: Sequence[Artifact]) -> str | None:
 
 
 def objection(
-    artifact: Artifact, pnl: Pnl | None, ancestors: Sequence[Artifact], library: Sequence[Member], limit: float
+    artifact: Artifact, pnl: Pnl | None, ancestors: Sequence[Artifact], library: Library, limit: float
 ) -> str | None:
     """Why a completed node is not accepted into the library as it is now, or None if it is."""
     winner = artifact.report.winner
@@ -38,4 +94,4 @@ def objection(
         return "its report is fabricated"
     if winner is None or pnl is None:
         return "every candidate was refused or dropped"
-    return shortfall(winner.evidence.record, ancestors) or overlap(pnl, library, limit)
+    return shortfall(winner.evidence.record, ancestors) or library.overlap(pnl, limit)

@@ -1,16 +1,15 @@
 """The halving tournament: gate, simulate, reflect, drop, rank, revise, and at last choose."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import pydantic
 
 from roles.artifact import Candidate, Evidence, Fate, Refusal, Trial, Winner
-from roles.context import Context, Member, together
+from roles.context import Context, together
 from roles.gate import Gate, canonical_alpha
 from roles.learning import study
-from roles.library import overlap, shortfall
+from roles.library import Library, shortfall
 from roles.proposing import Proposing
 from sim_adapters.errors import RepairError
 from sim_adapters.model import Model
@@ -187,14 +186,14 @@ class Tournament:
                 slot.falls("finalist", "")
         return survivors
 
-    async def _drop(self, slot: _Slot, library: Sequence[Member], *, fetch: bool) -> bool:
+    async def _drop(self, slot: _Slot, library: Library, *, fetch: bool) -> bool:
         """Drop a degenerate book or a near-duplicate. PnL that the simulator left out is fetched only if asked."""
         reason = slot.record.degenerate
         if not reason and fetch and slot.pnl is None:
             assert slot.alpha and slot.evidence
             slot.take(slot.evidence, await self._context.details(slot.alpha))
         if not reason and slot.pnl:
-            reason = overlap(slot.pnl, library, self._rules.max_correlation)
+            reason = library.overlap(slot.pnl, self._rules.max_correlation)
         if reason:
             slot.falls("dropped", reason)
         return bool(reason)

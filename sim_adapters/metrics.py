@@ -149,14 +149,18 @@ def correlations(pnl: Pnl, others: Sequence[Pnl]) -> NDArray[np.float64]:
 
 def _recent_pearson(dates: NDArray[np.datetime64], series: list[NDArray[np.float32]]) -> NDArray[np.float64]:
     """The first series against each of the rest."""
+    shapes = recent_shapes(dates, series)
+    return np.asarray(np.round(np.einsum("ij,j->i", shapes[1:], shapes[0]), 4) + 0.0, np.float64)
+
+
+def recent_shapes(dates: NDArray[np.datetime64], series: list[NDArray[np.float32]]) -> NDArray[np.float64]:
+    """A row for each series on these dates, such that the product of two rows is their `correlation`."""
     if len(dates) < 2:
-        return np.zeros(len(series) - 1)
+        return np.zeros((len(series), 1))
     last: date = dates[-1].item()
     edge = np.datetime64(f"{last.year - CORRELATION_YEARS:04}-{last.month:02}", "D") + np.timedelta64(last.day, "D")
     first = dates.searchsorted(edge)
     rows = np.array([values[first:] for values in series], dtype=np.float64)
     rows -= rows.mean(axis=1, keepdims=True)
-    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    scale = norms[1:] * norms[0]
-    pearson = np.divide(np.einsum("ij,j->i", rows[1:], rows[0]), scale, out=np.zeros(len(scale)), where=scale > 0)
-    return np.asarray(np.round(pearson, 4) + 0.0, np.float64)
+    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
+    return np.divide(rows, norms, out=np.zeros_like(rows), where=norms > 0)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from roles.artifact import Artifact
     from roles.calls import ModelCall
-    from roles.context import Member
+    from roles.library import Library
     from sim_adapters.records import Pnl
 
 PAID = text("simulations > 0")
@@ -111,15 +111,15 @@ class Reader:
         rows = self.connection.execute(query).mappings()
         return {row[by]: {key: value for key, value in row.items() if key != by} for row in rows}
 
-    def library(self) -> "list[Member]":
+    def library(self) -> "Library":
         import numpy as np
 
-        from roles.context import Member
+        from roles.library import Library, Member
         from sim_adapters.records import Pnl
 
         dates = lru_cache(lambda days: np.frombuffer(days, "<M8[D]"))
         rows = self.connection.execute(select(library).order_by(library.c.number))
-        return [Member(row.name, Pnl(dates(row.days), np.frombuffer(row.pnl, "<f4"))) for row in rows]
+        return Library(Member(row.name, Pnl(dates(row.days), np.frombuffer(row.pnl, "<f4"))) for row in rows)
 
     def pnl(self, step: RowMapping | None) -> "Pnl | None":
         import numpy as np

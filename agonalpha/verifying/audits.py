@@ -6,10 +6,11 @@ What only a simulator or a second reader can say is taken from the journal. All 
 import asyncio
 import json
 import multiprocessing
+from bisect import bisect_left
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import lru_cache
-from itertools import repeat
+from itertools import accumulate, repeat
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -23,8 +24,8 @@ from agonalpha.store.reader import Reader
 from agonalpha.store.schema import nodes, steps
 from agonalpha.verifying.outcome import Outcome, snapshot
 from roles.artifact import Artifact, Evidence, Finding, Report, Review
-from roles.context import Member, Simulation
-from roles.library import objection
+from roles.context import Simulation
+from roles.library import Library, objection
 from roles.review import review
 from sim_adapters.local.pool import cores
 from sim_adapters.model import digest
@@ -40,7 +41,7 @@ _STEPS = select(steps).where(steps.c.node == bindparam("node"), steps.c.state ==
 class _Journaled:
     """The part of a `Context` that a review uses, answered from the journal."""
 
-    def __init__(self, reader: Reader, node: str, library: Sequence[Member]) -> None:
+    def __init__(self, reader: Reader, node: str, library: Library) -> None:
         self._reader = reader
         self._library = library
         own = reader.connection.execute(_STEPS, {"node": node}).mappings().all()
@@ -71,8 +72,8 @@ class _Journaled:
     async def look_ahead(self, name: str, alpha: Alpha) -> list[str] | None:
         return json.loads(self._answers[name]) if name in self._answers else None
 
-    async def library(self, name: str) -> Sequence[Member]:
-        return self._library[: int(self._answers[name])]
+    async def library(self, name: str) -> Library:
+        return self._library.as_it_was(int(self._answers[name]))
 
     async def step(self, name: str, *_: object) -> list[Finding]:
         return _FINDINGS.validate_json(self._answers[name])
@@ -84,7 +85,8 @@ class _Auditor:
         self._rows = {row.id: row for row in reader.connection.execute(select(nodes).filter_by(status="done"))}
         self._setups = read_setups(reader)
         self._library = reader.library()
-        self._shelved = [self._rows[each.name].settled if each.name in self._rows else 0 for each in self._library]
+        settled = (self._rows[each.name].settled if each.name in self._rows else 0 for each in self._library)
+        self._shelved = list(accumulate(settled, max))
         self._artifact = lru_cache(maxsize=32)(self._read)
 
     def _read(self, node: str) -> tuple[Artifact, str]:
@@ -104,8 +106,8 @@ class _Auditor:
         reviewer: Any = "reviewer" in stored.audits and SimpleNamespace(name=stored.reviewer)
         again = await review(context, report, report_hash, setup.platform, ancestors, reviewer or None)
         pnl = found.pnl if report.winner and (found := context.recorded(report.winner.alpha)) else None
-        size = next((place for place, when in enumerate(self._shelved) if when >= row.settled), None)
-        against = objection(artifact, pnl, ancestors, self._library[:size], setup.config.tournament.max_correlation)
+        library = self._library.as_it_was(bisect_left(self._shelved, row.settled))
+        against = objection(artifact, pnl, ancestors, library, setup.config.tournament.max_correlation)
         faults = {
             "its review names the hash of another report": stored.report_hash != report_hash,
             "its report names another node or another parent": (report.node, report.parent) != (node, row.parent),

@@ -7,7 +7,6 @@ from difflib import SequenceMatcher
 
 from roles.artifact import Artifact, Trial
 from roles.context import Context
-from roles.library import overlap
 from sim_adapters.catalogue import Catalogue
 from sim_adapters.checks import MAX_WEIGHT, metric_checks
 from sim_adapters.fastexpr import BASE_OPERATORS, OPERATORS
@@ -101,7 +100,7 @@ async def likeness(context: Context, step: str, simulated: Alpha, *, reflected: 
     """A sentence to follow an alpha's results: its highest correlation with the library, unless that is empty."""
     library, result = await context.library(step), await context.details(simulated)
     pnl = (reflect(result) if reflected else result).pnl
-    found = pnl and overlap(pnl, library, -math.inf)
+    found = pnl and library.overlap(pnl, -math.inf)
     return f". At most, it {found}" if found else ""
 
 
