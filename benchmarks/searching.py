@@ -75,8 +75,10 @@ def throughput(folder: Path, nodes: int) -> None:
     )
 
 
-def grow(run: Path, market: Path, nodes: int) -> None:
-    serve = [COMMAND, "serve", "--run", run, "--market", market, "--nodes", str(nodes), "--no-web"]
+def grow(run: Path, market: Path, nodes: int, candidates: int) -> None:
+    config = run.with_name("search.yaml")
+    config.write_text(f"tournament: {{candidates: {candidates}}}", encoding="utf-8")
+    serve = [COMMAND, "serve", config, "--run", run, "--market", market, "--nodes", str(nodes), "--no-web"]
     daemon = psutil.Popen(serve, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, encoding="utf-8")
     marks, done = [], 0
     for line in daemon.stderr:
@@ -130,6 +132,7 @@ def answers(run: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--long", action="store_true")
+    parser.add_argument("--candidates", type=int, default=16, help="With --long: the size of each tournament.")
     parser.add_argument("--keep", type=Path, help="With --long: keep the run here, or time the one that is here.")
     parser.add_argument("--on", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -140,7 +143,7 @@ if __name__ == "__main__":
         elif options.long:
             if not (folder / "run").exists():
                 write_market(folder / "market", stocks=30, days=500)
-                grow(folder / "run", folder / "market", 10_000)
+                grow(folder / "run", folder / "market", 10_000, options.candidates)
             answers(folder / "run")
         else:
             # A fifth is kept back for validation. The search has a process of its own, for its memory to count alone.

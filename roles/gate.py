@@ -23,6 +23,10 @@ def negated(alpha: Alpha) -> Alpha:
 
 def alpha_of(candidate: Candidate, defaults: Settings) -> Alpha:
     """The canonical alpha that a candidate stands for. Raises `RepairError` if there is none."""
+    return canonical_alpha(as_written(candidate, defaults))
+
+
+def as_written(candidate: Candidate, defaults: Settings) -> Alpha:
     chosen = {
         "neutralization": candidate.neutralization and candidate.neutralization.strip().upper(),
         "decay": candidate.decay,
@@ -32,7 +36,7 @@ def alpha_of(candidate: Candidate, defaults: Settings) -> Alpha:
         settings = Settings(**vars(defaults) | {key: value for key, value in chosen.items() if value is not None})
     except ValidationError as error:
         raise RepairError("; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())) from None
-    return Alpha(expression=canonical(candidate.expression), settings=settings)
+    return Alpha(expression=candidate.expression, settings=settings)
 
 
 def checked(candidate: Candidate, platform: Platform, limits: Limits) -> Alpha:

@@ -8,7 +8,7 @@ from itertools import product
 from roles.artifact import Artifact, Evidence, Finding, Report, Trial, Winner
 from roles.context import Context
 from roles.figures import PLACEHOLDERS, Stated, figure, stated
-from roles.gate import alpha_of, canonical_alpha, negated
+from roles.gate import as_written, canonical_alpha, negated
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import parse
 from sim_adapters.fastexpr.tree import Call, subexpressions
@@ -40,7 +40,9 @@ def evidence(context: Context, report: Report, defaults: Settings) -> Iterator[F
     try:
         for trial in report.trials:
             if trial.evidence:
-                yield from _against_journal(context, trial.id, alpha_of(trial.candidate, defaults), trial.evidence)
+                written = as_written(trial.candidate, defaults)  # if the journal has it, it is canonical already
+                alpha = written if context.recorded(written) else canonical_alpha(written)
+                yield from _against_journal(context, trial.id, alpha, trial.evidence)
         winner = report.winner
         if winner:
             alpha = canonical_alpha(winner.alpha)

@@ -14,7 +14,7 @@ from roles.builtin.repertoire import repertoire_of
 from roles.builtin.screens import screens
 from roles.proposer import Brief, Proposal
 from sim_adapters.errors import StopError
-from sim_adapters.fastexpr import Expr, canonical_text, lookback, negate, operator_count, render
+from sim_adapters.fastexpr import Expr, canonical_text, lookback, negate, operator_count
 from sim_adapters.records import Alpha, Record
 
 READABLE_OPERATORS = 48
@@ -140,7 +140,7 @@ class _Desk:
         expr = plan.expression()
         if operator_count(expr) > READABLE_OPERATORS or not self.repertoire.allows(expr):
             return None
-        text = render(expr)
+        text = canonical_text(expr)
         if lookback(expr) > _LONGEST_LOOKBACK or (text, *plan[-3:]) in self.inherited:
             return None
         if self.brief.steer.limits.breach(expr) or (self.brief.remembers and self._simulated(plan, expr)):

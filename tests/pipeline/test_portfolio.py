@@ -31,11 +31,17 @@ def holding(rules=None, **members):
 
 def test_weights_are_those_of_the_highest_sharpe_ratio():
     a, b, c = series(3)
-    rows = np.array([earning(a, 8), 3 * earning(0.5 * a + b, 10), earning(c, -6)])
+    rows = np.array([earning(a, 16), 3 * earning(0.5 * a + b, 20), earning(c, -12)])
     portfolio = holding(a=rows[0], b=rows[1], c=rows[2])
     best = np.linalg.solve(np.cov(rows), rows.mean(axis=1))
-    assert list(portfolio.weights(1000).values()) == pytest.approx(best / np.abs(best).sum(), abs=0.02)
+    assert list(portfolio.weights(1000).values()) == pytest.approx(best / np.abs(best).sum(), abs=1e-3)
     assert portfolio.weights(1000)["c"] < 0
+
+
+def test_a_member_that_barely_clears_its_bar_gets_about_half_its_share():
+    a, b = series(2)
+    weights = holding(a=earning(a, 12), b=earning(b, 3.6)).weights(1000)
+    assert weights["b"] / weights["a"] == pytest.approx(0.55 * 3.6 / 12, abs=0.01)
 
 
 def test_a_weaker_alpha_that_is_new_beats_a_stronger_one_that_is_a_blend_of_members():
