@@ -15,8 +15,8 @@ from sim_adapters.fastexpr.problems import suggest
 Arm = Baseline | Config
 
 BASELINES = {
-    "random": Baseline((0, 1), ranked=False),
-    "genetic": Baseline((0, 1), ranked=False, population=400),
+    "random": Baseline((0, 1)),
+    "genetic": Baseline((0, 2), population=100, fitness="gain"),
 }
 """The best settings that `python -m benchmarks.discovery_tuning` found."""
 
