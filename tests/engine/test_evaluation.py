@@ -3,6 +3,7 @@
 import random
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,9 @@ import pytest
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import Call, FieldRef, parse
 from sim_adapters.local.engine import Engine
+from sim_adapters.local.engine.memory import Memory
+from sim_adapters.local.engine.plan import make_plan
+from sim_adapters.local.engine.steps import Step
 from tests.engine.calls import CALLS
 from tests.engine.panels import Fields, assert_identical, evaluate, random_fields
 
@@ -113,3 +117,26 @@ def test_an_expression_that_cannot_fit_is_refused():
 def test_a_field_of_another_shape_never_reaches_a_kernel():
     with pytest.raises(ValueError, match="shape"):
         evaluate("x + y", {"x": np.ones((4, 9)), "y": np.ones((3, 9))})
+
+
+def test_the_cache_drops_the_idle_panel_of_least_worth():
+    memory = Memory((1, 1), memory_bytes=400, cache_bytes=12)
+    steps = {name: Step(print, numbers=(i,)) for i, name in enumerate("abcde")}
+
+    def keep(name, seconds):
+        buffer = memory.take()
+        memory.keep(steps[name], buffer, seconds)
+        return buffer
+
+    def is_cached(name):
+        _, known = memory.admit(partial(make_plan, steps[name]), True)
+        for buffer in known.values():
+            memory.release(buffer)
+        return bool(known)
+
+    keep("a", 1)  # the cheapest, but still held
+    for name, seconds in (("b", 3), ("c", 2), ("d", 2)):
+        memory.release(keep(name, seconds))
+    assert is_cached("b")  # which makes it worth 2 + 3, more than d
+    memory.release(keep("e", 9))
+    assert [name for name in steps if is_cached(name)] == ["a", "b", "e"]

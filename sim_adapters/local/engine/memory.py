@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Container
 from dataclasses import dataclass
-from operator import itemgetter
+from heapq import heappop, heappush
 
 from sim_adapters.errors import RepairError
 from sim_adapters.local.engine.kernels.launch import Panel, aligned
@@ -34,6 +34,8 @@ class Memory:
         self._changed = threading.Condition()
         self._free: list[Buffer] = []
         self._cache: dict[Step, Buffer] = {}
+        self._queue: list[tuple[float, int, Step]] = []
+        """A heap of the cached steps, by the worth that each had when it was queued."""
         self._allocated = self._reserved = 0
         self._age = 0.0
 
@@ -91,10 +93,23 @@ class Memory:
                 buffer.holders += 1
                 buffer.seconds, buffer.worth = seconds, self._age + seconds
                 self._cache[step] = buffer
+                self._enqueue(step)
+
+    def _enqueue(self, step: Step) -> None:
+        heappush(self._queue, (self._cache[step].worth, id(step), step))
 
     def _evict(self) -> None:
-        idle = [(buffer.worth, step) for step, buffer in self._cache.items() if buffer.holders == 1]
-        if idle:
-            buffer = self._cache.pop(min(idle, key=itemgetter(0))[1])
-            self._age = buffer.worth
-            self.release(buffer)
+        """Drop the idle panel of least worth. One whose worth has risen in the queue goes back to its new place."""
+        busy = []
+        while self._queue:
+            worth, _, step = heappop(self._queue)
+            if self._cache[step].holders > 1:
+                busy.append(step)
+            elif self._cache[step].worth > worth:
+                self._enqueue(step)
+            else:
+                self._age = worth
+                self.release(self._cache.pop(step))
+                break
+        for step in busy:
+            self._enqueue(step)
