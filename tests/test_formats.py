@@ -1,0 +1,29 @@
+"""A run stored by each released format must open whole. The stored runs are never made anew."""
+
+import json
+import shutil
+
+import pytest
+
+from agonalpha import open_run, search
+from agonalpha.verifying import verify
+from tests.commands import ROOT, frozen_files
+
+
+@pytest.mark.parametrize("asset", sorted((ROOT / "tests/assets").glob("format-*")), ids=lambda path: path.name)
+async def test_a_stored_run_is_read_verified_and_searched_further(asset, tmp_path):
+    folder, expected = shutil.copytree(asset / "run", tmp_path / "run"), json.loads((asset / "run.json").read_bytes())
+    with open_run(folder) as run:
+        assert run.status()["simulations"] == expected["simulations"]
+        assert {node: run.artifact(node).score for node in expected["scores"]} == expected["scores"]
+        assert [member["expression"] for member in run.members()] == expected["portfolio"]
+        assert run.findings(test=False)["portfolio"]["validation"]["days"] == 21
+        assert [call.reply.text.strip() for call in run.calls(1)] == ['{"findings": []}']
+        assert len(run.pnl(1)) == 50
+    assert [problem for outcome in verify(folder) for problem in outcome.problems] == []
+    config = {"run": folder, "budget": {"nodes": 5}, "simulator": {"market": asset / "market"}}
+    with await search(config) as run:
+        assert run.status()["nodes"]["done"] == 5
+        assert run.status()["holdout"]["continued"]
+    assert frozen_files(asset / "run").items() <= frozen_files(folder).items()
+    assert [problem for outcome in verify(folder) for problem in outcome.problems] == []
