@@ -1,5 +1,6 @@
 """A run stored by each released format must open whole. The stored runs are never made anew."""
 
+import asyncio
 import json
 import shutil
 
@@ -11,7 +12,7 @@ from tests.commands import ROOT, frozen_files
 
 
 @pytest.mark.parametrize("asset", sorted((ROOT / "tests/assets").glob("format-*")), ids=lambda path: path.name)
-async def test_a_stored_run_is_read_verified_and_searched_further(asset, tmp_path):
+def test_a_stored_run_is_read_verified_and_searched_further(asset, tmp_path):
     folder, expected = shutil.copytree(asset / "run", tmp_path / "run"), json.loads((asset / "run.json").read_bytes())
     with open_run(folder) as run:
         assert run.status()["simulations"] == expected["simulations"]
@@ -22,7 +23,7 @@ async def test_a_stored_run_is_read_verified_and_searched_further(asset, tmp_pat
         assert len(run.pnl(1)) == 50
     assert [problem for outcome in verify(folder) for problem in outcome.problems] == []
     config = {"run": folder, "budget": {"nodes": 5}, "simulator": {"market": asset / "market"}}
-    with await search(config) as run:
+    with asyncio.run(search(config)) as run:
         assert run.status()["nodes"]["done"] == 5
         assert run.status()["holdout"]["continued"]
     assert frozen_files(asset / "run").items() <= frozen_files(folder).items()
