@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sim_adapters.fastexpr import Expr, level_advice
+from sim_adapters.fastexpr import Expr, fields_of, level_advice
 from sim_adapters.local import book
 from sim_adapters.local.market.contents import Array, Panel
 from sim_adapters.local.market.derived import blocks
@@ -13,7 +13,7 @@ MAX_NET = 0.10
 MAX_LEVEL_SHIFT = 0.01
 MAX_LOOK_AHEAD_SHIFT = 1e-5
 CUTS = (0.5, 0.9)
-"""Where the data is cut short, as shares of the scored days."""
+"""Where the data is cut short, as shares of the scored days on which the alpha has all that it needs."""
 
 
 def degeneracy(ledger: book.Doubles, members: float, neutralized: bool) -> str | None:
@@ -51,8 +51,9 @@ def look_ahead(scope: Scope, expr: Expr, settings: Settings, days: range) -> str
     with scope.signal(expr, settings) as lent:
         signal = lent.copy()
     del lent
+    first = max(days.start, _first_possible_day(scope, expr, settings))
     for share in CUTS:
-        earlier = days[: int(len(days) * share) + 1]
+        earlier = range(days.start, first + int((days.stop - first) * share) + 1)
         shifts = _shifts_when_cut(scope, signal, expr, settings, earlier)
         moved = np.flatnonzero(shifts > MAX_LOOK_AHEAD_SHIFT)
         if len(moved):
@@ -61,6 +62,12 @@ def look_ahead(scope: Scope, expr: Expr, settings: Settings, days: range) -> str
                 f"to then, first on {dates[earlier[moved[0]]]}, by up to {shifts.max():.4f} of the book."
             )
     return None
+
+
+def _first_possible_day(scope: Scope, expr: Expr, settings: Settings) -> int:
+    """A market cut short before this day would lack a field, the group or any member."""
+    needed = scope.market.fields.keys() & {*fields_of(expr), settings.neutralization.lower()}
+    return max([int((scope.sizes > 0).argmax()), *map(scope.market.first_day_of, needed)])
 
 
 def _shifts_when_cut(scope: Scope, signal: Panel, expr: Expr, settings: Settings, days: range) -> Array:

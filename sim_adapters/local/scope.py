@@ -70,10 +70,10 @@ class Scope:
     def __init__(self, market: Market, universe: str, pasteurized: bool, memory: int, keep: float) -> None:
         ever = np.flatnonzero(market.universe(universe).any(axis=0))
         if not len(ever):
-            raise UsageError(
-                f"No stock is in the universe {universe} up to {market.dates[-1]}. A stock needs 40 days of prices "
-                "and volumes to be ranked: use the universe ALL, or a later end."
-            )
+            mend = "A stock needs 40 days of prices and volumes to be ranked: use the universe ALL, or a later end."
+            if universe == "ALL":
+                mend = "None is a member with a close that could be traded at: see `agonalpha data info`."
+            raise UsageError(f"No stock is in the universe {universe} up to {market.dates[-1]}. {mend}")
         self.market = market = market.select(ever) if pasteurized and len(ever) < market.shape[1] else market
         self.universe, self.pasteurized, self._memory = universe, pasteurized, memory
         self.catalogue = Catalogue(market.fields, LOCAL_OPERATORS)

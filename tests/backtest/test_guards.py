@@ -102,6 +102,20 @@ def test_an_honest_alpha_shows_no_look_ahead(expression, universe):
 
 
 @pytest.mark.parametrize(
+    ("late", "expression", "settings"),
+    [
+        ("x", "rank(x)", {}),
+        ("sector", "returns", {"neutralization": "SECTOR"}),
+        ("volume", "returns", {"universe": "TOP30"}),
+    ],
+)
+def test_the_data_is_not_cut_before_what_an_alpha_needs_begins(late, expression, settings):
+    panels = random_panels(STOCKS, DAYS) | {"x": noise()}
+    panels[late][:260] = np.nan
+    assert backtester(market_of(panels)).look_ahead(alpha(expression, **settings)) is None
+
+
+@pytest.mark.parametrize(
     "leak",
     [lambda x: x - np.nan_to_num(x).mean(axis=0), lambda x: np.vstack([x[1:], x[-1:]])],
     ids=["a mean of all days", "tomorrow's value"],

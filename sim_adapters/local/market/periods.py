@@ -11,7 +11,7 @@ from sim_adapters.local.market.contents import Dates
 WARMUP_DAYS = 252
 PURGE_DAYS = 5
 MIN_SEALED_AT = 100
-"""The fewest days before the seal that a search can work with: 50 to search and 20 to validate."""
+"""The fewest days before the seal that a search can work with: 45 to search and 20 to validate."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -83,6 +83,10 @@ class Market:
             self._vectors[name] = _read_only(offsets), _read_only(values)
         return self._vectors[name]
 
+    def first_day_of(self, name: str) -> int:
+        """The first day on which any stock, selected or not, has a value of the field."""
+        return int(self.contents.totals[name].searchsorted(1))
+
     def universe(self, name: str) -> Mask:
         """Which stocks are in `ALL`, or in `TOPn` by liquidity, on each day."""
         top = re.fullmatch(r"TOP([1-9][0-9]{0,8})", name.upper())
