@@ -184,6 +184,39 @@ def test_tickers_that_read_like_column_names(index, tmp_path):
             assert open_market(source).fingerprint == open_market(long).fingerprint
 
 
+def test_numbers_under_a_heading_like_a_symbols_are_no_symbols(tmp_path):
+    frame = bars(3, 30).replace({"symbol": {"S01": "SID"}})
+    for field in ("close", "volume"):
+        saved(tmp_path / "wide" / f"{field}.csv", wide(frame, field).to_csv())
+    assert open_market(tmp_path / "wide").fingerprint == open_market(frame).fingerprint
+    rows = bars(1, 30).drop(columns="symbol")
+    market = open_market(saved(tmp_path / "ABR-D.csv", rows.rename_axis("id").to_csv()))
+    assert (market.symbols, market.rows) == (("ABR-D",), 30)
+    assert open_market(saved(tmp_path / "x.csv", as_csv(rows.assign(code="002517")))).symbols == ("002517",)
+
+
+def test_a_row_of_dashes_under_the_header_is_no_symbol(tmp_path):
+    file = saved(tmp_path / "AAPL.csv", "date,close,volume\n-,-,-\n2020-01-02,5,100\n")
+    assert open_market(file).symbols == ("AAPL",)
+
+
+def test_text_in_a_wide_file_is_refused_with_its_column(tmp_path):
+    file = saved(tmp_path / "close.csv", wide(FRAME, "close").assign(Remarks="seen").to_csv())
+    with pytest.raises(StopError, match="in the column 'Remarks', 'seen'"):
+        open_market(file)
+
+
+@pytest.mark.parametrize("days", [("22-Jan-62", "22-Jan-70", "22-Jan-24"), ("1/22/62", "1/22/70", "1/22/24")])
+def test_two_digit_years_lie_in_the_past(days, tmp_path):
+    file = saved(tmp_path / "A.csv", "date,close\n" + "".join(f"{day},1\n" for day in days))
+    assert open_market(file).dates.astype(str).tolist() == ["1962-01-22", "1970-01-22", "2024-01-22"]
+
+
+def test_a_volume_that_is_always_zero_is_no_volume():
+    market = open_market(FRAME.assign(volume=0))
+    assert market.fingerprint == open_market(FRAME.drop(columns="volume")).fingerprint and noted(market, "never above")
+
+
 def test_extra_columns_become_fields_of_their_kind(tmp_path):
     frame = FRAME.assign(**{"P/E ratio": 12.5, "Sector": "Tech", "news": [[1.0, 2.0], [], [3.0]] * 18, "returns": 7})
     for source in (frame, saved(tmp_path / "prices.csv", as_csv(frame))):

@@ -9,6 +9,7 @@ import pytest
 from filelock import FileLock
 
 from sim_adapters.errors import StopError, UsageError
+from sim_adapters.local.importer import importing
 from sim_adapters.local.importer.importing import LOCK
 from sim_adapters.local.market import open_market, store
 from tests.commands import command, command_json, launch, wait_until
@@ -123,9 +124,37 @@ def test_a_market_of_format_1_opens_whole():
 
 def test_a_market_of_format_1_takes_new_days(tmp_path):
     shutil.copytree(FORMAT_1, tmp_path / "market")
-    rows = pd.DataFrame({"date": ["2020-08-11", "2020-08-12"], "symbol": "S00", "close": [10, 11]})
+    days = pd.DataFrame({"date": ["2020-08-11", "2020-08-12"], "close": [10, 11]})
+    rows = pd.concat(days.assign(symbol=f"S0{stock}") for stock in range(5))
     market = stored(tmp_path / "market", rows, append=True)
     assert market.matrix("returns")[-1, 0] == pytest.approx(0.1, abs=1e-6) and market.matrix("sales")[-1, 0] == 1
+
+
+def test_days_of_only_a_few_stocks_are_not_appended(tmp_path):
+    frame = bars()
+    stored(out := tmp_path / "market", frame[frame["date"] < "2020-06-01"])
+    before = snapshot(out)
+    with pytest.raises(UsageError, match="lack 5 of the market's 6 stocks, such as S01"):
+        stored(out, frame[frame["symbol"] == "S00"], append=True)
+    assert snapshot(out) == before
+    assert stored(out, frame[frame["symbol"] != "S00"], append=True).shape == (160, 6)
+
+
+def test_a_folder_that_a_file_manager_has_opened_is_still_empty(tmp_path):
+    kept = saved(tmp_path / ".DS_Store", "view")
+    assert stored(tmp_path, bars()).rows == 960 and kept.read_bytes() == b"view"
+
+
+def test_an_import_in_memory_counts_its_fields_and_says_when_storing_pays(tmp_path, monkeypatch):
+    frame = bars().assign(**{f"x{number}": 1.0 for number in range(10)})
+    limit = (importing.FIXED_BYTES + 50 * len(frame)) / 1e9
+    assert stored(tmp_path / "market", frame, memory=limit).rows == 960
+    with pytest.raises(UsageError, match="data import"):
+        imported(frame, memory=limit)
+    bars().to_parquet(file := tmp_path / "prices.parquet")
+    assert not noted(open_market(file), "every start")
+    monkeypatch.setattr(importing, "WORTH_STORING", 1000)
+    assert noted(open_market(file), "every start")
 
 
 def test_a_newer_or_damaged_market_is_refused_untouched(tmp_path):

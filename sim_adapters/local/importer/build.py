@@ -71,6 +71,8 @@ class Builder:
         self._listed = ~np.isnan(close)
         if not self._listed[grid.old_days :].any():
             raise StopError("No close is above zero. Name the column of closes with --columns NAME=close.")
+        if self._base:
+            self._require_continued()
         first_day = np.where(self._listed.any(axis=0), self._listed.argmax(axis=0), len(close))
         if not back_adjusted:
             # Counting the factor from a stock's first day keeps each level free of later events.
@@ -94,6 +96,17 @@ class Builder:
         self._out.emit(STANDARD_FIELDS["returns"], returns)
         return close
 
+    def _require_continued(self) -> None:
+        """Stored days never change, so a stock that an append leaves out could not be added to them later."""
+        grid = self._grid
+        before = self._listed[grid.old_days - 1]
+        absent = np.flatnonzero(before & ~self._listed[grid.old_days :].any(axis=0))
+        if 2 * len(absent) > np.count_nonzero(before):
+            raise UsageError(
+                f"The new days lack {len(absent):,} of the market's {np.count_nonzero(before):,} stocks, such as "
+                f"{grid.symbols[absent[0]]}, and they could not be added later. Append all the files in one command."
+            )
+
     def _bars(self, close: Panel, eligible: Mask) -> quality.Suspects:
         """A close outside its day's range may be the wrong one, so nothing trades at it. Other such prices go."""
         low, high = self._figures("low"), self._figures("high")
@@ -113,6 +126,8 @@ class Builder:
         """Adds volume, money traded and the universes."""
         out, findings = self._out, self._findings
         field, volume, amount = self._field("volume"), self._numbers("volume"), self._numbers("amount")
+        if volume is not None and "volume" not in out.stored and not (volume > 0).any():
+            volume, findings.left_out["volume"] = None, "never above zero"
         basis = "given" if "volume" in self._series else "adjusted"
         if volume is not None and amount is not None and not self._base:
             self.record["amount_unit"] = self._screen.amount_unit(amount, volume)

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 
 from sim_adapters.errors import StopError
@@ -11,6 +12,8 @@ from sim_adapters.errors import StopError
 IGNORE = "ignore"
 DATE_ROLES = ("known", "date", "start", "period_end")
 """The columns that can date a row, in the order that a table without prices prefers them."""
+KEY_ROLES = frozenset({"symbol", "end", *DATE_ROLES})
+"""The columns that place a row, and are no fields."""
 BARS = ("open", "high", "low", "vwap", "volume")
 CLOSES = ("close", "adj_close")
 PRICE_ROLES = frozenset({*CLOSES, *BARS, *(f"adj_{bar}" for bar in BARS), "amount", "adj_factor", "cfacpr"})
@@ -46,9 +49,9 @@ _SPELLINGS = {
     "member": "member ismember inuniverse inindex",
     "cap": "cap marketcap mktcap marketcapitalization marketcapitalisation totalmv 总市值",
     "sharesout": "sharesout sharesoutstanding shrout totalshare 总股本",
-    "sector": "sector",
-    "industry": "industry 行业",
-    "subindustry": "subindustry",
+    "sector": "sector gicssector gsector",
+    "industry": "industry gicsindustry gind 行业",
+    "subindustry": "subindustry gicssubindustry gsubind",
     "pre_close": "preclose prevclose previousclose 前收盘 昨收",
     "change": "change 涨跌额",
     "pct_change": "pctchange pctchg changepct changepercent 涨跌幅",
@@ -57,7 +60,6 @@ _SPELLINGS = {
     "dividend": "dividend dividends dividendamount divcash exdividend",
 }
 _ROLES = {word: (role, place) for role, words in _SPELLINGS.items() for place, word in enumerate(words.split())}
-_SINGLE = frozenset({"symbol", "end", *DATE_ROLES})
 _NEVER_FIELDS = {
     "an adjustment factor": "factor splitfactor splitratio splitcoefficient stocksplits split splits cfacshr trfd "
     "cumfactor foreadjustfactor backadjustfactor adjustfactor",
@@ -95,6 +97,14 @@ def identifier(header: str) -> str:
 def is_per_share(name: str) -> bool:
     """A bare `ps` is the ratio of price to sales."""
     return bool(_PER_SHARE.search(name)) and not name.startswith("ps")
+
+
+@contextmanager
+def in_column(header: str) -> Iterator[None]:
+    try:
+        yield
+    except StopError as error:
+        raise type(error)(f"in the column {header!r}, {error}") from error
 
 
 class Names:
@@ -140,7 +150,7 @@ class Names:
             if place >= 0 and (reason := _REASONS.get("factor" if factor else spelling(header))):
                 self.left_out[header] = reason
                 continue
-            if role in chosen and role in _SINGLE:
+            if role in chosen and role in KEY_ROLES:
                 self.left_out[header] = f"a second {role} column"
                 continue
             if role in chosen and role in PRICE_ROLES and spelling(header) == spelling(headers[chosen[role]]):

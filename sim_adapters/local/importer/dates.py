@@ -32,7 +32,7 @@ def looks_like_date(text: str) -> bool:
 
 
 def _day(year: str, month: str, day: str) -> int | None:
-    century = 0 if len(year) > 2 else 1900 if int(year) >= 69 else 2000
+    century = 0 if len(year) > 2 else 1900 if int(year) >= 50 else 2000
     try:
         return int(np.datetime64(f"{int(year) + century:04}-{int(month):02}-{int(day):02}").astype(np.int64))
     except ValueError:
@@ -50,7 +50,10 @@ def _plain_day(text: str) -> int | None:
         return _day(*match.groups())
     if match := _NAMED.fullmatch(text):
         moment = pd.to_datetime(match[1], dayfirst=True, format="mixed", errors="coerce")
-        return None if pd.isna(moment) else _day(str(moment.year), str(moment.month), str(moment.day))
+        if pd.isna(moment):
+            return None
+        year = moment.year if re.search(r"\d{4}", match[1]) else moment.year % 100
+        return _day(str(year), str(moment.month), str(moment.day))
     if match := _SERIAL.fullmatch(text):
         return int(match[1]) - _SERIAL_OF_1970
     if _EPOCH.fullmatch(text):

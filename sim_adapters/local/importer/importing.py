@@ -29,14 +29,20 @@ from sim_adapters.local.market.periods import default_seal
 
 BYTES_A_CELL, FIXED_BYTES = 40, 0.4e9
 """The most that an import holds at once: ten panels, beside the libraries and one piece of a file."""
+WORTH_STORING = 20_000_000
+"""An import of this many values takes seconds."""
 LOCK = ".import.lock"
+_CLUTTER = frozenset({LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"})
+"""Files that a folder can hold and still be empty to its user."""
 
 
 def import_in_memory(source: Source, options: ImportOptions | None = None) -> Market:
     arrays: dict[str, Array] = {}
     contents = _import([source], options or ImportOptions(), None, None, arrays.__setitem__)
     name = "DataFrame" if isinstance(source, pd.DataFrame) else source.name
-    return Market(replace(contents, name=name, load=arrays.__getitem__))
+    slow = isinstance(source, Path) and sum(array.size for array in arrays.values()) > WORTH_STORING
+    hint = f"{name} is read and screened anew at every start. `agonalpha data import` does that once."
+    return Market(replace(contents, name=name, load=arrays.__getitem__, notes=contents.notes + (hint,) * slow))
 
 
 def import_market(sources: Sequence[Source], out: Path, options: ImportOptions) -> Market:
@@ -62,7 +68,7 @@ def _check_destination(out: Path, options: ImportOptions) -> None:
             )
     elif options.append:
         raise UsageError(f"There is no market {out} to append to. Check --out, or leave out --append.")
-    elif out.exists() and not (out.is_dir() and all(store.is_part(p) or p.name == LOCK for p in out.iterdir())):
+    elif out.exists() and not (out.is_dir() and all(store.is_part(p) or p.name in _CLUTTER for p in out.iterdir())):
         raise UsageError(f"{out} exists and is not a market, so it was left alone. Give --out a new or empty folder.")
 
 
@@ -107,7 +113,7 @@ def _import(
             findings.undated_groups = list(dict.fromkeys(findings.undated_groups + undated))
         pa.default_memory_pool().release_unused()
         grid = Grid(rows, base, options.duplicates)
-        _check_room(grid, options, scratch)
+        _check_room(grid, len(rows.series), options, scratch)
         holdout_start, back_adjusted = _settle(grid, options)
         members = read_members(options.members, grid, names, options) if options.members else None
         if unused := names.unused():
@@ -123,7 +129,7 @@ def _import(
     closes = next(name for name in CLOSES if name in rows.series)
     findings.duplicates, findings.conflicts = grid.repeats.get(closes, 0), grid.conflicts.get(closes, 0)
     findings.stray_dates = grid.stray_dates.astype(str).tolist()
-    findings.undated_rows, findings.not_yet_known = rows.counts["undated"], names.not_yet_known
+    findings.undated_rows, findings.not_yet_known = rows.undated, names.not_yet_known
     findings.left_out |= names.left_out
     findings.renamed = {name: header for name, header in names.renamed().items() if name in {*fields, "symbol"}}
     findings.missing = [name for name in ("open", "high", "low", "volume", "sector") if name not in fields]
@@ -140,13 +146,14 @@ def _import(
     )
 
 
-def _check_room(grid: Grid, options: ImportOptions, scratch: Path | None) -> None:
+def _check_room(grid: Grid, columns: int, options: ImportOptions, scratch: Path | None) -> None:
+    """With no folder to write to, the finished fields stay in memory too."""
     days, stocks = grid.shape
-    need = (FIXED_BYTES + BYTES_A_CELL * days * stocks) / 1e9
+    need = (FIXED_BYTES + (BYTES_A_CELL + (0 if scratch else 4 * columns)) * days * stocks) / 1e9
     if need > options.memory:
         raise UsageError(
             f"{stocks:,} stocks by {days:,} days need up to {need:.1f} GB, and the limit is {options.memory:g} GB. "
-            "Import fewer, or raise the limit with `agonalpha data import --memory`."
+            "Import fewer, or use `agonalpha data import`, whose --memory raises the limit."
         )
     if scratch and shutil.disk_usage(scratch).free < 16 * days * stocks:
         raise StopError(f"The disk of {scratch} has no room for {stocks:,} stocks by {days:,} days. Free some.")

@@ -4,8 +4,8 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -18,20 +18,23 @@ from sim_adapters.local.importer.columns import (
     DATE_ROLES,
     GROUP_ROLES,
     IGNORE,
+    KEY_ROLES,
     PRICE_ROLES,
     Names,
+    in_column,
     spelling,
 )
-from sim_adapters.local.importer.dates import NO_DATE, DateReader, looks_like_date
+from sim_adapters.local.importer.dates import looks_like_date
 from sim_adapters.local.importer.options import ImportOptions
 from sim_adapters.local.importer.tables import Table
+from sim_adapters.local.importer.timing import NOT_FIGURES, Timing
 from sim_adapters.local.importer.values import Column, Labels
 from sim_adapters.local.market.contents import Array
 
 _TOTALS = frozenset({"total", "totals", "grandtotal", "合计", "总计"})
 _AROUND_SYMBOL = re.compile(
     r"^(historical_?(data|quotes|prices)_|daily_(adjusted_)?)|( stock price history| historical data)( ?\(\d+\))?$"
-    r"|[_-](daily|data|prices?|history|1d|d)$",
+    r"|[_-](daily|data|prices?|history|1d)$|_d$",
     re.IGNORECASE,
 )
 
@@ -43,14 +46,6 @@ class Batch:
     columns: dict[str, Column]
     carried: bool = False
     """Each row holds from its day until the stock's next row, as slower data does."""
-
-
-@contextmanager
-def in_column(header: str) -> Iterator[None]:
-    try:
-        yield
-    except StopError as error:
-        raise type(error)(f"in the column {header!r}, {error}") from error
 
 
 def read_batches(table: Table, name: str, names: Names, options: ImportOptions) -> Iterator[Batch]:
@@ -65,23 +60,27 @@ def read_batches(table: Table, name: str, names: Names, options: ImportOptions) 
     repeated = len({spelling(field_row[position]) for position in priced}) < len(priced)
     symbol_row = _symbol_row(header, field_row, priced, date_column, name, names) if priced else None
 
+    claimed = [position for position in others if names.role(field_row[position]) == "symbol"]
+    doubtful = [i for i in claimed if len(field_row[i]) <= 4 and not names.override(field_row[i])]
+    numbers = [position for position in doubtful if _is_series(first[position], first[date_column])]
+    has_symbols = any(_holds_symbols(first[position]) for position in claimed if position not in numbers)
+
     reader = _Reader(table.decimal, names, options)
-    for piece in itertools.chain([first], table.pieces):
-        has_symbols = any(names.role(field_row[i]) == "symbol" and _holds_symbols(piece[i]) for i in others)
-        if symbol_row and (repeated or not has_symbols):
-            cells = {position: (symbol_row[position], field_row[position]) for position in others}
-            yield reader.wide(piece, date_column, cells)
-        elif has_symbols or any(names.role(field_row[position]) in CLOSES for position in others):
-            headers = list(field_row)
-            if names.role(headers[date_column]) not in DATE_ROLES:
-                headers[date_column] = "date"
-            yield reader.long(piece, headers, _AROUND_SYMBOL.sub("", name) or name)
-        else:
-            row = max(reversed(header), key=lambda cells: len(set(cells)))
-            symbols = {i: cell for i, cell in enumerate(row) if i != date_column and cell}
-            field = _field_of_wide(name, list(symbols.values()), names)
-            cells = {i: (symbol, field) for i, symbol in symbols.items() if names.override(symbol) != IGNORE}
-            yield reader.wide(piece, date_column, cells)
+    if symbol_row and (repeated or not has_symbols):
+        cells = {position: (symbol_row[position], field_row[position]) for position in others}
+        read = partial(reader.wide, date_column=date_column, cells=cells)
+    elif has_symbols or any(names.role(field_row[position]) in CLOSES for position in others):
+        headers = ["" if position in numbers else cell for position, cell in enumerate(field_row)]
+        if names.role(headers[date_column]) not in {*DATE_ROLES, "end"}:
+            headers[date_column] = "date"
+        read = partial(reader.long, headers=headers, symbol=_AROUND_SYMBOL.sub("", name) or name)
+    else:
+        row = max(reversed(header), key=lambda cells: len(set(cells)))
+        symbols = {i: cell for i, cell in enumerate(row) if i != date_column and cell}
+        field = _field_of_wide(name, list(symbols.values()), names)
+        cells = {i: (symbol, field) for i, symbol in symbols.items() if names.override(symbol) != IGNORE}
+        read = partial(reader.wide, date_column=date_column, cells=cells)
+    yield from map(read, itertools.chain([first], table.pieces))
 
 
 def _score(row: list[str], names: Names) -> tuple[int, int]:
@@ -115,7 +114,7 @@ def _symbol_row(
 ) -> list[str] | None:
     """The header row of symbols, as opposed to one of units or of headings over several columns."""
     for row in header:
-        if row is not field_row and all(row[position] for position in priced):
+        if row is not field_row and all(spelling(row[position]) for position in priced):
             fields = [spelling(field_row[position]) for position in priced]
             symbols = {row[position] for position in priced}
             one = len(symbols) == 1 and (row[priced[0]].casefold() in name.casefold() or "volume" in fields)
@@ -134,6 +133,13 @@ def _holds_symbols(column: pa.Array) -> bool:
     """Tells a column of symbols from the prices of a ticker such as CODE."""
     first = column.drop_null()[:20].cast(pa.string())
     return len(first) > 0 and not pc.any(pc.match_substring_regex(first, r"^\s*\d+[.,]\d*[1-9]\d*\s*$")).as_py()
+
+
+def _is_series(column: pa.Array, dates: pa.Array) -> bool:
+    """One row a day, and numbers that keep changing: a database's row ids, or the volumes of a ticker such as SID."""
+    column, dates = column[:1000].drop_null().cast(pa.string()), dates[:1000].drop_null().cast(pa.string())
+    numbers = pc.all(pc.match_substring_regex(column, r"^[-\d\s.,]*$")).as_py()
+    return bool(numbers) and len(dates.unique()) == len(dates) and 2 * len(column.unique()) > len(column) >= 10
 
 
 def _field_of_wide(name: str, symbols: list[str], names: Names) -> str:
@@ -158,46 +164,36 @@ class _Reader:
     """Converts the pieces of one table, the later ones as the first settled it."""
 
     def __init__(self, decimal: str, names: Names, options: ImportOptions) -> None:
-        self._decimal, self._names, self._lag = decimal, names, options.lag
-        self._dates = DateReader(options.date_order)
+        self._decimal, self._names, self._timing = decimal, names, Timing(names, options)
         self._kinds: dict[str, str | None] = {}
 
     def long(self, piece: list[pa.Array], headers: list[str], symbol: str) -> Batch:
         roles = self._names.assign(headers)
-        priced = any(role in roles for role in PRICE_ROLES)
-        order = ("date", "period_end", "known") if priced else DATE_ROLES
-        dated_by = next((role for role in (*order, "end") if role in roles), "start")
-        with in_column(headers[roles[dated_by]]):
-            days = self._dates.read(piece[roles[dated_by]])
-        symbols = Labels(np.zeros(len(days), np.int32), [symbol.upper() if symbol.islower() else symbol])
+        symbols = Labels(np.zeros(len(piece[0]), np.int32), [symbol.upper() if symbol.islower() else symbol])
         if "symbol" in roles:
             symbols = Labels(*values.distinct(piece[roles["symbol"]]))
             last = symbols.codes[-1]
             if spelling(symbols.texts[last]) in _TOTALS and np.count_nonzero(symbols.codes == last) == 1:
                 raise StopError(f"the last row, {symbols.texts[last]!r}, is not a stock's. Remove it.")
+        dating = self._timing.of_long(piece, headers, roles, symbols.codes)
         columns = {}
         for name, position in roles.items():
-            if name not in {"symbol", "end", *DATE_ROLES}:
+            if dating.carried and name in PRICE_ROLES:
+                self._names.left_out[headers[position]] = "a price or a volume in a table of slower data"
+            elif name not in KEY_ROLES:
                 with in_column(headers[position]):
                     if (column := self._column(name, piece[position])) is not None:
                         columns[name] = column
         if "close" in columns and spelling(headers[roles["close"]]) == "prc":
             columns["close"] = np.abs(np.asarray(columns["close"]))  # CRSP marks a quote's midpoint with a minus.
-        if "known" in roles and (priced or "period_end" in roles):
-            other = "known" if priced else "period_end"
-            with in_column(headers[roles[other]]):
-                dates = self._dates.read(piece[roles[other]])
-            withheld = dates > days if priced else _superseded(days, dates, symbols.codes)
-            self._names.not_yet_known += int(np.count_nonzero(withheld)) * priced
-            for name in columns.keys() - PRICE_ROLES - GROUP_ROLES - {"member"}:
-                columns[name] = values.blanked(columns[name], withheld)
-        if not priced and dated_by != "known":
-            days = self._known_on(days, symbols, dated_by, headers[roles[dated_by]])
-        return Batch(days, symbols, columns, carried=not priced)
+        if dating.withheld is not None:
+            for name in columns.keys() - NOT_FIGURES:
+                columns[name] = values.blanked(columns[name], dating.withheld)
+        return Batch(dating.days, symbols, columns, dating.carried)
 
     def wide(self, piece: list[pa.Array], date_column: int, cells: dict[int, tuple[str, str]]) -> Batch:
         """`cells` gives the symbol and the field's header of each column."""
-        days = self._dates.read(piece[date_column])
+        days = self._timing.dates.read(piece[date_column])
         symbols = {symbol: place for place, symbol in enumerate(dict.fromkeys(s for s, _ in cells.values() if s))}
         by_header: dict[str, dict[int, pa.Array]] = defaultdict(dict)
         for position, (symbol, header) in cells.items():
@@ -207,16 +203,28 @@ class _Reader:
         columns: dict[str, Column] = {}
         for name, position in self._names.assign(headers).items():
             arrays = by_header[headers[position]]
-            kind = pa.string() if any(map(values.is_text, arrays.values())) else pa.float64()
-            joined = pa.concat_arrays([array.cast(kind, safe=False) for array in arrays.values()])
             panel = np.full((len(symbols), len(days)), np.nan, np.float32)
-            panel[list(arrays)] = values.read_numbers(joined, self._decimal).reshape(-1, len(days))
+            panel[list(arrays)] = self._side_by_side(arrays, list(symbols)).reshape(-1, len(days))
             if name == "close" and np.count_nonzero(panel < 0) > np.count_nonzero(panel > 0) / 4:
                 raise UsageError("so many values are negative that they are no closes. Use --columns FILENAME=FIELD.")
             columns[name] = panel.T.ravel()
         labels = Labels(np.tile(np.arange(len(symbols), dtype=np.int32), len(days)), list(symbols))
         days, carried = np.repeat(days, len(symbols)), not PRICE_ROLES.intersection(columns)
-        return Batch(self._known_on(days, labels, "date", "date") if carried else days, labels, columns, carried)
+        if carried:
+            days = self._timing.known_on(days, labels.codes, "date", "date")
+        return Batch(days, labels, columns, carried)
+
+    def _side_by_side(self, arrays: dict[int, pa.Array], symbols: list[str]) -> Array:
+        """The columns are read in one step, and one by one only to name the one at fault."""
+        kind = pa.string() if any(map(values.is_text, arrays.values())) else pa.float64()
+        joined = pa.concat_arrays([array.cast(kind, safe=False) for array in arrays.values()])
+        try:
+            return values.read_numbers(joined, self._decimal)
+        except StopError:
+            for place, array in arrays.items():
+                with in_column(symbols[place]):
+                    values.read_numbers(array, self._decimal)
+            raise
 
     def _column(self, name: str, column: pa.Array) -> Column | None:
         if name in PRICE_ROLES or name == "member":
@@ -233,34 +241,3 @@ class _Reader:
         if kind:
             self._names.left_out[self._names.headers[name]] = "neither numbers, labels nor lists of numbers"
         return None
-
-    def _known_on(self, days: Array, symbols: Labels, role: str, header: str) -> Array:
-        """The days on which slower rows became known, given no column that says so."""
-        if self._lag is not None:
-            return np.where(days == NO_DATE, days, days + self._lag)
-        if role in {"period_end", "end"} or _are_period_ends(days, symbols.codes):
-            raise UsageError(
-                f"the column {header!r} holds the ends of periods, and figures are published later than that. Name the "
-                "column of publication dates with --columns NAME=known, or give the delay in days, such as --lag 90."
-            )
-        return days
-
-
-def _superseded(known: Array, period_ends: Array, stocks: Array) -> Array:
-    """Reports on a period that is not the stock's latest by then, such as last year's figures in this year's filing."""
-    order = np.lexsort((-period_ends.astype(np.int64), known, stocks))
-    order = order[known[order] != NO_DATE]
-    keys = (stocks[order].astype(np.int64) << 33) + period_ends[order]
-    older = np.zeros(len(known), bool)
-    older[order] = keys < np.maximum.accumulate(keys)
-    return older
-
-
-def _are_period_ends(days: Array, stocks: Array) -> bool:
-    """Nearly all are ends of months, and a stock's rows are a quarter or more apart."""
-    dates = days.astype("datetime64[D]")
-    if np.mean((dates + 1).astype("datetime64[M]") != dates.astype("datetime64[M]")) < 0.8:
-        return False
-    order = np.lexsort((days, stocks))
-    steps = np.diff(days[order].astype(np.int64))[np.diff(stocks[order]) == 0]
-    return not steps.any() or bool(np.median(steps[steps > 0]) > 80)

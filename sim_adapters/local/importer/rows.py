@@ -1,6 +1,5 @@
 """The rows of every source, kept column by column in a file until the market's days and stocks are known."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -83,7 +82,7 @@ class Rows:
         self.series: dict[str, Series] = {}
         self.closes_by_day = np.zeros(LAST_DAY - FIRST_DAY + 1, np.int64)
         self.stocks_with_close: set[int] = set()
-        self.counts: dict[str, int] = defaultdict(int)
+        self.undated = 0
 
     def add(self, batch: Batch) -> int:
         """Keeps a batch, and says how many of its rows have a date and a symbol."""
@@ -105,7 +104,7 @@ class Rows:
             self.closes_by_day[first - FIRST_DAY :][: len(counts)] += counts
             self.stocks_with_close.update(np.flatnonzero(np.bincount(stocks[closed])).tolist())
         if batch.carried:
-            self.counts["undated"] += int(np.count_nonzero((batch.days == NO_DATE) & (stocks >= 0)))
+            self.undated += int(np.count_nonzero((batch.days == NO_DATE) & (stocks >= 0)))
         days, kept = self._keep(np.where(placed, batch.days, LAST_DAY)), self._keep(np.where(placed, stocks, -1))
         for name, column in batch.columns.items():
             self._add_column(name, column, days, kept, batch.carried)

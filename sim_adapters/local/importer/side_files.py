@@ -1,5 +1,6 @@
 """The files of `--groups` and `--members`."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,16 +10,21 @@ import pyarrow as pa
 
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.local.importer import values
-from sim_adapters.local.importer.columns import DATE_ROLES, GROUP_ROLES, PRICE_ROLES, Names
+from sim_adapters.local.importer.columns import DATE_ROLES, GROUP_ROLES, PRICE_ROLES, Names, in_column, spelling
 from sim_adapters.local.importer.dates import NO_DATE, DateReader, looks_like_date
 from sim_adapters.local.importer.grid import Grid
-from sim_adapters.local.importer.layouts import Batch, in_column
+from sim_adapters.local.importer.layouts import Batch
 from sim_adapters.local.importer.options import ImportOptions
 from sim_adapters.local.importer.rows import FIRST_DAY, LAST_DAY, Rows
 from sim_adapters.local.importer.sources import reading
 from sim_adapters.local.importer.tables import open_table
 from sim_adapters.local.importer.values import Column, Labels
 from sim_adapters.local.market.contents import Array, Mask
+
+LEAST_STAYING = 0.1
+"""The share of a list of members that was on the one before."""
+_OF_MEMBERSHIP = frozenset({"dateadded", "added", "dateremoved", "removed"})
+"""These date a place in an index, not a label. Labels that began then would show which stocks were still to join."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class _SideFile:
         return start.clip(FIRST_DAY, LAST_DAY), np.where(end == NO_DATE, LAST_DAY, end).clip(FIRST_DAY, LAST_DAY)
 
 
-def _read(path: Path, names: Names, options: ImportOptions) -> _SideFile:
+def _read(path: Path, names: Names, options: ImportOptions, ignored: Container[str] = ()) -> _SideFile:
     if not path.is_file():
         raise UsageError("there is no such file. Check the path.")
     table = open_table(path, names, options)
@@ -43,7 +49,7 @@ def _read(path: Path, names: Names, options: ImportOptions) -> _SideFile:
     if not columns:
         raise StopError("there are no rows under a header. Export the file again.")
     headers = max(reversed(table.header), key=lambda row: ("symbol" in map(names.role, row), sum(map(bool, row))))
-    roles = names.assign(headers)
+    roles = names.assign(["" if spelling(cell) in ignored and not names.override(cell) else cell for cell in headers])
     if "symbol" not in roles:
         raise UsageError("no column is known as the symbol. Name it with --columns NAME=symbol.")
     dates, reader = {}, DateReader(options.date_order)
@@ -58,12 +64,14 @@ def _read(path: Path, names: Names, options: ImportOptions) -> _SideFile:
 def add_groups(path: Path, rows: Rows, names: Names, options: ImportOptions) -> list[str]:
     """Adds the file's groups in place of any of the same names, and names those that are undated."""
     with reading(path, options):
-        file = _read(path, names, options)
+        file = _read(path, names, options, _OF_MEMBERSHIP)
         groups = {}
         for name, column in file.columns.items():
             labels = values.read_labels(column)
             figures = values.kind_of(column, "point") == "MATRIX" and not all(t.isdigit() for t in labels.texts if t)
-            if name not in GROUP_ROLES and (figures or name in {*PRICE_ROLES, "cap", "sharesout"}):
+            if name == "member":
+                names.left_out[names.headers[name]] = "a membership in the file of groups; give it with --members"
+            elif name not in GROUP_ROLES and (figures or name in {*PRICE_ROLES, "cap", "sharesout"}):
                 names.left_out[names.headers[name]] = "a figure in the file of groups"
             elif (
                 name not in GROUP_ROLES
@@ -76,14 +84,23 @@ def add_groups(path: Path, rows: Rows, names: Names, options: ImportOptions) -> 
                 rows.series.pop(name, None)
         if not groups:
             raise StopError("no column holds groups. Add one, such as sector.")
-        if not rows.stocks_with_close.intersection(rows.symbols.numbers(file.symbols).tolist()):
+        stocks = rows.symbols.numbers(file.symbols)
+        if not rows.stocks_with_close.intersection(stocks.tolist()):
             raise StopError(f"no symbol, such as {file.symbols.texts[0]!r}, has prices. Spell them as the prices do.")
         start, end = file.spans()
         rows.add(Batch(start, file.symbols, dict(groups), carried=True))
-        # A blank row ends a span, and yields to any span that starts on the same day.
+        # A blank row ends a span, unless another span of the stock goes on.
+        after = np.where(_goes_on(stocks, start, end), LAST_DAY, np.minimum(end + 1, LAST_DAY))
         blank: Column = Labels(np.zeros(len(end), np.int32), [""])
-        rows.add(Batch(np.minimum(end + 1, LAST_DAY), file.symbols, dict.fromkeys(groups, blank), carried=True))
+        rows.add(Batch(after, file.symbols, dict.fromkeys(groups, blank), carried=True))
     return [] if file.dates else list(groups)
+
+
+def _goes_on(stocks: Array, start: Array, end: Array) -> Mask:
+    """For each span, whether another of the same stock holds the day after its end."""
+    starts, ends = ((stocks.astype(np.int64) << 32) + days for days in (start, end))
+    covered: Mask = np.sort(starts).searchsorted(ends + 1, "right") > np.sort(ends).searchsorted(ends, "right")
+    return covered
 
 
 def read_members(path: Path, grid: Grid, names: Names, options: ImportOptions) -> Mask:
@@ -98,7 +115,14 @@ def read_members(path: Path, grid: Grid, names: Names, options: ImportOptions) -
         start, end = file.spans()
         if not {"start", "end"}.intersection(file.dates):
             lists = np.unique(start)
-            end = np.append(lists[1:] - 1, LAST_DAY)[np.searchsorted(lists, start)]
+            places = np.searchsorted(lists, start)
+            end = np.append(lists[1:] - 1, LAST_DAY)[places]
+            keys = (file.symbols.codes.astype(np.int64) << 32) + places
+            if len(lists) > 1 and np.isin(keys[places > 0] - 1, keys).mean() < LEAST_STAYING:
+                raise UsageError(
+                    "hardly any stock is on two lists in a row, so these look like additions and removals. "
+                    "List every member on each date, or give each row a start and an end."
+                )
         spans = pd.DataFrame(
             {
                 "column": np.array([grid.column_of(text) for text in file.symbols.texts])[file.symbols.codes],

@@ -61,7 +61,7 @@ def _expand(sources: Sequence[Source], options: ImportOptions) -> Iterator[Sourc
         elif not isinstance(source, Path):
             raise UsageError(f"A market comes from a path or a pandas DataFrame, not from a {type(source).__name__}.")
         elif not source.exists():
-            raise StopError(f"There is no file or folder {source}. Check the path, or use the market `demo`.")
+            raise StopError(f"There is no file or folder {source}. Check the path.")
         elif is_store(source):
             raise UsageError(
                 f"{source} is a market already. Use it with --market, or add days with --out and --append."
