@@ -24,10 +24,10 @@ class Folder:
         self.path = Path(root) / "brain" / digest(f"{origin} {email.lower()}")[:16]
 
     def read(self, name: str, shape: type[M]) -> M | None:
-        """None if the file is absent or damaged: all that is kept here can be had again."""
+        """None if the file is absent, unreadable or damaged: all that is kept here can be had again."""
         try:
             return shape.model_validate_json(self._file(name).read_bytes())
-        except (FileNotFoundError, ValidationError):
+        except (OSError, ValidationError):
             return None
 
     def write(self, name: str, value: BaseModel) -> None:
@@ -52,6 +52,8 @@ class Folder:
                 break
             except Timeout:
                 await asyncio.sleep(0.02)
+            except OSError as error:
+                raise self._unwritable(error) from None
         try:
             yield
         finally:

@@ -12,7 +12,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt,
 
 from sim_adapters.brain.origin import is_loopback
 from sim_adapters.brain.replies import body, complaint, number, retry_after
-from sim_adapters.errors import PauseError
+from sim_adapters.errors import PauseError, StopError
 
 ATTEMPTS = 6
 LONGEST_PAUSE = 300.0
@@ -35,13 +35,20 @@ class Wire:
         self.origin = origin
         self.pace = 1.0
         """How often the platform wants simulations polled, 5 s on BRAIN. Every other wait is a multiple of it."""
-        self._client = httpx.AsyncClient(
-            base_url=origin,
-            timeout=httpx.Timeout(60, connect=10),
-            limits=httpx.Limits(max_connections=32, keepalive_expiry=4),
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # the caller says which cookies go
-            trust_env=not is_loopback(httpx.URL(origin).host),
-        )
+        try:
+            self._client = httpx.AsyncClient(
+                base_url=origin,
+                timeout=httpx.Timeout(60, connect=10),
+                limits=httpx.Limits(max_connections=32, keepalive_expiry=4),
+                cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # the caller says which cookies go
+                trust_env=not is_loopback(httpx.URL(origin).host),
+            )
+        except (ImportError, OSError, ValueError, httpx.InvalidURL):
+            # The error's own text may quote a proxy's password.
+            raise StopError(
+                "The environment's proxy or certificates cannot be used. HTTPS_PROXY, HTTP_PROXY and ALL_PROXY take "
+                "an http:// address, or socks5:// with httpx[socks] installed; SSL_CERT_FILE must name a readable file."
+            ) from None
         self._next = self._gap = 0.0
         self._answered = time.monotonic()
 

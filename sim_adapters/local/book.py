@@ -4,6 +4,7 @@ Every step treats long and short alike, so the negated signal gives exactly the 
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -35,7 +36,10 @@ _ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 def _compiled(function: F) -> F:
-    return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc"})(function))
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc"})(function)
+    with suppress(RuntimeError):  # With no folder to write to, each process compiles for itself.
+        compiled.enable_caching()
+    return cast(F, compiled)
 
 
 @_compiled
