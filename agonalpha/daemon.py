@@ -4,6 +4,7 @@ import asyncio
 import traceback
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Literal
 
@@ -13,6 +14,7 @@ from agonalpha.ending import Ending
 from agonalpha.growth import Growth
 from agonalpha.journal import Journal, NodeJournal
 from agonalpha.lineages import Lineages, steer_of
+from agonalpha.setups import pinned_setups
 from agonalpha.simulations import request_hash
 from agonalpha.store.reader import Reader
 from agonalpha.store.writer import Watcher, Writer
@@ -27,8 +29,11 @@ from sim_adapters.protocol import Simulator
 State = Literal["running", "paused", "stopped", "finished"]
 
 RETRY_WAITS = (0.5, 2.0, 5.0)
+"""Seconds before each new try of a pipeline that met an outage."""
 DISCARDS_IN_A_ROW = 3
+"""More than this, with no completion between them, stop the run."""
 HEARTBEAT = 0.5
+"""Seconds between two reports of progress."""
 
 
 class Daemon:
@@ -49,16 +54,17 @@ class Daemon:
         self._journal = Journal(config, simulator, pipeline.platform, writer, reader, list(self._growth.pending))
         self._budget = self._journal.budget
         self._lineages = Lineages(config, pipeline.platform, reader)
-        self._ending = Ending(config.caps, pipeline.worst_case, self._journal)
+        self._ending = Ending(config.caps, self._journal)
         self._submissions = Submissions(simulator, writer, reader, config.submit)
         self._artifact = lru_cache(maxsize=128)(reader.artifact)
         self._resumable = deque(self._growth.pending)
+        self._pinned = pinned_setups(reader, self._growth.pending)
         self._workers: dict[str, asyncio.Task[None]] = {}
         self._contexts: dict[str, NodeJournal] = {}
         self._held_up: dict[str, AgonAlphaError] = {}
         self._accepted = sum(member.name in self._growth.tree for member in self._journal.library)
         self._discards = 0
-        self._fault: Exception | None = None
+        self._fault: AgonAlphaError | None = None
 
     async def serve(self, notices: Sequence[str] = ()) -> None:
         """Return when the run is finished. However it ends, the state is stored and the run can be resumed."""
@@ -90,10 +96,9 @@ class Daemon:
     async def _keep_busy(self) -> str:
         """Work until nothing more may be begun and all is done, and say why."""
         while True:
-            if overdue := self._ending.overdue():
-                return overdue
-            reason = self._fill()
-            if not self._workers:
+            overdue = self._ending.overdue()
+            reason = overdue or self._fill()
+            if overdue or not self._workers:
                 if self._fault and not isinstance(self._fault, SpentError):
                     raise self._fault
                 return str(self._fault or reason)
@@ -104,12 +109,27 @@ class Daemon:
         """Give every idle worker a node, resumed ones first. If one must stay idle, say why."""
         while len(self._workers) < self._config.workers and not self._fault:
             begun = self._growth.tree.visits(ROOT) + len(self._growth.pending) - len(self._resumable)
-            if reason := self._ending.objection(self._resumable[0] if self._resumable else "", begun, self._workers):
+            resumed = self._resumable[0] if self._resumable else ""
+            worst_case = self._terms(resumed)[1].worst_case
+            if reason := self._ending.objection(resumed, worst_case, begun, self._workers):
                 return reason
             node = self._resumable.popleft() if self._resumable else self._growth.dispatch(steer=self._lineages.assign)
-            self._ending.begin(node)
+            self._ending.begin(node, worst_case)
             self._workers[node] = asyncio.create_task(self._work(node))
         return ""
+
+    def _terms(self, node: str) -> tuple[Config, Pipeline]:
+        """What a node works under: this start's setup or, with this start's roles, the one that it is pinned to."""
+        if not (setup := self._pinned.get(node)):
+            return self._config, self._pipeline
+        config = setup.config
+        pipeline = replace(self._pipeline, platform=setup.platform, rules=config.tournament_rules)
+        return config, replace(pipeline, remembers=config.remembers)
+
+    def _note_fault(self, fault: AgonAlphaError) -> None:
+        """The first is the one to report, but a spent budget is a good end and must hide no other."""
+        if self._fault is None or isinstance(self._fault, SpentError):
+            self._fault = fault
 
     async def _work(self, node: str) -> None:
         """A fault leaves the node pending and ends dispatching. The other workers finish what they have paid for."""
@@ -118,10 +138,10 @@ class Daemon:
             await self._writer.commit()
             self._submissions.add(node)
         except AgonAlphaError as error:
-            self._fault = self._fault or error
+            self._note_fault(error)
         except Exception as error:
             self._writer.event("error", node=node, traceback="".join(traceback.format_exception(error)))
-            self._fault = self._fault or _unexpected(node, error)
+            self._note_fault(_unexpected(node, error))
         finally:
             if not self._fault:
                 self._contexts.pop(node, None)
@@ -129,13 +149,14 @@ class Daemon:
     async def _see_through(self, node: str) -> None:
         """Run the pipeline from the top, as often as it takes: its finished steps cost nothing the second time."""
         waits = iter(RETRY_WAITS)
+        config, pipeline = self._terms(node)
         while True:
             await self._writer.commit()
             ancestors = [found for above in self._growth.tree.ancestors(node) if (found := self._artifact(above))]
-            context = self._contexts[node] = NodeJournal(self._journal, node)
-            steer = steer_of(self._growth.pending[node]["steer"], self._config.limits)
+            context = self._contexts[node] = NodeJournal(self._journal, node, config.seed)
+            steer = steer_of(self._growth.pending[node]["steer"], config.limits)
             try:
-                return self._complete(context, await self._pipeline.run(context, ancestors, steer), ancestors)
+                return self._complete(context, await pipeline.run(context, ancestors, steer), ancestors)
             except PauseError as pause:
                 if pause.seconds is None:
                     raise
@@ -194,7 +215,6 @@ class Daemon:
         self._discards += 1
         self._lineages.give_back(self._growth.pending[node]["steer"])
         self._growth.discard(node, str(outage))
-        self._journal.claims = {alpha: holder for alpha, holder in self._journal.claims.items() if holder != node}
         self._ending.release(node)
 
     async def _beat(self) -> None:

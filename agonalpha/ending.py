@@ -12,12 +12,12 @@ from agonalpha.store.schema import nodes
 BARREN_NODES = 10
 """This many nodes in a row without a new simulation end the run."""
 _CLOCK_EVERY = 5.0
+"""Seconds between two notes of the time served, which is the most that a kill leaves uncounted."""
 
 
 class Ending:
-    def __init__(self, caps: BudgetConfig, worst_case: int, journal: Journal) -> None:
+    def __init__(self, caps: BudgetConfig, journal: Journal) -> None:
         self._caps = caps
-        self._worst_case = worst_case
         self._journal = journal
         meta = journal.reader.meta()
         self._streaks: dict[str, int] = meta.get("streaks") or {"barren": 0, "stale": 0}
@@ -43,14 +43,14 @@ class Ending:
             return None
         return f"The budget of {self._caps.hours:g} hours has no time left for a node. To go on, raise budget.hours."
 
-    def objection(self, resumed: str, begun: int, working: Collection[str]) -> str | None:
+    def objection(self, resumed: str, worst_case: int, begun: int, working: Collection[str]) -> str | None:
         """Why one more node may not be begun beside those at work. `resumed` names it if it is pending already."""
         caps, budget, spending = self._caps, self._journal.budget, self._journal.spending
         if caps.nodes is not None and begun >= caps.nodes:
             return f"The budget of {caps.nodes} nodes is spent. To go on, serve it with a higher --nodes."
-        if not budget.fits(self._worst_case, resumed):
+        if not budget.fits(worst_case, resumed):
             return (
-                f"A node may need {self._worst_case} simulations, and the budget of {caps.simulations} has "
+                f"A node may need {worst_case} simulations, and the budget of {caps.simulations} has "
                 f"{max(budget.free, 0)} left. To go on, serve it with a higher --simulations."
             )
         if (working or not resumed) and (cap := spending.room_for_node(resumed, working)):
@@ -66,8 +66,8 @@ class Ending:
             return f"{caps.patience} nodes in a row brought nothing better. To go on, raise budget.patience."
         return self.overdue(ahead=self._node_seconds)
 
-    def begin(self, node: str) -> None:
-        self._journal.budget.reserve(node, self._worst_case)
+    def begin(self, node: str, worst_case: int) -> None:
+        self._journal.budget.reserve(node, worst_case)
         self._begun[node] = self.seconds
 
     def complete(self, node: str, score: float, *, accepted: bool) -> None:

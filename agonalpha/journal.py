@@ -8,7 +8,7 @@ from functools import cache
 from random import Random
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from sqlalchemy import select, text
 
 from agonalpha.budget import Budget
@@ -17,16 +17,17 @@ from agonalpha.remembering import Remembering
 from agonalpha.simulations import Paid, Simulations, request_hash
 from agonalpha.spending import Spending
 from agonalpha.store.reader import Reader
-from agonalpha.store.schema import artifacts, library, nodes, steps
+from agonalpha.store.schema import artifacts, library, steps
 from agonalpha.store.writer import Writer
 from roles.artifact import Evidence, Report
 from roles.calls import Reply, Request
 from roles.context import Simulation, together
 from roles.library import Library, Member
 from roles.memory import Lesson, Memory
-from sim_adapters.errors import RepairError
+from roles.tournament import OPENING
+from sim_adapters.errors import RepairError, StopError
 from sim_adapters.model import digest
-from sim_adapters.protocol import Confirms, CutsShort, Platform, Simulator, Vets
+from sim_adapters.protocol import Confirms, CutsShort, Details, Platform, Simulator, Vets
 from sim_adapters.records import Alpha, Pnl, Record, Result
 
 T = TypeVar("T")
@@ -49,7 +50,6 @@ class Journal:
     ) -> None:
         self.writer = writer
         self.reader = reader
-        self.seed = config.seed
         self.budget = Budget(config.caps.simulations, *reader.simulations(pending))
         self.simulations = Simulations(simulator, platform.metered, writer, reader, self.budget)
         self.spending = Spending(config.caps, writer, reader, pending)
@@ -57,8 +57,8 @@ class Journal:
         self.vets = simulator if isinstance(simulator, Vets) else None
         self.confirms = simulator if isinstance(simulator, Confirms) else None
         self.cuts_short = simulator if isinstance(simulator, CutsShort) else None
-        claimed = select(steps.c.request, steps.c.result).join(nodes, nodes.c.id == steps.c.node)
-        claimed = claimed.where(text("kind = 'claim'"), nodes.c.status != "discarded")
+        self.details = simulator if isinstance(simulator, Details) else None
+        claimed = select(steps.c.request, steps.c.result).where(text("kind = 'claim'"))
         self.claims: dict[str, str] = {
             request: json.loads(node) for request, node in reader.connection.execute(claimed)
         }
@@ -79,8 +79,9 @@ class Journal:
 class NodeJournal:
     """One run of one node's pipeline. All that the node did before must be committed."""
 
-    def __init__(self, journal: Journal, node: str) -> None:
+    def __init__(self, journal: Journal, node: str, seed: int) -> None:
         self.node = node
+        self._seed = seed
         self._journal = journal
         self._paid: dict[Alpha, Paid] = {}
         self._waiting: Counter[str] = Counter()
@@ -102,8 +103,8 @@ class NodeJournal:
 
     @property
     def has_paid(self) -> bool:
-        """Whether discarding the node would lose anything."""
-        return bool(self._journal.budget.spent_by(self.node) or self._replies or self._artifact)
+        """Whether discarding the node would lose anything. Candidates count: any proposer may have paid for them."""
+        return bool(self._replies) or any(name == OPENING for name, _ in self._answers)
 
     @property
     def memory(self) -> Memory:
@@ -119,7 +120,7 @@ class NodeJournal:
         return self._journal.remembering.turn(queue)
 
     def random(self, name: str) -> Random:
-        return Random(f"{self._journal.seed}/{self.node}/{name}")
+        return Random(f"{self._seed}/{self.node}/{name}")
 
     async def step(
         self, name: str, request: str, shape: type[T], effect: Callable[[], Awaitable[T]], kind: str = "step"
@@ -129,7 +130,12 @@ class NodeJournal:
             recorded: T = _adapter(shape).validate_json(self._answers[key])
             return recorded
         with self._waits(name):
-            answer = await effect()
+            given = await effect()
+        try:  # an answer that cannot be read back would fail every resume
+            answer: T = _adapter(shape).validate_python(given)
+        except ValidationError as error:
+            why = error.errors()[0]["msg"]
+            raise StopError(f"Node {self.node}: the answer to {name} has the wrong type. {why}.") from None
         self._answers[key] = _adapter(shape).dump_json(answer).decode("utf-8")
         self._record(*key, kind, self._answers[key])
         return answer
@@ -164,6 +170,8 @@ class NodeJournal:
             result = await self._journal.simulations.result(paid, alpha, self.node, urgency)
         if not own:
             self._record(name, request, "cached", json.dumps(paid.source))
+        if self._journal.details:  # whether they have been fetched by now differs from one run of a node to the next
+            result = Result(result.record.model_copy(update={"yearly": ()}), None)
         evidence = Evidence(origin="simulated" if own else "cached", source=paid.source, record=result.record)
         return Simulation(evidence, result.pnl)
 

@@ -13,7 +13,7 @@ from agonalpha.store.reader import Reader
 from agonalpha.store.schema import nodes
 from roles.artifact import Candidate
 from roles.context import together
-from roles.gate import checked
+from roles.gate import alpha_of, checked
 from roles.steering import Limits, Steer
 from scheduler.rules import ROOT
 from sim_adapters.errors import RepairError, UsageError
@@ -87,10 +87,9 @@ class Lineages:
 
     async def shelve_known(self, journal: Journal) -> None:
         """Put the account's alphas and the user's into the library, so that the search does not find them again."""
-        context, shelved = NodeJournal(journal, ROOT), {member.name for member in journal.library}
-        catalogue = replace(self._platform.catalogue, any_field=True)  # a known alpha may read a banned field
-        offer = replace(self._platform, catalogue=catalogue)
-        known = {_name(alpha): alpha for alpha in (checked(a.candidate(), offer, Limits()) for a in self._config.known)}
+        context, shelved = NodeJournal(journal, ROOT, self._config.seed), {member.name for member in journal.library}
+        alphas = (alpha_of(own.candidate(), self._platform.settings) for own in self._config.known)
+        known = {_name(alpha): alpha for alpha in alphas}
 
         async def simulated(name: str) -> tuple[str, Pnl]:
             try:

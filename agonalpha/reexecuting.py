@@ -16,7 +16,7 @@ from sqlalchemy import select
 
 from agonalpha.journal import Journal, NodeJournal
 from agonalpha.lineages import steer_of
-from agonalpha.setups import CAPABILITIES, Setup, read_setups
+from agonalpha.setups import CAPABILITIES, Setup, pinned_setups, read_setups
 from agonalpha.store.reader import Reader
 from agonalpha.store.schema import nodes
 from roles.artifact import Artifact, Report
@@ -29,8 +29,6 @@ from sim_adapters.model import digest
 T = TypeVar("T")
 
 _ROLE_STEPS = {"proposer": r"(.*/)?(propose|revise|repair\d+|explain)", "reviewer": "review/reviewer"}
-# A simulator may give a record's details late, to another node. The audit of evidence compares these records.
-_RECORDS: Any = {"trials": {"__all__": {"evidence": {"record"}}}}
 
 
 class _DepartureError(Exception):
@@ -64,8 +62,8 @@ class _Unwritten:
 
 
 class _Rerun(NodeJournal):
-    def __init__(self, journal: Journal, stored: Artifact, roles: set[str]) -> None:
-        super().__init__(journal, stored.report.node)
+    def __init__(self, journal: Journal, stored: Artifact, seed: int, roles: set[str]) -> None:
+        super().__init__(journal, stored.report.node, seed)
         self._stored = stored
         self._anew = re.compile("|".join(_ROLE_STEPS[role] for role in roles))
 
@@ -85,7 +83,7 @@ class _Rerun(NodeJournal):
         return None
 
     async def freeze(self, report: Report) -> str:
-        ours, theirs = (each.model_dump(exclude=_RECORDS) for each in (report, self._stored.report))
+        ours, theirs = (each.model_dump() for each in (report, self._stored.report))
         if parts := [part for part in ours if ours[part] != theirs[part]]:
             raise _DepartureError(f"its report differs in {', '.join(parts)}")
         return self._stored.review.report_hash
@@ -99,15 +97,19 @@ async def reexecute(folder: Path) -> tuple[int, Difference | None]:
             raise StopError(f"{folder} was made from a log, so it has no journal to execute.")
         artifact = lru_cache(maxsize=128)(reader.artifact)
         rows = reader.connection.execute(select(nodes).where(nodes.c.status == "done").order_by(nodes.c.settled)).all()
-        parents, setup = {row.id: row.parent for row in rows}, None
+        parents, journals = {row.id: row.parent for row in rows}, dict[int, Journal]()
+        pinned = pinned_setups(reader, parents)
         for count, row in enumerate(rows):
-            if setup is not (setup := next(each for each in reversed(setups) if each.first_event < row.settled)):
-                journal = _journal(setup, reader)
+            before = [each for each in setups if each.first_event < row.settled]
+            first = pinned.get(row.id, before[-1]).first_event
+            spanned = [each for each in before if each.first_event >= first]
+            if first not in journals:
+                journals[first] = _journal(spanned[0], reader)
             lineage, node = list[Artifact](), row.id
             while node in parents and (found := artifact(node)):
                 lineage, node = [found, *lineage], parents[node]
             try:
-                await _again(setup, texts, journal, lineage, row.steer)
+                await _again(spanned, texts, journals[first], lineage, row.steer)
             except _DepartureError as departure:
                 message = f"node {row.id} was run again, and {departure}"
                 return count, Difference(row.settled, "execute", row.id, None, None, message)
@@ -123,18 +125,25 @@ def _journal(setup: Setup, reader: Reader) -> Journal:
     return journal
 
 
-async def _again(setup: Setup, texts: dict[str, Any], journal: Journal, lineage: list[Artifact], steer: Any) -> None:
+async def _again(
+    spanned: list[Setup], texts: dict[str, Any], journal: Journal, lineage: list[Artifact], steer: Any
+) -> None:
+    """`spanned` are the setups that the node has worked under. A role that changed among them is not run anew."""
     *ancestors, stored = lineage
-    config = setup.config
+    setup, config = spanned[0], spanned[0].config
     called = {call.request.role for call in journal.reader.calls(stored.report.node)}
     roles: dict[str, Any] = {
-        role: section.build(texts[role]) for role in called if (section := getattr(config, role)).models
+        role: section.build(texts[role])
+        for role in called
+        if (section := getattr(config, role)).models and all(getattr(each.config, role) == section for each in spanned)
     }
     proposer: Any = roles.get("proposer") or _Absent(stored.report.proposer)
     reviewer: Any = roles.get("reviewer") or ("reviewer" in stored.review.audits and _Absent(stored.review.reviewer))
     platform = replace(setup.platform, name=stored.report.platform)
     pipeline = Pipeline(platform, config.tournament_rules, proposer, reviewer or None, config.remembers)
-    again = await pipeline.run(_Rerun(journal, stored, set(roles)), ancestors, steer_of(steer, config.limits))
+    again = await pipeline.run(
+        _Rerun(journal, stored, config.seed, set(roles)), ancestors, steer_of(steer, config.limits)
+    )
     if again.review != stored.review:
         raise _DepartureError(
             f"its review differs: the verdict was {stored.review.verdict}, now {again.review.verdict}"

@@ -12,10 +12,11 @@ from agonalpha.store.schema import lessons, turns
 from agonalpha.store.writer import Writer
 from roles.gate import negated
 from roles.memory import Knowledge, Lesson, Memory, Observation
-from roles.portfolio import PortfolioRules
+from roles.portfolio import Change, PortfolioRules
 from sim_adapters.records import Alpha, Pnl
 
 SNAPSHOT_EVERY = 100
+"""Lessons between two snapshots."""
 _KNOWLEDGE = TypeAdapter(Knowledge)
 
 
@@ -33,6 +34,7 @@ class Remembering:
         self._rules = rules
         self.memory = self._caught_up(Memory(rules, pnl_of, seed, known), reader)
         self.turns: dict[str, int] = dict(reader.connection.execute(select(turns)).all())
+        self._announce(self.memory.shrink())
         self._snapshot()
 
     def learn(self, lesson: Lesson) -> None:
@@ -42,6 +44,9 @@ class Remembering:
         self._writer.put(lessons, row)
         if self._count % SNAPSHOT_EVERY == 0:
             self._snapshot()
+        self._announce(changes)
+
+    def _announce(self, changes: list[tuple[Change, Observation]]) -> None:
         for change, observation in changes:
             expression = _held(observation, observation.sharpe).expression
             self._writer.event(change.kind, member=change.name, expression=expression, reason=change.reason)

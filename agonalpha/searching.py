@@ -46,7 +46,7 @@ async def search(
             getattr(config, role).require_keys()
         async with aclosing(simulator or config.simulator.build()) as simulator:
             platform = narrowed(await simulator.describe(), config)
-            setup = _setup(config, platform, own) | {"texts": texts}
+            setup = _setup(config, platform, own) | {"texts": stored.get("texts", {}) | texts}
             _check_resume(config, stored, setup)
             proposer = proposer or config.proposer.build(texts["proposer"])
             reviewer = reviewer or config.reviewer.build(texts["reviewer"])
@@ -58,9 +58,11 @@ async def search(
                 with closing(Reader(config.run)) as reader:
                     keep_setup(writer, reader, setup["config"], platform, simulator)
                     await writer.commit()
+                    notes = [note for note in platform.notes if note not in stored.get("notes", ())]
+                    writer.note(notes=platform.notes)
                     daemon = Daemon(config, pipeline, simulator, writer, reader, watch)
                     async with validated(simulator, writer, reader):
-                        await daemon.serve(list(_notices(config, platform, texts)))
+                        await daemon.serve([*notes, *_notices(config, texts), *_new_roles(config, stored, own)])
     return Run(config.run)
 
 
@@ -74,8 +76,7 @@ def _texts(config: Config, stored: Mapping[str, Any], role: str) -> Any:
     return stored.get("texts", {}).get(role) or getattr(config, role).texts()
 
 
-def _notices(config: Config, platform: Platform, texts: Mapping[str, Any]) -> Iterator[str]:
-    yield from platform.notes
+def _notices(config: Config, texts: Mapping[str, Any]) -> Iterator[str]:
     caps = config.caps
     if (caps.usd, caps.tokens) != (config.budget.usd, config.budget.tokens):
         cap, key = (f"${caps.usd:g}", "usd") if caps.usd else (f"{caps.tokens:,} tokens", "tokens")
@@ -84,6 +85,17 @@ def _notices(config: Config, platform: Platform, texts: Mapping[str, Any]) -> It
         with suppress(UsageError):
             if getattr(config, role).texts() not in (kept, None):
                 yield f"The {role}'s prompt or readings have changed. This run keeps those of its first start."
+
+
+def _new_roles(config: Config, stored: Mapping[str, Any], own: set[str]) -> Iterator[str]:
+    """A configuration that only leaves a role's model out must not put the built-in role in its place unseen."""
+    for role in ROLES:
+        if role in stored.get("config", {}) and role not in own:
+            section = getattr(config, role)
+            before = type(section).model_validate(stored["config"][role])
+            was, now = (", ".join(each.models) or "built in" for each in (before, section))
+            if was != now:
+                yield f"The {role} was {was}, and is now {now}."
 
 
 def _setup(config: Config, platform: Platform, own: set[str]) -> dict[str, Any]:
@@ -131,5 +143,5 @@ def _check_resume(config: Config, stored: Mapping[str, Any], setup: Mapping[str,
         if old != new:
             raise StopError(
                 f"{config.run} cannot be resumed: {key} was {old} and is now {new}, so old and new results could not "
-                "be compared. Put it back, or start another run with --run."
+                "be compared. Start another run with --run, or put it back."
             )

@@ -1,5 +1,10 @@
-"""The configuration and the platform of each start, kept so that a node can be judged by those that it ran under."""
+"""The configuration and the platform of each start, kept so that a node can be judged by those that it ran under.
 
+A node that has candidates when the setup changes is pinned to the old one. Under other rules, limits or fields its
+tournament would leave the journal's path, and what it has paid for would be lost.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,13 +13,15 @@ from sqlalchemy import select
 
 from agonalpha.config.model import Config
 from agonalpha.store.reader import Reader
-from agonalpha.store.schema import setups
+from agonalpha.store.schema import nodes, setups, steps
 from agonalpha.store.writer import Writer
+from roles.tournament import OPENING
 from sim_adapters.catalogue import Catalogue
-from sim_adapters.protocol import Confirms, CutsShort, Platform, Simulator, Vets
+from sim_adapters.protocol import Confirms, CutsShort, Details, Platform, Simulator, Vets
 from sim_adapters.records import Settings
 
-CAPABILITIES = {"vets": Vets, "confirms": Confirms, "cuts_short": CutsShort}
+CAPABILITIES = {"vets": Vets, "confirms": Confirms, "cuts_short": CutsShort, "details": Details}
+_PIN = "setup"
 _CATALOGUE = TypeAdapter(Catalogue)
 
 
@@ -43,10 +50,28 @@ def keep_setup(
     last = reader.connection.execute(select(setups).order_by(setups.c.event.desc())).mappings().first()
     if not last or any(last[key] != value for key, value in row.items()):
         writer.put(setups, row | {"event": writer.events})
+        if last:
+            _pin(writer, reader, last["event"])
+
+
+def _pin(writer: Writer, reader: Reader, first_event: int) -> None:
+    pending = select(steps.c.node).where(steps.c.node.in_(select(nodes.c.id).filter_by(status="pending")))
+    unpinned = pending.where(steps.c.name == OPENING).except_(pending.where(steps.c.name == _PIN))
+    for node in reader.connection.scalars(unpinned).all():
+        row = {"node": node, "name": _PIN, "request": "", "kind": _PIN, "state": "result", "simulations": 0}
+        writer.put(steps, row | {"result": str(first_event)})
+
+
+def pinned_setups(reader: Reader, among: Collection[str]) -> dict[str, Setup]:
+    """For those of the nodes that are pinned, the setup that their tournament keeps to."""
+    pin = select(steps.c.result).filter_by(name=_PIN)
+    pins = {node: first for node in among if (first := reader.connection.scalar(pin.filter_by(node=node)))}
+    by_event = {str(setup.first_event): setup for setup in read_setups(reader)} if pins else {}
+    return {node: by_event[first] for node, first in pins.items()}
 
 
 def read_setups(reader: Reader) -> list[Setup]:
-    """The earliest first. A node ran to its end under the last that came before its completion."""
+    """The earliest first. A node was completed under the last that came before that event."""
     found = []
     for row in reader.connection.execute(select(setups).order_by(setups.c.event)):
         offer = {key: tuple(value) if isinstance(value, list) else value for key, value in row.platform.items()}

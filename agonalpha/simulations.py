@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
 from sqlalchemy import select
 
 from agonalpha.budget import Budget
@@ -21,17 +22,26 @@ from agonalpha.store.writer import Writer
 from sim_adapters.errors import LostError, PauseError, RepairError, StopError
 from sim_adapters.model import digest
 from sim_adapters.protocol import Details, Queues, Simulator
-from sim_adapters.records import Alpha, Record, Result
+from sim_adapters.records import Alpha, Pnl, Record, Result
 
 OUTAGE = 6
 """After this many losses with no result in between, the platform is at fault and is given a rest."""
 FIRST_REST, LONGEST_REST = 60.0, 3600.0
+"""In seconds. The rest doubles with every second loss."""
 LAST_REPLY = 3.0
 """Seconds that a shutdown waits for the handles of starts that are already charged."""
 
 
 def request_hash(alpha: Alpha) -> str:
     return digest(alpha.model_dump_json())
+
+
+def _as_stored(pnl: Pnl) -> Pnl:
+    """A simulator's PnL in the types that a resume reads back. Raises `StopError` if it could spoil the memory."""
+    dates, values = np.asarray(pnl.dates, "<M8[D]"), np.asarray(pnl.values, "<f4")
+    if dates.shape != values.shape or not (np.isfinite(values).all() and (dates[1:] > dates[:-1]).all()):
+        raise StopError("The simulator gave a PnL that is not one finite number for each of its days, in order.")
+    return Pnl(dates, values)
 
 
 @dataclass(eq=False)
@@ -208,13 +218,14 @@ class Simulations:
         self._put(paid, state="again")
 
     def _keep(self, paid: Paid, result: Result) -> None:
-        paid.result = result
-        if result.pnl:
-            days = result.pnl.dates.astype("<M8[D]").tobytes()
+        pnl = result.pnl and _as_stored(result.pnl)
+        paid.result = Result(result.record, pnl)
+        if pnl:
+            days = pnl.dates.tobytes()
             if days not in self._calendars:
                 self._calendars[days] = hashlib.sha256(days).hexdigest()[:16]
                 self._writer.put(calendars, {"id": self._calendars[days], "days": days})
-            paid.row |= {"calendar": self._calendars[days], "pnl": result.pnl.values.astype("<f4").tobytes()}
+            paid.row |= {"calendar": self._calendars[days], "pnl": pnl.values.tobytes()}
         self._put(paid, state="result", result=result.record.model_dump_json())
 
     def _put(self, paid: Paid, **changes: object) -> None:

@@ -31,6 +31,11 @@ class Refusal(Model):
     reason: str
 
 
+def cause_of(reason: str) -> str:
+    """Why a candidate fell, without its place in the expression, so that like causes can be counted."""
+    return reason.partition(" (line ")[0][:160]
+
+
 class Evidence(Model):
     """A record, and where it came from."""
 

@@ -61,7 +61,10 @@ class Context(Protocol):
         """For each alpha, why the simulator would not trust its score, or None. Free of charge."""
 
     async def simulate(self, name: str, alpha: Alpha, *, urgency: float) -> Simulation:
-        """Simulate, or answer from the run's record. Raises `RepairError` if the platform rejects the alpha."""
+        """Simulate, or answer from the run's record. Raises `RepairError` if the platform rejects the alpha.
+
+        Where a simulator gives the PnL and the yearly table only on request, they come from `details` alone.
+        """
 
     async def details(self, alpha: Alpha) -> Result:
         """A simulated alpha's record with its yearly table and PnL, fetched if the simulator left them out."""

@@ -140,6 +140,8 @@ def meaning(report: Report) -> Iterator[Finding]:
     kinds = {call.attributes["rettype"] for call in calls if call.operator == "ts_regression"}
     if not kinds or any(call.operator.endswith(("_neut", "_neutralize")) for call in calls):
         return
+    if any(map(_takes_off_a_fit, calls)):
+        return
     text = f"{report.prose.hypothesis} {report.prose.rationale}"
     computed = [words for kind, words in _REGRESSION_RESULTS.items() if kind in kinds]
     if len(computed) < len(kinds) or re.search("|".join(computed), text, re.IGNORECASE):
@@ -148,3 +150,11 @@ def meaning(report: Report) -> Iterator[Finding]:
         if "residual" in sentence.lower() and "regress" in sentence.lower():
             what = computed[0].partition("|")[0]
             yield verified(f'The report says "{sentence}", but that ts_regression gives the {what}, not the residual.')
+
+
+def _takes_off_a_fit(call: Call) -> bool:
+    """Whether it is a residual made by hand: a series, less something of that series' own regression."""
+    return call.operator == "subtract" and any(
+        isinstance(part, Call) and part.operator == "ts_regression" and part.inputs[0] in call.inputs
+        for part in subexpressions(call)
+    )

@@ -1,5 +1,6 @@
 """The library: the alphas that a run has accepted. It only grows."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from roles.artifact import Artifact
+from roles.artifact import Artifact, cause_of
 from sim_adapters.metrics import correlation, recent_shapes
 from sim_adapters.records import Pnl, Record
 
@@ -93,5 +94,7 @@ def objection(
     if artifact.fabricated:
         return "its report is fabricated"
     if winner is None or pnl is None:
-        return "every candidate was refused or dropped"
+        causes = Counter(cause_of(trial.reason) for trial in artifact.report.trials if trial.reason)
+        commonest = "".join(f" (most often: {cause.rstrip('.')})" for cause, _ in causes.most_common(1))
+        return f"every candidate was refused or dropped{commonest}"
     return shortfall(winner.evidence.record, ancestors) or library.overlap(pnl, limit)

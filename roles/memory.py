@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from roles.artifact import cause_of
 from roles.portfolio import (
     LEAST_GAIN,
     Change,
@@ -121,7 +122,7 @@ class Memory:
             known.children[lesson.parent] = dict(list(siblings.items())[-_MOST_SIBLINGS:])
             known.children = dict(list(known.children.items())[-_MOST_PARENTS:])
         for reason in lesson.refusals:
-            cause = reason.partition(" (line ")[0][:160]
+            cause = cause_of(reason)
             known.refusals[cause] = known.refusals.pop(cause, 0) + 1
             known.refusals = dict(list(known.refusals.items())[-_MOST_REFUSALS:])
         changes = self._forget(lesson.node) if lesson.fabricated else []
@@ -133,6 +134,13 @@ class Memory:
         kept = {lead.observation.source for lead in (*known.members, *known.leads)}
         self._holdings = {source: holding for source, holding in self._holdings.items() if source in kept}
         return changes
+
+    def shrink(self) -> list[tuple[Change, Observation]]:
+        """Give up the weakest members that a lowered capacity has no room for."""
+        changes = []
+        while len(gains := self.portfolio.strengths) > self._rules.capacity:
+            changes.append(self.portfolio.evict(min(gains, key=gains.__getitem__), "the capacity was lowered"))
+        return self._regroup([*self.known.members, *self.known.leads], changes) if changes else []
 
     def _open(self, calendar: Alpha) -> None:
         self.known.calendar, self._dates = calendar, self._pnl_of(calendar).dates

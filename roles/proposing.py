@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from roles.artifact import Artifact, Candidate, Prose, Refusal, Trial, Winner
 from roles.context import Context
@@ -66,12 +66,10 @@ class Proposing:
         return await self._ask("explain", asked, Prose, lambda brief: self.proposer.explain(brief, winner))
 
     async def _each(
-        self, name: str, asked: list[str], call: Callable[[Brief], Awaitable[Sequence[Candidate | None]]]
+        self, name: str, asked: list[str], call: Callable[[Brief], Awaitable[Any]]
     ) -> list[Candidate | None]:
-        async def one_each(brief: Brief) -> list[Candidate | None]:
-            return [*await call(brief), *[None] * len(asked)][: len(asked)]
-
-        return await self._ask(name, asked, list[Candidate | None], one_each)
+        answers = await self._ask(name, asked, list[Candidate | None], call)
+        return [*answers, *[None] * len(asked)][: len(asked)]
 
     async def _ask(self, name: str, asked: list[str], shape: type[T], call: Callable[[Brief], Awaitable[T]]) -> T:
         ancestors = [withheld(ancestor) for ancestor in self.ancestors]

@@ -17,6 +17,9 @@ from sim_adapters.records import Alpha, Pnl, Record, Result
 from sim_adapters.reflection import reflect
 
 REPAIRS = 2
+"""How often a refused candidate goes back to the proposer."""
+OPENING = "propose"
+"""The step that gives a node its first candidates."""
 
 
 class TournamentRules(Model):
@@ -107,7 +110,7 @@ class Tournament:
 
     async def _attempt(self, prefix: str) -> None:
         passes = self._rules.passes
-        proposed = await self._proposing.propose(f"{prefix}propose", passes[0])
+        proposed = await self._proposing.propose(prefix + OPENING, passes[0])
         entrants: list[tuple[Candidate | None, str | None]] = [(candidate, None) for candidate in proposed]
         for number, keep in enumerate([*passes[1:], 0], 1):
             name = f"{prefix}pass{number}"

@@ -21,6 +21,7 @@ from sim_adapters.errors import UsageError
 ConfigSource = Config | Mapping[str, Any] | str | PathLike[str] | None
 
 LARGEST_FILE = 1_000_000
+_OTHER_FLAGS = "To search a market, use --market, and to resume a run, --run."
 _CHOICES = ("kind", "preset", "rules", "rank", "thinking")
 _PATHS = ("run", "market", "prompt", "readings")
 _LISTS = ("directions", "seeds", "known")
@@ -117,8 +118,9 @@ def _refuse(node: yaml.Node, problem: str) -> NoReturn:
 
 def _read(path: Path) -> Mapping[str, Any]:
     try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise UsageError(f"{path} is over 1 MB, so it is not a configuration. To search a market, use --market.")
+        if path.is_dir() or path.stat().st_size > LARGEST_FILE:
+            what = "a folder" if path.is_dir() else "over 1 MB"
+            raise UsageError(f"{path} is {what}, so it is not a configuration. {_OTHER_FLAGS}")
         content = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
         raise UsageError(f"Cannot read the configuration {path}: {error.strerror}.") from None
@@ -132,7 +134,7 @@ def _read(path: Path) -> Mapping[str, Any]:
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} holds a value that cannot be read: {error}.") from None
     if not isinstance(content, Mapping | None):
-        raise UsageError(f"{path} must hold keys and values, such as `workers: 10`.")
+        raise UsageError(f"{path} must hold keys and values, such as `workers: 10`. {_OTHER_FLAGS}")
     return content or {}
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sim_adapters.errors import StopError
@@ -25,7 +25,7 @@ def locked(folder: Path) -> Iterator[None]:
     """Hold the run. The system lets go of the lock however the process ends."""
     from filelock import FileLock, Timeout
 
-    lock = FileLock(folder / _LOCK)
+    lock, made = FileLock(folder / _LOCK), not folder.exists()
     if not (folder / DATABASE).exists() and ((folder / EVENTS).exists() or (folder / NODES).exists()):
         raise StopError(f"{folder} holds {EVENTS} or {NODES}/ but no {DATABASE}. Choose another folder with --run.")
     try:
@@ -41,7 +41,14 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
+        if not (folder / DATABASE).exists():  # a start that failed leaves nothing behind
+            with suppress(OSError):
+                (folder / _PID).unlink()
+                (folder / _LOCK).unlink()
         lock.release()
+        if made:
+            with suppress(OSError):
+                folder.rmdir()
 
 
 def is_served(folder: Path) -> bool:

@@ -37,8 +37,9 @@ def answer_in(reply: str, keys: Sequence[str], bare_list: str | None = None) -> 
     errors: list[str] = []
     for part in ("\n".join(_FENCE.findall(text)), text):
         values = list(_values(part, errors))
-        objects = [found for value in values if isinstance(value, dict) and (found := lowered(value)).keys() & keys]
-        # A list that is only part of a broken object is no answer.
+        # A list or an item that is only part of a broken object is no answer.
+        wanted = keys[:1] if errors else keys
+        objects = [found for value in values if isinstance(value, dict) and (found := lowered(value)).keys() & wanted]
         lists = [{bare_list: value} for value in values if bare_list and isinstance(value, list) and not errors]
         if answers := objects or lists:
             if any(answer != answers[0] for answer in answers):

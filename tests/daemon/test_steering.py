@@ -60,6 +60,6 @@ async def test_the_gate_refuses_banned_fields_and_expressions_past_the_limits(tm
 async def test_steering_that_cannot_work_is_refused_before_anything_is_spent(tmp_path, steering, message):
     simulator = ToySimulator()
     with pytest.raises(UsageError, match=message):
-        await toy_search(tmp_path, simulator, **steering)
+        await toy_search(tmp_path / "run", simulator, **steering)
     assert not simulator.started
-    assert not (tmp_path / "run.db").exists()
+    assert not (tmp_path / "run").exists()

@@ -83,3 +83,9 @@ _VALUES = st.none() | st.floats() | st.integers() | st.sampled_from(["a", "\ud83
 def test_whatever_a_model_gives_can_be_stored(items):
     for found in filter(None, by_number(items, [Candidate(expression="a")] * 3)):
         assert Candidate.model_validate_json(found.model_dump_json()) == found
+
+
+def test_the_last_candidate_of_a_broken_answer_is_not_taken_for_the_whole():
+    broken = '{"candidates": [{"expression": "a"}, {"expression": "b"} {"expression": "c"}]}'
+    with pytest.raises(UnreadableError, match="not valid JSON"):
+        answer_in(broken, ["candidates", "expression"], "candidates")

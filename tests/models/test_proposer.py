@@ -8,9 +8,11 @@ import pytest
 
 import prompts
 from agonalpha import BASE_OPERATORS, Catalogue, Field, StopError
+from agonalpha.reexecuting import reexecute
 from roles.models import readings
 from roles.models.fields import Fields
 from sim_adapters.fastexpr import OPERATORS, parse
+from tests.commands import events
 from tests.models.provider import calls, model_search, refusal, sensible
 from tests.toy import FIELDS, ToyProposer, ToySimulator, toy_search
 
@@ -173,3 +175,13 @@ async def test_revisions_are_shown_by_what_changed_and_survivors_with_their_like
     explain = provider.asked("explain")[0].prompt
     assert 'the same with "rank(ts_mean(c, 60)) +" for "rank(ts_mean(c, 30)) +"' in explain
     assert "pass1/slot1: Four means. -> score 1.00" in explain
+
+
+async def test_a_model_that_takes_over_inside_a_node_is_announced_and_the_run_replays(tmp_path, provider):
+    provider.script["revise"] = [refusal(401, "no")]
+    with pytest.raises(StopError):
+        await model_search(tmp_path, provider.role())
+    await model_search(tmp_path, provider.role(context_tokens=2500), nodes=2, seed=3)
+    await model_search(tmp_path, "builtin", nodes=3)
+    assert await reexecute(tmp_path) == (3, None)
+    assert "and is now built in." in str(events(tmp_path))

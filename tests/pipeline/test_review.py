@@ -76,6 +76,20 @@ async def test_a_slope_may_not_be_called_a_residual(tmp_path, rettype, rationale
     ).verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("expression", "verdict"),
+    [
+        ("a - ts_regression(a, b, 20, rettype=3)", "pass"),
+        ("rank(a - b * ts_regression(a, b, 20, rettype=2))", "pass"),
+        ("c - ts_regression(a, b, 20, rettype=2)", "fabricated"),
+    ],
+)
+async def test_a_residual_may_be_made_by_hand(tmp_path, expression, verdict):
+    rationale = "It buys the residual of a regression of a on b."
+    review = await reviewed(tmp_path, [expression], ToySimulator({expression: 1}), rationale=rationale)
+    assert review.verdict == verdict
+
+
 async def test_a_winner_that_does_not_repeat_or_looks_ahead_scores_zero_and_is_withheld_from_its_child(tmp_path):
     class Leaky(ToySimulator):
         async def confirm(self, record):

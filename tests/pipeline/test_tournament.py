@@ -75,6 +75,7 @@ async def test_what_the_simulator_will_not_trust_or_run_is_reported_and_never_sc
         ("rejected", "withdrawn field"),
     ]
     assert (report.winner, run.node(1)["score"], run.node(1)["status"]) == (None, 0, "done")
+    assert "most often: depends on the price level" in run.node(1)["objection"]
 
 
 async def test_a_near_duplicate_of_the_library_is_dropped_after_reflection(tmp_path):
