@@ -84,8 +84,8 @@ def test_other_containers_give_the_same_market(clean, tmp_path):
         saved(tmp_path / "each" / f"{symbol}.csv", as_csv(rows.drop(columns="symbol")))
     for field in ("close", "volume"):
         saved(tmp_path / "wide" / f"{field}.csv", wide(FRAME, field).to_csv())
-    zoned = FRAME.assign(date=FRAME["date"].dt.tz_localize("+09:00"))
-    for source in (*tmp_path.iterdir(), FRAME.set_index(["date", "symbol"]), zoned):
+    zoned = (FRAME.assign(date=FRAME["date"].dt.tz_localize(zone)) for zone in ("+09:00", "Asia/Tokyo"))
+    for source in (*tmp_path.iterdir(), FRAME.set_index(["date", "symbol"]), *zoned):
         assert open_market(source).fingerprint == clean, source
 
 

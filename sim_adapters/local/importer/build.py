@@ -10,8 +10,9 @@ from sim_adapters.catalogue import Field, FieldKind
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.local.importer import prices, quality
 from sim_adapters.local.importer.columns import BARS, GROUP_ROLES, PRICE_ROLES, Names, identifier, is_per_share
+from sim_adapters.local.importer.dates import NO_DATE
 from sim_adapters.local.importer.findings import Findings
-from sim_adapters.local.importer.grid import NEVER, STALE_DAYS, Grid
+from sim_adapters.local.importer.grid import HELD_DAYS, Grid
 from sim_adapters.local.importer.options import ImportOptions
 from sim_adapters.local.importer.outlet import Add, Outlet
 from sim_adapters.local.importer.rows import MAX_LABELS, Dictionary, Rows
@@ -280,13 +281,13 @@ class Builder:
         grid, since = self._grid, f"{name}.since"
         if self._base and name in self._out.stored:
             last = len(self._base.dates) - 1 - self._listed[: grid.old_days][::-1].argmax(axis=0)[grid.old_columns]
-            held, known = np.full(grid.shape[1], np.nan, np.float32), np.full(grid.shape[1], NEVER, np.int32)
+            held, known = np.full(grid.shape[1], np.nan, np.float32), np.full(grid.shape[1], NO_DATE, np.int32)
             held[grid.old_columns] = self._base.contents.load(name)[last, np.arange(len(last))]
             if name in self._findings.carried:
                 known[grid.old_columns] = self._base.contents.load(since)
             for row in range(grid.old_days, len(panel)):
-                older = (dated[row] < known) | (dated[row] == NEVER)
-                expired = expires & (known < grid.days[row] - STALE_DAYS)
+                older = (dated[row] < known) | (dated[row] == NO_DATE)
+                expired = expires & (known < grid.days[row] - HELD_DAYS)
                 np.copyto(panel[row], np.where(expired, np.float32(np.nan), held), where=older)
                 np.copyto(dated[row], known, where=older)
         self._out.add(since, dated[-1].copy())

@@ -71,7 +71,9 @@ class DateReader:
         if pa.types.is_timestamp(column.type):
             utc = column.cast(pa.timestamp(column.type.unit))
             local = column.type.tz and not pc.all(pc.equal(pc.floor_temporal(utc, unit="day"), utc)).as_py()
-            column = (pc.local_timestamp(column) if local else utc).cast(pa.date32(), safe=False)
+            # Arrow looks zones up in the system's files, which Windows and small containers may lack.
+            written = pa.array(column.to_pandas().dt.tz_localize(None)) if local else utc
+            column = written.cast(pa.date32(), safe=False)
         if pa.types.is_date(column.type):
             days: Array = column.cast(pa.date32()).cast(pa.int32()).fill_null(NO_DATE).to_numpy()
             return days

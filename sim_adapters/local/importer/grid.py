@@ -6,12 +6,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from sim_adapters.errors import UsageError
-from sim_adapters.local.importer.rows import FIRST_DAY, LAST_DAY, Part, Rows
+from sim_adapters.local.importer.dates import NO_DATE
+from sim_adapters.local.importer.rows import EARLIEST, LATEST, Part, Rows
 from sim_adapters.local.market import Market
 from sim_adapters.local.market.contents import Array, Indexes, Panel, gather_runs, offsets_from
 
-NEVER = np.iinfo(np.int32).min
-STALE_DAYS = 400
+HELD_DAYS = 400
 """Calendar days for which a slower figure holds if no newer one comes."""
 STRAY_SHARE = 0.1
 
@@ -38,7 +38,7 @@ class Grid:
         self._columns[stocks] = np.arange(len(stocks))
         self.old_columns = self._columns[old_stocks]
 
-        every_day = np.arange(FIRST_DAY, LAST_DAY + 1)
+        every_day = np.arange(EARLIEST, LATEST + 1)
         following = np.searchsorted(self.days, every_day)
         self._next_row = np.where(following < len(self.days), following, -1)
         self._same_row = np.where(np.isin(every_day, self.days), following, -1)
@@ -57,11 +57,11 @@ class Grid:
         return self._lay(name, None)
 
     def reports(self, name: str) -> tuple[Panel, Array]:
-        """A slower column on the first trading day that knew each value, and the dates of those rows, else NEVER.
+        """A slower column on the first trading day that knew each value, and the dates of those rows, else NO_DATE.
 
         A blank ends a label, but is no news of a figure.
         """
-        dated = np.full(self.shape, NEVER, np.int32)
+        dated = np.full(self.shape, NO_DATE, np.int32)
         if not (series := self._rows.series.get(name)):
             return self.blank(), dated
         for part in series.parts:
@@ -72,12 +72,12 @@ class Grid:
 
     def carry(self, panel: Panel, dated: Array, *, expires: bool) -> None:
         """Holds each reported value, and its date, until the stock's next report."""
-        held, since = np.full(self.shape[1], np.nan, np.float32), np.full(self.shape[1], NEVER, np.int32)
+        held, since = np.full(self.shape[1], np.nan, np.float32), np.full(self.shape[1], NO_DATE, np.int32)
         for row, day in enumerate(self.days):
-            reported = dated[row] != NEVER
+            reported = dated[row] != NO_DATE
             np.copyto(held, panel[row], where=reported)
             np.copyto(since, dated[row], where=reported)
-            panel[row], dated[row] = np.where(expires & (since < day - STALE_DAYS), np.nan, held), since
+            panel[row], dated[row] = np.where(expires & (since < day - HELD_DAYS), np.nan, held), since
 
     def lists(self, name: str) -> tuple[Indexes, Panel]:
         """Each value of a column of lists and its cell, or -1. A daily row that is given twice counts once."""
@@ -94,7 +94,7 @@ class Grid:
         return np.repeat(cells, lengths), values
 
     def _cells(self, part: Part, following: bool) -> Indexes:
-        rows = (self._next_row if following else self._same_row).take(part.days.read() - FIRST_DAY)
+        rows = (self._next_row if following else self._same_row).take(part.days.read() - EARLIEST)
         columns = self._columns.take(part.stocks.read())
         return np.where((rows | columns) < 0, -1, rows * self.shape[1] + columns)
 
@@ -133,4 +133,4 @@ def _calendar(closes_by_day: Array) -> tuple[Indexes, Indexes]:
     counts = closes_by_day[days]
     nearby = sliding_window_view(np.pad(counts, 3), 3).max(axis=1)
     stray = counts < STRAY_SHARE * np.minimum(nearby[: len(days)], nearby[4:])
-    return days[~stray] + FIRST_DAY, days[stray] + FIRST_DAY
+    return days[~stray] + EARLIEST, days[stray] + EARLIEST

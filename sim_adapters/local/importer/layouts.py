@@ -125,6 +125,8 @@ def _symbol_row(
 
 def _holds_dates(column: pa.Array) -> bool:
     """Tells a column of dates from the prices of a ticker such as DAY."""
+    if pa.types.is_timestamp(column.type):
+        return bool(column.null_count < len(column))
     first = column.drop_null()[:20].cast(pa.string()).to_pylist()
     return sum(map(looks_like_date, first)) > len(first) / 2
 
@@ -137,7 +139,7 @@ def _holds_symbols(column: pa.Array) -> bool:
 
 def _is_series(column: pa.Array, dates: pa.Array) -> bool:
     """One row a day, and numbers that keep changing: a database's row ids, or the volumes of a ticker such as SID."""
-    column, dates = column[:1000].drop_null().cast(pa.string()), dates[:1000].drop_null().cast(pa.string())
+    column, dates = column[:1000].drop_null().cast(pa.string()), dates[:1000].drop_null()
     numbers = pc.all(pc.match_substring_regex(column, r"^[-\d\s.,]*$")).as_py()
     return bool(numbers) and len(dates.unique()) == len(dates) and 2 * len(column.unique()) > len(column) >= 10
 

@@ -12,7 +12,7 @@ from sim_adapters.local.importer.layouts import Batch
 from sim_adapters.local.importer.values import Column, Labels, Lists
 from sim_adapters.local.market.contents import Array
 
-FIRST_DAY, LAST_DAY = -25567, 84005
+EARLIEST, LATEST = -25567, 84005
 """1900 and 2199: a date outside them is a mistake."""
 MAX_LABELS = 100_000
 _HOLDS = {"MATRIX": "numbers", "GROUP": "text", "VECTOR": "lists"}
@@ -80,7 +80,7 @@ class Rows:
         self._file = file
         self.symbols = Dictionary()
         self.series: dict[str, Series] = {}
-        self.closes_by_day = np.zeros(LAST_DAY - FIRST_DAY + 1, np.int64)
+        self.closes_by_day = np.zeros(LATEST - EARLIEST + 1, np.int64)
         self.stocks_with_close: set[int] = set()
         self.undated = 0
 
@@ -96,16 +96,16 @@ class Rows:
             raise StopError(
                 f"data row {(closed & ~placed).argmax() + 1} has a close but no date or no symbol. Mend it."
             )
-        if (odd := placed & ((batch.days < FIRST_DAY) | (batch.days > LAST_DAY))).any():
+        if (odd := placed & ((batch.days < EARLIEST) | (batch.days > LATEST))).any():
             raise StopError(f"the date {np.datetime64(int(batch.days[odd][0]), 'D')} is not plausible. Mend it.")
         if closed.any():
             first = batch.days[closed].min()
             counts = np.bincount(batch.days[closed] - first)
-            self.closes_by_day[first - FIRST_DAY :][: len(counts)] += counts
+            self.closes_by_day[first - EARLIEST :][: len(counts)] += counts
             self.stocks_with_close.update(np.flatnonzero(np.bincount(stocks[closed])).tolist())
         if batch.carried:
             self.undated += int(np.count_nonzero((batch.days == NO_DATE) & (stocks >= 0)))
-        days, kept = self._keep(np.where(placed, batch.days, LAST_DAY)), self._keep(np.where(placed, stocks, -1))
+        days, kept = self._keep(np.where(placed, batch.days, LATEST)), self._keep(np.where(placed, stocks, -1))
         for name, column in batch.columns.items():
             self._add_column(name, column, days, kept, batch.carried)
         return int(np.count_nonzero(placed))

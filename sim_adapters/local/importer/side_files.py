@@ -15,7 +15,7 @@ from sim_adapters.local.importer.dates import NO_DATE, DateReader, looks_like_da
 from sim_adapters.local.importer.grid import Grid
 from sim_adapters.local.importer.layouts import Batch
 from sim_adapters.local.importer.options import ImportOptions
-from sim_adapters.local.importer.rows import FIRST_DAY, LAST_DAY, Rows
+from sim_adapters.local.importer.rows import EARLIEST, LATEST, Rows
 from sim_adapters.local.importer.sources import reading
 from sim_adapters.local.importer.tables import open_table
 from sim_adapters.local.importer.values import Column, Labels
@@ -38,7 +38,7 @@ class _SideFile:
         count = len(self.symbols.codes)
         start = next((self.dates[role] for role in DATE_ROLES if role in self.dates), np.full(count, NO_DATE, np.int32))
         end = self.dates.get("end", np.full(count, NO_DATE, np.int32))
-        return start.clip(FIRST_DAY, LAST_DAY), np.where(end == NO_DATE, LAST_DAY, end).clip(FIRST_DAY, LAST_DAY)
+        return start.clip(EARLIEST, LATEST), np.where(end == NO_DATE, LATEST, end).clip(EARLIEST, LATEST)
 
 
 def _read(path: Path, names: Names, options: ImportOptions, ignored: Container[str] = ()) -> _SideFile:
@@ -90,7 +90,7 @@ def add_groups(path: Path, rows: Rows, names: Names, options: ImportOptions) -> 
         start, end = file.spans()
         rows.add(Batch(start, file.symbols, dict(groups), carried=True))
         # A blank row ends a span, unless another span of the stock goes on.
-        after = np.where(_goes_on(stocks, start, end), LAST_DAY, np.minimum(end + 1, LAST_DAY))
+        after = np.where(_goes_on(stocks, start, end), LATEST, np.minimum(end + 1, LATEST))
         blank: Column = Labels(np.zeros(len(end), np.int32), [""])
         rows.add(Batch(after, file.symbols, dict.fromkeys(groups, blank), carried=True))
     return [] if file.dates else list(groups)
@@ -116,7 +116,7 @@ def read_members(path: Path, grid: Grid, names: Names, options: ImportOptions) -
         if not {"start", "end"}.intersection(file.dates):
             lists = np.unique(start)
             places = np.searchsorted(lists, start)
-            end = np.append(lists[1:] - 1, LAST_DAY)[places]
+            end = np.append(lists[1:] - 1, LATEST)[places]
             keys = (file.symbols.codes.astype(np.int64) << 32) + places
             if len(lists) > 1 and np.isin(keys[places > 0] - 1, keys).mean() < LEAST_STAYING:
                 raise UsageError(
