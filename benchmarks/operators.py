@@ -30,10 +30,10 @@ LONG = (
 LIMIT_MB = 1024
 
 
-def best_ms(run, clock=time.process_time):
-    """The best of seven runs, or of as many as begin within half a second, but at least two."""
+def best_ms(run, clock=time.process_time, least=2, seconds=0.5):
+    """The best of seven runs, or of as many as begin within `seconds`, but no fewer than `least`."""
     times = []
-    while len(times) < 2 or (len(times) < 7 and sum(times) < 0.5):
+    while len(times) < least or (len(times) < 7 and sum(times) < seconds):
         started = clock()
         run()
         times.append(clock() - started)

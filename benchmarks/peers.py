@@ -1,8 +1,10 @@
 """The engine beside pandas, polars_ta, Bottleneck and KunQuant: `python -m benchmarks.peers [EXPRESSION...]`.
 
 The market is 3,000 stocks by 1,512 days of float32 without gaps, since the libraries treat gaps differently. Each gets
-one thread, and is timed by the process's CPU time: the best of up to seven runs, fewer for
-a slow one. The engine's time includes planning, and its cache of sub-expressions is off. Compiling is left out for all.
+one thread, and is timed by the process's CPU time. The engine's is the best of up to seven runs, with planning and with
+the cache of sub-expressions off. Peers are timed likewise, but one that takes over 0.1 s runs once unless
+it is the fastest. Compiling is left out for all. The engine was first written against the first set of expressions. The
+second was chosen afterwards, but has since been profiled too: give expressions of your own for a test that is unseen.
 
 KunQuant runs twice: on the days-by-stocks arrays that the others read, and on copies rearranged beforehand into its own
 blocks of stocks, with neither that nor the way back timed.
@@ -17,6 +19,10 @@ import os
 os.environ.update(dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], "1"))
 
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
@@ -26,11 +32,12 @@ from benchmarks.operators import best_ms, copy_ms, engine_ms, print_table
 from benchmarks.peers_libraries import PEERS
 from sim_adapters.fastexpr import parse
 from sim_adapters.local.engine import Engine
+from sim_adapters.local.pool import cores
 from tests.engine.panels import Fields
 
 STOCKS, DAYS, WARM_UP, AGREED = 3000, 1512, 600, 0.99
 
-EXPRESSIONS = """
+FIRST_SET = """
 rank(-ts_delta(close, 5))
 -ts_corr(rank(open), rank(volume), 10)
 -ts_rank(rank(low), 20)
@@ -57,6 +64,29 @@ signed_power(rank(ts_arg_min(low, 60)) - 0.5, 2)
 volume > ts_mean(volume, 20) ? -ts_rank(abs(ts_delta(close, 7)), 60) * sign(ts_delta(close, 7)) : -1
 """.strip().splitlines()
 
+SECOND_SET = """
+rank(close / ts_mean(close, 40))
+-ts_corr(close, volume, 20) * rank(ts_delta(close, 3))
+ts_zscore(log(volume), 120)
+ts_arg_min(close, 20) - ts_arg_max(close, 20)
+ts_rank(returns, 60)
+ts_sum(max(returns, 0), 14) / ts_sum(abs(returns), 14)
+(close - ts_min(low, 30)) / (ts_max(high, 30) - ts_min(low, 30))
+zscore(ts_decay_linear(returns, 60))
+ts_covariance(returns, log(volume), 40)
+group_neutralize(-ts_delta(close, 10) / close, sector)
+ts_median(volume, 120) / volume
+sign(ts_delta(volume, 1)) * -ts_delta(close, 1)
+rank(ts_std_dev(high / low, 10)) * rank(volume)
+power(high * low, 0.5) - close
+ts_ir(returns, 250)
+scale(rank(open - close) - 0.5)
+ts_backfill(close / open, 20)
+close > open ? ts_std_dev(returns, 20) : ts_mean(returns, 5)
+signed_power(returns, 0.3)
+ts_rank(ts_corr(rank(high), rank(low), 15), 10)
+""".strip().splitlines()
+
 
 def panels_without_gaps():
     panels = random_panels(STOCKS * 3 // 2, DAYS + 1)
@@ -65,21 +95,28 @@ def panels_without_gaps():
     return {name: np.ascontiguousarray(values[1:, whole]) for name, values in panels.items()}
 
 
-def run_peer(prepare, expr, expected):
-    """Its time and its share of agreeing cells, or nothing if it lacks an operator."""
-    results = [None]
-
-    def run():
-        results[0] = compute()
-
+def prepared(prepare, text):
+    """Nothing if the peer lacks an operator."""
     try:
-        compute, as_panel = prepare(expr)
-        with np.errstate(all="ignore"):
-            ms = best_ms(run)
+        return prepare(parse(text))
     except KeyError:
         return None
-    actual = as_panel(results[0])[WARM_UP:]
-    return ms, np.isclose(actual, expected, rtol=0, atol=1e-3 * np.nanstd(expected), equal_nan=True).mean()
+
+
+@np.errstate(all="ignore")
+def run_peers(programs, expected):
+    """Each peer's time and its share of agreeing cells, if it has the operators."""
+    times, shares, tolerance = {}, {}, 1e-3 * np.nanstd(expected)
+    for name, (compute, as_panel) in programs.items():
+        with suppress(KeyError):
+            started = time.process_time()
+            result = compute()
+            times[name] = 1000 * (time.process_time() - started)
+            actual = as_panel(result)[WARM_UP:]
+            shares[name] = np.isclose(actual, expected, rtol=0, atol=tolerance, equal_nan=True).mean()
+    for name in [name for name, ms in times.items() if ms <= max(100, min(times.values()))]:
+        times[name] = min(times[name], best_ms(programs[name][0], least=1, seconds=0.15))
+    return {name: (ms, shares[name]) for name, ms in times.items()}
 
 
 def cell(outcome):
@@ -103,31 +140,41 @@ def summary(timings, kunquant, copy):
     return {name: f"{combine(x):.1f} (of {len(x)})" if x else "n/a" for name, (combine, x) in lines.items()}
 
 
-def main(expressions):
-    panels = panels_without_gaps()
-    engine, copy = Engine(Fields(**panels)), copy_ms(panels["close"])
-    peers = {name: load(panels) for name, load in PEERS.items()}
+def compare(expressions, engine, peers, copy):
+    """Print the tables for one set, and give the expressions that no peer confirms."""
+    with ThreadPoolExecutor(cores()) as pool:  # KunQuant's compiling, which is over before anything is timed
+        programs = {name: list(pool.map(partial(prepared, prepare), expressions)) for name, prepare in peers.items()}
     rows, timings, unconfirmed = [], [], []
-    for text in expressions:
+    for i, text in enumerate(expressions):
         expr = parse(text)
         with engine.evaluate(expr, cached=False) as signal:
             expected = signal[WARM_UP:].copy()
-        outcomes = {name: run_peer(prepare, expr, expected) for name, prepare in peers.items()}
-        if not any(outcome and outcome[1] >= AGREED for outcome in outcomes.values()):
+        outcomes = run_peers({name: each[i] for name, each in programs.items() if each[i]}, expected)
+        if not any(share >= AGREED for _, share in outcomes.values()):
             unconfirmed.append(text)
         own = engine_ms(engine, expr)
-        timings.append((own, {name: outcome[0] for name, outcome in outcomes.items() if outcome}))
-        rows.append([f"`{text}`", *map(cell, outcomes.values()), f"{own:.1f}"])
-    print(f"Milliseconds on {STOCKS:,} stocks by {DAYS:,} days. One panel copy takes {copy:.2f}.\n")
+        timings.append((own, {name: ms for name, (ms, _) in outcomes.items()}))
+        rows.append([f"`{text}`", *(cell(outcomes.get(name)) for name in peers), f"{own:.1f}"])
     print_table(["Expression", *peers, "agonalpha"], rows)
     plain, blocked = (summary(timings, name, copy) for name in ("KunQuant", "KunQuant, blocked"))
     print_table(
         ["Times faster", "KunQuant on days by stocks", "KunQuant, blocked"],
         [[name, plain[name], blocked[name]] for name in plain],
     )
+    return unconfirmed
+
+
+def main(sets):
+    panels = panels_without_gaps()
+    engine, copy = Engine(Fields(**panels)), copy_ms(panels["close"])
+    peers, unconfirmed = {name: load(panels) for name, load in PEERS.items()}, []
+    print(f"Milliseconds on {STOCKS:,} stocks by {DAYS:,} days. One panel copy takes {copy:.2f}.\n")
+    for title, expressions in sets.items():
+        print(f"{title}:\n")
+        unconfirmed += compare(expressions, engine, peers, copy)
     if unconfirmed:
         sys.exit(f"No peer confirms the result of: {'; '.join(unconfirmed)}")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or EXPRESSIONS)
+    main({"As given": sys.argv[1:]} if sys.argv[1:] else {"First set": FIRST_SET, "Second set": SECOND_SET})

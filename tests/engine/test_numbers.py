@@ -70,6 +70,20 @@ def test_long_windows_agree_with_the_reference(call):
     assert_like_reference(call.format(d=140), random_fields(6, 300, 2), rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.parametrize("window", [1, 3, 30])
+def test_a_neighbours_gaps_change_no_bit(window):
+    """Stocks are taken eight at a time, and by a quicker way where none of the eight has a gap."""
+    whole = random_fields(8, 130, 8, gaps=0, ties=0.1)
+    whole["x"][:, 1], whole["x"][:70, 2], whole["x"][:, 3] = np.nan, np.nan, 0.1
+    broken = whole | {"x": whole["x"].copy()}
+    broken["x"][::2, 0] = np.nan
+    for call in WINDOWED:
+        if call.startswith("ts_"):
+            text = call.format(d=window)
+            expected = evaluate(text, broken, nan_handling=window == 3)[:, 1:]
+            assert_identical(evaluate(text, whole, nan_handling=window == 3)[:, 1:], expected, text)
+
+
 def test_later_days_and_later_listings_change_no_earlier_value():
     fields, old = random_fields(7, 45, 70), np.random.default_rng(7).random(70) < 0.7
     for values in fields.values():
@@ -112,6 +126,7 @@ def test_ranks_are_exact_however_the_values_are_spread(stocks):
         ("arc_cos(x)", np.arccos),
         ("s_log_1p(x)", lambda x: np.sign(x) * np.log1p(abs(x))),
         *((f"power(x, {y})", lambda x, y=y: x**y) for y in (-4, -0.5, 0.125, 2.5, 7)),
+        *((f"power(x, {y})", lambda x, y=y: x ** float(np.float32(y))) for y in (-3.9, -0.01, 0.3, 1.7, 3.9, 4.1)),
     ],
 )
 def test_functions_are_right_to_the_last_bits_at_every_size(text, function):

@@ -47,8 +47,10 @@ def _chain(op: Op, neutral: float = _NAN) -> Definition:
 def _power(x: Step, y: Step, precise: bool = False) -> Step:
     """The usual exponents are products and roots, which are several times faster."""
     exponent = y.constant
-    if not exponent or not abs(exponent) <= 4 or exponent % 0.5:
+    if not exponent or not abs(exponent) <= 4:
         return apply(Op.POWER, x, y)
+    if exponent % 0.5:
+        return apply(Op.ROOT, x, y)
     base = x if exponent > 0 else as_step(1) / x
     return reduce(Step.__mul__, [base] * int(abs(exponent)) + [_sqrt(base)] * bool(exponent % 1))
 
@@ -117,8 +119,8 @@ _ELEMENT_WISE: dict[str, Definition] = {
 }
 
 
-def _window(launch: Launch, *numbers: float) -> Definition:
-    return lambda *inputs, lookback=1: Step(launch, inputs, (lookback, *numbers))
+def _window(launch: Launch, statistic: float = 0, *numbers: float) -> Definition:
+    return lambda *inputs, lookback=1: Step(launch, inputs, (lookback, statistic, *numbers))
 
 
 _sum, _mean, count = (_window(windows.totals, total) for total in (Total.SUM, Total.MEAN, Total.COUNT))

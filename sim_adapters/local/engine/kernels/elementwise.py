@@ -21,7 +21,9 @@ from sim_adapters.local.engine.kernels.lanes import (
     finite,
     floor,
     greater,
+    ints,
     lesser,
+    multiply_add,
     singles,
     sqrt,
     valid,
@@ -38,6 +40,8 @@ from sim_adapters.local.engine.kernels.pointers import (
     load,
     prefetch,
     put,
+    recall,
+    remember,
     row,
     store,
 )
@@ -74,38 +78,72 @@ class Op(IntEnum):
     EXP = auto()
     TANH = auto()
     POWER = auto()
+    ROOT = auto()
     ANGLE = auto()
     CAUCHY = auto()
 
 
 @inlined
-def _simple(op: int, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    if op == Op.ABS:
-        return abs(a)
-    if op == Op.SIGN:
-        return where(abs(a) > 0, copysign(1, a), a)
-    if op == Op.SQRT:
-        return sqrt(a)
-    if op == Op.FLOOR:
-        return floor(a)
-    if op == Op.IS_NAN:
-        return where(valid(a), singles(0), 1)
-    if op == Op.FILL:
-        return where(valid(a), a, b)
-    if op == Op.IF_ELSE:
-        return where(valid(a), where(a == 0, c, b), a)
-    zero = a * 0 + b * 0  # NaN if either is
-    if op == Op.MAX:
-        return greater(a, b) + zero
-    if op == Op.MIN:
-        return lesser(a, b) + zero
-    if op == Op.LESS:
-        return where(a < b, 1, zero)
-    if op == Op.LESS_EQUAL:
-        return where(a <= b, 1, zero)
-    if op == Op.EQUAL:
-        return where(a == b, 1, zero)
-    return where(a == b, zero, zero + 1)
+def _zero(a: Pointer, b: Pointer, i: int) -> Lanes:
+    """0, or NaN if either input is."""
+    return multiply_add(get(a, i), 0, get(b, i) * 0)
+
+
+@pasted
+def _simple(op: int, target: Pointer, a: Pointer, b: Pointer, c: Pointer) -> None:
+    """Each instruction has a loop of its own, as choosing costs more than the arithmetic."""
+    cells = range(0, _CHUNK, WIDTH)
+    if op == Op.ADD:
+        for i in cells:
+            put(target, i, finite(get(a, i) + get(b, i)))
+    elif op == Op.SUBTRACT:
+        for i in cells:
+            put(target, i, finite(get(a, i) - get(b, i)))
+    elif op == Op.MULTIPLY:
+        for i in cells:
+            put(target, i, finite(get(a, i) * get(b, i)))
+    elif op == Op.DIVIDE:
+        for i in cells:
+            put(target, i, finite(get(a, i) / get(b, i)))
+    elif op == Op.ABS:
+        for i in cells:
+            put(target, i, finite(abs(get(a, i))))
+    elif op == Op.SIGN:
+        for i in cells:
+            put(target, i, finite(where(abs(get(a, i)) > 0, copysign(1, get(a, i)), get(a, i))))
+    elif op == Op.SQRT:
+        for i in cells:
+            put(target, i, finite(sqrt(get(a, i))))
+    elif op == Op.FLOOR:
+        for i in cells:
+            put(target, i, finite(floor(get(a, i))))
+    elif op == Op.MAX:
+        for i in cells:
+            put(target, i, finite(greater(get(a, i), get(b, i)) + _zero(a, b, i)))
+    elif op == Op.MIN:
+        for i in cells:
+            put(target, i, finite(lesser(get(a, i), get(b, i)) + _zero(a, b, i)))
+    elif op == Op.LESS:
+        for i in cells:
+            put(target, i, finite(where(get(a, i) < get(b, i), 1, _zero(a, b, i))))
+    elif op == Op.LESS_EQUAL:
+        for i in cells:
+            put(target, i, finite(where(get(a, i) <= get(b, i), 1, _zero(a, b, i))))
+    elif op == Op.EQUAL:
+        for i in cells:
+            put(target, i, finite(where(get(a, i) == get(b, i), 1, _zero(a, b, i))))
+    elif op == Op.NOT_EQUAL:
+        for i in cells:
+            put(target, i, finite(where(get(a, i) == get(b, i), 0, _zero(a, b, i) + 1)))
+    elif op == Op.IS_NAN:
+        for i in cells:
+            put(target, i, finite(where(valid(get(a, i)), singles(0), 1)))
+    elif op == Op.FILL:
+        for i in cells:
+            put(target, i, finite(where(valid(get(a, i)), get(a, i), get(b, i))))
+    elif op == Op.IF_ELSE:
+        for i in cells:
+            put(target, i, finite(where(valid(get(a, i)), where(get(a, i) == 0, get(c, i), get(b, i)), get(a, i))))
 
 
 @inlined
@@ -119,6 +157,17 @@ def _power(target: Pointer, xs: Pointer, ys: Pointer, spare: Pointer) -> None:
             signed = where(floor(y * 0.5) == y * 0.5, size, where(floor(y) == y, -size, math.nan))
             size = where(x < 0, signed, where(x == 0, where(y > 0, 0, where(y == 0, singles(1), math.nan)), size))
         put(target, i, finite(size))
+
+
+@inlined
+def _root(target: Pointer, xs: Pointer, ys: Pointer, spare: Pointer) -> None:
+    """A power whose exponent is small and not whole, for which singles are precise enough. In two passes likewise."""
+    for i in range(0, _CHUNK, WIDTH):
+        rest, twos = maths.log_of_power(get(xs, i), get(ys, i))
+        remember(spare, i >> 3, (where(get(xs, i) > 0, rest, math.nan), twos))
+    for i in range(0, _CHUNK, WIDTH):
+        rest, twos = recall(spare, i >> 3, (singles(0), ints(0)))
+        put(target, i, finite(where((get(xs, i) == 0) & (get(ys, i) > 0), 0, maths.exp_times(rest, twos))))
 
 
 @inlined
@@ -140,10 +189,15 @@ def _series(op: int, a: Lanes, b: Lanes) -> Lanes:
 
 
 @inlined
+def _fetch_ahead(chunk: Pointer) -> None:
+    for i in range(0, _CHUNK, 2 * WIDTH):
+        prefetch(chunk, _AHEAD + i)
+
+
+@inlined
 def _locate(panel: Pointer, start: int, size: int, spare: Pointer) -> Pointer:
     """A chunk of cells from `start`, which a delay may put before the first day. Only a partial chunk is copied."""
-    for i in range(0, _CHUNK, 2 * WIDTH):
-        prefetch(panel, start + _AHEAD + i)
+    _fetch_ahead(ahead(panel, start))
     if start >= 0 and size == _CHUNK:
         return ahead(panel, start)
     for i in range(_CHUNK):
@@ -153,27 +207,14 @@ def _locate(panel: Pointer, start: int, size: int, spare: Pointer) -> Pointer:
 
 @pasted
 def _execute(op: int, target: Pointer, a: Pointer, b: Pointer, c: Pointer, spare: Pointer) -> None:
-    """The commonest instructions have loops of their own."""
-    cells = range(0, _CHUNK, WIDTH)
-    if op == Op.ADD:
-        for i in cells:
-            put(target, i, finite(get(a, i) + get(b, i)))
-    elif op == Op.SUBTRACT:
-        for i in cells:
-            put(target, i, finite(get(a, i) - get(b, i)))
-    elif op == Op.MULTIPLY:
-        for i in cells:
-            put(target, i, finite(get(a, i) * get(b, i)))
-    elif op == Op.DIVIDE:
-        for i in cells:
-            put(target, i, finite(get(a, i) / get(b, i)))
-    elif op < Op.LOG:
-        for i in cells:
-            put(target, i, finite(_simple(op, get(a, i), get(b, i), get(c, i))))
+    if op < Op.LOG:
+        _simple(op, target, a, b, c)
     elif op == Op.POWER:
         _power(target, a, b, spare)
+    elif op == Op.ROOT:
+        _root(target, a, b, spare)
     else:
-        for i in cells:
+        for i in range(0, _CHUNK, WIDTH):
             put(target, i, finite(_series(op, get(a, i), get(b, i))))
 
 
@@ -186,6 +227,7 @@ def _run(
     for start in range(first, last, _CHUNK):
         size, results = min(_CHUNK, last - start), ahead(row(out, 0), start)
         target = row(registers, 0)
+        _fetch_ahead(results)
         for line in range(len(program)):
             instruction = row(program, line)
             op, target = instruction[0], row(registers, instruction[1])

@@ -29,8 +29,9 @@ from sim_adapters.local.engine.kernels.lanes import (
     where,
 )
 from sim_adapters.local.engine.kernels.launch import Launch, Numbers, Panel, Scratch, down_columns
-from sim_adapters.local.engine.kernels.pointers import Pointer, ahead, get, prefetch, put, row
-from sim_adapters.local.engine.kernels.sorting import from_ordered, ordered, quantile_of
+from sim_adapters.local.engine.kernels.pointers import Pointer, ahead, as_ints, get, prefetch, put, row
+from sim_adapters.local.engine.kernels.sorting import from_ordered, ordered, quantile_of, twice_position
+from sim_adapters.local.engine.kernels.windows import AHEAD
 
 _BINS = 10
 _BIN_BITS = 6
@@ -63,20 +64,41 @@ def _walking(function: Callable[..., None]) -> Launch:
 
 
 @inlined
-def _rank(
-    history: Pointer, work: Pointer, start: int, t: int, count: Lanes, y: Lanes, z: Lanes, numbers: Pointer
-) -> Lanes:
-    today, below, not_above = get(history, t * WIDTH), ints(0), ints(0)
-    for day in range(start, t):
-        a = get(history, day * WIDTH)
-        below, not_above = below + one_if(a < today), not_above + one_if(a <= today)
-    return maths.scaled_rank(singles(below + not_above) * 0.5 + today * 0, count, numbers[1] != 0)
+def _rank_days(
+    xs: Pointer, results: Pointer, stocks: int, begin: int, end: int, keys: Pointer, numbers: Pointer
+) -> None:
+    window, as_tail, count, gap = int(numbers[0]), numbers[1] != 0, ints(0), ordered(singles(math.inf))
+    for t in range(max(0, begin - window + 1), end):
+        prefetch(xs, t * stocks + AHEAD)
+        put(keys, t * WIDTH, ordered(get(xs, t * stocks)))
+        if t < begin:
+            count += one_if(get(keys, t * WIDTH) < gap)
+    for t in range(begin, end):
+        prefetch(results, t * stocks + AHEAD)
+        start, today = max(0, t - window + 1), get(keys, t * WIDTH)
+        count += one_if(today < gap)
+        position = singles(twice_position(today, ahead(keys, start * WIDTH), t - start)) * 0.5
+        put(
+            results,
+            t * stocks,
+            finite(maths.scaled_rank(where(today < gap, position, math.nan), singles(count), as_tail)),
+        )
+        if t >= window - 1:
+            count -= one_if(get(keys, start * WIDTH) < gap)
 
 
 @_walking
 def rank(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
-    """Numbers: the window, and whether to give the rank as a tail."""
-    _walk(_rank, x, x, x, out, scratch, numbers, first, last)
+    """Numbers: the window, and whether to give the rank as a tail.
+
+    A short window costs less than fetching a whole history does, so this takes a few windows' days at a time.
+    """
+    days, stocks = out.shape
+    keys, stretch = as_ints(row(scratch, 0)), max(24, 4 * int(numbers[0]))
+    for begin in range(0, days, stretch):
+        for own in range(first, last, WIDTH):
+            j, end = min(own, stocks - WIDTH), min(days, begin + stretch)
+            _rank_days(ahead(row(x, 0), j), ahead(row(out, 0), j), stocks, begin, end, keys, row(numbers, 0))
 
 
 @inlined

@@ -176,7 +176,7 @@ def valid(code: Code, a: Any) -> Any:
 @primitive(_alike)
 def finite(code: Code, a: Any) -> Any:
     """NaN in place of infinity, and 0 in place of -0."""
-    return code.fadd(code.fsub(a, a), a)
+    return multiply_add(code, a, a.type.element(-0.0), a)
 
 
 def _declare_conversion(dtype: Any) -> Callable[..., Any]:

@@ -95,15 +95,30 @@ def double_log(x: Lanes) -> Lanes:
 
 
 @inlined
-def log(x: Lanes) -> Lanes:
-    """Also for the tiny numbers that have no exponent of their own."""
+def _split_log(x: Lanes) -> tuple[Lanes, Lanes]:
+    """A small r and a whole n, such that x = e^r * 2^n. Also for tiny numbers, which have no exponent of their own."""
     tiny = x < 2.0**-100
     pattern = reinterpret(where(tiny, x * 2.0**32, x))
     exponent = (pattern - _SINGLE_ROOT_HALF) >> 23
     f, twos = reinterpret(pattern - (exponent << 23)) - 1, singles(exponent - where(tiny, ints(32), 0))
     z = f / (f + 2)
-    rest = multiply_add(z, multiply_add(z * z, _polynomial(z * z, _SINGLE_ATANH), -f), f)
+    return multiply_add(z, multiply_add(z * z, _polynomial(z * z, _SINGLE_ATANH), -f), f), twos
+
+
+@inlined
+def log(x: Lanes) -> Lanes:
+    rest, twos = _split_log(x)
     return where(x > 0, multiply_add(twos, math.log(2), rest), math.nan)
+
+
+@inlined
+def log_of_power(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+    """For x > 0 and a small y: a small r and a whole n, such that x^y = e^r * 2^n."""
+    rest, twos = _split_log(x)
+    head = reinterpret(reinterpret(y) & -4096)  # so few bits that its product is exact
+    whole = floor(multiply_add(head, twos, 0.5))
+    fraction = multiply_add(y - head, twos, multiply_add(head, twos, -whole))
+    return multiply_add(y, rest, fraction * math.log(2)), ints(whole)
 
 
 @inlined
@@ -122,10 +137,16 @@ def _reduced(x: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inlined
-def exp(x: Lanes) -> Lanes:
-    """The power of two is applied in halves, which reach further."""
-    small, twos = _reduced(lesser(110, greater(-110, x)))
+def exp_times(x: Lanes, twos: Lanes) -> Lanes:
+    """e^x * 2^twos. The power of two is applied in halves, which reach further."""
+    small, more = _reduced(x)
+    twos = lesser(200, greater(-200, twos + more))
     return (1 + small) * reinterpret(((twos >> 1) + 127) << 23) * reinterpret((twos - (twos >> 1) + 127) << 23)
+
+
+@inlined
+def exp(x: Lanes) -> Lanes:
+    return exp_times(lesser(110, greater(-110, x)), ints(0))
 
 
 @inlined

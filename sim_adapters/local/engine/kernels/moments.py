@@ -3,8 +3,9 @@
 Windows are cut into blocks as in windows.py. Sums are taken about an anchor, a value that lies in the window, so no
 digits are lost to a large mean and a flat window has a spread of exactly 0.
 
-A statistic is an `empty` state; `push(state, a, b)`, which adds a day's distances from the anchors; and `finish(older,
-newer, a, b, x0, y0, statistic)`, which gives today's result. A state starts with its count of days.
+A statistic is an `empty` state, which starts with its count of days; `push(state, a, b)`, which adds a day's distances
+from the anchors; `merge(older, newer, a, b, x0, y0, statistic)`, which boils today's window down to a few figures; and
+`finish(figures, statistic)`, which gives the result. That has a loop of its own, where divisions and roots overlap.
 """
 
 import math
@@ -30,7 +31,7 @@ from sim_adapters.local.engine.kernels.lanes import (
 )
 from sim_adapters.local.engine.kernels.launch import Numbers, Panel, Scratch
 from sim_adapters.local.engine.kernels.pointers import Pointer, ahead, get, prefetch, put, recall, remember, row
-from sim_adapters.local.engine.kernels.windows import AHEAD, State, sliding
+from sim_adapters.local.engine.kernels.windows import AHEAD, FIRST_STATES, State, sliding
 
 PERFECT_FIT = 1e-12
 """A fit that leaves less than this share of the variance has no residual: what is left is rounding."""
@@ -52,6 +53,7 @@ def _anchors(xs: Pointer, ys: Pointer, stocks: int, day: int, oldest: int, x0: L
 def _slide_about(
     empty: State,
     push: Any,
+    merge: Any,
     finish: Any,
     x: Panel,
     y: Panel,
@@ -67,6 +69,7 @@ def _slide_about(
     for day in range(window):
         remember(ends, day, empty)
     start, unset = 0, singles(math.nan)
+    figures, like = row(scratch, window * FIRST_STATES), merge(empty, empty, unset, unset, unset, unset, statistic)
     while start < days:
         oldest = 1 - window if start else 0
         for own in range(first, last, WIDTH):
@@ -79,6 +82,7 @@ def _slide_about(
                 state = push(state, get(xs, day * stocks) - x0, get(ys, day * stocks) - y0)
                 remember(ends, window + day - 1, state)
             state, leaves, day = empty, where(valid(x0), when + window, 0), 0
+            exposed = bits(leaves < window)
             while day < min(window, days - start):
                 cell = day * stocks
                 prefetch(xs, cell + AHEAD)
@@ -86,14 +90,16 @@ def _slide_about(
                 prefetch(results, cell + AHEAD)
                 a, b = get(xs, cell), get(ys, cell)
                 lost = (leaves <= day) & ((state[0] > 0) | valid(a) & valid(b))
-                if bits(lost):
+                if exposed and bits(lost):
                     x0, y0, _ = _anchors(xs, ys, stocks, day, 0, where(lost, unset, x0), y0)
                     state, leaves = empty, where(lost, window, leaves)
                     for earlier in range(day):
                         state = push(state, get(xs, earlier * stocks) - x0, get(ys, earlier * stocks) - y0)
                 state = push(state, a - x0, b - y0)
-                put(results, cell, finite(finish(recall(ends, day, empty), state, a - x0, b - y0, x0, y0, statistic)))
+                remember(figures, day, merge(recall(ends, day, empty), state, a - x0, b - y0, x0, y0, statistic))
                 day += 1
+            for i in range(day):
+                put(results, i * stocks, finite(finish(recall(figures, i, like), statistic)))
         start += window
 
 
@@ -117,21 +123,31 @@ def _push_spread(state: State, a: Lanes, b: Lanes) -> State:
 
 
 @inlined
-def _finish_spread(older: State, newer: State, a: Lanes, b: Lanes, x0: Lanes, y0: Lanes, statistic: int) -> Lanes:
+def _merge_spread(older: State, newer: State, a: Lanes, b: Lanes, x0: Lanes, y0: Lanes, statistic: int) -> State:
     count, total = older[0] + newer[0], older[1] + newer[1]
     n = doubles(count)
     scatter = multiply_add(n, older[2] + newer[2], -total * total)  # n² times the variance
     if statistic == Spread.DEVIATION:
-        return singles(sqrt(scatter)) / singles(count)
+        return n, scatter
     if statistic == Spread.ZSCORE:
-        return _over_root(multiply_add(doubles(a), n, -total), scatter)
-    return _over_root(multiply_add(doubles(x0), n, total), scatter)
+        return multiply_add(doubles(a), n, -total), scatter
+    return multiply_add(doubles(x0), n, total), scatter
+
+
+@inlined
+def _finish_spread(figures: State, statistic: int) -> Lanes:
+    if statistic != Spread.DEVIATION:
+        return _over_root(figures[0], figures[1])
+    n, scatter = figures
+    result = sqrt(singles(scatter)) / singles(n)
+    extreme = (result < 1e-18) | (result == math.inf)  # the square does not fit in a single
+    return where(extreme, singles(sqrt(scatter) / n), result) if bits(extreme) else result
 
 
 @sliding
 def spread(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
     empty = ints(0), doubles(0), doubles(0)
-    _slide_about(empty, _push_spread, _finish_spread, x, x, out, scratch, numbers, first, last)
+    _slide_about(empty, _push_spread, _merge_spread, _finish_spread, x, x, out, scratch, numbers, first, last)
 
 
 class Pair(IntEnum):
@@ -172,29 +188,40 @@ def _scatters(older: State, newer: State) -> State:
 
 
 @inlined
-def _finish_pair(older: State, newer: State, a: Lanes, b: Lanes, x0: Lanes, y0: Lanes, statistic: int) -> Lanes:
+def _merge_pair(older: State, newer: State, a: Lanes, b: Lanes, x0: Lanes, y0: Lanes, statistic: int) -> State:
     n, _, _, xx, yy, xy = _scatters(older, newer)
+    return xy, xx * yy if statistic == Pair.CORRELATION else n
+
+
+@inlined
+def _finish_pair(figures: State, statistic: int) -> Lanes:
     if statistic == Pair.CORRELATION:
-        return _over_root(xy, xx * yy)
-    return where(older[0] + newer[0] > 1, singles(xy / (n * n)), math.nan)
+        return _over_root(figures[0], figures[1])
+    xy, n = figures
+    return where(singles(n) > 1, singles(xy / (n * n)), math.nan)
 
 
 @sliding
 def pair(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
     empty = ints(0), doubles(0), doubles(0), doubles(0), doubles(0), doubles(0)
-    _slide_about(empty, _push_pair, _finish_pair, x, y, out, scratch, numbers, first, last)
+    _slide_about(empty, _push_pair, _merge_pair, _finish_pair, x, y, out, scratch, numbers, first, last)
 
 
 @inlined
-def _finish_fit(older: State, newer: State, a: Lanes, b: Lanes, x0: Lanes, y0: Lanes, statistic: int) -> Lanes:
-    n, sx, sy, xx, yy, xy = _scatters(older, newer)
+def _merge_fit(older: State, newer: State, a: Lanes, b: Lanes, x0: Lanes, y0: Lanes, statistic: int) -> State:
+    return _scatters(older, newer), a, b, x0, y0
+
+
+@inlined
+def _finish_fit(figures: State, statistic: int) -> Lanes:
+    (n, sx, sy, xx, yy, xy), a, b, x0, y0 = figures
     slope = xy / xx
     if statistic == Fit.SLOPE:
         return singles(slope)
     unexplained = where(slope * xy >= (1 - PERFECT_FIT) * yy, 0, yy - slope * xy)
     if statistic == Fit.RESIDUAL:
         residual = doubles(b) * n - sy - slope * (doubles(a) * n - sx)
-        return singles(where(unexplained == 0, residual * 0, residual)) / singles(older[0] + newer[0])
+        return singles(where(unexplained == 0, residual * 0, residual)) / singles(n)
     if statistic == Fit.R_SQUARED:
         return singles(slope * xy / yy)
     sum_x, sum_y, freedom = multiply_add(doubles(x0), n, sx), multiply_add(doubles(y0), n, sy), greater(n - 2, 0)
@@ -216,7 +243,7 @@ def _finish_fit(older: State, newer: State, a: Lanes, b: Lanes, x0: Lanes, y0: L
 @sliding
 def fit(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
     empty = ints(0), doubles(0), doubles(0), doubles(0), doubles(0), doubles(0)
-    _slide_about(empty, _push_pair, _finish_fit, x, y, out, scratch, numbers, first, last)
+    _slide_about(empty, _push_pair, _merge_fit, _finish_fit, x, y, out, scratch, numbers, first, last)
 
 
 class Shape(IntEnum):
@@ -237,19 +264,24 @@ def _push_shape(state: State, a: Lanes, b: Lanes) -> State:
 
 
 @inlined
-def _finish_shape(older: State, newer: State, a: Lanes, b: Lanes, x0: Lanes, y0: Lanes, statistic: int) -> Lanes:
+def _merge_shape(older: State, newer: State, a: Lanes, b: Lanes, x0: Lanes, y0: Lanes, statistic: int) -> State:
     n, sx, sy, xx, yy, xy = _scatters(older, newer)
     # Each is n to its degree times the mean of a power of x about the anchor, and y about its mean.
     xxy = n * (n * (older[7] + newer[7]) - sy * (older[3] + newer[3]))
     if statistic == Shape.SKEWNESS:
-        result = _over_root((xxy - 2 * sx * xy) / xx, yy)
-        return where(abs(result) < 1e-9, 0, result)  # as for any two values
+        return xxy - 2 * sx * xy, xx, yy
     xxxy = n * n * (n * (older[8] + newer[8]) - sy * (older[6] + newer[6]))
-    return _over_root((xxxy - 3 * sx * (xxy - sx * xy)) / xx, xx * yy)
+    return xxxy - 3 * sx * (xxy - sx * xy), xx, xx * yy
+
+
+@inlined
+def _finish_shape(figures: State, statistic: int) -> Lanes:
+    result = _over_root(figures[0] / figures[1], figures[2])
+    return where(abs(result) < 1e-9, 0, result) if statistic == Shape.SKEWNESS else result  # as for any two values
 
 
 @sliding
 def shape(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
     zero = doubles(0)
     empty = ints(0), zero, zero, zero, zero, zero, zero, zero, zero
-    _slide_about(empty, _push_shape, _finish_shape, x, y, out, scratch, numbers, first, last)
+    _slide_about(empty, _push_shape, _merge_shape, _finish_shape, x, y, out, scratch, numbers, first, last)

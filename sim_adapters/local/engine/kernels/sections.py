@@ -26,9 +26,9 @@ from sim_adapters.local.engine.kernels.lanes import (
 from sim_adapters.local.engine.kernels.launch import Numbers, Panel, Scratch
 from sim_adapters.local.engine.kernels.maths import scaled_rank
 from sim_adapters.local.engine.kernels.moments import PERFECT_FIT
-from sim_adapters.local.engine.kernels.pointers import Pointer, ahead, get, put
+from sim_adapters.local.engine.kernels.pointers import Pointer, ahead, as_ints, get, put
 
-_FEW = 40 * WIDTH
+_FEW = 56 * WIDTH
 """Lists up to this long are ranked by comparing all pairs."""
 
 
@@ -148,14 +148,15 @@ def _rescale(values: Pointer, end: int, centre: Lanes, gain: Lanes) -> None:
 
 @inlined
 def _resize(statistic: int, values: Pointer, end: int, first: float, second: float) -> None:
-    long, short = doubles(0), doubles(0)
+    size = doubles(0)
     for i in range(0, end, WIDTH):
-        long, short = long + doubles(greater(get(values, i), 0)), short - doubles(lesser(get(values, i), 0))
+        size += doubles(greater(get(values, i) if statistic == Section.SCALE_LEGS else abs(get(values, i)), 0))
     if statistic == Section.TRUNCATE:
-        _clip(values, end, -first * (long + short), first * (long + short))
+        _clip(values, end, -first * size, first * size)
     elif statistic == Section.SCALE:
-        _rescale(values, end, doubles(0), first / (long + short))
+        _rescale(values, end, doubles(0), first / size)
     else:  # a leg that is empty, or has NaN for its size, is left alone
+        long, short = size, -_total(values, end, -math.inf, 0)[1]
         up, down = where(valid(first / long * 0), first / long, 1), where(valid(second / short * 0), second / short, 1)
         for i in range(0, end, WIDTH):
             a = doubles(get(values, i))
@@ -213,14 +214,12 @@ def _ranked(statistic: int, twice: Lanes, count: Lanes) -> Lanes:
 
 
 @inlined
-def _compare_all(statistic: int, values: Pointer, end: int, count: Lanes, copy: Pointer) -> None:
+def _compare_all(statistic: int, values: Pointer, end: int, count: Lanes, keys: Pointer) -> None:
     for i in range(0, end, WIDTH):
-        put(copy, i, get(values, i))
+        put(keys, i, sorting.ordered(get(values, i)))
     for i in range(0, end, WIDTH):
-        a, twice = get(copy, i), ints(-1)
-        for other in range(0, end, WIDTH):
-            twice += one_if(get(copy, other) < a) + one_if(get(copy, other) <= a)
-        put(values, i, _ranked(statistic, singles(twice) + a * 0, count))
+        twice = sorting.twice_position(get(keys, i), keys, end >> 3) - 1
+        put(values, i, _ranked(statistic, singles(twice) + get(values, i) * 0, count))
 
 
 @pasted
@@ -229,7 +228,7 @@ def _order(values: Pointer, others: Pointer, end: int, room: Pointer, stride: in
     for i in range(0, end, WIDTH):
         count += one_if(valid(get(values, i)))
     if end <= _FEW and statistic != Order.MEDIAN:
-        _compare_all(statistic, values, end, singles(count), ahead(room, stride))
+        _compare_all(statistic, values, end, singles(count), as_ints(ahead(room, stride)))
         return
     in_order, places, used = sorting.arrange(values, end, room, stride)
     if statistic == Order.MEDIAN:

@@ -35,7 +35,7 @@ _PATIENCE = 16
 
 @inlined
 def ordered(x: Lanes) -> Lanes:
-    """Integers in the same order as the singles x."""
+    """Integers in the same order as the singles x, with NaN last."""
     size = reinterpret(abs(x))
     return where(x < 0, -size, size)
 
@@ -43,6 +43,18 @@ def ordered(x: Lanes) -> Lanes:
 @inlined
 def from_ordered(key: Lanes) -> Lanes:
     return where(key < 0, -reinterpret(-key), reinterpret(key))
+
+
+@inlined
+def twice_position(key: Lanes, keys: Pointer, size: int) -> Lanes:
+    """Twice the number of `ordered` keys below this one, plus the number equal to it. Gaps are above all.
+
+    Each key is clipped to within 1 of this one and summed, which takes fewer instructions than two comparisons.
+    """
+    total = ints(0)
+    for i in range(size):
+        total += lesser(greater(get(keys, i * WIDTH), key - 1), key + 1)
+    return (key + 1) * size - total
 
 
 @inlined

@@ -3,20 +3,22 @@
 Days are cut into blocks as long as the window, so each window is the end of one block and the start of the next (van
 Herk; Gil and Werman). Both parts are built by adding alone: a huge value leaves no trace once it has left the window.
 
-A statistic is an `empty` state; `push(state, x, y, day, numbers)`, which adds a day; and `finish(older, newer, x, y,
-day, numbers)`, which gives today's result from the two parts. Days count from the newer block's start, and those of the
-older block are pushed newest first. `numbers` points to the window, the statistic and its constants.
+A statistic is an `empty` state; `push(state, x, y, day, given)`, which adds a day; and `finish(older, newer, x, y, day,
+given)`, which gives today's result from the two parts. Days count from the newer block's start, and those of the older
+block are pushed newest first. A statistic may also have a quicker `bare` form, for stretches in which no stock has both
+values and gaps. It must give the same bits.
 """
 
 import math
 from collections.abc import Callable
 from enum import IntEnum, auto
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from sim_adapters.local.engine.kernels.jit import inlined, kernel, pasted
 from sim_adapters.local.engine.kernels.lanes import (
     WIDTH,
     Lanes,
+    bits,
     copysign,
     doubles,
     finite,
@@ -32,14 +34,65 @@ from sim_adapters.local.engine.kernels.lanes import (
 )
 from sim_adapters.local.engine.kernels.launch import Launch, Numbers, Panel, Scratch, down_columns
 from sim_adapters.local.engine.kernels.maths import power_of_two, split_exponent
-from sim_adapters.local.engine.kernels.pointers import Pointer, get, prefetch, put, recall, remember, row
+from sim_adapters.local.engine.kernels.pointers import Pointer, ahead, get, prefetch, put, recall, remember, row
 
 State: TypeAlias = Any
 
 AHEAD = 4 * WIDTH
 """How far along its row a cell is fetched before it is needed."""
-_LARGEST_STATE = 24
-"""In lanes of singles."""
+FIRST_STATES, _ALL_STATES = 18, 36
+"""Scratch holds two lists with a state for each day of the window. Where they end, in lanes of singles a day."""
+
+
+class Given(NamedTuple):
+    """A step's numbers. The first, second and last are copied, so that they need not be read again after each store."""
+
+    window: float
+    statistic: int
+    factor: float
+    numbers: Pointer
+
+
+@inlined
+def _block(
+    empty: State,
+    push: Any,
+    finish: Any,
+    xs: Pointer,
+    ys: Pointer,
+    results: Pointer,
+    stocks: int,
+    oldest: int,
+    size: int,
+    ends: Pointer,
+    given: Given,
+) -> None:
+    """Eight stocks' results for the `size` days of a block, whose windows reach back to the day `oldest`."""
+    state = empty
+    for day in range(-1, oldest - 1, -1):
+        prefetch(xs, day * stocks + AHEAD)
+        state = push(state, get(xs, day * stocks), get(ys, day * stocks), day, given)
+        remember(ends, day - oldest, state)
+    state = empty
+    for day in range(size):
+        cell = day * stocks
+        prefetch(xs, cell + AHEAD)
+        prefetch(ys, cell + AHEAD)
+        prefetch(results, cell + AHEAD)
+        a, b = get(xs, cell), get(ys, cell)
+        state = push(state, a, b, day, given)
+        put(results, cell, finite(singles(finish(recall(ends, day, empty), state, a, b, day, given))))
+
+
+@inlined
+def _is_unbroken(xs: Pointer, stocks: int, oldest: int, size: int) -> bool:
+    """Whether each stock has a value on all of these days or on none."""
+    count = ints(0)
+    if bits(valid(get(xs, 0)) ^ valid(get(xs, oldest * stocks))):  # where gaps abound, this mostly spares the count
+        return False
+    for day in range(oldest, size):
+        count += one_if(valid(get(xs, day * stocks)))
+    return not bits((count > 0) & (count < size - oldest))
 
 
 @pasted
@@ -54,35 +107,32 @@ def slide(
     numbers: Numbers,
     first: int,
     last: int,
+    bare: State = None,
+    push_bare: Any = None,
+    finish_bare: Any = None,
 ) -> None:
     days, stocks = out.shape
-    ends, constants, window = row(scratch, 0), row(numbers, 0), min(int(numbers[0]), days)
+    window, given = min(int(numbers[0]), days), Given(numbers[0], int(numbers[1]), numbers[-1], row(numbers, 0))
+    ends, bare_ends = row(scratch, 0), row(scratch, window * FIRST_STATES)
     for day in range(window):
         remember(ends, day, empty)
+    if bare is not None:
+        remember(bare_ends, window - 1, bare)
     start = 0
     while start < days:
-        xs, ys, results = row(x, start), row(y, start), row(out, start)
+        oldest, size = 1 - window if start else 0, min(window, days - start)
         for own in range(first, last, WIDTH):
-            j, state = min(own, stocks - WIDTH), empty
-            for day in range(-1, -window if start else -1, -1):
-                cell = day * stocks + j
-                prefetch(xs, cell + AHEAD)
-                state = push(state, get(xs, cell), get(ys, cell), day, constants)
-                remember(ends, window + day - 1, state)
-            state = empty
-            for day in range(min(window, days - start)):
-                cell = day * stocks + j
-                prefetch(xs, cell + AHEAD)
-                prefetch(ys, cell + AHEAD)
-                prefetch(results, cell + AHEAD)
-                a, b = get(xs, cell), get(ys, cell)
-                state = push(state, a, b, day, constants)
-                put(results, cell, finite(singles(finish(recall(ends, day, empty), state, a, b, day, constants))))
+            j = min(own, stocks - WIDTH)
+            xs, ys, results = ahead(row(x, start), j), ahead(row(y, start), j), ahead(row(out, start), j)
+            if bare is not None and start and _is_unbroken(xs, stocks, oldest, size):
+                _block(bare, push_bare, finish_bare, xs, ys, results, stocks, oldest, size, bare_ends, given)
+            else:
+                _block(empty, push, finish, xs, ys, results, stocks, oldest, size, ends, given)
         start += window
 
 
 def sliding(function: Callable[..., None]) -> Launch:
-    return down_columns(kernel(function), lambda days, stocks, window: window * _LARGEST_STATE)
+    return down_columns(kernel(function), lambda days, stocks, window: window * _ALL_STATES)
 
 
 class Total(IntEnum):
@@ -93,26 +143,54 @@ class Total(IntEnum):
 
 
 @inlined
-def _push_total(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
+def _push_total(state: State, x: Lanes, y: Lanes, day: int, given: Given) -> State:
     count, total = state
     return count + one_if(valid(x)), total + doubles(where(valid(x), x, 0))
 
 
 @inlined
-def _finish_total(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
-    count, total = older[0] + newer[0], older[1] + newer[1]
-    if numbers[1] == Total.SUM.value:
+def _total_of(total: Lanes, count: Lanes, x: Lanes, statistic: int) -> Lanes:
+    if statistic == Total.SUM:
         return where(count > 0, singles(total), math.nan)
-    if numbers[1] == Total.COUNT.value:
-        return singles(count)
-    if numbers[1] == Total.ABOVE_MEAN.value:
+    if statistic == Total.COUNT:
+        return where(valid(singles(total)), singles(count), 0)  # a bare total of no values is NaN
+    if statistic == Total.ABOVE_MEAN:
         return singles(doubles(x) * doubles(count) - total) / singles(count)
-    return singles(total / doubles(count))
+    return singles(total * (1 / doubles(count)))
+
+
+@inlined
+def _finish_total(older: State, newer: State, x: Lanes, y: Lanes, day: int, given: Given) -> Lanes:
+    return _total_of(older[1] + newer[1], older[0] + newer[0], x, given.statistic)
+
+
+@inlined
+def _push_bare_total(state: State, x: Lanes, y: Lanes, day: int, given: Given) -> State:
+    return state + doubles(x)
+
+
+@inlined
+def _finish_bare_total(older: State, newer: State, x: Lanes, y: Lanes, day: int, given: Given) -> Lanes:
+    return _total_of(older + newer, ints(given.window), x, given.statistic)
 
 
 @sliding
 def totals(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
-    slide((ints(0), doubles(0)), _push_total, _finish_total, x, x, out, scratch, numbers, first, last)
+    slide(
+        (ints(0), doubles(0)),
+        _push_total,
+        _finish_total,
+        x,
+        x,
+        out,
+        scratch,
+        numbers,
+        first,
+        last,
+        doubles(0),
+        _push_bare_total,
+        _finish_bare_total,
+    )
 
 
 class Extreme(IntEnum):
@@ -123,17 +201,17 @@ class Extreme(IntEnum):
 
 
 @inlined
-def _push_extreme(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
+def _push_extreme(state: State, x: Lanes, y: Lanes, day: int, given: Given) -> State:
     best, when = state
-    x *= numbers[2]
+    x *= given.factor
     better = x > best if day < 0 else x >= best  # the newest of equals wins
     return greater(x, best), where(better, day, when)
 
 
 @inlined
-def _finish_extreme(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
-    if numbers[1] == Extreme.VALUE.value:
-        return greater(older[0], newer[0]) * numbers[2]
+def _finish_extreme(older: State, newer: State, x: Lanes, y: Lanes, day: int, given: Given) -> Lanes:
+    if given.statistic == Extreme.VALUE:
+        return greater(older[0], newer[0]) * given.factor
     return day - where(older[0] > newer[0], older[1], newer[1])
 
 
@@ -151,14 +229,14 @@ class Span(IntEnum):
 
 
 @inlined
-def _push_span(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
+def _push_span(state: State, x: Lanes, y: Lanes, day: int, given: Given) -> State:
     return lesser(x, state[0]), greater(x, state[1])
 
 
 @inlined
-def _finish_span(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
+def _finish_span(older: State, newer: State, x: Lanes, y: Lanes, day: int, given: Given) -> Lanes:
     low, high = lesser(older[0], newer[0]), greater(older[1], newer[1])
-    return (x - low) / finite(high - low) if numbers[1] == Span.PLACE.value else low + high
+    return (x - low) / finite(high - low) if given.statistic == Span.PLACE else low + high
 
 
 @sliding
@@ -167,7 +245,7 @@ def span(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Nu
 
 
 @inlined
-def _push_linear(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
+def _push_linear(state: State, x: Lanes, y: Lanes, day: int, given: Given) -> State:
     count, days, total, moment = state
     value = doubles(where(valid(x), x, 0))
     return (
@@ -179,13 +257,24 @@ def _push_linear(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -
 
 
 @inlined
-def _finish_linear(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
-    window, dense = numbers[0], numbers[1]
+def _finish_linear(older: State, newer: State, x: Lanes, y: Lanes, day: int, given: Given) -> Lanes:
+    window, dense = given.window, given.statistic
     count, weight_of_day_0 = older[0] + newer[0], window - day
     total = multiply_add(older[2] + newer[2], weight_of_day_0, older[3] + newer[3])
     if dense:
-        return singles(total / doubles(count * weight_of_day_0 + older[1] + newer[1]))
-    return where(count > 0, singles(total * numbers[2]), math.nan)
+        return singles(total * (1 / doubles(count * weight_of_day_0 + older[1] + newer[1])))
+    return where(count > 0, singles(total * given.factor), math.nan)
+
+
+@inlined
+def _push_bare_linear(state: State, x: Lanes, y: Lanes, day: int, given: Given) -> State:
+    return state[0] + doubles(x), multiply_add(doubles(x), day, state[1])
+
+
+@inlined
+def _finish_bare_linear(older: State, newer: State, x: Lanes, y: Lanes, day: int, given: Given) -> Lanes:
+    total = multiply_add(older[0] + newer[0], given.window - day, older[1] + newer[1])
+    return total * given.factor
 
 
 @sliding
@@ -194,19 +283,33 @@ def linear_decay(
 ) -> None:
     """Numbers: the window, whether it is dense, and 1 over the sum of all weights."""
     empty = ints(0), ints(0), doubles(0), doubles(0)
-    slide(empty, _push_linear, _finish_linear, x, x, out, scratch, numbers, first, last)
+    slide(
+        empty,
+        _push_linear,
+        _finish_linear,
+        x,
+        x,
+        out,
+        scratch,
+        numbers,
+        first,
+        last,
+        (doubles(0), doubles(0)),
+        _push_bare_linear,
+        _finish_bare_linear,
+    )
 
 
 @inlined
-def _push_exponential(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
-    fade, weight = (1.0, numbers[1 - day]) if day < 0 else (numbers[2], 1.0)
+def _push_exponential(state: State, x: Lanes, y: Lanes, day: int, given: Given) -> State:
+    fade, weight = (1.0, given.numbers[1 - day]) if day < 0 else (given.numbers[2], 1.0)
     weights = where(valid(x), doubles(weight), 0)
     return multiply_add(state[0], fade, weights), multiply_add(state[1], fade, doubles(where(valid(x), x, 0)) * weight)
 
 
 @inlined
-def _finish_exponential(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
-    fade = numbers[1 + day]
+def _finish_exponential(older: State, newer: State, x: Lanes, y: Lanes, day: int, given: Given) -> Lanes:
+    fade = given.numbers[1 + day]
     return multiply_add(older[1], fade, newer[1]) / multiply_add(older[0], fade, newer[0])
 
 
@@ -219,7 +322,7 @@ def exponential_decay(
 
 
 @inlined
-def _push_product(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
+def _push_product(state: State, x: Lanes, y: Lanes, day: int, given: Given) -> State:
     """The exponent is kept apart, as a part of a product may overflow although the whole does not."""
     seen, mantissa, exponent = state
     product = mantissa * doubles(where(abs(x) > 0, x, 1))
@@ -228,7 +331,7 @@ def _push_product(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) 
 
 
 @inlined
-def _finish_product(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
+def _finish_product(older: State, newer: State, x: Lanes, y: Lanes, day: int, given: Given) -> Lanes:
     product = older[1] * newer[1] * power_of_two(lesser(greater(older[2] + newer[2], -500), 500))
     return where(older[0] + newer[0] > 0, product, math.nan)
 
@@ -241,14 +344,14 @@ def product(
 
 
 @inlined
-def _push_projection(state: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> State:
+def _push_projection(state: State, x: Lanes, y: Lanes, day: int, given: Given) -> State:
     both = valid(x) & valid(y)
     a, b = doubles(where(both, x, 0)), doubles(where(both, y, 0))
     return multiply_add(a, b, state[0]), multiply_add(b, b, state[1])
 
 
 @inlined
-def _finish_projection(older: State, newer: State, x: Lanes, y: Lanes, day: int, numbers: Pointer) -> Lanes:
+def _finish_projection(older: State, newer: State, x: Lanes, y: Lanes, day: int, given: Given) -> Lanes:
     return doubles(y + x * 0) * (older[0] + newer[0]) / (older[1] + newer[1])
 
 
