@@ -62,7 +62,7 @@ class Daemon:
         self._workers: dict[str, asyncio.Task[None]] = {}
         self._contexts: dict[str, NodeJournal] = {}
         self._held_up: dict[str, AgonAlphaError] = {}
-        self._accepted = sum(member.name in self._growth.tree for member in self._journal.library)
+        self._accepted = sum(each.name in self._growth.tree for each in self._journal.library)
         self._discards = 0
         self._fault: AgonAlphaError | None = None
 

@@ -23,7 +23,7 @@ class Ending:
         self._streaks: dict[str, int] = meta.get("streaks") or {"barren": 0, "stale": 0}
         self._best: float = journal.reader.connection.scalar(select(func.max(nodes.c.score))) or 0.0
         self._clocked: float = meta.get("seconds", 0.0)
-        self._zero = time.monotonic() - self._clocked
+        self._zero: float = time.monotonic() - self._clocked
         self._begun: dict[str, float] = {}
         self._node_seconds = 0.0
 

@@ -22,7 +22,7 @@ from agonalpha.store.writer import Writer
 from roles.artifact import Evidence, Report
 from roles.calls import Reply, Request
 from roles.context import Simulation, together
-from roles.library import Library, Member
+from roles.library import Library, Shelved
 from roles.memory import Lesson, Memory
 from roles.tournament import OPENING
 from sim_adapters.errors import RepairError, StopError
@@ -66,7 +66,7 @@ class Journal:
 
     def shelve(self, name: str, pnl: Pnl) -> None:
         """Add to the library."""
-        self.library.add(Member(name, pnl))
+        self.library.add(Shelved(name, pnl))
         series = {"days": pnl.dates.astype("<M8[D]").tobytes(), "pnl": pnl.values.astype("<f4").tobytes()}
         self.writer.put(library, {"number": len(self.library), "name": name} | series)
 

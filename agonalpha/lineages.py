@@ -87,7 +87,7 @@ class Lineages:
 
     async def shelve_known(self, journal: Journal) -> None:
         """Put the account's alphas and the user's into the library, so that the search does not find them again."""
-        context, shelved = NodeJournal(journal, ROOT, self._config.seed), {member.name for member in journal.library}
+        context, shelved = NodeJournal(journal, ROOT, self._config.seed), {each.name for each in journal.library}
         alphas = (alpha_of(own.candidate(), self._platform.settings) for own in self._config.known)
         known = {_name(alpha): alpha for alpha in alphas}
 

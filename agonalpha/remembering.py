@@ -27,12 +27,14 @@ class Remembering:
         self._writer = writer
         stored = reader.meta().get("memory")
         self._count: int = stored["lessons"] if stored else 0
-        known = _KNOWLEDGE.validate_json(stored["known"]) if stored else None
+        knowledge = _KNOWLEDGE.validate_json(stored["known"]) if stored else None
         if stored and stored["rules"] != rules.model_dump():
             # The lessons since were learnt under other rules, and must lead to the portfolio that was announced.
-            known = self._caught_up(Memory(PortfolioRules(**stored["rules"]), pnl_of, seed, known), reader).known
+            knowledge = self._caught_up(
+                Memory(PortfolioRules(**stored["rules"]), pnl_of, seed, knowledge), reader
+            ).knowledge
         self._rules = rules
-        self.memory = self._caught_up(Memory(rules, pnl_of, seed, known), reader)
+        self.memory = self._caught_up(Memory(rules, pnl_of, seed, knowledge), reader)
         self.turns: dict[str, int] = dict(reader.connection.execute(select(turns)).all())
         self._announce(self.memory.shrink())
         self._snapshot()
@@ -66,14 +68,14 @@ class Remembering:
         return memory
 
     def _snapshot(self) -> None:
-        known = _KNOWLEDGE.dump_json(self.memory.known).decode("utf-8")
-        self._writer.note(memory={"lessons": self._count, "rules": self._rules.model_dump(), "known": known})
+        knowledge = _KNOWLEDGE.dump_json(self.memory.knowledge).decode("utf-8")
+        self._writer.note(memory={"lessons": self._count, "rules": self._rules.model_dump(), "known": knowledge})
 
     def _members(self) -> list[dict[str, Any]]:
         """The portfolio as readers get it: each alpha with the sign that is held, the heaviest first."""
-        weights = self.memory.portfolio.weights(self.memory.known.trials)
+        weights = self.memory.portfolio.weights(self.memory.knowledge.trials)
         members: list[dict[str, Any]] = []
-        for lead in self.memory.known.members:
+        for lead in self.memory.knowledge.members:
             seen = lead.observation
             weight, held = weights[seen.source], _held(seen, weights[seen.source])
             sign = -1 if weight < 0 else 1

@@ -74,7 +74,9 @@ def read_setups(reader: Reader) -> list[Setup]:
     """The earliest first. A node was completed under the last that came before that event."""
     found = []
     for row in reader.connection.execute(select(setups).order_by(setups.c.event)):
-        offer = {key: tuple(value) if isinstance(value, list) else value for key, value in row.platform.items()}
+        offer: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in row.platform.items()
+        }
         offer |= {
             "catalogue": _CATALOGUE.validate_python(offer["catalogue"]),
             "settings": Settings(**offer["settings"]),

@@ -1,11 +1,13 @@
 """The artifact of a node: the frozen report and its review."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from sim_adapters.model import Model
 from sim_adapters.records import Alpha, Record
 
+ROOT = "root"
 Origin = Literal["simulated", "cached", "reflected"]
 Fate = Literal["refused", "rejected", "dropped", "eliminated", "advanced", "finalist"]
 Dimension = Literal["integrity", "sign", "constant", "regime", "redundancy"]
@@ -126,3 +128,7 @@ class Artifact:
     @property
     def score(self) -> float:
         return 0.0 if self.fabricated else self.report.score
+
+
+def parent_of(ancestors: Sequence[Artifact]) -> str:
+    return ancestors[-1].report.node if ancestors else ROOT

@@ -10,7 +10,9 @@ from sim_adapters.fastexpr.tree import Call, Constant, subexpressions
 from sim_adapters.records import Pnl
 
 REDUNDANT = 0.7
+"""A higher correlation with the library is a warning."""
 REGIME_RATIO = 5
+"""So is a best year whose fitness is over this many times the worst's."""
 SHORTEST_YEAR = 60
 """A year with fewer scored days than this is a stub at the period's edge, and says nothing of a regime."""
 

@@ -75,7 +75,7 @@ def _against_journal(context: Context, who: str, alpha: Alpha, claimed: Evidence
 
 
 @dataclass(frozen=True)
-class Known:
+class Citable:
     """The records that a report's prose may cite."""
 
     own: Sequence[Record]
@@ -86,7 +86,7 @@ class Known:
     """The ancestors'."""
 
     @classmethod
-    def of(cls, trials: Sequence[Trial], winner: Winner | None, ancestors: Sequence[Artifact]) -> "Known":
+    def of(cls, trials: Sequence[Trial], winner: Winner | None, ancestors: Sequence[Artifact]) -> "Citable":
         won = [ancestor.report.winner for ancestor in ancestors]
         earlier = [*won, *(trial for ancestor in ancestors for trial in ancestor.report.trials)]
         own, others, before = (
@@ -103,15 +103,15 @@ class Known:
 
 def figures(report: Report, ancestors: Sequence[Artifact]) -> Iterator[Finding]:
     """A figure in the prose must be in the evidence. One that is not the winner's may be a fair comparison."""
-    known = Known.of(report.trials, report.winner, ancestors)
+    citable = Citable.of(report.trials, report.winner, ancestors)
     for part, text in report.prose:
         for claim in stated(text):
-            if not known.anywhere(claim):
+            if not citable.anywhere(claim):
                 # A hypothesis speaks of the world, such as last month's returns of 5%, and not only of the alpha.
                 about_alpha = claim.certain and (part != "hypothesis" or claim.metric in ("sharpe", "fitness"))
                 message = f'The {part} says "{claim.passage}", which is in no record.'
                 yield Finding(dimension="integrity", message=message, verified=about_alpha)
-            elif part != "lessons" and not holds(known.own, claim):
+            elif part != "lessons" and not holds(citable.own, claim):
                 message = f'The {part} says "{claim.passage}", which is another candidate\'s figure.'
                 yield Finding(dimension="integrity", message=message)
 

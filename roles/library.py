@@ -14,33 +14,35 @@ from sim_adapters.records import Pnl, Record
 
 
 @dataclass(frozen=True)
-class Member:
+class Shelved:
+    """An alpha in the library, named by its node or by where it came from."""
+
     name: str
     pnl: Pnl
 
 
 @dataclass
 class _Stack:
-    """The members that have the same dates, ready to be compared with a PnL all at once."""
+    """The alphas that have the same dates, ready to be compared with a PnL all at once."""
 
     shapes: NDArray[np.float64]
     places: list[int] = field(default_factory=list)
 
 
 class Library:
-    def __init__(self, members: Iterable[Member] = ()) -> None:
-        self._members = list(members)
-        self._size = len(self._members)
+    def __init__(self, alphas: Iterable[Shelved] = ()) -> None:
+        self._alphas = list(alphas)
+        self._size = len(self._alphas)
         self._stacks: dict[bytes, _Stack] = {}
 
     def __len__(self) -> int:
         return self._size
 
-    def __iter__(self) -> Iterator[Member]:
-        return iter(self._members[: self._size])
+    def __iter__(self) -> Iterator[Shelved]:
+        return iter(self._alphas[: self._size])
 
-    def add(self, member: Member) -> None:
-        self._members.append(member)
+    def add(self, alpha: Shelved) -> None:
+        self._alphas.append(alpha)
         self._size += 1
 
     def as_it_was(self, size: int) -> "Library":
@@ -49,25 +51,25 @@ class Library:
         return earlier
 
     def overlap(self, pnl: Pnl, limit: float) -> str | None:
-        """In words, the highest correlation of daily PnL with a member, if it is above the limit."""
+        """In words, the highest correlation of daily PnL with one of its alphas, if it is above the limit."""
         if not self._size:
             return None
         self._stack_up()
-        values = np.zeros(len(self._members))
+        values = np.zeros(len(self._alphas))
         for dates, stack in self._stacks.items():
             if dates == pnl.dates.tobytes():
                 (shape,) = recent_shapes(pnl.dates, [pnl.values])
                 values[stack.places] = np.einsum("ij,j->i", stack.shapes[: len(stack.places)], shape).round(4)
             else:
-                values[stack.places] = [correlation(pnl, self._members[place].pnl) for place in stack.places]
+                values[stack.places] = [correlation(pnl, self._alphas[place].pnl) for place in stack.places]
         nearest = int(values[: self._size].argmax())
         if values[nearest] <= limit:
             return None
-        return f"correlates {values[nearest]:.2f} with {self._members[nearest].name} in the library"
+        return f"correlates {values[nearest]:.2f} with {self._alphas[nearest].name} in the library"
 
     def _stack_up(self) -> None:
-        for place in range(sum(len(stack.places) for stack in self._stacks.values()), len(self._members)):
-            pnl = self._members[place].pnl
+        for place in range(sum(len(stack.places) for stack in self._stacks.values()), len(self._alphas)):
+            pnl = self._alphas[place].pnl
             shapes = recent_shapes(pnl.dates, [pnl.values])
             stack = self._stacks.setdefault(pnl.dates.tobytes(), _Stack(shapes))
             if len(stack.places) == len(stack.shapes):

@@ -22,9 +22,13 @@ from sim_adapters.model import Model
 from sim_adapters.records import Alpha, Pnl
 
 MOST_LEADS = 48
+"""Besides the members."""
 _KIN = 0.7
 """Alphas that correlate more than this are versions of one idea."""
-_MOST_REFUSALS, _MOST_PARENTS, _MOST_SIBLINGS, _MOST_WINDOWS = 24, 64, 6, 2000
+_MOST_REFUSALS, _MOST_PARENTS, _MOST_SIBLINGS = 24, 64, 6
+"""Of each, only the latest are kept."""
+_LONGEST_WINDOW = 2000
+"""Longer ones are not tallied, which bounds that tally."""
 
 
 class Observation(Model):
@@ -91,60 +95,60 @@ class Knowledge:
 
 class Memory:
     def __init__(
-        self, rules: PortfolioRules, pnl_of: Callable[[Alpha], Pnl], seed: int = 0, known: Knowledge | None = None
+        self, rules: PortfolioRules, pnl_of: Callable[[Alpha], Pnl], seed: int = 0, knowledge: Knowledge | None = None
     ) -> None:
         self.seed = seed
         """The run's, for an order that all pipelines must agree on."""
-        self.known = known or Knowledge()
+        self.knowledge = knowledge or Knowledge()
         self._rules = rules
         self._pnl_of = pnl_of
         self._holdings: dict[str, Holding] = {}
         self.portfolio = Portfolio(rules, 0)
-        if self.known.calendar:
-            self._open(self.known.calendar)
+        if self.knowledge.calendar:
+            self._open(self.knowledge.calendar)
 
     def would_admit(self, observation: Observation) -> bool:
-        if not observation.studied or not self.known.calendar:
+        if not observation.studied or not self.knowledge.calendar:
             return observation.studied
-        return self.portfolio.place_for(self._holding(observation), self.known.trials) is not None
+        return self.portfolio.place_for(self._holding(observation), self.knowledge.trials) is not None
 
     def gain(self, observation: Observation) -> float:
         """The t-statistic of what an alpha would add to the portfolio."""
-        if not observation.studied or not self.known.calendar:
+        if not observation.studied or not self.knowledge.calendar:
             return observation.t
         return self.portfolio.gains([self._holding(observation)])[0]
 
     def learn(self, lesson: Lesson) -> list[tuple[Change, Observation]]:
         """Take in a lesson, and give what it changed in the portfolio."""
-        known = self.known
+        knowledge = self.knowledge
         if lesson.hypothesis:
-            siblings = known.children.pop(lesson.parent, {}) | {lesson.node: lesson.hypothesis[:200]}
-            known.children[lesson.parent] = dict(list(siblings.items())[-_MOST_SIBLINGS:])
-            known.children = dict(list(known.children.items())[-_MOST_PARENTS:])
+            siblings = knowledge.children.pop(lesson.parent, {}) | {lesson.node: lesson.hypothesis[:200]}
+            knowledge.children[lesson.parent] = dict(list(siblings.items())[-_MOST_SIBLINGS:])
+            knowledge.children = dict(list(knowledge.children.items())[-_MOST_PARENTS:])
         for reason in lesson.refusals:
             cause = cause_of(reason)
-            known.refusals[cause] = known.refusals.pop(cause, 0) + 1
-            known.refusals = dict(list(known.refusals.items())[-_MOST_REFUSALS:])
+            knowledge.refusals[cause] = knowledge.refusals.pop(cause, 0) + 1
+            knowledge.refusals = dict(list(knowledge.refusals.items())[-_MOST_REFUSALS:])
         changes = self._forget(lesson.node) if lesson.fabricated else []
         for gain, observation in sorted(((self.gain(o), o) for o in lesson.observations), key=lambda pair: -pair[0]):
-            known.trials += 1
+            knowledge.trials += 1
             self._tally(observation.alpha, gain)
             if observation.studied:
                 changes += self._study(observation)
-        kept = {lead.observation.source for lead in (*known.members, *known.leads)}
+        kept = {lead.observation.source for lead in (*knowledge.members, *knowledge.leads)}
         self._holdings = {source: holding for source, holding in self._holdings.items() if source in kept}
         return changes
 
     def shrink(self) -> list[tuple[Change, Observation]]:
         """Give up the weakest members that a lowered capacity has no room for."""
         changes = []
-        while len(gains := self.portfolio.strengths) > self._rules.capacity:
+        while len(gains := self.portfolio.member_gains) > self._rules.capacity:
             changes.append(self.portfolio.evict(min(gains, key=gains.__getitem__), "the capacity was lowered"))
-        return self._regroup([*self.known.members, *self.known.leads], changes) if changes else []
+        return self._regroup([*self.knowledge.members, *self.knowledge.leads], changes) if changes else []
 
     def _open(self, calendar: Alpha) -> None:
-        self.known.calendar, self._dates = calendar, self._pnl_of(calendar).dates
-        members = [(lead.observation.source, self._holding(lead.observation)) for lead in self.known.members]
+        self.knowledge.calendar, self._dates = calendar, self._pnl_of(calendar).dates
+        members = [(lead.observation.source, self._holding(lead.observation)) for lead in self.knowledge.members]
         self.portfolio = Portfolio(self._rules, len(self._dates), members)
 
     def _holding(self, observation: Observation) -> Holding:
@@ -159,53 +163,55 @@ class Memory:
         parts = list(subexpressions(parse(alpha.expression)))
         calls = [part for part in parts if isinstance(part, Call)]
         for tallies, names in (
-            (self.known.fields, [part.name for part in parts if isinstance(part, FieldRef)]),
-            (self.known.operators, [call.operator for call in calls]),
-            (self.known.windows, [str(days) for days in map(window_of, calls) if days and days <= _MOST_WINDOWS]),
+            (self.knowledge.fields, [part.name for part in parts if isinstance(part, FieldRef)]),
+            (self.knowledge.operators, [call.operator for call in calls]),
+            (self.knowledge.windows, [str(days) for days in map(window_of, calls) if days and days <= _LONGEST_WINDOW]),
         ):
             for name in dict.fromkeys(names):
                 count, best = tallies.get(name, (0, 0.0))
                 tallies[name] = count + 1, max(best, gain)
 
     def _study(self, observation: Observation) -> list[tuple[Change, Observation]]:
-        known = self.known
-        if not known.calendar:
+        knowledge = self.knowledge
+        if not knowledge.calendar:
             self._open(observation.alpha)
-        holding, held = self._holding(observation), [*known.members, *known.leads]
+        holding, held = self._holding(observation), [*knowledge.members, *knowledge.leads]
         alike = np.abs([self._holding(lead.observation).shape @ holding.shape for lead in held])
         kin = held[int(alike.argmax())] if alike.max(initial=0) > _KIN else None
         newcomer = Lead(observation, self.gain(observation))
         if kin:
             newcomer.versions = kin.versions = kin.versions + 1
-        if observation.audited and (changes := self.portfolio.offer(observation.source, holding, known.trials)):
+        if observation.audited and (changes := self.portfolio.offer(observation.source, holding, knowledge.trials)):
             return self._regroup([*held, newcomer], changes)
-        rivals = [lead for lead, near in zip(known.leads, alike[len(known.members) :], strict=True) if near > _KIN]
+        rivals = [
+            lead for lead, near in zip(knowledge.leads, alike[len(knowledge.members) :], strict=True) if near > _KIN
+        ]
         if newcomer.gain >= LEAST_GAIN and all(newcomer.gain > rival.gain for rival in rivals):
-            self._keep([*(lead for lead in known.leads if not any(lead is rival for rival in rivals)), newcomer])
+            self._keep([*(lead for lead in knowledge.leads if not any(lead is rival for rival in rivals)), newcomer])
         return []
 
     def _forget(self, node: str) -> list[tuple[Change, Observation]]:
         def theirs(lead: Lead) -> bool:
             return lead.observation.source.startswith(f"{node}/")
 
-        self.known.leads = [lead for lead in self.known.leads if not theirs(lead)]
-        gone = [lead.observation for lead in self.known.members if theirs(lead)]
+        self.knowledge.leads = [lead for lead in self.knowledge.leads if not theirs(lead)]
+        gone = [lead.observation for lead in self.knowledge.members if theirs(lead)]
         changes = [(self.portfolio.evict(each.source, "its node's report is fabricated"), each) for each in gone]
         if changes:
-            self._regroup([lead for lead in (*self.known.members, *self.known.leads) if not theirs(lead)], [])
+            self._regroup([lead for lead in (*self.knowledge.members, *self.knowledge.leads) if not theirs(lead)], [])
         return changes
 
     def _regroup(self, held: list[Lead], changes: list[Change]) -> list[tuple[Change, Observation]]:
         """The portfolio has changed, and with it what everything adds."""
-        by_source, strengths = {lead.observation.source: lead for lead in held}, self.portfolio.strengths
-        self.known.members = [replace(by_source[source], gain=strength) for source, strength in strengths.items()]
-        others = [lead for source, lead in by_source.items() if source not in strengths]
+        by_source, held_gains = {lead.observation.source: lead for lead in held}, self.portfolio.member_gains
+        self.knowledge.members = [replace(by_source[source], gain=gain) for source, gain in held_gains.items()]
+        others = [lead for source, lead in by_source.items() if source not in held_gains]
         gains = self.portfolio.gains([self._holding(lead.observation) for lead in others])
         self._keep([replace(lead, gain=gain) for lead, gain in zip(others, gains, strict=True) if gain >= LEAST_GAIN])
         return [(change, by_source[change.name].observation) for change in changes]
 
     def _keep(self, leads: list[Lead]) -> None:
-        self.known.leads = sorted(leads, key=lambda lead: -lead.gain)[:MOST_LEADS]
+        self.knowledge.leads = sorted(leads, key=lambda lead: -lead.gain)[:MOST_LEADS]
 
 
 def laid_on(pnl: Pnl, dates: np.typing.NDArray[np.datetime64]) -> Series:

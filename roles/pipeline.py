@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from roles.artifact import Artifact, Report
+from roles.artifact import Artifact, Report, parent_of
 from roles.context import Context
 from roles.figures import filled
 from roles.learning import tell
@@ -42,7 +42,7 @@ class Pipeline:
         record = winner.evidence.record if winner else None
         report = Report(
             node=context.node,
-            parent=proposing.parent,
+            parent=parent_of(ancestors),
             parent_hash=ancestors[-1].review.report_hash if ancestors else None,
             platform=self.platform.name,
             proposer=self.proposer.name,

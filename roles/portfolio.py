@@ -19,8 +19,11 @@ from sim_adapters.records import Alpha
 Series = NDArray[np.float64]
 
 LEAST_GAIN = 2.0
+"""Below this a gain is taken for chance, however simple the alpha."""
 _LUCK, _SHARE_OF_BEST = 0.95, 0.6
+"""A bar is the lower of these shares: of the luckiest trial's expected gain, and of the best member's."""
 _MOST_CHOICES = 11
+"""Further fields and windows raise a bar no more."""
 _LEEWAY = 0.4
 """A member stays until its gain is this far below its bar."""
 _MARGIN = 1.0
@@ -107,7 +110,7 @@ class Portfolio:
         return list(self._members)
 
     @property
-    def strengths(self) -> dict[str, float]:
+    def member_gains(self) -> dict[str, float]:
         """Each member's gain among the others."""
         return dict(zip(self._members, self._fit.gains.tolist(), strict=True))
 
@@ -161,7 +164,7 @@ class Portfolio:
             changes.append(self.evict(displaced, f"{name} does better in its place"))
         self._hold(self._members | {name: newcomer})
         while len(self._members) > 1:
-            adds = self.strengths
+            adds = self.member_gains
             owes = {other: self._bar(member, trials) - _LEEWAY for other, member in self._members.items()}
             weakest = min(adds, key=lambda other: adds[other] - owes[other])
             if adds[weakest] >= owes[weakest]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Protocol
 
-from roles.artifact import Artifact, Candidate, Prose, Refusal, Trial, Winner
+from roles.artifact import Artifact, Candidate, Prose, Refusal, Trial, Winner, parent_of
 from roles.context import Context
-from roles.digest import digest
 from roles.steering import Steer
+from roles.summary import summary
 from sim_adapters.model import Model
 from sim_adapters.protocol import Platform
 
@@ -38,14 +38,13 @@ class Brief:
     remembers: bool = False
     """Whether the proposer may read the run's memory, `context.memory`."""
 
-    async def digest(self) -> str:
+    async def summary(self) -> str:
         """What the run has learnt, as a short text that stays the same on a resume. It may be empty."""
         if not self.remembers:
             return ""
 
         async def read() -> str:
-            parent = self.ancestors[-1].report.node if self.ancestors else "root"
-            return digest(self.context.memory, self.platform.catalogue, self.context.node, parent)
+            return summary(self.context.memory, self.platform.catalogue, self.context.node, parent_of(self.ancestors))
 
         return await self.context.step(f"{self.step}/memory", "", str, read)
 

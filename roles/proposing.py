@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from roles.artifact import Artifact, Candidate, Prose, Refusal, Trial, Winner
+from roles.artifact import Artifact, Candidate, Prose, Refusal, Trial, Winner, parent_of
 from roles.context import Context
 from roles.learning import tell
 from roles.memory import Lesson
@@ -37,16 +37,14 @@ class Proposing:
     hypothesis: str = ""
     trials: Sequence[Trial] = field(default_factory=tuple)
 
-    @property
-    def parent(self) -> str:
-        return self.ancestors[-1].report.node if self.ancestors else "root"
-
     async def propose(self, name: str, count: int) -> Sequence[Candidate]:
         self.hypothesis = ""
         proposal = await self._ask(name, [str(count)], Proposal, lambda brief: self.proposer.propose(brief, count))
         self.hypothesis = proposal.hypothesis
         await tell(
-            self.context, f"{name}/tell", Lesson(node=self.context.node, parent=self.parent, hypothesis=self.hypothesis)
+            self.context,
+            f"{name}/tell",
+            Lesson(node=self.context.node, parent=parent_of(self.ancestors), hypothesis=self.hypothesis),
         )
         seed = self.steer.seed
         if seed and not self.trials:

@@ -12,6 +12,7 @@ from roles.learning import study
 from roles.library import Library, shortfall
 from roles.proposing import Proposing
 from sim_adapters.errors import RepairError
+from sim_adapters.fastexpr import parse
 from sim_adapters.model import Model
 from sim_adapters.records import Alpha, Pnl, Record, Result
 from sim_adapters.reflection import reflect
@@ -216,6 +217,9 @@ class Tournament:
                 continue
             alpha = canonical_alpha(slot.record.alpha) if reflected else slot.alpha
             assert alpha
+            if reflected and (breach := self._proposing.steer.limits.breach(parse(alpha.expression))):
+                slot.falls("dropped", f"its negation is past a limit: {breach}")
+                continue
             holder = await self._context.claim(f"{slot.id}/claim", alpha)
             if holder != self._context.node:
                 slot.falls("dropped", f"a copy of the winner of {holder}")

@@ -122,7 +122,7 @@ class Ledger:
             return [self._shares(self._forward(self.seen[:budget]), budget) for budget in budgets]
         memory, found = Memory(PortfolioRules(), self._pnl.__getitem__), []
         for budget in budgets:
-            for seen in self.seen[memory.known.trials : budget]:
+            for seen in self.seen[memory.knowledge.trials : budget]:
                 memory.learn(Lesson(node="", observations=(seen,)))
             found.append(self._shares(memory.portfolio, budget))
         return found
@@ -205,7 +205,7 @@ class _Breeder:
             population = list({str(tree): tree for tree in population + offspring}.values())
             observed = [self.observe(tree) for tree in population]
             if baseline.fitness == "gain":
-                memory.learn(Lesson(node="", observations=tuple(self._ledger.seen[memory.known.trials :])))
+                memory.learn(Lesson(node="", observations=tuple(self._ledger.seen[memory.knowledge.trials :])))
             for tree, seen in zip(population, observed, strict=True):
                 tree.fitness.values = (self._fitness(seen) if seen else 0.0,)
             population = tools.selBest(population, baseline.population)

@@ -140,7 +140,9 @@ def _read(path: Path) -> Mapping[str, Any]:
 
 def _validate(given: Mapping[str, Any], flags: Mapping[str, Any], folder: Path) -> Reviewed:
     """What has a problem is taken out and the rest is validated again, since one problem can hide another."""
-    merged = {key: [value] if key in _LISTS and isinstance(value, str) else value for key, value in given.items()}
+    merged: dict[str, Any] = {
+        key: [value] if key in _LISTS and isinstance(value, str) else value for key, value in given.items()
+    }
     merged = {key: value for key, value in merged.items() if value is not None}
     for dotted, value in flags.items():
         name, _, key = dotted.partition(".")

@@ -71,7 +71,7 @@ def _reachable(route: Route) -> None:
         raise ValueError("max_tokens must be less than context_tokens, which holds the prompt too")
 
 
-class Entry(_Options, Route):
+class ListedModel(_Options, Route):
     """One of several models, with keys of its own."""
 
 
@@ -79,7 +79,7 @@ class _RoleConfig(_Options, Section):
     role: ClassVar[Role]
 
     kind: Literal["builtin", "llm", "command"] = "builtin"
-    model: tuple[Entry, ...] = ()
+    model: tuple[ListedModel, ...] = ()
     """An entry that is only a name takes the section's other keys."""
     prompt: Location | None = None
 
@@ -118,8 +118,8 @@ class _RoleConfig(_Options, Section):
         if self.kind == "llm":
             shared["command"] = ()
         return [
-            Route(**shared, model=entry.model) if entry == Entry(model=entry.model) else entry
-            for entry in self.model or [Entry()]
+            Route(**shared, model=entry.model) if entry == ListedModel(model=entry.model) else entry
+            for entry in self.model or [ListedModel()]
         ]
 
     @property

@@ -114,12 +114,12 @@ class Reader:
     def library(self) -> "Library":
         import numpy as np
 
-        from roles.library import Library, Member
+        from roles.library import Library, Shelved
         from sim_adapters.records import Pnl
 
         dates = lru_cache(lambda days: np.frombuffer(days, "<M8[D]"))
         rows = self.connection.execute(select(library).order_by(library.c.number))
-        return Library(Member(row.name, Pnl(dates(row.days), np.frombuffer(row.pnl, "<f4"))) for row in rows)
+        return Library(Shelved(row.name, Pnl(dates(row.days), np.frombuffer(row.pnl, "<f4"))) for row in rows)
 
     def pnl(self, step: RowMapping | None) -> "Pnl | None":
         import numpy as np

@@ -29,7 +29,7 @@ nodes = Table(
     Column("accepted", Boolean),
     Column("objection", Text),  # why it was not accepted, or why it was discarded
     Column("expression", Text),
-    Column("winner", JSON(none_as_null=True)),  # its settings, metrics, grade and journal key
+    Column("winner", JSON(none_as_null=True)),  # its settings, metrics and request's hash
     Column("decision", JSON(none_as_null=True)),  # why this parent was chosen
     Column("steer", JSON(none_as_null=True)),  # the user's direction and seed for it
 )
@@ -51,7 +51,7 @@ steps = Table(
     Column("name", Text, primary_key=True),
     Column("request", Text, primary_key=True),  # its SHA-256
     Column("kind", Text, nullable=False),
-    Column("state", Text, nullable=False),  # intent, handle, result or rejected
+    Column("state", Text, nullable=False),  # intent, handle, again, result or rejected
     Column("simulations", Integer, nullable=False),  # how many it was charged
     Column("handle", Text),
     Column("result", Text),

@@ -10,10 +10,10 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from roles.builtin.leads import idea_of
-from roles.builtin.moves import Change, Means
+from roles.builtin.moves import Draft, Means
 from roles.builtin.neighbours import GRID, neighbours
 from roles.builtin.plan import Plan, Term, read_plan
+from roles.builtin.ratings import idea_of
 from roles.builtin.repertoire import Measure, call
 from roles.builtin.screens import Screen, comparable, screens
 from roles.builtin.typed import centred
@@ -23,10 +23,20 @@ from sim_adapters.fastexpr import Expr, fields_of
 
 _ROUNDS = (1.0, 0.8, 0.7, 0.5, 0.4, 0.33, 0.14)
 """The worth of a screen in each round. The last holds for all later ones."""
-_REFINING, _CONDITIONS, _PRODUCTS, _COMOVEMENTS = 1.5, 0.3, 0.25, 0.34
+_REFINING, _SURVEYING = 1.5, 1.3
+"""The worth of the first refinement of a lead, and of the first survey of its field, if its gain is surely no luck."""
+_CONDITIONS, _PRODUCTS, _COMOVEMENTS = 0.3, 0.25, 0.34
+"""The worth of each kind of pair, where signals are strong."""
+_STEERED = 3.0
+"""The factor on the worth of screens that fit the lineage's direction."""
 _LONG_QUEUE = 20_000
-_SURVEYING, _EVEN_ODDS, _HEAD_START, _VERSIONS = 1.3, 2.8, 0.6, 40
-_STEERED, _CERTAIN = 3.0, 3.8
+"""A queue of this many pairs is worth half."""
+_VERSIONS = 40
+"""After this many versions of a term, refining it is worth half."""
+_EVEN_ODDS, _HEAD_START = 2.8, 0.6
+"""The gain that is as likely luck as not, and how much lower that is for a sum or on a field that earns already."""
+_CERTAIN = 3.8
+"""A member needs this gain to be tried in pairs."""
 _POOLED_T, _LARGEST_POOL = 3.2, 6
 """Terms are tried several at once where one that is as strong as the members would still show with this t."""
 
@@ -35,7 +45,7 @@ class Queue(NamedTuple):
     name: str
     length: int
     worth: Callable[[int], float]
-    item: Callable[[int], Change | None]
+    item: Callable[[int], Draft | None]
 
 
 class Agenda:
@@ -43,8 +53,8 @@ class Agenda:
         self._context, self._means, self._settings = brief.context, means, brief.platform.settings
         memory = brief.context.memory
         self._seed = memory.seed
-        self.members = [(lead, plan) for lead in memory.known.members if (plan := self._plan(lead))]
-        leads = [(lead, plan) for lead in memory.known.leads if (plan := self._plan(lead))]
+        self.members = [(lead, plan) for lead in memory.knowledge.members if (plan := self._plan(lead))]
+        leads = [(lead, plan) for lead in memory.knowledge.leads if (plan := self._plan(lead))]
         self._earning = {name for _, plan in self.members for term in plan.terms for name in fields_of(term.core)}
         self._refining = {lead.observation.source: self._refinements(lead, plan) for lead, plan in self.members + leads}
         queues = [*self._screens(""), *self._refining.values(), *self._surveys(leads), *self._interactions()]
@@ -57,11 +67,11 @@ class Agenda:
     def best(self) -> float:
         return max(self._worths.values())
 
-    def next(self) -> Change | None:
+    def next(self) -> Draft | None:
         """The experiment that is worth most."""
         return self._take(self._queues[max(self._worths, key=self._worths.__getitem__)])
 
-    def refine(self, source: str) -> Change | None:
+    def refine(self, source: str) -> Draft | None:
         """The next version of a simulated alpha, if that is worth nearly as much as anything else."""
         queue = self._refining.get(source)
         return self._take(queue) if queue and self._worths[queue.name] >= 0.8 * self.best else None
@@ -70,7 +80,7 @@ class Agenda:
         turn = self._context.turns(queue.name)
         return queue.worth(turn) if turn < queue.length else 0.0
 
-    def _take(self, queue: Queue) -> Change | None:
+    def _take(self, queue: Queue) -> Draft | None:
         if not self._worths[queue.name]:
             return None
         turn = self._context.take_turn(queue.name)
@@ -115,7 +125,7 @@ class Agenda:
                 likely[names[0]] = max(likely.get(names[0], 0), self._likely(lead, plan))
 
         def survey(name: str) -> Queue:
-            def item(turn: int) -> Change:
+            def item(turn: int) -> Draft:
                 operator, days = GRID[turn]
                 core = call(operator, comparable(fields[name]), lookback=days)
                 return self._new(core), f"{name} showed promise, and this reads it through {operator}."
@@ -124,17 +134,17 @@ class Agenda:
 
         return map(survey, likely)
 
-    def _screen(self, listed: Sequence[Screen], turn: int) -> Change:
+    def _screen(self, listed: Sequence[Screen], turn: int) -> Draft:
         screen = listed[turn]
         if isinstance(screen.subject, Measure):
             return self._means.alone(Term(screen.core, screen.subject.sign), self._settings.truncation)
-        return self._new(screen.core), f"Tries {screen.words}."
+        return self._new(screen.core), f"Tries {screen.subject.name} {screen.probe}."
 
     def _refinements(self, lead: Lead, plan: Plan) -> Queue:
         likely = self._likely(lead, plan) / (1 + lead.versions / _VERSIONS * (len(plan.terms) == 1))
         found = functools.partial(neighbours, plan, self._means.repertoire, tuple(self._means.neutralizations))
 
-        def item(turn: int) -> Change:
+        def item(turn: int) -> Draft:
             other, words = found()[turn]
             return other, f"{lead.observation.source.removesuffix('/simulate')} showed promise, and this {words}."
 
@@ -175,7 +185,7 @@ class Agenda:
     def _pooled(self, name: str, count: int, core: Callable[[int], Expr | None], pool: int, worth: float) -> Queue:
         """Each term takes a turn, so that a change of the pool's size skips none. Long queues are worth less."""
 
-        def item(turn: int) -> Change | None:
+        def item(turn: int) -> Draft | None:
             cores = [core(turn)]
             while sum(map(bool, cores)) < pool and self._context.turns(name) < count:
                 cores.append(core(self._context.take_turn(name)))

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
-from roles.builtin.leads import Lead, idea_of
 from roles.builtin.plan import SHAPES, Plan, Term
+from roles.builtin.ratings import Rating, idea_of
 from roles.builtin.repertoire import Repertoire, call, identity
 from roles.builtin.typed import WINDOWS, draw_core
 from sim_adapters.fastexpr import Call, Expr, lookback, rewrite, subexpressions
+from sim_adapters.metrics import TURNOVER_FLOOR
 from sim_adapters.records import Record
 
 MOST_TERMS = 6
+"""In one sum."""
 DECAYS = (0, 3, 5, 10, 20, 40, 60)
 _WEIGHTS = (0.5, 1.0, 2.0, 3.0)
 _TRUNCATIONS = (0.01, 0.02, 0.05, 0.08)
-_FREE_TURNOVER = 0.125
-"""Fitness charges nothing for turnover below this."""
+"""These three are ladders, along which a move steps."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Means:
     repertoire: Repertoire
     random: Random
     neutralizations: Sequence[str]
-    leads: Sequence[Lead]
+    ratings: Sequence[Rating]
 
     def ideas(self, plan: Plan) -> list[str]:
         return [idea_of(term.core, self.repertoire) for term in plan.terms]
@@ -40,9 +41,9 @@ class Means:
             measure = random.choice(random.choice(list(repertoire.hypotheses.values())))
             return Term(measure.core, measure.sign)
         core = draw_core(repertoire, random)
-        return core and Term(core, 1)
+        return None if core is None else Term(core, 1)
 
-    def alone(self, term: Term, truncation: float) -> "Change":
+    def alone(self, term: Term, truncation: float) -> "Draft":
         """One idea by itself, so that its result tells its sign and its worth."""
         slow = lookback(term.core) >= 40 and self.repertoire.measure(term.core) is not None
         neutralization = self.random.choice(self.neutralizations)
@@ -51,9 +52,9 @@ class Means:
         return plan, f"Tries {idea_of(term.core, self.repertoire)} alone."
 
 
-Change = tuple[Plan, str]
-"""A changed plan, and the change in words."""
-Move = Callable[[Plan, Means], Change | None]
+Draft = tuple[Plan, str]
+"""A plan to try, and in words what it is or changes."""
+Move = Callable[[Plan, Means], Draft | None]
 
 
 def _with_term(plan: Plan, index: int, *terms: Term) -> Plan:
@@ -70,10 +71,10 @@ def _next(ladder: Sequence[float], value: float, direction: int, steps: int = 1)
     return beyond[:steps][-1] if beyond else None
 
 
-def _draw_lead(plan: Plan, means: Means) -> Lead | None:
+def _draw_rating(plan: Plan, means: Means) -> Rating | None:
     held = means.ideas(plan)
-    leads = [lead for lead in means.leads if lead.idea not in held and lead.sharpe > 0][:6]
-    return means.random.choices(leads, [lead.sharpe**4 for lead in leads])[0] if leads else None
+    ratings = [rating for rating in means.ratings if rating.idea not in held and rating.sharpe > 0][:6]
+    return means.random.choices(ratings, [rating.sharpe**4 for rating in ratings])[0] if ratings else None
 
 
 def _joined(plan: Plan, term: Term, means: Means) -> Plan:
@@ -83,22 +84,22 @@ def _joined(plan: Plan, term: Term, means: Means) -> Plan:
     return _with_term(plan, means.random.randrange(len(plan.terms)), term)
 
 
-def combine(plan: Plan, means: Means) -> Change | None:
-    lead = _draw_lead(plan, means)
-    if lead is None:
+def combine(plan: Plan, means: Means) -> Draft | None:
+    rating = _draw_rating(plan, means)
+    if rating is None:
         return None
-    term = lead.term._replace(weight=lead.term.weight * means.random.choice((1, 1, 0.5)))
-    return _joined(plan, term, means), f"brings in {lead.idea}, which earned in another trial"
+    term = rating.term._replace(weight=rating.term.weight * means.random.choice((1, 1, 0.5)))
+    return _joined(plan, term, means), f"brings in {rating.idea}, which earned in another trial"
 
 
-def extend(plan: Plan, means: Means) -> Change | None:
+def extend(plan: Plan, means: Means) -> Draft | None:
     term = means.new_term()
     if term is None or (idea := idea_of(term.core, means.repertoire)) in means.ideas(plan):
         return None
     return _joined(plan, term, means), f"brings in {idea} as a new idea"
 
 
-def branch(plan: Plan, means: Means) -> Change | None:
+def branch(plan: Plan, means: Means) -> Draft | None:
     """Far enough from the plan not to be its near-duplicate."""
     kept = plan._replace(terms=tuple(means.random.sample(plan.terms, math.ceil(len(plan.terms) / 2))))
     first = combine(kept, means) or extend(kept, means)
@@ -106,12 +107,12 @@ def branch(plan: Plan, means: Means) -> Change | None:
     return second and (second[0], f"keeps {', '.join(means.ideas(kept))} and builds on that with other ideas")
 
 
-def prune(plan: Plan, means: Means) -> Change | None:
+def prune(plan: Plan, means: Means) -> Draft | None:
     index, _, idea = _any_term(plan, means)
     return (_with_term(plan, index), f"leaves out {idea}") if len(plan.terms) > 1 else None
 
 
-def reweigh(plan: Plan, means: Means) -> Change | None:
+def reweigh(plan: Plan, means: Means) -> Draft | None:
     index, term, idea = _any_term(plan, means)
     direction = means.random.choice((1, -1))
     weight = _next(_WEIGHTS, abs(term.weight), direction)
@@ -121,7 +122,7 @@ def reweigh(plan: Plan, means: Means) -> Change | None:
     return changed, f"gives {idea} {'more' if direction > 0 else 'less'} weight"
 
 
-def remeasure(plan: Plan, means: Means) -> Change | None:
+def remeasure(plan: Plan, means: Means) -> Draft | None:
     index, term, idea = _any_term(plan, means)
     old = means.repertoire.measure(term.core)
     if old is None:
@@ -131,7 +132,7 @@ def remeasure(plan: Plan, means: Means) -> Change | None:
     return _with_term(plan, index, changed), f"measures {idea} in another way"
 
 
-def _shift_window(plan: Plan, means: Means, direction: int) -> Change | None:
+def _shift_window(plan: Plan, means: Means, direction: int) -> Draft | None:
     index, term, idea = _any_term(plan, means)
     measure = means.repertoire.measure(term.core)
     if measure and identity(measure.core) == identity(term.core):
@@ -139,7 +140,7 @@ def _shift_window(plan: Plan, means: Means, direction: int) -> Change | None:
     else:
         core = _other_window(term.core, means.random, direction, outermost=measure is not None)
     words = f"{'lengthens' if direction > 0 else 'shortens'} a window of {idea}"
-    return core and (_with_term(plan, index, term._replace(core=core)), words)
+    return None if core is None else (_with_term(plan, index, term._replace(core=core)), words)
 
 
 def _other_window(core: Expr, random: Random, direction: int, *, outermost: bool) -> Expr | None:
@@ -154,15 +155,15 @@ def _other_window(core: Expr, random: Random, direction: int, *, outermost: bool
     return rewrite(core, lambda part: new if part == old else part)
 
 
-def lengthen(plan: Plan, means: Means) -> Change | None:
+def lengthen(plan: Plan, means: Means) -> Draft | None:
     return _shift_window(plan, means, 1)
 
 
-def shorten(plan: Plan, means: Means) -> Change | None:
+def shorten(plan: Plan, means: Means) -> Draft | None:
     return _shift_window(plan, means, -1)
 
 
-def smooth(plan: Plan, means: Means) -> Change | None:
+def smooth(plan: Plan, means: Means) -> Draft | None:
     index, term, idea = _any_term(plan, means)
     if isinstance(term.core, Call) and term.core.operator in ("ts_decay_linear", "ts_mean"):
         return None
@@ -170,17 +171,17 @@ def smooth(plan: Plan, means: Means) -> Change | None:
     return _with_term(plan, index, term._replace(core=core)), f"smooths {idea}"
 
 
-def more_decay(plan: Plan, means: Means) -> Change | None:
+def more_decay(plan: Plan, means: Means) -> Draft | None:
     decay = _next(DECAYS, plan.decay, 1, means.random.randint(1, 3))
     return None if decay is None else (plan._replace(decay=int(decay)), "raises the decay")
 
 
-def less_decay(plan: Plan, means: Means) -> Change | None:
+def less_decay(plan: Plan, means: Means) -> Draft | None:
     decay = _next(DECAYS, plan.decay, -1, means.random.randint(1, 2))
     return None if decay is None else (plan._replace(decay=int(decay)), "lowers the decay")
 
 
-def condition(plan: Plan, means: Means) -> Change | None:
+def condition(plan: Plan, means: Means) -> Draft | None:
     if plan.condition is not None:
         return plan._replace(condition=None), "trades on every day again"
     if not means.repertoire.conditions:
@@ -189,19 +190,19 @@ def condition(plan: Plan, means: Means) -> Change | None:
     return plan._replace(condition=trigger), f"trades only when {words}"
 
 
-def neutralize(plan: Plan, means: Means) -> Change | None:
+def neutralize(plan: Plan, means: Means) -> Draft | None:
     name = means.random.choice(means.neutralizations)
     return plan._replace(neutralization=name), f"neutralizes by {name.lower()}"
 
 
-def regroup(plan: Plan, means: Means) -> Change | None:
+def regroup(plan: Plan, means: Means) -> Draft | None:
     index, term, idea = _any_term(plan, means)
     name, group = means.random.choice([("", None), *means.repertoire.groups.items()])
     words = f"compares {idea} " + (f"within {name} groups" if name else "across all stocks")
     return _with_term(plan, index, term._replace(group=group)), words
 
 
-def level_liquidity(plan: Plan, means: Means) -> Change | None:
+def level_liquidity(plan: Plan, means: Means) -> Draft | None:
     name = next((name for name in ("liquidity", "size") if name in means.repertoire.groups), None)
     if name is None:
         return None
@@ -209,22 +210,22 @@ def level_liquidity(plan: Plan, means: Means) -> Change | None:
     return plan._replace(terms=terms), f"compares stocks only within {name} groups"
 
 
-def reshape(plan: Plan, means: Means) -> Change | None:
+def reshape(plan: Plan, means: Means) -> Draft | None:
     shape = means.random.choice(SHAPES)
     words = {"rank": "ranks", "gaussian": "ranks stretched to a bell curve", "zscore": "clipped z-scores"}[shape]
     return plan._replace(shape=shape), f"standardises by {words}"
 
 
-def emphasise(plan: Plan, means: Means) -> Change | None:
+def emphasise(plan: Plan, means: Means) -> Draft | None:
     words = "spreads the book evenly again" if plan.emphasis else "puts more of the book on the strongest views"
     return plan._replace(emphasis=not plan.emphasis), words
 
 
-def flatten(plan: Plan, means: Means) -> Change | None:
+def flatten(plan: Plan, means: Means) -> Draft | None:
     return plan._replace(shape="rank", emphasis=False), "weighs stocks by plain ranks"
 
 
-def truncate(plan: Plan, means: Means) -> Change | None:
+def truncate(plan: Plan, means: Means) -> Draft | None:
     limit = _next(_TRUNCATIONS, plan.truncation or 1, -1, means.random.randint(1, 2))
     return None if limit is None else (plan._replace(truncation=limit), "truncates weights harder")
 
@@ -249,10 +250,10 @@ def diagnose(record: Record) -> list[Diagnosis]:
         Diagnosis("an idea that earns apart from it could steady it", 3, (combine,)),
         Diagnosis("its neighbours are worth a look", 2, _VARIATIONS),
     ]
-    if turnover > 1.2 * _FREE_TURNOVER:
-        urgency = 30 if "HIGH_TURNOVER" in failed else 4 * (turnover / _FREE_TURNOVER - 1)
+    if turnover > 1.2 * TURNOVER_FLOOR:
+        urgency = 30 if "HIGH_TURNOVER" in failed else 4 * (turnover / TURNOVER_FLOOR - 1)
         found.append(Diagnosis("it trades too much", urgency, (*[more_decay] * 4, smooth, lengthen, condition)))
-    elif turnover < _FREE_TURNOVER / 2:
+    elif turnover < TURNOVER_FLOOR / 2:
         urgency = 30 if "LOW_TURNOVER" in failed else 0.5
         found.append(Diagnosis("it could afford to trade more", urgency, (less_decay, shorten)))
     if "CONCENTRATED_WEIGHT" in failed:

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterator
 
-from roles.builtin.moves import Change
+from roles.builtin.moves import Draft
 from roles.builtin.plan import Plan, Term
 from roles.builtin.repertoire import Repertoire, call
 from roles.builtin.typed import centred, uncentred, windowed
@@ -12,7 +12,9 @@ from roles.portfolio import window_of
 from sim_adapters.fastexpr import Call, Expr, FieldRef, rewrite, subexpressions
 
 _LADDER = (2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 35, 40, 45, 50, 55, 60, 70, 80, 90, 100, 120, 150, 180, 200, 250)
+"""The windows that a refinement steps along."""
 _SWAPS = {"ts_delta": 1, "ts_zscore": 1, "ts_mean": 3, "ts_delay": 3, "ts_av_diff": 3, "ts_rank": 4, "ts_std_dev": 4}
+"""How soon each takes the place of a window's operator: 0 is first."""
 _WRAPS = {
     ("ts_delta", 20): 0,
     ("ts_mean", 20): 0,
@@ -25,8 +27,9 @@ _WRAPS = {
     ("ts_zscore", 250): 4,
     ("ts_std_dev", 40): 5,
 }
-"""How soon each is tried. Any other operator comes last."""
+"""How soon each is put around a bare field."""
 _LAST = 7
+"""The turn of any other operator."""
 
 GRID = (
     *(("ts_delta", 40), ("ts_delta", 20), ("ts_delta", 60), ("ts_mean", 20), ("ts_delta", 30), ("ts_delta", 50)),
@@ -39,7 +42,7 @@ Variant = tuple[int, Expr, str]
 
 
 @functools.lru_cache(maxsize=512)
-def neighbours(plan: Plan, repertoire: Repertoire, neutralizations: tuple[str, ...]) -> list[Change]:
+def neighbours(plan: Plan, repertoire: Repertoire, neutralizations: tuple[str, ...]) -> list[Draft]:
     """A sum is taken apart, to see which term earns. A single term is varied in one place at a time."""
     if len(plan.terms) > 1:
         alone = plan._replace(emphasis=False, condition=None)
@@ -67,7 +70,8 @@ def _cores(core: Expr, repertoire: Repertoire) -> Iterator[Variant]:
     over_time = [part for part in parts if isinstance(part, Call) and window_of(part)]
     read = {x.key for part in over_time for x in subexpressions(part)}
     bare = [part for part in parts if isinstance(part, FieldRef) and part.key not in read]
-    for site in (*reversed(over_time), *bare):
+    sites: list[Call | FieldRef] = [*reversed(over_time), *bare]
+    for site in sites:
         for soon, new, words in _of_window(site, repertoire) if isinstance(site, Call) else _of_bare(site, repertoire):
             yield soon + 3 * bool(measure), _replaced(core, site, new), words
     yield from _of_product(core)

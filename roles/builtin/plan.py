@@ -18,6 +18,7 @@ SHAPES: tuple[Shape, ...] = ("rank", "gaussian", "zscore")
 
 _NEVER, _SQUARE, _CLIP = Constant(-1.0), Constant(2.0), 3.0
 _MOST_ADDENDS = 16
+"""A longer sum is read as a single term."""
 
 
 class Term(NamedTuple):

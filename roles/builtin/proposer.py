@@ -7,9 +7,9 @@ from dataclasses import replace
 from roles.artifact import Candidate, Prose, Refusal, Trial, Winner
 from roles.builtin import moves, prose
 from roles.builtin.agenda import Agenda
-from roles.builtin.leads import Lead, best_leads, idea_of, leads_in, results_of
-from roles.builtin.moves import MOST_TERMS, Change, Means, diagnose
+from roles.builtin.moves import MOST_TERMS, Draft, Means, diagnose
 from roles.builtin.plan import Plan, Term, read_plan
+from roles.builtin.ratings import Rating, best_ratings, idea_of, ratings_in, results_of
 from roles.builtin.repertoire import repertoire_of
 from roles.builtin.screens import screens
 from roles.proposer import Brief, Proposal
@@ -18,9 +18,13 @@ from sim_adapters.fastexpr import Expr, canonical_text, lookback, negate, operat
 from sim_adapters.records import Alpha, Record
 
 READABLE_OPERATORS = 48
+"""The most in a candidate."""
 _LONGEST_LOOKBACK = 504
+"""In days, over all nested windows."""
 _DRAWS = 40
+"""Tries at a candidate that is new and allowed, before its slot is given up."""
 _ANCESTORS_READ = 4
+"""Only the nearest are read, so that a deep lineage takes no longer."""
 _TUNING = 0.12
 """What the agenda must offer to be preferred to tuning a sum for its score, or to a draw by chance."""
 
@@ -32,7 +36,7 @@ class BuiltinProposer:
 
     async def propose(self, brief: Brief, count: int) -> Proposal:
         desk = _Desk(brief)
-        openings: list[Callable[[], Change | None]] = [desk.vary_seed] * (count - 1) if brief.steer.seed else []
+        openings: list[Callable[[], Draft | None]] = [desk.vary_seed] * (count - 1) if brief.steer.seed else []
         if desk.agenda:
             openings += [desk.build] * (count // 12)
         elif desk.winners:
@@ -60,11 +64,11 @@ class BuiltinProposer:
 
     async def explain(self, brief: Brief, winner: Winner | None) -> Prose:
         desk = _Desk(brief)
-        plan = winner and desk.plan(winner.alpha)
+        plan = desk.plan(winner.alpha) if winner else None
         if winner is None or plan is None:
             return Prose(hypothesis=brief.hypothesis, rationale="Every candidate was refused or dropped.")
         held = desk.means.ideas(plan)
-        unused = [lead for lead in desk.means.leads if lead.idea not in held]
+        unused = [rating for rating in desk.means.ratings if rating.idea not in held]
         return prose.report(plan, winner, brief.trials, unused, desk.repertoire)
 
 
@@ -82,22 +86,24 @@ class _Desk:
         self.trials = {trial.id: trial for trial in brief.trials}
         reports = [ancestor.report for ancestor in brief.ancestors[-_ANCESTORS_READ:]]
         self.winners = [report.winner.evidence.record for report in reports if report.winner]
-        self.leads = [lead for report in reports for lead in leads_in(results_of(report.trials), self.repertoire)]
+        self.ratings = [
+            rating for report in reports for rating in ratings_in(results_of(report.trials), self.repertoire)
+        ]
         known = tuple((record.alpha.expression, record.metrics.sharpe) for record in self.winners)
-        self.leads += leads_in(known + results_of(brief.trials), self.repertoire)
+        self.ratings += ratings_in(known + results_of(brief.trials), self.repertoire)
         neutral = [name for name in self.platform.neutralizations if name != "NONE"] or ["NONE"]
-        self.means = Means(self.repertoire, self.random, neutral, best_leads(self.leads))
+        self.means = Means(self.repertoire, self.random, neutral, best_ratings(self.ratings))
         self.agenda = None
         if brief.remembers:
             agenda = Agenda(brief, self.means)
-            self.leads += [
-                Lead(plan.terms[0], idea_of(plan.terms[0].core, self.repertoire), abs(lead.observation.sharpe))
-                for lead, plan in agenda.members
+            self.ratings += [
+                Rating(plan.terms[0], idea_of(plan.terms[0].core, self.repertoire), abs(member.observation.sharpe))
+                for member, plan in agenda.members
                 if len(plan.terms) == 1
             ]
-            self.means = replace(self.means, leads=best_leads(self.leads))
+            self.means = replace(self.means, ratings=best_ratings(self.ratings))
             self.agenda = None if brief.steer.seeded else agenda
-        self.screened = {lead.idea for lead in self.leads}
+        self.screened = {rating.idea for rating in self.ratings}
         self.inherited = {
             (c.expression, c.neutralization, c.decay, c.truncation)
             for report in reports
@@ -125,7 +131,7 @@ class _Desk:
         self.tried.add(plan.version())
         return plan
 
-    def first(self, draw: Callable[[], Change | None]) -> Candidate | None:
+    def first(self, draw: Callable[[], Draft | None]) -> Candidate | None:
         """The first draw that is new, readable and allowed."""
         for _ in range(_DRAWS):
             if (change := draw()) and (candidate := self._admit(*change)):
@@ -161,14 +167,14 @@ class _Desk:
         alphas = (Alpha(expression=canonical_text(each), settings=settings) for each in (expr, negate(expr)))
         return any(map(self.brief.context.recorded, alphas))
 
-    def explore(self) -> Change | None:
+    def explore(self) -> Draft | None:
         if not self.agenda:
             return self.screen()
         if self.agenda.best > _TUNING:
             return self.agenda.next()
         return self.random.choice((self.agenda.next, self.screen, self.build))()
 
-    def screen(self) -> Change | None:
+    def screen(self) -> Draft | None:
         """An idea drawn by chance, from the lineage's direction if it has one. Untried ideas come first."""
         direction = self.brief.steer.direction
         directed = (
@@ -183,30 +189,32 @@ class _Desk:
         self.screened.add(idea)
         return self.means.alone(term, self.platform.settings.truncation)
 
-    def build(self) -> Change | None:
+    def build(self) -> Draft | None:
         """A try for a high score."""
         return self.random.choice((self.assemble, self.assemble, self.inherit))()
 
-    def assemble(self) -> Change | None:
+    def assemble(self) -> Draft | None:
         """A sum of the best terms that are known, which should score higher than any of them."""
-        leads = sorted(self.means.leads, key=lambda lead: -lead.sharpe * self.random.uniform(0.6, 1))
-        leads = leads[: self.random.randint(3, MOST_TERMS)]
-        if len(leads) < 2:
+        ratings = sorted(self.means.ratings, key=lambda rating: -rating.sharpe * self.random.uniform(0.6, 1))
+        ratings = ratings[: self.random.randint(3, MOST_TERMS)]
+        if len(ratings) < 2:
             return None
-        strongest = max(lead.sharpe for lead in leads)
+        strongest = max(rating.sharpe for rating in ratings)
         terms = tuple(
-            lead.term._replace(weight=math.copysign(1 if lead.sharpe > 0.65 * strongest else 0.5, lead.term.weight))
-            for lead in leads
+            rating.term._replace(
+                weight=math.copysign(1 if rating.sharpe > 0.65 * strongest else 0.5, rating.term.weight)
+            )
+            for rating in ratings
         )
         plan, _ = self.means.alone(terms[0], self.platform.settings.truncation)
         return plan._replace(terms=terms), "Adds up ideas that earned alone."
 
-    def vary_seed(self) -> Change | None:
-        plan = self.brief.steer.seed and self.remember(self.brief.steer.seed)
+    def vary_seed(self) -> Draft | None:
+        plan = self.remember(self.brief.steer.seed) if self.brief.steer.seed else None
         change = plan and self.random.choice(moves.BLIND)(plan, self.means)
         return change and (change[0], f"Starts from the user's alpha, and {change[1]}.")
 
-    def inherit(self) -> Change | None:
+    def inherit(self) -> Draft | None:
         """A step on from the parent's winner or, now and then, from the lineage's best."""
         if not self.winners:
             return None
@@ -234,7 +242,7 @@ class _Desk:
             return self.tune(best, "" if best is survivor else f"{prose.FRESH_START} It goes back to {best.id}. ")
         source = survivor.evidence.source
 
-        def instead() -> Change | None:
+        def instead() -> Draft | None:
             change = self.explore()
             return change and (change[0], f"{prose.FRESH_START} {change[1]}")
 
@@ -248,13 +256,13 @@ class _Desk:
             records.append(trial.evidence.record)
             trial = prose.origin(trial, self.trials)
         best = max(records, key=lambda record: (not record.failed_checks, record.score), default=None)
-        plan = best and self.plan(best.alpha)
+        plan = self.plan(best.alpha) if best else None
         if best is None or plan is None:
             return self.first(self.explore)
         opening += "" if best is records[0] else "That did not help, so the next version goes back to the best so far. "
         return self.first(lambda: self._treat(plan, best, opening)) or self.first(self.explore)
 
-    def _treat(self, plan: Plan, record: Record, opening: str) -> Change | None:
+    def _treat(self, plan: Plan, record: Record, opening: str) -> Draft | None:
         diagnoses = diagnose(record)
         diagnosis = self.random.choices(diagnoses, [diagnosis.urgency for diagnosis in diagnoses])[0]
         change = self.random.choice(diagnosis.moves)(plan, self.means)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from roles.artifact import Prose, Trial, Winner
-from roles.builtin.leads import Lead
 from roles.builtin.moves import diagnose
 from roles.builtin.plan import Plan, Term
+from roles.builtin.ratings import Rating
 from roles.builtin.repertoire import Repertoire, identity
 from sim_adapters.fastexpr import Call, Expr, fields_of, subexpressions
 
@@ -50,8 +50,10 @@ def describe(plan: Plan, repertoire: Repertoire) -> str:
     return " ".join(sentences)
 
 
-def report(plan: Plan, winner: Winner, trials: Sequence[Trial], leads: Sequence[Lead], repertoire: Repertoire) -> Prose:
-    """`leads` are the ideas that earned and are not in the winner."""
+def report(
+    plan: Plan, winner: Winner, trials: Sequence[Trial], ratings: Sequence[Rating], repertoire: Repertoire
+) -> Prose:
+    """`ratings` are the ideas that earned and are not in the winner."""
     by_id = {trial.id: trial for trial in trials}
     steps: list[str] = []
     trial = by_id.get(winner.trial)
@@ -65,8 +67,8 @@ def report(plan: Plan, winner: Winner, trials: Sequence[Trial], leads: Sequence[
     lessons = [f"What to try next: {listed([diagnosis.finding for diagnosis in diagnose(record)[:2]])}."]
     if record.failed_checks:
         lessons.append(f"It fails {listed(record.failed_checks)}.")
-    if leads:
-        lessons.append(f"The best ideas that it leaves unused: {listed([lead.idea for lead in leads[:3]])}.")
+    if ratings:
+        lessons.append(f"The best ideas that it leaves unused: {listed([rating.idea for rating in ratings[:3]])}.")
     rationale = " ".join(filter(None, [*reversed(steps), result]))
     return Prose(hypothesis=describe(plan, repertoire), rationale=rationale, lessons=" ".join(lessons))
 

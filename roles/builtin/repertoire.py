@@ -26,7 +26,9 @@ _BARS = ("open", "high", "low", "close", "vwap", "volume", "adv20", "amount", "r
 _ADJUSTMENTS = ("adjfactor", "split")
 _CLASSIFICATIONS = ("sector", "industry", "subindustry")
 _MOST_GROUPS = 6
+"""Of a market's group fields, the classifications and then the best covered are used."""
 _DENSE = 0.9
+"""A field with this coverage is read without filling its gaps."""
 
 
 def call(name: str, *inputs: Expr, **attributes: Attribute) -> Call:

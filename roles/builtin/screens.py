@@ -35,10 +35,9 @@ class Screen(NamedTuple):
         return _PROBES[self.round][1](comparable(self.subject))
 
     @property
-    def words(self) -> str:
-        if isinstance(self.subject, Measure):
-            return f"{self.subject.hypothesis.name} alone"
-        return f"{self.subject.name} {_PROBES[self.round][0]}"
+    def probe(self) -> str:
+        """In words, how a field is read in this round."""
+        return _PROBES[self.round][0]
 
 
 def comparable(field: Field) -> Expr:

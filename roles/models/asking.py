@@ -20,6 +20,7 @@ from sim_adapters.errors import PauseError, StopError
 T = TypeVar("T")
 
 TRIES = 3
+"""Unreadable answers to one question that pause the run."""
 SIZES = 4
 """A question comes in this many sizes. Size 0 is the fullest."""
 AFTER_EMPTY = 2.0

@@ -51,13 +51,13 @@ class ModelProposer:
         drawn = self._readings(brief)
         # A candidate's `idea` keeps the names of the readings, so that descendants know what has been used.
         blank = Candidate(expression="", idea=_SEPARATOR.join(reading.name for reading in drawn))
-        seed, digest = brief.steer.seed, await brief.digest()
+        seed, summary = brief.steer.seed, await brief.summary()
         kept = "\nIt begins with an alpha of the user's. Keep to that alpha's idea." * brief.steer.seeded
 
         def matter(size: int) -> str:
             return sections(
                 ("Lineage", (briefing.lineage(brief.ancestors, *_LINEAGE[size]) or "You start a new lineage.") + kept),
-                ("Evidence from the whole run", digest * (size < 2)),
+                ("Evidence from the whole run", summary * (size < 2)),
                 ("Readings", "\n\n".join(f"##{reading.text}" for reading in drawn[: _READINGS[size]])),
                 ("Your earlier attempt", _trials(brief.trials, size)),
                 ("The user's own alpha, which is entered as it is. Improve on it", _candidate(seed) if seed else ""),
@@ -69,9 +69,11 @@ class ModelProposer:
             if not candidates:
                 raise UnreadableError('It had no candidate with an "expression".')
             # A result from elsewhere in the run has no record in this report, so the review would zero it.
-            known = integrity.Known.of(brief.trials, None, brief.ancestors)
+            citable = integrity.Citable.of(brief.trials, None, brief.ancestors)
             sentences = re.split(r"(?<=[.!?])\s+", answers.words(answer.get("hypothesis")))
-            founded = [it for it in sentences if all(x.metric not in ("sharpe", "fitness") for x in known.invented(it))]
+            founded = [
+                it for it in sentences if all(x.metric not in ("sharpe", "fitness") for x in citable.invented(it))
+            ]
             hypothesis = " ".join(founded) or "The model stated no hypothesis."
             return Proposal(hypothesis=hypothesis, candidates=candidates)
 
@@ -94,12 +96,12 @@ class ModelProposer:
 
     async def revise(self, brief: Brief, survivors: Sequence[Trial]) -> Sequence[Candidate | None]:
         others = [trial for trial in brief.trials if trial.id not in {survivor.id for survivor in survivors}]
-        digest, like = await brief.digest(), {trial.id: await _likeness(brief, trial) for trial in survivors}
+        summary, like = await brief.summary(), {trial.id: await _likeness(brief, trial) for trial in survivors}
 
         def matter(size: int) -> str:
             return sections(
                 ("Lineage", briefing.lineage(brief.ancestors, 1, *_LINEAGE[size][1:]) if size < 3 else ""),
-                ("Evidence from the whole run", digest * (size == 0)),
+                ("Evidence from the whole run", summary * (size == 0)),
                 ("Your hypothesis", brief.hypothesis),
                 ("Also tried", _trials(others, size)),
                 ("Survivors", _numbered([briefing.trial(it, full=size < 2) + like[it.id] for it in survivors])),
@@ -146,8 +148,8 @@ class ModelProposer:
             return await self._rota.speaker(brief.context.node).ask(brief.context, name, question, read)
 
         prose = await write(brief.step, "")
-        known = integrity.Known.of(brief.trials, winner, brief.ancestors)
-        if invented := known.invented(f"{prose.rationale}\n{prose.lessons}"):
+        citable = integrity.Citable.of(brief.trials, winner, brief.ancestors)
+        if invented := citable.invented(f"{prose.rationale}\n{prose.lessons}"):
             # One chance to mend it is cheaper than the tournament that the review would zero.
             warning = f' Your first draft said "{invented[0].passage}", which is in no record. Type no figures.'
             prose = await write(f"{brief.step}/redraft", warning)

@@ -28,9 +28,11 @@ MOST_FINDINGS = 8
 CONFIRMATIONS = 3
 """The most charges of one review that go to a second reader."""
 SHORTEST_QUOTE = 8
-
+"""In characters. A shorter one could be found in any report."""
 _TRIALS = (64, 31, 8, 2)
+"""How many other candidates each size of a question shows."""
 _UNCITED = 6
+"""The most that are shown if the prose cites none."""
 _DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 _FORM = {"findings": [{"dimension": "|".join(_DIMENSIONS), "about": "number|meaning", "quote": "", "message": ""}]}
 _FINDING = object_schema(
@@ -68,11 +70,11 @@ class ModelReviewer:
         assert report.winner
         case = _Case(context, report, report.winner, platform)
         await case.open()
-        known = integrity.Known.of(report.trials, report.winner, ancestors)
+        citable = integrity.Citable.of(report.trials, report.winner, ancestors)
         findings: list[Finding] = []
         confirmations = 0
         for charge in await self._charges(case):
-            finding = _decided(charge, report, known)
+            finding = _decided(charge, report, citable)
             if not finding and (confirmations == CONFIRMATIONS or any(each.verified for each in findings)):
                 finding = charge.finding("(Not put to a second reader.)")
             if not finding:
@@ -215,7 +217,7 @@ def _plain(text: str) -> str:
     return re.sub("[\\s\"'`\u2018\u2019\u201c\u201d\\\\]+", "", re.sub("[\u2010-\u2015\u2212]", "-", text)).casefold()
 
 
-def _decided(charge: Charge, report: Report, known: integrity.Known) -> Finding | None:
+def _decided(charge: Charge, report: Report, citable: integrity.Citable) -> Finding | None:
     """What code makes of a charge, or None if a second reader must decide.
 
     A figure that is plainly a result and is in no record never gets here: the audit of figures has caught it. What is
@@ -231,7 +233,7 @@ def _decided(charge: Charge, report: Report, known: integrity.Known) -> Finding 
     claims = list(stated(charge.quote)) or list(numbers(charge.quote))
     measured = [claim for claim in claims if claim.metric or claim.precision < 1]
     # The reviewer cannot see the ancestors, so a figure of theirs looks invented to it.
-    fair = [*known.own, *known.earlier]
+    fair = [*citable.own, *citable.earlier]
     if charge.about_number and measured and all(integrity.holds(fair, claim) for claim in measured):
         return charge.finding("(Not verified: the evidence bears the figure out.)")
     return None

@@ -22,7 +22,9 @@ BYTES_PER_TOKEN = 3
 """Expressions and figures make more tokens than prose does. Used wherever a provider has not counted them."""
 DEFAULT_MAX_TOKENS = 16_000
 _FRAMING_TOKENS = 256
+"""The most that a provider is taken to add around a request's text."""
 _ANTHROPIC_CACHE_PREMIUM = 0.25
+"""What input that is written to the cache costs extra, as a share of its price."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
 WAITS = (1.0, 2.0, 4.0, 8.0)
+"""Seconds before each new try of a refused request, unless the server names its own."""
 LONGEST_WAIT = 30.0
 """A longer wait is left to the daemon, which shows it."""
 

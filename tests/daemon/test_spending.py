@@ -34,7 +34,7 @@ class Caller(ToyProposer):
 
     async def propose(self, brief, count):
         for number in range(3):
-            request = Request(role="proposer", model="toy", instructions="", prompt=await brief.digest(), bound=BOUND)
+            request = Request(role="proposer", model="toy", instructions="", prompt=await brief.summary(), bound=BOUND)
             await brief.context.call(f"{brief.step}/{number}", request, self.provider.answer)
         return await super().propose(brief, count)
 

@@ -63,3 +63,10 @@ async def test_steering_that_cannot_work_is_refused_before_anything_is_spent(tmp
         await toy_search(tmp_path / "run", simulator, **steering)
     assert not simulator.started
     assert not (tmp_path / "run").exists()
+
+
+async def test_a_reflection_whose_minus_sign_passes_the_limit_does_not_win(tmp_path):
+    proposer = ToyProposer({"0001": ["rank(a)", "b"]}, revising=False)
+    run = await toy_search(tmp_path, ToySimulator({"rank(a)": -2, "b": -1}), proposer, limits={"operators": 1})
+    assert run.node(1)["expression"] == "-b"
+    assert "2 operators" in run.artifact(1).report.trials[0].reason

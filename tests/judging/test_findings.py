@@ -95,7 +95,7 @@ def test_an_expression_holds_as_many_members_as_fit():
 async def test_a_search_is_blind_to_the_validation_period_and_the_hold_out(tmp_path):
     class Reading(BuiltinProposer):
         async def propose(self, brief, count):
-            digests.append(await brief.digest())
+            digests.append(await brief.summary())
             return await super().propose(brief, count)
 
     real, noise, seen = panels(1), panels(2, edge=0), []

@@ -14,7 +14,7 @@ Results = tuple[tuple[str, float], ...]
 """Expressions with their Sharpe ratios."""
 
 
-class Lead(NamedTuple):
+class Rating(NamedTuple):
     term: Term
     """With a weight of 1 or -1, whichever earned."""
     idea: str
@@ -35,8 +35,8 @@ def results_of(trials: Iterable[Trial]) -> Results:
 
 
 @functools.lru_cache(maxsize=1024)
-def leads_in(results: Results, repertoire: Repertoire) -> tuple[Lead, ...]:
-    """A lead from each term that was tried alone, or as the one difference between two sums.
+def ratings_in(results: Results, repertoire: Repertoire) -> tuple[Rating, ...]:
+    """A rating from each term that was tried alone, or as the one difference between two sums.
 
     If terms were uncorrelated and equally volatile, a sum's Sharpe times the length of its weights would be the
     weighted sum of its terms' Sharpes. The difference of two such sums leaves one term's.
@@ -49,20 +49,22 @@ def leads_in(results: Results, repertoire: Repertoire) -> tuple[Lead, ...]:
             total = sharpe * math.hypot(*(term.weight for term in plan.terms))
             totals[frozenset(keys)] = max(total, totals.get(frozenset(keys), total))
             sums.append((plan.terms, keys))
-    leads = []
+    ratings = []
     for terms, keys in sums:
         whole = frozenset(keys)
         for term, key in zip(terms, keys, strict=True):
             if (without := totals.get(whole - {key})) is not None:
                 added = (totals[whole] - without) / term.weight
                 signed = Term(term.core, math.copysign(1, added), term.group)
-                leads.append(Lead(signed, idea_of(term.core, repertoire), abs(added) / (1 if len(terms) == 1 else 2)))
-    return tuple(leads)
+                ratings.append(
+                    Rating(signed, idea_of(term.core, repertoire), abs(added) / (1 if len(terms) == 1 else 2))
+                )
+    return tuple(ratings)
 
 
-def best_leads(leads: Iterable[Lead]) -> list[Lead]:
-    """The best lead of each idea, best first."""
-    best: dict[str, Lead] = {}
-    for lead in sorted(leads, key=lambda lead: -lead.sharpe):
-        best.setdefault(lead.idea, lead)
+def best_ratings(ratings: Iterable[Rating]) -> list[Rating]:
+    """The best rating of each idea, best first."""
+    best: dict[str, Rating] = {}
+    for rating in sorted(ratings, key=lambda rating: -rating.sharpe):
+        best.setdefault(rating.idea, rating)
     return list(best.values())

@@ -2,50 +2,58 @@
 
 from collections.abc import Iterator, Mapping
 
+from roles.artifact import ROOT
 from roles.gate import negated
 from roles.memory import Lead, Memory
 from roles.portfolio import LEAST_GAIN
 from sim_adapters.catalogue import Catalogue
 
 _SHOWN = 8
+"""The usual length of a list."""
 _LONGEST_EXPRESSION = 500
 
 
-def digest(memory: Memory, catalogue: Catalogue, node: str, parent: str) -> str:
+def summary(memory: Memory, catalogue: Catalogue, node: str, parent: str) -> str:
     """Empty while the run has nothing to tell."""
     return "\n".join(_lines(memory, catalogue, node, parent))
 
 
 def _lines(memory: Memory, catalogue: Catalogue, node: str, parent: str) -> Iterator[str]:
-    known = memory.known
-    if known.trials:
+    knowledge = memory.knowledge
+    if knowledge.trials:
         yield (
-            f"The run has made {known.trials} simulations. Besides scores, it keeps a portfolio of alphas that add to "
-            "each other. A gain is the t-statistic of what an alpha adds to it: one in twenty reaches "
+            f"The run has made {knowledge.trials} simulations. Besides scores, it keeps a portfolio of alphas that "
+            "add to each other. A gain is the t-statistic of what an alpha adds to it: one in twenty reaches "
             f"{LEAST_GAIN:g} by chance, and an alpha with fewer fields and windows needs less to join."
         )
-    if known.members:
+    if knowledge.members:
         yield "The portfolio holds these. A version of one may score higher, but only a different idea has a gain:"
-        yield from map(_lead, sorted(known.members, key=lambda lead: -lead.gain)[: _SHOWN + 4])
-    if known.leads:
+        yield from map(_lead, sorted(knowledge.members, key=lambda lead: -lead.gain)[: _SHOWN + 4])
+    if knowledge.leads:
         yield "These nearly joined it:"
-        yield from map(_lead, known.leads[: _SHOWN // 2])
-    for what, tallies in (("Fields", known.fields), ("Operators", known.operators), ("Windows", known.windows)):
+        yield from map(_lead, knowledge.leads[: _SHOWN // 2])
+    for what, tallies in (
+        ("Fields", knowledge.fields),
+        ("Operators", knowledge.operators),
+        ("Windows", knowledge.windows),
+    ):
         if best := _best(tallies):
             yield f"{what} with the highest gain (gain/uses): {best}."
-    barren = sorted((name for name, (uses, gain) in known.fields.items() if uses >= 3 and gain < LEAST_GAIN), key=str)
+    barren = sorted(
+        (name for name, (uses, gain) in knowledge.fields.items() if uses >= 3 and gain < LEAST_GAIN), key=str
+    )
     if barren:
         yield f"Fields tried often with no gain: {_some(barren)}."
     data = [name for name, field in catalogue.fields.items() if field.kind in ("MATRIX", "VECTOR")]
-    if known.trials and (untried := [name for name in data if name not in known.fields]):
-        start = known.trials % len(untried)
+    if knowledge.trials and (untried := [name for name in data if name not in knowledge.fields]):
+        start = knowledge.trials % len(untried)
         yield f"Untried fields: {_some(untried[start:] + untried[:start])}."
-    if siblings := [text for child, text in known.children.get(parent, {}).items() if child != node]:
-        yield "Other lineages began with:" if parent == "root" else "Other children of this parent have tried:"
+    if siblings := [text for child, text in knowledge.children.get(parent, {}).items() if child != node]:
+        yield "Other lineages began with:" if parent == ROOT else "Other children of this parent have tried:"
         yield from (f"- {' '.join(text.split())}" for text in siblings)
-    if known.refusals:
+    if knowledge.refusals:
         yield "Candidates were most often refused because:"
-        yield from (f"- {cause} ({n}x)" for cause, n in sorted(known.refusals.items(), key=lambda it: -it[1])[:3])
+        yield from (f"- {cause} ({n}x)" for cause, n in sorted(knowledge.refusals.items(), key=lambda it: -it[1])[:3])
 
 
 def _lead(lead: Lead) -> str:
