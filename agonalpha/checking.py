@@ -94,14 +94,14 @@ class _Checks:
         async with aclosing(section.build()) as simulator:
             platform = self._platform = await simulator.describe()
         settings = platform.settings
-        return " ".join(
+        summary = " ".join(
             [
                 f"{platform.name}, {settings.universe}, {len(platform.catalogue.fields)} fields,",
                 f"searched from {settings.start_date} to {settings.end_date}.",
                 *["Only --ping reaches the cluster."] * (section != self._config.simulator),
-                *platform.notes,
             ]
         )
+        return "\n".join([summary, *platform.notes])
 
     async def _steering(self) -> str:
         self._needs("seeds", "known", "fields", "limits")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from agonalpha.cli.init import note_unread
 from agonalpha.cli.output import JsonFlag, emit, say
 
 
@@ -25,6 +26,9 @@ def check(
         emit({"ok": not problems, "checks": [asdict(outcome) for outcome in outcomes]})
     else:
         for outcome in outcomes:
-            say(f"{outcome.status.replace('problem', 'PROBLEM'):9}{outcome.check}: {outcome.message}")
+            message = outcome.message.replace("\n", f"\n{'':11}")
+            say(f"{outcome.status.replace('problem', 'PROBLEM'):9}{outcome.check}: {message}")
         say(f"{problems} problem{'s' * (problems > 1)} found." if problems else "No problem found.")
+    if config is None:
+        note_unread("check")
     raise typer.Exit(1 if problems else 0)

@@ -23,7 +23,7 @@ def _repeatable(metavar: str, text: str) -> Any:
 
 @app.command("import")
 def import_(
-    sources: Annotated[list[Path], typer.Argument(metavar="SRC...", help="Files, folders or a Qlib store.")],
+    sources: Annotated[list[Path], typer.Argument(metavar="SRC", help="Files, folders or a Qlib store.")],
     out: Annotated[Path, typer.Option(help="The market's folder.")],
     groups: Annotated[Path | None, typer.Option(help="A table of sectors and other groups, dated or not.")] = None,
     members: Annotated[Path | None, typer.Option(help="A table of when each stock was in the universe.")] = None,

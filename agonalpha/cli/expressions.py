@@ -1,21 +1,23 @@
 """The expressions that a command is given, as arguments or in a file."""
 
+import csv
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from sim_adapters.errors import UsageError
 
 ExpressionArguments = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="EXPR...", help="FASTEXPR expressions. Put -- before one that begins with a minus."),
+    list[str] | None, typer.Argument(metavar="EXPR", help="FASTEXPR expressions, each in quotes.")
 ]
 FileOption = Annotated[
-    Path | None, typer.Option("--file", help="One expression a line, or JSON Lines with an `expression` key.")
+    Path | None, typer.Option("--file", help="One expression a line, or JSON Lines or CSV with an `expression` key.")
 ]
 
 MAX_FILE_CHARACTERS = 50_000_000
@@ -24,22 +26,65 @@ _NO_EXPRESSION = re.compile(r"""$|#|//|```|"?expressions?"?$""", re.IGNORECASE)
 """A blank line, a comment, a Markdown fence or a column's heading."""
 _CELL = re.compile(r'"([^"]*(?:""[^"]*)*)"')
 """How a spreadsheet saves an expression that holds a comma. No expression begins with a quote."""
+_HEADING = re.compile(r'[ "]*expressions?[ "]*', re.IGNORECASE)
+_HEADER_LINES = 10
+
+
+class ExpressionCommand(TyperCommand):
+    """Takes `-rank(close)` for an expression. A mistyped option is still refused as one."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        known = {name for parameter in self.get_params(ctx) for name in parameter.opts}
+        options = (word for word in takewhile("--".__ne__, args) if re.match(r"--|-[a-z]$", word))
+        ctx.ignore_unknown_options = all(word.partition("=")[0] in known for word in options)
+        return super().parse_args(ctx, args)
 
 
 def read_expressions(arguments: Sequence[str] | None, file: Path | None) -> list[str]:
     """The arguments, then the file's expressions."""
     expressions = list(arguments or ())
     if file is not None:
-        for number, line in enumerate(read_text(file).split("\n"), 1):
-            text = line.strip()
-            if text.startswith(("{", "[")):
-                expressions.append(_from_json(text, f"{file}, line {number}"))
-            elif not _NO_EXPRESSION.match(text):
-                cell = _CELL.fullmatch(text)
-                expressions.append(cell[1].replace('""', '"') if cell else text)
+        expressions += _in_file(file)
     if not expressions:
         raise UsageError(f"{file} holds no expression." if file else "Give an expression, or a file with --file.")
     return expressions
+
+
+def _in_file(file: Path) -> Iterator[str]:
+    lines = read_text(file).split("\n")
+    for number, line in enumerate(lines[:_HEADER_LINES]):
+        if separator := _separator(line):
+            yield from _column(lines[number:], separator, file)
+            return
+    for number, line in enumerate(lines, 1):
+        text = line.strip()
+        if text.startswith(("{", "[")):
+            yield _from_json(text, f"{file}, line {number}")
+        elif not _NO_EXPRESSION.match(text):
+            cell = _CELL.fullmatch(text)
+            yield cell[1].replace('""', '"') if cell else text
+
+
+def _separator(line: str) -> str | None:
+    """What parts the cells, if the line is the header of a table with a column of expressions."""
+    if re.match(r"\s*(//|# |[{\[])|[^,;\t]*[(=]", line):
+        return None
+    return next((mark for mark in ",;\t" if mark in line and any(map(_HEADING.fullmatch, line.split(mark)))), None)
+
+
+def _column(lines: list[str], separator: str, file: Path) -> Iterator[str]:
+    rows = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    try:
+        names = [name.strip().lower().removesuffix("s") for name in next(rows)]
+        place = names.index("expression")
+        for row in rows:
+            if any(row[len(names) :]):
+                raise UsageError(f"{file} has more cells than columns in {row[0]!r}. Put each expression in quotes.")
+            # An apostrophe keeps a spreadsheet from running a cell, and `export` writes one.
+            if text := "".join(row[place : place + 1]).strip().removeprefix("'"):
+                yield text
+    except (csv.Error, ValueError) as error:
+        raise UsageError(f"{file} cannot be read as a table: {error}. Put one expression on each line.") from error
 
 
 def read_text(file: Path) -> str:

@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from agonalpha.cli.output import JsonFlag, emit, say
+from agonalpha.cli.output import JsonFlag, emit, note, say
 from sim_adapters.errors import StopError, UsageError
 
+DEFAULT_FILE = Path("agonalpha.yaml")
 TEMPLATE = """\
 # An agonalpha search. Every key has a default: remove the # before a line to set it.
 # Paths are relative to this file. Keys and passwords go in the environment, or in a .env file beside this one.
@@ -31,6 +32,7 @@ simulator:
   # kind: brain               # reads BRAIN_EMAIL and BRAIN_PASSWORD; the default is local
   # market: data/us           # local: made by `agonalpha data import`; the default is the demo
   # holdout_start: 2023-01-01 # local: the first sealed day
+  # url: http://127.0.0.1:8600  # BRAIN: to try it on `agonalpha sim serve` first
   # region: USA               # BRAIN
   # slots: 3                  # BRAIN: simulations at once
   # universe: TOP1000
@@ -66,7 +68,7 @@ known:                        # alphas that you have already
 
 
 def init(
-    file: Annotated[Path, typer.Argument(help="The file to write.")] = Path("agonalpha.yaml"),
+    file: Annotated[Path, typer.Argument(help="The file to write.")] = DEFAULT_FILE,
     model: Annotated[str | None, typer.Option(help="The proposer's model, as provider:name.")] = None,
     market: Annotated[Path | None, typer.Option(help="An imported market or a data file.")] = None,
     brain: Annotated[bool, typer.Option("--brain", help="Simulate on BRAIN.")] = False,
@@ -75,7 +77,9 @@ def init(
     """Write a commented configuration."""
     if brain and market:
         raise UsageError("Give --brain or --market, not both.")
-    text = TEMPLATE
+    # A search of its own gets a run of its own: runs/default usually holds the demo.
+    name = file.stem if file.name != DEFAULT_FILE.name else "brain" if brain else market and market.stem
+    text = TEMPLATE.replace("runs/default", "runs/" + re.sub(r"[^\w-]", "_", name or "default"))
     for key, value in (("model", model), ("market", market and market.absolute()), ("kind", brain and "brain")):
         if value:
             line = f"  {key}: {json.dumps(value.as_posix() if isinstance(value, Path) else value, ensure_ascii=False)}"
@@ -89,4 +93,11 @@ def init(
     if as_json:
         emit({"file": str(file)})
     else:
-        say(f"Wrote {file}. Edit it, then run `agonalpha check {file}` and `agonalpha serve {file}`.")
+        login = ", put BRAIN_EMAIL and BRAIN_PASSWORD in .env" * brain
+        say(f"Wrote {file}. Edit it{login}, then run `agonalpha check {file}` and `agonalpha serve {file}`.")
+
+
+def note_unread(command: str) -> None:
+    """For a command that was given no configuration, where `init` has written one."""
+    if DEFAULT_FILE.is_file():
+        note(f"{DEFAULT_FILE} is not read unless you name it: `agonalpha {command} {DEFAULT_FILE}`.")

@@ -30,6 +30,7 @@ from agonalpha.cli import (
     verify,
     view,
 )
+from agonalpha.cli.expressions import ExpressionCommand
 from agonalpha.cli.output import note, say
 from sim_adapters.errors import AgonAlphaError, UsageError
 
@@ -38,7 +39,10 @@ for command in (
     *(serve.serve, status.status, show.show, alphas.alphas, holdout.holdout, view.view, export.export, verify.verify),
     *(replay.replay, simulate.simulate, lint.lint, init.init, check.check, submit.submit, compare.compare),
 ):
-    app.command()(command)
+    app.command(
+        cls=ExpressionCommand if command in (simulate.simulate, lint.lint) else None,
+        short_help=(command.__doc__ or "").partition(".")[0] + ".",
+    )(command)
 for name, group in (("tree", tree), ("data", data), ("brain", brain), ("sim", sim)):
     app.add_typer(group.app, name=name)
 

@@ -9,14 +9,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agonalpha.store.folder import DEFAULT_RUN
+from agonalpha.store.folder import DATABASE, DEFAULT_RUN
+from sim_adapters.errors import StopError
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
     from rich.table import Table
 
+
+def _a_run(folder: Path) -> Path:
+    """Where a run was misnamed or not named, say which there are."""
+    if not (folder / DATABASE).exists():
+        places = dict.fromkeys((folder, folder.parent, DEFAULT_FOLDER.parent))
+        if near := [str(file.parent) for place in places for file in sorted(place.glob(f"*/{DATABASE}"))]:
+            raise StopError(f"There is no run in {folder}. Name one with --run, such as {', '.join(near[:10])}.")
+    return folder
+
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
-RunOption = Annotated[Path, typer.Option("--run", help="The run folder.")]
+RunOption = Annotated[Path, typer.Option("--run", help="The run folder.", callback=_a_run)]
 DEFAULT_FOLDER = Path(DEFAULT_RUN)
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

@@ -18,13 +18,17 @@ from agonalpha.store.writer import Watcher
 WORKERS_SHOWN = 12
 
 
-def _line(event: Mapping[str, Any]) -> str | None:
+def _line(event: Mapping[str, Any], config: Config) -> str | None:
     match event["type"]:
         case "start":
-            return f"Searching {event['platform']} with {event['workers']} workers. A first run compiles its kernels."
+            workers = f"{event['workers']} worker{'s' * (event['workers'] > 1)}"
+            if config.simulator.kind == "brain":
+                return f"Searching {event['platform']} at {config.simulator.url} with {workers}."
+            return f"Searching {event['platform']} with {workers}. After an install, kernels are compiled first."
         case "complete":
             outcome = "accepted" if event["accepted"] else "fabricated" if event["fabricated"] else ""
-            return f"{event['node']}  {event['score']:5.2f}  {outcome:10}  {event['expression'] or event['objection']}"
+            found = ": ".join(filter(None, (event["objection"], event["expression"])))
+            return f"{event['node']}  score {event['score']:5.2f}  {outcome:10}  {found}"
         case "discard":
             return f"{event['node']}  discarded: {event['reason']}"
         case "wait":
@@ -38,7 +42,7 @@ def _line(event: Mapping[str, Any]) -> str | None:
 def progress(config: Config) -> Iterator[Watcher]:
     """A watcher for `search` that shows what it is told."""
     if not sys.stderr.isatty():
-        yield lambda event: note(line) if (line := _line(event)) else None
+        yield lambda event: note(line) if (line := _line(event, config)) else None
         return
     began = time.monotonic()
     with Live(Text("Loading..."), console=console(stderr=True), auto_refresh=False, transient=True) as live:
@@ -46,7 +50,7 @@ def progress(config: Config) -> Iterator[Watcher]:
         def watch(event: Mapping[str, Any]) -> None:
             if event["type"] == "progress":
                 live.update(_panel(event, config, time.monotonic() - began), refresh=True)
-            elif line := _line(event):
+            elif line := _line(event, config):
                 done = event["type"] == "complete"
                 style = "green" if event.get("accepted") else ""
                 live.console.print(Text(plain(line), style), no_wrap=done, overflow="ellipsis")

@@ -14,7 +14,7 @@ _HEAD = """\
 
 `--run` names the run folder, `runs/default` unless given. With `--json`, standard output is JSON alone, and progress
 goes to standard error. The exit status is 0 when done, 1 if a problem was found or the work failed, and 2 for wrong
-usage. Put `--` before an expression that begins with a minus.
+usage.
 """
 
 

@@ -6,13 +6,15 @@ from typing import Annotated
 
 import typer
 
-from agonalpha.cli.output import JsonFlag, emit, note, say
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, emit, note, say
+from sim_adapters.errors import UsageError
 
 
 def replay(
     path: Annotated[
-        Path, typer.Argument(help="A run, an events.jsonl, or the release's stdout.log, state.json or folder.")
-    ],
+        Path | None, typer.Argument(help="A run, an events.jsonl, or the release's stdout.log, state.json or folder.")
+    ] = None,
+    run: Annotated[Path | None, typer.Option(help="The same as PATH.  [default: runs/default]")] = None,
     into: Annotated[Path | None, typer.Option(help="Also make a run of it, in this new folder.")] = None,
     execute: Annotated[
         bool, typer.Option("--execute", help="Also run each node of a run again from its journal, with no network.")
@@ -24,6 +26,9 @@ def replay(
 
     from agonalpha.replaying import make_run, read_log
 
+    if path and run:
+        raise UsageError("Give PATH or --run, not both.")
+    path = path or run or DEFAULT_FOLDER
     log = read_log(path)
     outcome = log.replay()
     executed = {}

@@ -3,17 +3,22 @@
 import signal
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from agonalpha.cli.init import note_unread
 from agonalpha.cli.output import JsonFlag, emit, note, say
 from agonalpha.cli.view import PortOption
 
 if TYPE_CHECKING:
     from agonalpha.config.model import Config
     from agonalpha.web.hosting import Dashboard
+
+SHOWN = 3
+"""A search that accepted fewer alphas ends with its best others too, up to this many in all."""
 
 
 def serve(
@@ -51,6 +56,8 @@ def serve(
     from agonalpha.web.hosting import Dashboard
 
     loaded = load_config(config, flags)
+    if config is None:
+        note_unread("serve")
     dashboard = Dashboard(loaded.run, port)
     try:
         _search(loaded, None if no_web else dashboard, stops)
@@ -95,11 +102,16 @@ def _report(folder: Path, as_json: bool) -> None:
     if not stored_meta(folder):
         note("Stopped before the search began.")
         return
+    with suppress(ValueError):
+        folder = folder.relative_to(Path.cwd())
     with open_run(folder) as run:
         status, findings = run.status(), run.findings(test=False)
     if as_json:
         emit(status | findings)
     else:
-        draw_findings(findings, status)
+        best = [
+            it for place, it in enumerate(findings["alphas"]) if place < SHOWN or it["accepted"] or it["significant"]
+        ]
+        draw_findings(findings | {"alphas": best}, status)
         draw_status(status)
-        say(f"Dashboard    `agonalpha view --run {folder}` serves it.")
+        say(f"More         `agonalpha alphas --run {folder}`, or `view` for the dashboard")

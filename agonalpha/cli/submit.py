@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def submit(
-    nodes: Annotated[list[str], typer.Argument(metavar="NODE...", help="Nodes of a run on BRAIN.")],
+    nodes: Annotated[list[str], typer.Argument(metavar="NODE", help="Nodes of a run on BRAIN.")],
     run: RunOption = DEFAULT_FOLDER,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     as_json: JsonFlag = False,
@@ -43,7 +43,8 @@ def submit(
                 for node, record in await _ordered(reader, simulator, nodes):
                     standing = await _offer(simulator, reader, node, record, yes)
                     results.append({"node": node, "alpha": record.id, **standing.model_dump(mode="json")})
-                    (note if as_json else say)(f"Node {node}, alpha {record.id}: {standing.state}. {standing.message}")
+                    line = f"Node {node}, alpha {record.id}: {standing.state}. {standing.message}"
+                    (note if as_json else say)(line.rstrip())
 
         try:
             asyncio.run(in_turn())
@@ -66,7 +67,7 @@ async def _ordered(reader: "Reader", simulator: "BrainSimulator", nodes: Sequenc
 async def _offer(simulator: "BrainSimulator", reader: "Reader", node: str, record: "Record", yes: bool) -> "Standing":
     standing = await simulator.standing(record.id)
     artifact = reader.artifact(node)
-    note(f"Node {node}: {record.alpha.expression}")
+    note(f"\nNode {node}: {record.alpha.expression}")
     rows = [(check.name, check.result, check.value, check.limit, check.message or "") for check in standing.checks]
     console(stderr=True).print(table(["Check", "Result", ">Value", ">Limit", ""], rows))
     for finding in artifact.review.findings if artifact else ():

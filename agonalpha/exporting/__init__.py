@@ -14,11 +14,16 @@ HTML_NODES = 100
 """How many nodes an HTML report has in full, unless told otherwise."""
 
 
-def export(folder: Path, kind: str, out: Path | None, *, metrics_only: bool = False, top: int | None = None) -> Path:
-    """Write the export, and give its path. `top` limits the nodes that are written in full."""
+def export(
+    folder: Path, kind: str, out: Path | None, *, metrics_only: bool = False, top: int | None = None, into: bool = False
+) -> Path:
+    """Write the export, and give its path. `top` limits the nodes that are written in full.
+
+    With `into`, `out` is a folder even if it does not exist yet.
+    """
     name = ("metrics" if metrics_only else "report") + SUFFIXES[kind]
     path = out or folder / "exports" / name
-    if kind != "markdown" and path.is_dir():
+    if kind != "markdown" and (into or path.is_dir()):
         path /= name
     with Run(folder) as run:
         destination.guard(path)
