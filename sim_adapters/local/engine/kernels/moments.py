@@ -6,6 +6,7 @@ digits are lost to a large mean and a flat window has a spread of exactly 0.
 A statistic is an `empty` state, which starts with its count of days; `push(state, a, b)`, which adds a day's distances
 from the anchors; `merge(older, newer, a, b, x0, y0, statistic)`, which boils today's window down to a few figures; and
 `finish(figures, statistic)`, which gives the result. That has a loop of its own, where divisions and roots overlap.
+The figures take the place of spent states in scratch, so they must be no larger than a state.
 """
 
 import math
@@ -31,7 +32,7 @@ from sim_adapters.local.engine.kernels.lanes import (
 )
 from sim_adapters.local.engine.kernels.launch import Numbers, Panel, Scratch
 from sim_adapters.local.engine.kernels.pointers import Pointer, ahead, get, prefetch, put, recall, remember, row
-from sim_adapters.local.engine.kernels.windows import AHEAD, FIRST_STATES, State, sliding
+from sim_adapters.local.engine.kernels.windows import AHEAD, State, sliding
 
 PERFECT_FIT = 1e-12
 """A fit that leaves less than this share of the variance has no residual: what is left is rounding."""
@@ -66,16 +67,16 @@ def _slide_about(
     """The anchor is a block's first day, which is in all its windows. After a gap there, it is replaced on leaving."""
     days, stocks = out.shape
     ends, window, statistic = row(scratch, 0), min(int(numbers[0]), days), int(numbers[1])
-    for day in range(window):
-        remember(ends, day, empty)
     start, unset = 0, singles(math.nan)
-    figures, like = row(scratch, window * FIRST_STATES), merge(empty, empty, unset, unset, unset, unset, statistic)
+    like = merge(empty, empty, unset, unset, unset, unset, statistic)
     while start < days:
         oldest = 1 - window if start else 0
         for own in range(first, last, WIDTH):
             j, state = min(own, stocks - WIDTH), empty
             xs, ys, results = ahead(row(x, start), j), ahead(row(y, start), j), ahead(row(out, start), j)
             x0, y0, when = _anchors(xs, ys, stocks, 0, oldest, unset, unset)
+            for day in range(-oldest, window):
+                remember(ends, day, empty)
             for day in range(-1, oldest - 1, -1):
                 prefetch(xs, day * stocks + AHEAD)
                 prefetch(ys, day * stocks + AHEAD)
@@ -96,10 +97,10 @@ def _slide_about(
                     for earlier in range(day):
                         state = push(state, get(xs, earlier * stocks) - x0, get(ys, earlier * stocks) - y0)
                 state = push(state, a - x0, b - y0)
-                remember(figures, day, merge(recall(ends, day, empty), state, a - x0, b - y0, x0, y0, statistic))
+                remember(ends, day, merge(recall(ends, day, empty), state, a - x0, b - y0, x0, y0, statistic))
                 day += 1
             for i in range(day):
-                put(results, i * stocks, finite(finish(recall(figures, i, like), statistic)))
+                put(results, i * stocks, finite(finish(recall(ends, i, like), statistic)))
         start += window
 
 
@@ -209,19 +210,14 @@ def pair(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Nu
 
 @inlined
 def _merge_fit(older: State, newer: State, a: Lanes, b: Lanes, x0: Lanes, y0: Lanes, statistic: int) -> State:
-    return _scatters(older, newer), a, b, x0, y0
-
-
-@inlined
-def _finish_fit(figures: State, statistic: int) -> Lanes:
-    (n, sx, sy, xx, yy, xy), a, b, x0, y0 = figures
+    n, sx, sy, xx, yy, xy = _scatters(older, newer)
     slope = xy / xx
     if statistic == Fit.SLOPE:
         return singles(slope)
     unexplained = where(slope * xy >= (1 - PERFECT_FIT) * yy, 0, yy - slope * xy)
     if statistic == Fit.RESIDUAL:
         residual = doubles(b) * n - sy - slope * (doubles(a) * n - sx)
-        return singles(where(unexplained == 0, residual * 0, residual)) / singles(n)
+        return singles(where(unexplained == 0, residual * 0, residual)) / singles(older[0] + newer[0])
     if statistic == Fit.R_SQUARED:
         return singles(slope * xy / yy)
     sum_x, sum_y, freedom = multiply_add(doubles(x0), n, sx), multiply_add(doubles(y0), n, sy), greater(n - 2, 0)
@@ -238,6 +234,11 @@ def _finish_fit(figures: State, statistic: int) -> Lanes:
     else:
         result = unexplained if statistic == Fit.SSE else unexplained / freedom
     return singles(result / n)
+
+
+@inlined
+def _finish_fit(result: Lanes, statistic: int) -> Lanes:
+    return result
 
 
 @sliding

@@ -40,8 +40,8 @@ State: TypeAlias = Any
 
 AHEAD = 4 * WIDTH
 """How far along its row a cell is fetched before it is needed."""
-FIRST_STATES, _ALL_STATES = 18, 36
-"""Scratch holds two lists with a state for each day of the window. Where they end, in lanes of singles a day."""
+_LARGEST_STATE = 24
+"""In lanes of singles. A state and its bare form must fit in half of it each."""
 
 
 class Given(NamedTuple):
@@ -113,7 +113,7 @@ def slide(
 ) -> None:
     days, stocks = out.shape
     window, given = min(int(numbers[0]), days), Given(numbers[0], int(numbers[1]), numbers[-1], row(numbers, 0))
-    ends, bare_ends = row(scratch, 0), row(scratch, window * FIRST_STATES)
+    ends, bare_ends = row(scratch, 0), row(scratch, window * _LARGEST_STATE // 2)
     for day in range(window):
         remember(ends, day, empty)
     if bare is not None:
@@ -132,7 +132,7 @@ def slide(
 
 
 def sliding(function: Callable[..., None]) -> Launch:
-    return down_columns(kernel(function), lambda days, stocks, window: window * _ALL_STATES)
+    return down_columns(kernel(function), lambda days, stocks, window: window * _LARGEST_STATE)
 
 
 class Total(IntEnum):
