@@ -47,7 +47,7 @@ class Wire:
             # The error's own text may quote a proxy's password.
             raise StopError(
                 "The environment's proxy or certificates cannot be used. HTTPS_PROXY, HTTP_PROXY and ALL_PROXY take "
-                "an http:// address, or socks5:// with httpx[socks] installed; SSL_CERT_FILE must name a readable file."
+                "an http:// address, or a socks5:// one; SSL_CERT_FILE must name a readable file."
             ) from None
         self._next = self._gap = 0.0
         self._answered = time.monotonic()
