@@ -163,4 +163,4 @@ def recent_shapes(dates: NDArray[np.datetime64], series: list[NDArray[np.float32
     rows = np.array([values[first:] for values in series], dtype=np.float64)
     rows -= rows.mean(axis=1, keepdims=True)
     norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
-    return np.divide(rows, norms, out=np.zeros_like(rows), where=norms > 0)
+    return rows / np.where(norms > 0, norms, np.inf)
