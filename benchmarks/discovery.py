@@ -1,6 +1,6 @@
 """How much of what was planted in a market each search finds, and how often one finds something in noise.
 
-    python -m benchmarks.discovery [FOLDER...] [--arms NAME...] [--simulations 1550] [--seeds 1] [--out DIR]
+    python -m benchmarks.discovery [FOLDER...] [--arms NAME...] [--simulations 1550] [--candidates 16] [--out DIR]
 
 Each folder holds market.parquet and truth.json, as `benchmarks.planted` writes them; without any, three are made. The
 market is imported beside them, once. Every arm of `agonalpha compare` searches all stocks of every market. Its hold-out
@@ -46,6 +46,9 @@ def _as_share(cell: Mapping, oracle: float) -> dict:
 
 def measure(folders: Sequence[Path], options: argparse.Namespace, out: Path) -> None:
     arms, shares, noise = chosen(options.arms, [], out), {}, {}
+    for name in arms.keys() - BASELINES.keys():
+        tournament = arms[name].tournament.model_copy(update={"candidates": options.candidates})
+        arms[name] = arms[name].model_copy(update={"tournament": tournament})
     for number, folder in enumerate(folders):
         terms, oracle = terms_of(folder, options.simulations)
         seeds = range(number * options.seeds + 1, (number + 1) * options.seeds + 1)
@@ -77,7 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", nargs="*", type=Path)
     parser.add_argument("--arms", nargs="+", default=[DEFAULT, *BASELINES])
-    for name, default in (("simulations", 1550), ("seeds", 1), ("jobs", 1)):
+    for name, default in (("simulations", 1550), ("seeds", 1), ("jobs", 1), ("candidates", 16)):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()

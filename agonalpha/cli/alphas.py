@@ -10,8 +10,8 @@ from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, say
 from agonalpha.cli.status import Row
 from agonalpha.cli.tables import check_destination, write_table
 
-SUMMARY = 10
-"""How many of the library's alphas end a search."""
+SUMMARY = 5
+"""How many of the library, and of the others, are shown when a search ends."""
 
 MovedOption = Annotated[str | None, typer.Option("--market", help="Where the run's market is, if it has moved.")]
 WeightsOption = Annotated[Path | None, typer.Option(help="Write the portfolio's daily weights to .parquet or .csv.")]
@@ -43,7 +43,8 @@ def alphas(
 
 def draw_findings(found: Row, status: Row, *, whole: bool = False) -> None:
     library = [alpha for alpha in found["alphas"] if alpha["accepted"]]
-    others, shown = found["alphas"][len(library) :], library if whole else library[:SUMMARY]
+    most = None if whole else SUMMARY
+    shown, others = library[:most], found["alphas"][len(library) :][:most]
     part = f"The best {len(shown)} of the" if len(shown) < len(library) else "The"
     say(f"\n{part} {len(library)} accepted into the library:" if library else "\nNo alpha was accepted.")
     _draw_alphas(shown)
@@ -53,7 +54,7 @@ def draw_findings(found: Row, status: Row, *, whole: bool = False) -> None:
     if found["portfolio"]:
         _draw_portfolio(found["portfolio"], whole)
     if whole and found["order"]:
-        say(f"\nSubmitting in this order admits the most: {' '.join(found['order'])}")
+        say(f"\nOn BRAIN, submitting in this order admits the most: {' '.join(found['order'])}")
     if found["alphas"] or found["portfolio"]:
         synthetic = " The market is synthetic, so they say nothing of real ones." * status["platform"]["synthetic"]
         say(

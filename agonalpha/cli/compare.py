@@ -66,6 +66,8 @@ def _explain(found: Row, out: Path) -> None:
     )
     if found["best_baseline"]:
         say(f"`Reaches baseline` is the budget from which an arm stays level with the end of {found['best_baseline']}.")
+    if flat := [arm["name"] for arm in found["arms"] if arm["depth"] == 1 and arm["name"] != "root-only"]:
+        say(f"No lineage was extended in {', '.join(flat)}. To compare schedulers, raise --simulations.")
     if found["synthetic"]:
         say("The market is synthetic, so this says nothing of real ones.")
     else:

@@ -22,7 +22,6 @@ BASELINES = {
 
 ABLATIONS: dict[str, Mapping[str, Any]] = {
     "paper": {"preset": "paper"},
-    "paper-rules": {"scheduler": {"rules": "paper"}},
     "release-rules": {"scheduler": {"rules": "release"}},
     "root-only": {"scheduler": {"policy": "root"}},
     "greedy": {"scheduler": {"policy": "greedy"}},

@@ -39,8 +39,8 @@ _OPERATORS = {
     ),
 }
 _TALLEST = 5
-_FRUITLESS = 2000
-"""So many expressions in a row without a new simulation end a baseline: a small market has no more to offer."""
+_DEEPEN, _FRUITLESS = 200, 2000
+"""So many expressions in a row without a new simulation make a baseline draw deeper ones, and at last end it."""
 
 
 @dataclass(frozen=True)
@@ -73,12 +73,12 @@ class Ledger:
         self._scores: list[float] = []
         self._known: dict[str, Observation | None] = {}
         self._pnl: dict[Alpha, Pnl] = {}
-        self._fruitless = 0
+        self.fruitless = 0
         self.memory = Memory(PortfolioRules(), self._pnl.__getitem__)
 
     def observe(self, text: str) -> Observation | None:
-        self._fruitless += 1
-        if len(self.seen) >= self._budget or self._fruitless > _FRUITLESS:
+        self.fruitless += 1
+        if len(self.seen) >= self._budget or self.fruitless > _FRUITLESS:
             raise _SpentError
         with suppress(RepairError):
             text = canonical(text, self.platform.catalogue)
@@ -106,7 +106,7 @@ class Ledger:
             self._pnl[alpha] = result.pnl
         self.seen.append(seen)
         self._scores.append(real * abs(result.record.score))
-        self._fruitless = 0
+        self.fruitless = 0
         return seen
 
     def best(self) -> Alpha | None:
@@ -177,6 +177,7 @@ class _Breeder:
 
     def __init__(self, baseline: Baseline, ledger: Ledger) -> None:
         self._baseline, self._ledger = baseline, ledger
+        self._shallowest, self._deepest = baseline.depths
         self._set = gp.PrimitiveSet("alpha", 0)
         self._texts: dict[str, str] = {}
         for number, template in enumerate(_OPERATORS[baseline.operators]):
@@ -189,9 +190,11 @@ class _Breeder:
                 self._set.addTerminal(name, name)
 
     def draw(self) -> _Individual:
-        return _Individual(gp.genHalfAndHalf(self._set, *self._baseline.depths))
+        return _Individual(gp.genHalfAndHalf(self._set, self._shallowest, self._deepest))
 
     def observe(self, tree: _Individual) -> Observation | None:
+        if self._ledger.fruitless == _DEEPEN:
+            self._deepest = min(self._deepest + 1, _TALLEST)
         stack: list[str] = []
         for part in reversed(tree):
             stack.append(self._texts[part.name].format(*(stack.pop() for _ in range(part.arity))))

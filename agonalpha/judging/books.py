@@ -10,7 +10,7 @@ import numpy as np
 from agonalpha.judging.listing import Row, seal_of
 from roles.combining import Weights, netted
 from sim_adapters import metrics
-from sim_adapters.errors import StopError, UsageError
+from sim_adapters.errors import StopError
 from sim_adapters.local.backtester import Backtester, Job
 from sim_adapters.local.market import Market, MarketSource, open_market
 from sim_adapters.local.market.periods import Period
@@ -33,7 +33,7 @@ def market_of(meta: Mapping[str, Any], moved: MarketSource = None) -> Market:
         if Backtester(market, seal, memory_for(market)).fingerprint(Settings(**chosen)) == platform["fingerprint"]:
             return market
         cause = f"{market.name} does not hold the data that this run searched."
-    except UsageError as error:
+    except StopError as error:
         cause = str(error)
     raise StopError(f"The run's market cannot be used: {cause} If it has moved, name it with --market.")
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 COMPARED = 120
 """Correlations and the order to submit in cover this many alphas, the first that are listed."""
+_FROM_A_LOG = "This run was made from a log, which holds scores but no evidence. `agonalpha tree show` lists them."
 
 
 def findings(reader: Reader, others: int, test: bool, market: "MarketSource") -> Row:
@@ -49,7 +50,7 @@ def findings(reader: Reader, others: int, test: bool, market: "MarketSource") ->
         "correlations": {"nodes": [row["node"] for row in compared], "matrix": matrix},
         "order": _order(reader, meta, compared, series),
         "validation": validation,
-        "verdict": _verdict(alphas, portfolio, validation, trials) + tests.trouble,
+        "verdict": _FROM_A_LOG if "source" in meta else _verdict(alphas, portfolio, validation, trials) + tests.trouble,
     }
 
 

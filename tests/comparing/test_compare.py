@@ -65,6 +65,10 @@ def test_a_baseline_spends_its_budget_on_distinct_alphas_and_repeats_with_its_se
         assert sum(abs(share) for share, _ in late) == pytest.approx(1, abs=1e-3)
 
 
+def test_a_baseline_that_runs_out_of_expressions_draws_deeper_ones(terms):
+    assert len(explored(replace(BASELINES["random"], depths=(0, 0)), terms, 1).seen) == 48
+
+
 def test_evolution_beats_drawing_at_what_it_selects_for(terms):
     def late(baseline):
         return sum(seen.t for seen in explored(baseline, replace(terms, simulations=150), 1).seen[-50:])
