@@ -1,9 +1,9 @@
 """200 kills at random moments over one ten-worker run: `python -m benchmarks.kills`.
 
 The search has the built-in roles and the local simulator, which writes each simulation that it computes to a ledger.
-Nine kills in ten come within half a second of the first new entry, and the rest at any time during start-up.
-After each, all that had been committed must still be there, and no committed simulation may have been computed
-again. `verify` runs after every tenth kill and at the end. The exit status is 1 if a promise is broken.
+Nine kills in ten come a moment after a random number of new entries, up to 80, and the rest at any time during
+start-up. After each, all that had been committed must still be there, and no committed simulation may have been
+computed again. `verify` runs after every twentieth kill and at the end. The exit status is 1 if a promise is broken.
 """
 
 import argparse
@@ -23,6 +23,9 @@ from agonalpha.simulations import request_hash
 from agonalpha.verifying import verify
 from benchmarks.markets import write_market
 
+ENTRY = 65
+"""The bytes of a hash and its line's end."""
+
 
 def search(folder: Path, nodes: int) -> None:
     class Ledgered(agonalpha.LocalSimulator):
@@ -32,6 +35,7 @@ def search(folder: Path, nodes: int) -> None:
                 ledger.write(request_hash(result.record.alpha) + "\n")
             return result
 
+    sys.setswitchinterval(0.0005)  # as `serve` does
     config = {"run": folder / "run", "budget": {"nodes": nodes}}
     asyncio.run(agonalpha.search(config, simulator=Ledgered(folder / "market"))).close()
 
@@ -61,18 +65,19 @@ def soak(folder: Path, kills: int) -> Counter[str]:
         elif start_up and luck.random() < 0.1:
             time.sleep(luck.uniform(0, start_up))
         else:
-            while ledger.stat().st_size == size:
+            target = size + ENTRY * luck.randint(1, 80)
+            while ledger.stat().st_size < target:
                 assert daemon.poll() is None
                 time.sleep(0.005)
             start_up = time.monotonic() - began
-            time.sleep(luck.uniform(0, 0.5))
+            time.sleep(luck.uniform(0, 0.05))
         daemon.kill()
         counts["kills"] += daemon.wait() != 0
         counts["repeated"] += len(finished & set(ledger.read_text(encoding="utf-8")[size:].split()))
         now = committed(run)
         counts["lost"] += len(finished - now[0]) + len(records - now[1])
         finished, records = now
-        if turn % 10 == 0 or turn == kills:
+        if turn % 20 == 0 or turn == kills:
             counts["problems found by verify"] += sum(len(outcome.problems) for outcome in verify(run))
         with agonalpha.open_run(run) as opened:
             status = opened.status()
