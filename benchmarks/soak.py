@@ -1,4 +1,4 @@
-"""A bad night on BRAIN in twenty minutes: `python -m benchmarks.soak`.
+"""A bad night on BRAIN in forty minutes: `python -m benchmarks.soak`.
 
 The real `agonalpha serve`, with ten workers, the built-in roles and `submit: true`, searches a small planted market
 through `sim serve` with three slots. Simulations take 0.5 to 1.5 times `--latency`, and `Retry-After` is a fixed 24th
@@ -204,5 +204,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--simulations", type=int, default=2000)
     parser.add_argument("--kills", type=int, default=20)
-    parser.add_argument("--latency", type=float, default=1.5)
+    parser.add_argument("--latency", type=float, default=3.0)
     sys.exit(asyncio.run(main(**vars(parser.parse_args()))))

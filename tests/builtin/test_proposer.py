@@ -62,7 +62,7 @@ async def test_a_search_finds_what_is_planted_among_useless_fields_and_tries_not
     panels = {"close": (50 * np.cumprod(1 + returns, axis=0)).astype(np.float32)}
     panels["volume"] = np.nan_to_num(random_panels(stocks, days)["volume"], nan=1e5)
     simulator = LocalSimulator(market_of(panels | fields), threads=1)
-    run = await search({"run": tmp_path, "workers": 4, "budget": {"nodes": 12}}, simulator=simulator)
+    run = await search({"run": tmp_path, "workers": 1, "budget": {"nodes": 12}}, simulator=simulator)
     weights = Counter()
     for member in run.members():
         weights[fields_of(parse(member["expression"]))] += member["weight"]
@@ -70,4 +70,4 @@ async def test_a_search_finds_what_is_planted_among_useless_fields_and_tries_not
     assert "ts_delta(x8, 30)" in str(run.members())
     assert run.findings()["portfolio"]["significant"]
     origins = Counter(t.evidence.origin for n in range(1, 13) for t in run.artifact(n).report.trials if t.evidence)
-    assert origins["cached"] < 10
+    assert origins["cached"] == 0
