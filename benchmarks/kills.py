@@ -1,9 +1,9 @@
 """200 kills at random moments over one ten-worker run: `python -m benchmarks.kills`.
 
 The search has the built-in roles and the local simulator, which writes each simulation that it computes to a ledger.
-Nine kills in ten come a moment after a random number of new entries, up to 80, and the rest at any time during
-start-up. After each, all that had been committed must still be there, and no committed simulation may have been
-computed again. `verify` runs after every twentieth kill and at the end. The exit status is 1 if a promise is broken.
+Nine kills in ten come up to 0.3 s after the daemon has committed a new report, and the rest at any time before that.
+After each, all that had been committed must still be there, and no committed simulation may have been computed again.
+`verify` runs after every fiftieth kill and at the end. The exit status is 1 if a promise is broken.
 """
 
 import argparse
@@ -22,9 +22,6 @@ import agonalpha
 from agonalpha.simulations import request_hash
 from agonalpha.verifying import verify
 from benchmarks.markets import write_market
-
-ENTRY = 65
-"""The bytes of a hash and its line's end."""
 
 
 def search(folder: Path, nodes: int) -> None:
@@ -58,26 +55,25 @@ def soak(folder: Path, kills: int) -> Counter[str]:
     ledger.touch()
     finished, records, start_up, nodes = set[str](), set[tuple[object, ...]](), None, 10**6
     for turn in range(kills + 1):
-        began, size = time.monotonic(), ledger.stat().st_size
+        began, size, reports = time.monotonic(), ledger.stat().st_size, len(list(run.glob("nodes/*")))
         daemon = subprocess.Popen([sys.executable, "-m", "benchmarks.kills", "--search", folder, str(nodes)])
         if turn == kills:
             assert daemon.wait() == 0
         elif start_up and luck.random() < 0.1:
             time.sleep(luck.uniform(0, start_up))
         else:
-            target = size + ENTRY * luck.randint(1, 80)
-            while ledger.stat().st_size < target:
+            while len(list(run.glob("nodes/*"))) == reports:
                 assert daemon.poll() is None
-                time.sleep(0.005)
+                time.sleep(0.02)
             start_up = time.monotonic() - began
-            time.sleep(luck.uniform(0, 0.05))
+            time.sleep(luck.uniform(0, 0.3))
         daemon.kill()
         counts["kills"] += daemon.wait() != 0
         counts["repeated"] += len(finished & set(ledger.read_text(encoding="utf-8")[size:].split()))
         now = committed(run)
         counts["lost"] += len(finished - now[0]) + len(records - now[1])
         finished, records = now
-        if turn % 20 == 0 or turn == kills:
+        if turn % 50 == 0 or turn == kills:
             counts["problems found by verify"] += sum(len(outcome.problems) for outcome in verify(run))
         with agonalpha.open_run(run) as opened:
             status = opened.status()

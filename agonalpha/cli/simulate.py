@@ -42,7 +42,7 @@ def simulate(
     signal: Annotated[Path | None, typer.Option(help="Write the signal to this .parquet or .csv file.")] = None,
     weights: Annotated[Path | None, typer.Option(help="Write the weights to this .parquet or .csv file.")] = None,
     pnl: Annotated[Path | None, typer.Option(help="Write daily PnL, a column an expression, to such a file.")] = None,
-    memory_mb: Annotated[int | None, typer.Option(min=1, help="The memory to stay within. Default: 1536.")] = None,
+    memory_mb: Annotated[int | None, typer.Option(min=1, help="The memory to stay within. Default: 1792.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Backtest expressions, and show their metrics, checks and yearly tables."""

@@ -7,6 +7,7 @@ worked off, and the next experiment comes from the queue that is worth most. A w
 import functools
 import math
 import statistics
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -148,10 +149,12 @@ class Agenda:
             other, words = found()[turn]
             return other, f"{lead.observation.source.removesuffix('/simulate')} showed promise, and this {words}."
 
-        patience = 2 * len(plan.terms) ** 3
-        return Queue(
-            lead.observation.source, len(found()), lambda turn: _REFINING * likely / (1 + turn / patience), item
-        )
+        def worth(turn: int) -> float:
+            """Most leads never get a turn, and their neighbours need not be listed to know that there is a first."""
+            patience = 2 * len(plan.terms) ** 3
+            return 0.0 if turn and turn >= len(found()) else _REFINING * likely / (1 + turn / patience)
+
+        return Queue(lead.observation.source, sys.maxsize, worth, item)
 
     def _interactions(self) -> Iterator[Queue]:
         """Whether a member earns only under a condition, and whether two fields earn only together."""

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from sim_adapters.local.cluster import Cluster
     from sim_adapters.local.scope import Scope
 
-DEFAULT_MEMORY_MB = 1536
+DEFAULT_MEMORY_MB = 1792
 MIN_LABELLED = 0.8
 """A search is not offered a group that labels less of the universe: who has a label may tell of the future."""
 _AUDIT = 1.0
