@@ -4,7 +4,9 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -130,13 +132,15 @@ def test_the_reading_commands_keep_their_contract(whole):
 def test_a_terminal_gets_a_live_panel(tmp_path, market):
     import pty
 
-    shown = bytearray()
-
-    def read(terminal):
-        shown.extend(chunk := os.read(terminal, 65536))
-        return b"." * bool(chunk)
-
-    status = pty.spawn(["env", "TERM=xterm", COMMAND, *map(str, serving(tmp_path, market, nodes=3))], read)
-    assert status == 0
+    screen, terminal = pty.openpty()
+    arguments = [COMMAND, *map(str, serving(tmp_path, market, nodes=3))]
+    process = subprocess.Popen(arguments, stdout=terminal, stderr=terminal, env=os.environ | {"TERM": "xterm"})
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError):  # how Linux says that the other end is closed
+        while chunk := os.read(screen, 65536):
+            shown += chunk
+    os.close(screen)
+    assert process.wait() == 0
     assert b"of 3 nodes" in shown
     assert b"Waiting for" in shown
