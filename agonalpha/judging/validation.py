@@ -7,7 +7,7 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from datetime import date
+from datetime import date, timedelta
 from typing import TYPE_CHECKING
 
 from agonalpha.judging.findings import order_to_keep
@@ -60,7 +60,7 @@ async def validated(simulator: Simulator, writer: Writer, reader: Reader) -> Asy
         yield
         return
     unseen, sealed = simulator.periods.validation, simulator.periods.holdout
-    seal = sealed.first if sealed else simulator.market.dates[-1] + 1
+    seal = sealed.first if sealed else simulator.market.dates[-1].item() + timedelta(days=1)
     writer.note(periods={"first": str(unseen.first), "last": str(unseen.last), "seal": str(seal)})
     try:
         yield

@@ -116,5 +116,5 @@ def round_numbers(low: float, high: float, count: int) -> list[float]:
 def _dates(first: float, last: float) -> list[tuple[float, str]]:
     unit = "Y" if last - first > 730 else "M"
     start, end = (np.datetime64(int(day), "D").astype(f"M8[{unit}]") for day in (first, last))
-    marks = np.arange(start + 1, end + 1)
+    marks = np.arange(start.astype(np.int64) + 1, end.astype(np.int64) + 1).astype(start.dtype)
     return [(float(mark.astype("M8[D]").astype(np.int64)), str(mark)) for mark in marks[:: len(marks) // 7 + 1]]

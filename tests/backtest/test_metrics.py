@@ -8,6 +8,8 @@ from sim_adapters import checks, metrics
 from sim_adapters.metrics import BOOK, Daily, correlation, correlations, measure
 from sim_adapters.records import Metrics, Pnl
 
+DAY = np.timedelta64(1, "D")
+
 
 def rows(path):
     with path.open(encoding="utf-8", newline="") as file:
@@ -38,7 +40,7 @@ def test_recorded_series_give_brains_metrics(shared, name):
     table = rows(folder / f"{name}.csv")
     dates, cumulative = column(table, "date", "datetime64[D]"), column(table, "cumulative_pnl")
     if cumulative[-1] != reported["pnl"]:  # BRAIN's total runs one day past its series
-        dates, cumulative = np.append(dates, dates[-1] + 1), np.append(cumulative, reported["pnl"])
+        dates, cumulative = np.append(dates, dates[-1] + DAY), np.append(cumulative, reported["pnl"])
     values = np.diff(cumulative, prepend=0)
     found, _, _ = measure(daily(dates, values, reported["turnover"], values != 0 if name == "series2" else None))
     for key in ("pnl", "returns", "sharpe", "drawdown", "turnover", "margin", "fitness"):
@@ -53,7 +55,7 @@ def test_the_recorded_pair_gives_brains_correlation_and_metrics(shared):
     a, b = (Pnl(dates, column(table, f"daily_pnl_{x}", np.float32)) for x in "ab")
     assert correlation(a, b) == reported["selfCorrelation_b_against_a"]
     expected = reported["a"]["is"]
-    whole = np.concatenate([dates[:1] - 1, dates, dates[-1:] + 4]), [15_273, *a.values, -16_624]
+    whole = np.concatenate([dates[:1] - DAY, dates, dates[-1:] + 4 * DAY]), [15_273, *a.values, -16_624]
     found, _, _ = measure(daily(*whole, expected["turnover"]))
     for key in ("returns", "sharpe", "drawdown", "fitness"):
         assert getattr(found, key) == expected[key], key

@@ -73,7 +73,7 @@ async def test_a_pnl_in_the_types_of_pandas_gives_the_same_run(tmp_path):
     "change",
     [
         lambda dates, values: (dates, 0 * values),
-        lambda dates, values: (dates + int(abs(values[0]) * 300), values),
+        lambda dates, values: (dates + np.timedelta64(int(abs(values[0]) * 300), "D"), values),
         lambda dates, values: (dates[:1], values[:1]),
     ],
 )

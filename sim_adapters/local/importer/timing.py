@@ -124,7 +124,8 @@ def _are_period_ends(days: Array, stocks: Array, *, alone: bool) -> bool:
     dates = dates.astype("datetime64[D]")
 
     def near_a_turn(before: int, after: int) -> bool:
-        turns = (dates + before).astype("datetime64[M]") != (dates - after).astype("datetime64[M]")
+        later, earlier = dates + np.timedelta64(before, "D"), dates - np.timedelta64(after, "D")
+        turns = later.astype("datetime64[M]") != earlier.astype("datetime64[M]")
         return bool(counts[turns].sum() >= 0.8 * len(days) > 0)
 
     if not near_a_turn(4, 1):

@@ -42,7 +42,7 @@ class Periods:
 def default_seal(dates: Dates) -> date:
     """The first day of the last fifth. A market of under five days is not sealed."""
     sealed = len(dates) // 5
-    seal: date = (dates[-sealed] if sealed else dates[-1] + 1).item()
+    seal: date = (dates[-sealed] if sealed else dates[-1] + np.timedelta64(1, "D")).item()
     return seal
 
 
