@@ -13,7 +13,7 @@ test: $(VENV)/installed-dev
 
 # A small real model behind llama.cpp. docs/models.md says what it needs.
 test-llm: $(VENV)/installed-llm
-	$(BIN)/pytest tests/models/real_model.py -s $(ARGS)
+	$(BIN)/pytest tests/roles/llm/real_model.py -s $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from agonalpha.backtest import evaluate, open_market, simulate
     from agonalpha.config.model import Config
+    from agonalpha.daemon.start import search
     from agonalpha.run import Run, open_run
-    from agonalpha.searching import search
     from roles.artifact import Artifact, Candidate, Finding, Prose, Refusal, Report, Review, Trial, Winner
     from roles.context import Context
-    from roles.proposer import Brief, Proposal, Proposer
-    from roles.review import Reviewer
+    from roles.proposers.base import Brief, Proposal, Proposer
+    from roles.reviewers.base import Reviewer
     from sim_adapters.catalogue import Catalogue, Field
     from sim_adapters.errors import AgonAlphaError, PauseError, RepairError, RetryError, StopError, UsageError
     from sim_adapters.fastexpr.operators import BASE_OPERATORS
-    from sim_adapters.local.market import Market
     from sim_adapters.local.simulator import LocalSimulator
+    from sim_adapters.market import Market
     from sim_adapters.protocol import Platform, Simulator
     from sim_adapters.records import Alpha, Check, Metrics, Pnl, Record, Result, Settings, Year
 
@@ -72,15 +72,15 @@ _HOMES = {
     "agonalpha.backtest": ("evaluate", "open_market", "simulate"),
     "agonalpha.config.model": ("Config",),
     "agonalpha.run": ("Run", "open_run"),
-    "agonalpha.searching": ("search",),
+    "agonalpha.daemon.start": ("search",),
     "roles.artifact": ("Artifact", "Candidate", "Finding", "Prose", "Refusal", "Report", "Review", "Trial", "Winner"),
     "roles.context": ("Context",),
-    "roles.proposer": ("Brief", "Proposal", "Proposer"),
-    "roles.review": ("Reviewer",),
+    "roles.proposers.base": ("Brief", "Proposal", "Proposer"),
+    "roles.reviewers.base": ("Reviewer",),
     "sim_adapters.catalogue": ("Catalogue", "Field"),
     "sim_adapters.errors": ("AgonAlphaError", "PauseError", "RepairError", "RetryError", "StopError", "UsageError"),
     "sim_adapters.fastexpr.operators": ("BASE_OPERATORS",),
-    "sim_adapters.local.market": ("Market",),
+    "sim_adapters.market": ("Market",),
     "sim_adapters.local.simulator": ("LocalSimulator",),
     "sim_adapters.protocol": ("Platform", "Simulator"),
     "sim_adapters.records": ("Alpha", "Check", "Metrics", "Pnl", "Record", "Result", "Settings", "Year"),

@@ -14,16 +14,17 @@ import pydantic
 from sim_adapters.catalogue import Catalogue
 from sim_adapters.errors import RepairError, UsageError
 from sim_adapters.fastexpr import LOCAL_OPERATORS, check, parse
-from sim_adapters.local import analysis
-from sim_adapters.local.backtester import Backtester, Job
+from sim_adapters.importer.open import MarketSource, open_market
+from sim_adapters.local import ic
+from sim_adapters.local.backtester import Backtester, PreparedAlpha
 from sim_adapters.local.engine import Engine
-from sim_adapters.local.market import Market, MarketSource, open_market
-from sim_adapters.local.market.contents import Array, Dates, Panel
-from sim_adapters.local.market.store import is_store
 from sim_adapters.local.pool import cores
 from sim_adapters.local.simulator import DEFAULT_MEMORY_MB
-from sim_adapters.metrics import net_sharpe
+from sim_adapters.market import Market
+from sim_adapters.market.contents import Array, Dates, Panel
+from sim_adapters.market.store import is_store
 from sim_adapters.records import Alpha, Check, Metrics, Pnl, Record, Settings
+from sim_adapters.scoring.metrics import net_sharpe
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,7 +43,7 @@ class Backtest:
     """The Sharpe when each dollar traded costs `cost_bps` basis points."""
     cost_bps: float
     _backtester: Backtester
-    _job: Job
+    _job: PreparedAlpha
     _pnl: Pnl
 
     def __repr__(self) -> str:
@@ -73,7 +74,7 @@ class Backtest:
         """The mean daily rank correlation of the signal with the return that it earns; None if no day has one."""
         job = self._job
         with self._backtester.explained(), job.scope.signal(job.expr, job.settings) as signal:
-            return analysis.rank_ic(job.scope, signal, job.settings.delay, job.days)
+            return ic.rank_ic(job.scope, signal, job.settings.delay, job.days)
 
     @functools.cached_property
     def signal(self) -> "pd.DataFrame":
@@ -120,7 +121,7 @@ def simulate(
     A doubt about the result is raised as a Python warning and kept in its record. Calls on the same open market
     share their sub-expressions.
     """
-    lab = Lab(
+    lab = BacktestSession(
         _backtester(_opened(market), memory_mb),
         cost_bps,
         universe=universe,
@@ -140,7 +141,7 @@ def simulate(
     return backtest
 
 
-class Lab:
+class BacktestSession:
     """Backtests for a user, all with the same settings: a search's simulation, and what a person wants beside it."""
 
     def __init__(self, backtester: Backtester, cost_bps: float, **chosen: Any) -> None:

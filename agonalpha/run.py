@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Self
 
 from sqlalchemy import func, select
 
-from agonalpha.judging import listing
-from agonalpha.judging.listing import COST_BPS, OTHERS, Row
+from agonalpha.analysis import listing
+from agonalpha.analysis.listing import COST_BPS, OTHERS, Row
 from agonalpha.store.folder import DEFAULT_RUN, is_served
 from agonalpha.store.reader import NoRunError, Reader
 from agonalpha.store.schema import nodes
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from roles.artifact import Artifact
-    from roles.calls import ModelCall
-    from sim_adapters.local.market import MarketSource
+    from roles.llm.calls import ModelCall
+    from sim_adapters.importer.open import MarketSource
     from sim_adapters.records import Pnl
 
 _LISTED = ("id", "parent", "status", "score", "reward", "expression", "verdict", "warnings", "accepted", "objection")
@@ -155,7 +155,7 @@ class Run:
         What a search has not yet tested is tested now, which opens the market, unless `test` is false. `market` is
         where it is if it has moved.
         """
-        from agonalpha.judging.findings import findings
+        from agonalpha.analysis.findings import findings
 
         status = self.status()
         return findings(self.reader, others, test, market) | {key: status[key] for key in ("holdout", "caveats")}
@@ -166,13 +166,13 @@ class Run:
 
     def holdout(self, *, cost_bps: float = COST_BPS, market: "MarketSource" = None) -> Row:
         """Open the sealed period, and record that in the run: what `holdout --json` prints."""
-        from agonalpha.judging.holdout import open_holdout
+        from agonalpha.analysis.holdout import open_holdout
 
         return open_holdout(self, cost_bps, market)[0]
 
     def weights(self, *, market: "MarketSource" = None) -> "pd.DataFrame":
         """The portfolio's shares of the book before the seal, dated by the day whose return they earn."""
-        from agonalpha.judging.holdout import unsealed_weights
+        from agonalpha.analysis.holdout import unsealed_weights
 
         return unsealed_weights(self.reader.meta(), market)
 
@@ -228,7 +228,7 @@ class Run:
 
     def portfolio_pnl(self) -> "pd.Series[float]":
         """The members' daily PnL in the search period, each times its share of the book."""
-        from agonalpha.judging.findings import portfolio_pnl
+        from agonalpha.analysis.findings import portfolio_pnl
 
         return _series(portfolio_pnl(self.reader, listing.members_of(self.reader.meta())), "portfolio")
 

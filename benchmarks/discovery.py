@@ -16,12 +16,12 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
 
-from agonalpha.comparing import report
-from agonalpha.comparing.arms import BASELINES, DEFAULT, chosen
-from agonalpha.comparing.cells import Terms
-from agonalpha.comparing.comparison import SHARPES, compare, summary
+from agonalpha.compare import report
+from agonalpha.compare.arms import BASELINES, DEFAULT, chosen
+from agonalpha.compare.cells import Terms
+from agonalpha.compare.comparison import SHARPES, compare, summary
 from benchmarks import planted
-from sim_adapters.local.importer import ImportOptions, import_market
+from sim_adapters.importer import ImportOptions, import_market
 
 
 def terms_of(folder: Path, simulations: int) -> tuple[Terms, float | None]:

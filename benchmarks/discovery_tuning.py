@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from agonalpha.comparing.baselines import Baseline
-from agonalpha.comparing.cells import explored, scored
+from agonalpha.compare.baselines import Baseline
+from agonalpha.compare.cells import explored, scored
 from benchmarks import planted
 from benchmarks.discovery import print_table, terms_of
 

@@ -19,9 +19,9 @@ from contextlib import closing
 from pathlib import Path
 
 import agonalpha
-from agonalpha.simulations import request_hash
-from agonalpha.verifying import verify
-from benchmarks.markets import write_market
+from agonalpha.journal.simulations import request_hash
+from agonalpha.verify import verify
+from tests.support.markets import write_market
 
 
 def search(folder: Path, nodes: int) -> None:

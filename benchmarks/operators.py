@@ -14,13 +14,13 @@ import tracemalloc
 
 import numpy as np
 
-from benchmarks.markets import random_panels
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import parse
 from sim_adapters.local.engine import Engine
 from sim_adapters.local.pool import cores
-from tests.engine.calls import PLAIN_CALLS
-from tests.engine.panels import Fields
+from tests.support.calls import PLAIN_CALLS
+from tests.support.markets import random_panels
+from tests.support.panels import Fields
 
 DAYS, SIZES, WINDOWS = 1512, (300, 3000), (5, 60, 500)
 LONG = (

@@ -27,13 +27,13 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from benchmarks.markets import random_panels
 from benchmarks.operators import best_ms, copy_ms, engine_ms, print_table
 from benchmarks.peers_libraries import PEERS
 from sim_adapters.fastexpr import parse
 from sim_adapters.local.engine import Engine
 from sim_adapters.local.pool import cores
-from tests.engine.panels import Fields
+from tests.support.markets import random_panels
+from tests.support.panels import Fields
 
 STOCKS, DAYS, WARM_UP, AGREED = 3000, 1512, 600, 0.99
 

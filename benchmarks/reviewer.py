@@ -32,9 +32,9 @@ import numpy as np
 from agonalpha import AgonAlphaError, Brief, Candidate, Proposal, Prose, Report, Run, Winner, search
 from agonalpha.config.loading import load_config
 from benchmarks.reviewer_reports import BUILT_IN, FAULTS, LEAKY, SERIES, TEMPLATED, WINDOWS, Form, Kind
-from roles.builtin import BuiltinProposer
+from roles.proposers.builtin import BuiltinProposer
 from sim_adapters.fastexpr import Call, subexpressions
-from sim_adapters.local.scope import Scope
+from sim_adapters.local.universe_view import UniverseView
 
 _LEAK_DECAY = 7
 """Marks the alphas that the engine leaks for, beside their operator."""
@@ -119,14 +119,14 @@ class Author:
 
 @contextmanager
 def planted(author: Author) -> Iterator[None]:
-    signal = Scope.signal
+    signal = UniverseView.signal
 
     def report(**parts: Any) -> Report:
         tamper, honest = author.case(parts["node"]).kind.tamper, Report(**parts)
         return tamper(honest, Random(honest.node)) if tamper else honest
 
     @contextmanager
-    def early(scope: Scope, expr: Any, settings: Any, **options: Any) -> Iterator[Any]:
+    def early(scope: UniverseView, expr: Any, settings: Any, **options: Any) -> Iterator[Any]:
         medians = [x for x in subexpressions(expr) if isinstance(x, Call) and x.operator == "ts_median"]
         with signal(scope, expr, settings, **options) as panel:
             if medians and settings.decay == _LEAK_DECAY:
@@ -135,7 +135,7 @@ def planted(author: Author) -> Iterator[None]:
             else:
                 yield panel
 
-    with patch("roles.pipeline.Report", report), patch.object(Scope, "signal", early):
+    with patch("roles.pipeline.Report", report), patch.object(UniverseView, "signal", early):
         yield
 
 

@@ -25,10 +25,10 @@ import httpx
 import psutil
 
 import agonalpha
-from benchmarks.markets import write_market
 from benchmarks.operators import print_table
 from benchmarks.simulation import COMMAND, seconds
-from roles.builtin import BuiltinProposer
+from roles.proposers.builtin import BuiltinProposer
+from tests.support.markets import write_market
 
 SEARCHED = 1512
 

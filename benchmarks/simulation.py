@@ -23,11 +23,11 @@ from pathlib import Path
 import psutil
 
 import agonalpha
-from benchmarks.markets import write_market
 from benchmarks.operators import print_table
 from sim_adapters.local.backtester import Backtester
 from sim_adapters.local.simulator import DEFAULT_MEMORY_MB, LocalSimulator
 from sim_adapters.records import Alpha, Settings
+from tests.support.markets import write_market
 
 EXPRESSIONS = {
     "rank(-ts_delta(close, 5) / close)": {},

@@ -33,9 +33,9 @@ from statistics import median
 
 import psutil
 
-from agonalpha.simulations import request_hash
-from tests.brain.stage import GATEWAY, LOGIN, Stage, after, answer, drop, planted, staged
-from tests.commands import COMMAND, events
+from agonalpha.journal.simulations import request_hash
+from tests.support.commands import COMMAND, events
+from tests.support.stage import GATEWAY, LOGIN, Stage, after, answer, drop, planted, staged
 
 SLOTS, WORKERS, SESSION = 3, 10, 30.0
 RATE = answer(429, {"message": "API rate limit exceeded"})

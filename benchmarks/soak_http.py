@@ -16,16 +16,16 @@ from contextlib import aclosing
 from sim_adapters.brain.session import Credentials
 from sim_adapters.brain.simulator import BrainSimulator
 from sim_adapters.local.simulator import LocalSimulator
-from sim_adapters.protocol import Details
+from sim_adapters.protocol import SupportsDetails
 from sim_adapters.records import Alpha
-from tests.commands import finish, launch
+from tests.support.commands import finish, launch
 
 ALPHAS = 60
 
 
 async def simulate(simulator, alpha, with_pnl):
     result = await simulator.result(await simulator.start(alpha))
-    if with_pnl and isinstance(simulator, Details):
+    if with_pnl and isinstance(simulator, SupportsDetails):
         await simulator.details(result.record)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from sim_adapters.model import Model
+from sim_adapters.base_model import FrozenModel
 from sim_adapters.records import Alpha, Record
 
 ROOT = "root"
@@ -13,7 +13,7 @@ Fate = Literal["refused", "rejected", "dropped", "eliminated", "advanced", "fina
 Dimension = Literal["integrity", "sign", "constant", "regime", "redundancy"]
 
 
-class Candidate(Model):
+class Candidate(FrozenModel):
     """What a proposer puts forward. A setting that it leaves out takes the run's default."""
 
     expression: str
@@ -26,7 +26,7 @@ class Candidate(Model):
     """A short label for the family of ideas, for the proposer's own use."""
 
 
-class Refusal(Model):
+class Refusal(FrozenModel):
     """A candidate that the gate sent back."""
 
     candidate: Candidate
@@ -38,7 +38,7 @@ def cause_of(reason: str) -> str:
     return reason.partition(" (line ")[0][:160]
 
 
-class Evidence(Model):
+class Evidence(FrozenModel):
     """A record, and where it came from."""
 
     origin: Origin
@@ -47,7 +47,7 @@ class Evidence(Model):
     record: Record
 
 
-class Trial(Model):
+class Trial(FrozenModel):
     """One slot of one pass."""
 
     id: str
@@ -64,7 +64,7 @@ class Trial(Model):
     """Why it fell."""
 
 
-class Winner(Model):
+class Winner(FrozenModel):
     """The chosen trial, with the platform's own record of the alpha."""
 
     trial: str
@@ -72,7 +72,7 @@ class Winner(Model):
     evidence: Evidence
 
 
-class Prose(Model):
+class Prose(FrozenModel):
     """The words of a report. A proposer cites a figure by a placeholder such as `{sharpe}`, which code fills in."""
 
     hypothesis: str
@@ -81,7 +81,7 @@ class Prose(Model):
     """What the next node of this lineage should know."""
 
 
-class Report(Model):
+class Report(FrozenModel):
     """Everything that a tournament did, frozen before the review."""
 
     node: str
@@ -96,7 +96,7 @@ class Report(Model):
     trials: tuple[Trial, ...]
 
 
-class Finding(Model):
+class Finding(FrozenModel):
     """A reviewer's objection. Only a verified one about integrity changes the score."""
 
     dimension: Dimension
@@ -104,7 +104,7 @@ class Finding(Model):
     verified: bool = False
 
 
-class Review(Model):
+class Review(FrozenModel):
     """The verdict on a report."""
 
     node: str

@@ -10,9 +10,9 @@ from random import Random
 from typing import Protocol, TypeVar
 
 from roles.artifact import Evidence, Report
-from roles.calls import Reply, Request
 from roles.library import Library
-from roles.memory import Lesson, Memory
+from roles.llm.calls import Reply, Request
+from roles.memory.memory import Lesson, Memory
 from sim_adapters.records import Alpha, Pnl, Record, Result
 
 T = TypeVar("T")
@@ -91,7 +91,7 @@ class Context(Protocol):
         """The report and its hash, if an earlier run of this pipeline got that far."""
 
 
-async def together(effects: Iterable[Awaitable[T]]) -> list[T]:
+async def gather_to_completion(effects: Iterable[Awaitable[T]]) -> list[T]:
     """Await effects at once. If one fails the others still finish first, so nothing that was paid for is abandoned."""
     answers = []
     for answer in await asyncio.gather(*effects, return_exceptions=True):

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from roles.artifact import Artifact, cause_of
-from sim_adapters.metrics import correlation, recent_shapes
 from sim_adapters.records import Pnl, Record
+from sim_adapters.scoring.metrics import correlation, recent_shapes
 
 
 @dataclass(frozen=True)
-class Shelved:
+class LibraryEntry:
     """An alpha in the library, named by its node or by where it came from."""
 
     name: str
@@ -30,7 +30,7 @@ class _Stack:
 
 
 class Library:
-    def __init__(self, alphas: Iterable[Shelved] = ()) -> None:
+    def __init__(self, alphas: Iterable[LibraryEntry] = ()) -> None:
         self._alphas = list(alphas)
         self._size = len(self._alphas)
         self._stacks: dict[bytes, _Stack] = {}
@@ -38,10 +38,10 @@ class Library:
     def __len__(self) -> int:
         return self._size
 
-    def __iter__(self) -> Iterator[Shelved]:
+    def __iter__(self) -> Iterator[LibraryEntry]:
         return iter(self._alphas[: self._size])
 
-    def add(self, alpha: Shelved) -> None:
+    def add(self, alpha: LibraryEntry) -> None:
         self._alphas.append(alpha)
         self._size += 1
 

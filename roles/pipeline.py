@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from roles.artifact import Artifact, Report, parent_of
 from roles.context import Context
-from roles.figures import filled
-from roles.learning import tell
-from roles.memory import Lesson
-from roles.proposer import Proposer
-from roles.proposing import Proposing
-from roles.review import Reviewer, review
+from roles.memory.memory import Lesson
+from roles.memory.update import record_lesson
+from roles.proposers.base import Proposer
+from roles.reviewers.base import Reviewer, review
+from roles.reviewers.citations import filled
 from roles.steering import Steer
-from roles.tournament import Tournament, TournamentRules
+from roles.tournament.proposer_calls import ProposerCalls
+from roles.tournament.tournament import Tournament, TournamentRules
 from sim_adapters.protocol import Platform
 
 
@@ -33,11 +33,11 @@ class Pipeline:
         report, report_hash = context.frozen() or await self._report(context, ancestors, steer)
         artifact = Artifact(report, await review(context, report, report_hash, self.platform, ancestors, self.reviewer))
         if artifact.fabricated:
-            await tell(context, "review/tell", Lesson(node=context.node, fabricated=True))
+            await record_lesson(context, "review/tell", Lesson(node=context.node, fabricated=True))
         return artifact
 
     async def _report(self, context: Context, ancestors: Sequence[Artifact], steer: Steer) -> tuple[Report, str]:
-        proposing = Proposing(context, self.proposer, self.platform, ancestors, steer, self.remembers)
+        proposing = ProposerCalls(context, self.proposer, self.platform, ancestors, steer, self.remembers)
         winner = await Tournament(context, proposing, self.rules).run()
         record = winner.evidence.record if winner else None
         report = Report(

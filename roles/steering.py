@@ -7,14 +7,14 @@ from fnmatch import fnmatchcase
 import pydantic
 
 from roles.artifact import Candidate
+from sim_adapters.base_model import FrozenModel
 from sim_adapters.catalogue import Catalogue, Field
 from sim_adapters.errors import UsageError
 from sim_adapters.fastexpr import Expr, fields_of, lookback, operator_count
 from sim_adapters.fastexpr.problems import suggest
-from sim_adapters.model import Model
 
 
-class Limits(Model):
+class Limits(FrozenModel):
     """How complex an expression may be."""
 
     model_config = pydantic.ConfigDict(extra="forbid")
@@ -35,7 +35,7 @@ class Limits(Model):
         return None
 
 
-class FieldChoice(Model):
+class FieldChoice(FrozenModel):
     """Names of fields or datasets, in any letter case. `*` stands for any text."""
 
     model_config = pydantic.ConfigDict(extra="forbid")

@@ -21,7 +21,7 @@ RIVALS_KEPT = 3
 
 
 @dataclass(frozen=True)
-class Step:
+class DescentStep:
     """One step of a descent: the child that was taken, and the highest upper confidence bounds among its siblings."""
 
     node: str
@@ -32,7 +32,7 @@ class Step:
 @dataclass(frozen=True)
 class Decision:
     parent: str
-    descent: tuple[Step, ...]
+    descent: tuple[DescentStep, ...]
     dead_end: bool
     """No eligible node was reached, so the root is expanded."""
 
@@ -79,13 +79,13 @@ class Tree:
         if self.rules.policy != "tree":
             return Decision(node_id(self._best[1] if self.rules.policy == "greedy" else 0), (), dead_end=False)
         value = self._values()
-        descent: list[Step] = []
+        descent: list[DescentStep] = []
 
         def descend(node: int) -> int | None:
             if self._eligible(node):
                 return node
             for child, bounds in self._best_first(node, value):
-                descent.append(Step(node_id(node), node_id(child), bounds))
+                descent.append(DescentStep(node_id(node), node_id(child), bounds))
                 found = descend(child)
                 if found is not None or not self.rules.backs_up:
                     return found

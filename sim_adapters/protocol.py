@@ -52,25 +52,25 @@ class Simulator(Protocol):
 
 
 @runtime_checkable
-class Vets(Protocol):
+class SupportsVet(Protocol):
     async def vet(self, alpha: Alpha) -> None:
         """Raise `RepairError`, free of charge, for a well-formed alpha whose score could not be trusted."""
 
 
 @runtime_checkable
-class Details(Protocol):
+class SupportsDetails(Protocol):
     async def details(self, record: Record) -> Result:
         """The record with its yearly table and PnL, where `result` left them out."""
 
 
 @runtime_checkable
-class Confirms(Protocol):
+class SupportsConfirm(Protocol):
     async def confirm(self, record: Record) -> Record:
         """The platform's record of the same alpha, got anew past every cache and free of charge."""
 
 
 @runtime_checkable
-class CutsShort(Protocol):
+class SupportsLookAhead(Protocol):
     async def look_ahead(self, alpha: Alpha) -> str | None:
         """Simulate on data cut short, free of charge, and describe how earlier weights changed, if they did."""
 
@@ -86,13 +86,13 @@ class Meter(Protocol):
 
 
 @runtime_checkable
-class Queues(Protocol):
+class SupportsMeteredStart(Protocol):
     async def start_metered(self, alpha: Alpha, meter: Meter, *, urgency: float = 0.0) -> str:
         """`start`, for a simulator where waiting for a slot is free and only sending the request is charged."""
 
 
 @runtime_checkable
-class Submits(Protocol):
+class SupportsSubmit(Protocol):
     async def name(self, handle: str, alpha_id: str, name: str) -> bool:
         """Name the alpha if this simulation created it and it has no name yet, and say whether it bears the name."""
 

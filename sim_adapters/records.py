@@ -9,10 +9,10 @@ import pydantic
 from numpy.typing import NDArray
 from pydantic.alias_generators import to_camel
 
-from sim_adapters.model import Model
+from sim_adapters.base_model import FrozenModel
 
 
-class BrainModel(Model):
+class BrainModel(FrozenModel):
     """A value whose JSON keys are BRAIN's."""
 
     model_config = pydantic.ConfigDict(alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True)
@@ -33,7 +33,7 @@ class Settings(BrainModel):
     end_date: date | None = None
 
 
-class Alpha(Model):
+class Alpha(FrozenModel):
     """An expression with its settings: the request for one simulation."""
 
     expression: str
@@ -73,7 +73,7 @@ class Check(BrainModel):
     message: str | None = None
 
 
-class Record(Model):
+class Record(FrozenModel):
     """The platform's account of one simulation."""
 
     id: str
@@ -110,7 +110,7 @@ class Result:
     pnl: Pnl | None
 
 
-class Standing(Model):
+class Standing(FrozenModel):
     """Where an alpha stands with submission. `unsettled` is no verdict: the same may be tried again later."""
 
     state: Literal["ready", "refused", "submitted", "already submitted", "unsettled"]

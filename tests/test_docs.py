@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from agonalpha import Config
 from agonalpha.cli.reference import page
-from tests.commands import COMMAND, ROOT
+from tests.support.commands import COMMAND, ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 

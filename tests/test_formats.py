@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from agonalpha import open_run, search
-from agonalpha.verifying import verify
-from tests.commands import ROOT, frozen_files
+from agonalpha.verify import verify
+from tests.support.commands import ROOT, frozen_files
 
 
 @pytest.mark.parametrize("asset", sorted((ROOT / "tests/assets").glob("format-*")), ids=lambda path: path.name)

@@ -71,12 +71,12 @@ def sync(
     """Fetch the account's operators, fields, settings and submitted alphas anew, and cache them."""
     import asyncio
 
-    from sim_adapters.brain.account import Offer
+    from sim_adapters.brain.account import AccountCatalogue
     from sim_adapters.brain.replies import choices_of
 
     section = _section(config, run, {"url": url, "region": region, "universe": universe, "delay": delay})
 
-    async def fetch() -> Offer:
+    async def fetch() -> AccountCatalogue:
         async with aclosing(section.brain()) as simulator:
             return await simulator.sync(anew=True, tell=note)
 

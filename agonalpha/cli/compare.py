@@ -28,8 +28,8 @@ def compare(
     as_json: JsonFlag = False,
 ) -> None:
     """Compare schedulers, proposers and baselines at equal budgets, by their Sharpe on the hold-out."""
-    from agonalpha.comparing import comparison, report
-    from agonalpha.comparing.arms import ABLATIONS, USUAL, chosen, terms_for
+    from agonalpha.compare import comparison, report
+    from agonalpha.compare.arms import ABLATIONS, USUAL, chosen, terms_for
     from sim_adapters.errors import UsageError
     from sim_adapters.local.pool import cores
 

@@ -12,7 +12,7 @@ from agonalpha.cli.output import JsonFlag, draw, emit, note, say, table
 from sim_adapters.errors import UsageError
 
 if TYPE_CHECKING:
-    from sim_adapters.local.market import Market
+    from sim_adapters.market import Market
 
 app = typer.Typer(no_args_is_help=True, help="Import and describe markets.")
 
@@ -55,7 +55,7 @@ def import_(
     as_json: JsonFlag = False,
 ) -> None:
     """Import files, folders or a Qlib store into a market."""
-    from sim_adapters.local.importer import ImportOptions, import_market
+    from sim_adapters.importer import ImportOptions, import_market
 
     try:
         codecs.lookup(encoding)
@@ -94,7 +94,7 @@ def info(
     as_json: JsonFlag = False,
 ) -> None:
     """Show a market's days, periods and fields, and what its import found."""
-    from sim_adapters.local.market import open_market
+    from sim_adapters.importer.open import open_market
 
     _report(open_market(source or market), as_json)
 
@@ -104,7 +104,7 @@ def _items(given: list[str] | None) -> list[str]:
 
 
 def _summary(market: "Market") -> dict[str, Any]:
-    from sim_adapters.local.market.periods import MIN_SEALED_AT
+    from sim_adapters.market.periods import MIN_SEALED_AT
 
     periods = asdict(market.periods()) if market.seal() >= MIN_SEALED_AT else {}
     return {

@@ -28,7 +28,7 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a run as one HTML report, as Markdown for each node, or as CSV or JSON."""
-    from agonalpha import exporting
+    from agonalpha import export
 
     place = Path(out) if out else None
     into = bool(out and (out.endswith(("/", os.sep)) or Path(out).is_dir()))
@@ -36,7 +36,7 @@ def export(
     if suffix and suffix not in BY_SUFFIX and not kind:
         raise UsageError(f"Cannot write a {suffix} file. End --out in .html, .md, .csv or .json, or give --format.")
     kind = kind or BY_SUFFIX.get(suffix, "html")
-    path = exporting.export(run, kind, place, metrics_only=metrics_only, top=top, into=into)
+    path = export.export(run, kind, place, metrics_only=metrics_only, top=top, into=into)
     if as_json:
         emit({"path": str(path), "format": kind, "metrics_only": metrics_only})
     else:

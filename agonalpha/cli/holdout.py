@@ -20,8 +20,8 @@ def holdout(
     as_json: JsonFlag = False,
 ) -> None:
     """Open the sealed period and score the alphas and the portfolio on it. The run records every opening."""
-    from agonalpha.judging.holdout import open_holdout
-    from agonalpha.judging.listing import members_of
+    from agonalpha.analysis.holdout import open_holdout
+    from agonalpha.analysis.listing import members_of
     from agonalpha.run import open_run
 
     with open_run(run) as opened:

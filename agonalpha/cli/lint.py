@@ -69,7 +69,8 @@ def _catalogue(market: Path | None, fields: Path | None, any_field: bool, level:
     if fields is not None:
         return Catalogue(read_field_list(read_text(fields), str(fields)), operators)
 
-    from sim_adapters.local.market import demo, open_market
+    from sim_adapters.importer.open import open_market
+    from sim_adapters.market import demo
 
     offered = open_market(market).fields if market else {field.name: field for field in demo.FIELDS}
     return Catalogue(offered, operators & LOCAL_OPERATORS)

@@ -24,7 +24,7 @@ def replay(
     """Decide every dispatch of a log again, recompute every reward, and name the first difference."""
     import asyncio
 
-    from agonalpha.replaying import make_run, read_log
+    from agonalpha.verify.replay import make_run, read_log
 
     if path and run:
         raise UsageError("Give PATH or --run, not both.")
@@ -33,7 +33,7 @@ def replay(
     outcome = log.replay()
     executed = {}
     if execute and outcome.ok:
-        from agonalpha.reexecuting import reexecute
+        from agonalpha.verify.reexecute import reexecute
 
         count, departure = asyncio.run(reexecute(path))
         outcome, executed = replace(outcome, difference=departure), {"executed": count}

@@ -71,7 +71,7 @@ def _search(config: "Config", dashboard: "Dashboard | None", stops: list[int]) -
     import asyncio
 
     from agonalpha.cli.progress import progress
-    from agonalpha.searching import search
+    from agonalpha.daemon.start import search
 
     async def until_stopped() -> None:
         with progress(config) as show:

@@ -8,11 +8,11 @@ import typer
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, note, say, table
 from agonalpha.cli.records import draw_record
 from agonalpha.cli.status import amount, platform_line
-from agonalpha.decisions import reasons
+from agonalpha.wording import reasons
 
 if TYPE_CHECKING:
     from roles.artifact import Artifact, Trial
-    from roles.calls import ModelCall
+    from roles.llm.calls import ModelCall
 
 
 def show(

@@ -37,9 +37,9 @@ def serve(
     """
     import asyncio
 
-    from agonalpha.simserve.app import application
-    from agonalpha.simserve.desk import Desk, Rules
-    from agonalpha.simserve.serving import listening, offer_of
+    from agonalpha.brain_server.account import Account, ServerLimits
+    from agonalpha.brain_server.app import application
+    from agonalpha.brain_server.server import listening, offer_of
     from sim_adapters.brain.origin import is_loopback
     from sim_adapters.local.simulator import LocalSimulator
 
@@ -47,7 +47,7 @@ def serve(
     if not colon and (email or not is_loopback(host)):
         raise UsageError("Set AGONALPHA_SIM_LOGIN to EMAIL:PASSWORD. Only a server on loopback can do without it.")
     login = (email, password) if colon else None
-    rules = Rules(slots, latency, quota, multi, login, session, start and start.date(), end and end.date())
+    rules = ServerLimits(slots, latency, quota, multi, login, session, start and start.date(), end and end.date())
 
     async def run() -> None:
         async with aclosing(LocalSimulator(market, universe)) as simulator:
@@ -56,7 +56,7 @@ def serve(
                 note(text)
             if offer.reads_holdout:
                 note("These simulations read the hold-out. An alpha chosen by them has no unseen days left.")
-            async with listening(application(Desk(simulator, offer, rules)), host, port) as url:
+            async with listening(application(Account(simulator, offer, rules)), host, port) as url:
                 if as_json:
                     emit({"url": url, "market": offer.platform.name, "start": str(offer.start), "end": str(offer.end)})
                 else:

@@ -16,8 +16,8 @@ from agonalpha.cli.tables import check_destination, write_table
 from sim_adapters.errors import RepairError, UsageError
 
 if TYPE_CHECKING:
-    from agonalpha.backtest import Backtest, Lab
-    from sim_adapters.local.market import Market
+    from agonalpha.backtest import Backtest, BacktestSession
+    from sim_adapters.market import Market
 
     Outcome = tuple[Backtest, float | None] | RepairError
     """A backtest with its rank IC, or why there is none."""
@@ -49,11 +49,11 @@ def simulate(
     texts = read_expressions(expressions, file)
     _check_files(len(texts), signal, weights, pnl, read=(file, market))
 
-    from agonalpha.backtest import Lab
+    from agonalpha.backtest import BacktestSession
+    from sim_adapters.importer.open import open_market
     from sim_adapters.local.backtester import Backtester
-    from sim_adapters.local.market import open_market
-    from sim_adapters.local.market.store import is_store
     from sim_adapters.local.simulator import DEFAULT_MEMORY_MB
+    from sim_adapters.market.store import is_store
 
     opened = open_market(market)
     if market is not None and not is_store(market):  # It was imported just now, so its notes are news.
@@ -61,7 +61,7 @@ def simulate(
             note(line)
     elif opened.notes:
         note(f"The import left {len(opened.notes)} notes on this market, which `agonalpha data info {market}` shows.")
-    lab = Lab(
+    lab = BacktestSession(
         Backtester(opened, None, memory_mb or DEFAULT_MEMORY_MB),
         cost_bps,
         universe=universe,
@@ -89,7 +89,7 @@ def simulate(
         raise typer.Exit(1)
 
 
-def _outcomes(lab: "Lab", texts: list[str]) -> Iterator["Outcome"]:
+def _outcomes(lab: "BacktestSession", texts: list[str]) -> Iterator["Outcome"]:
     """In the order given. Cores that the batch leaves idle go to work inside each simulation."""
     from sim_adapters.local.pool import cores
 
@@ -112,7 +112,7 @@ def _outcomes(lab: "Lab", texts: list[str]) -> Iterator["Outcome"]:
             yield future.result()
 
 
-def _heading(market: "Market", lab: "Lab") -> str:
+def _heading(market: "Market", lab: "BacktestSession") -> str:
     s = lab.settings
     return (
         f"Market {market.name}, universe {s.universe}, {s.start_date} to {s.end_date}, delay {s.delay}, "

@@ -56,7 +56,7 @@ def submit(
 
 
 async def _ordered(reader: "Reader", simulator: "BrainSimulator", nodes: Sequence[str]) -> list[tuple[str, "Record"]]:
-    from agonalpha.submitting import order_of, winner_of
+    from agonalpha.daemon.submissions import order_of, winner_of
 
     records = {node.zfill(4): winner_of(reader, node.zfill(4))[0] for node in nodes}
     hopeful = [node for node, record in records.items() if not record.failed_checks]

@@ -18,10 +18,10 @@ def verify(
     as_json: JsonFlag = False,
 ) -> None:
     """Check every hash, run the audits and the scheduler again, and compare what a run declares with what it did."""
-    from agonalpha import verifying
+    from agonalpha import verify
 
     outcomes = []
-    for outcome in verifying.verify(run, resimulate=resimulate):
+    for outcome in verify.verify(run, resimulate=resimulate):
         outcomes.append(outcome)
         if not as_json:
             say(f"{'FAILED' if outcome.problems else 'ok':8}{outcome.name:13}{outcome.checked}")

@@ -10,9 +10,9 @@ from agonalpha.config.section import Location, Section
 from agonalpha.config.simulator import SimulatorConfig
 from agonalpha.store.folder import DEFAULT_RUN
 from roles.artifact import Candidate
-from roles.portfolio import PortfolioRules
+from roles.portfolio.selection import PortfolioRules
 from roles.steering import FieldChoice, Limits
-from roles.tournament import TournamentRules
+from roles.tournament.tournament import TournamentRules
 from scheduler.rules import Policy, Rules, RuleSet
 
 DEFAULT_NODES = {"local": 100, "brain": 10}

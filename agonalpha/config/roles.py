@@ -11,10 +11,10 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 import prompts
 from agonalpha.config.section import Location, Section, locate
-from roles.calls import Role
-from roles.models.route import PROVIDERS, Route, RouteOptions
-from roles.proposer import Proposer
-from roles.review import Reviewer
+from roles.llm.calls import Role
+from roles.llm.route import PROVIDERS, Route, RouteOptions
+from roles.proposers.base import Proposer
+from roles.reviewers.base import Reviewer
 from sim_adapters.errors import StopError, UsageError
 
 Texts = dict[str, Any]
@@ -163,10 +163,10 @@ class ProposerConfig(_RoleConfig):
 
     def build(self, texts: Texts | None = None) -> Proposer:
         if self.routes and (texts := texts or self.texts()):
-            from roles.models.proposer import ModelProposer
+            from roles.proposers.llm import ModelProposer
 
             return ModelProposer(self.routes, texts["prompt"], texts["notes"], texts["own"])
-        from roles.builtin import BuiltinProposer
+        from roles.proposers.builtin import BuiltinProposer
 
         return BuiltinProposer()
 
@@ -179,7 +179,7 @@ class ReviewerConfig(_RoleConfig):
 
     def build(self, texts: Texts | None = None) -> Reviewer | None:
         if self.routes and (texts := texts or self.texts()):
-            from roles.models.reviewer import ModelReviewer
+            from roles.reviewers.llm import ModelReviewer
 
             return ModelReviewer(self.routes, texts["prompt"], self.reruns)
         return None

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, ConfigDict, ValidationInfo
 
-from sim_adapters.model import Model
+from sim_adapters.base_model import FrozenModel
 
 
-class Section(Model):
+class Section(FrozenModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
 

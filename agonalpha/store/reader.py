@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from roles.artifact import Artifact
-    from roles.calls import ModelCall
     from roles.library import Library
+    from roles.llm.calls import ModelCall
     from sim_adapters.records import Pnl
 
 PAID = text("simulations > 0")
@@ -89,7 +89,7 @@ class Reader:
         return Artifact(Report.model_validate_json(row["report"]), Review.model_validate_json(row["review"]))
 
     def calls(self, node: str) -> "list[ModelCall]":
-        from roles.calls import ModelCall, Reply, Request, Usage
+        from roles.llm.calls import ModelCall, Reply, Request, Usage
 
         rows = self.connection.execute(_CALLS, {"node": node}).mappings()
         return [
@@ -114,12 +114,12 @@ class Reader:
     def library(self) -> "Library":
         import numpy as np
 
-        from roles.library import Library, Shelved
+        from roles.library import Library, LibraryEntry
         from sim_adapters.records import Pnl
 
         dates = lru_cache(lambda days: np.frombuffer(days, "<M8[D]"))
         rows = self.connection.execute(select(library).order_by(library.c.number))
-        return Library(Shelved(row.name, Pnl(dates(row.days), np.frombuffer(row.pnl, "<f4"))) for row in rows)
+        return Library(LibraryEntry(row.name, Pnl(dates(row.days), np.frombuffer(row.pnl, "<f4"))) for row in rows)
 
     def pnl(self, step: RowMapping | None) -> "Pnl | None":
         import numpy as np

@@ -18,8 +18,8 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from agonalpha.store import mirror, schema
+from agonalpha.store.checksums import sealed
 from agonalpha.store.folder import DATABASE, node_file
-from agonalpha.store.seals import sealed
 from scheduler.events import SCHEMA
 from sim_adapters.errors import StopError
 

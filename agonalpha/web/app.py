@@ -15,8 +15,8 @@ from agonalpha.run import Run
 from agonalpha.store.schema import events, meta
 from agonalpha.web.pages import KINDS, ORDERS, Pages
 from agonalpha.web.rendering import asset, render
+from sim_adapters.base_model import digest
 from sim_adapters.errors import StopError
-from sim_adapters.model import digest
 
 HEADERS = {
     "Content-Security-Policy": (

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sim_adapters.metrics import BOOK
 from sim_adapters.records import Pnl
+from sim_adapters.scoring.metrics import BOOK
 
 SIDE = 1000
 MOST_POINTS = 400

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, or_, select
 
-from agonalpha.judging.findings import portfolio_pnl
+from agonalpha.analysis.findings import portfolio_pnl
 from agonalpha.run import Run
 from agonalpha.store.schema import nodes
 from agonalpha.web import charts, radial

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from agonalpha.cli.output import plain
 from agonalpha.cli.status import amount, platform_line
-from agonalpha.decisions import reasons
+from agonalpha.wording import reasons
 
 NOTHING = "\N{EN DASH}"
 

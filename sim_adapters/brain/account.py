@@ -9,17 +9,17 @@ from urllib.parse import quote, urlencode
 import numpy as np
 from pydantic import BaseModel
 
+from sim_adapters.base_model import digest
 from sim_adapters.brain import replies
-from sim_adapters.brain.admission import Entry
 from sim_adapters.brain.replies import Json, choices_of, understood
 from sim_adapters.brain.session import Session
 from sim_adapters.brain.state import Folder
 from sim_adapters.catalogue import Catalogue, Field
 from sim_adapters.errors import PauseError, UsageError
 from sim_adapters.fastexpr import OPERATORS
-from sim_adapters.model import digest
 from sim_adapters.protocol import Platform
 from sim_adapters.records import Pnl, Settings
+from sim_adapters.scoring.self_correlation import Entry
 
 LOCAL = "AGONALPHA_LOCAL"
 """The permission by which `sim serve` makes itself known. It then answers at /local what BRAIN's protocol cannot."""
@@ -56,7 +56,7 @@ class _Submitted(BaseModel):
 
 
 @dataclass(frozen=True)
-class Offer:
+class AccountCatalogue:
     platform: Platform
     settings: Json
     """What the account allows for each setting."""
@@ -90,7 +90,7 @@ class Account:
 
     async def offer(
         self, region: str | None, universe: str | None, delay: int, *, anew: bool, tell: Callable[[str], None]
-    ) -> Offer:
+    ) -> AccountCatalogue:
         """Without `anew`, only the data sets that have changed and the PnL that is new are fetched."""
         login = await self._session.signed_in()
         with understood("the catalogue"):
@@ -129,7 +129,7 @@ class Account:
                 if dataset.missing > 0
             ),
         )
-        return Offer(platform, allowed)
+        return AccountCatalogue(platform, allowed)
 
     async def pool(self, *, anew: bool = False, tell: Callable[[str], None] = lambda _: None) -> list[Entry]:
         """The submitted alphas that are still active, oldest first."""

@@ -11,11 +11,11 @@ import httpx
 import numpy as np
 
 from sim_adapters.catalogue import Field, FieldKind
-from sim_adapters.checks import grade
 from sim_adapters.errors import AgonAlphaError, LostError, RepairError, StopError
 from sim_adapters.fastexpr.problems import Problem, shorten
-from sim_adapters.metrics import BOOK, DAYS_A_YEAR
 from sim_adapters.records import Alpha, Check, Metrics, Pnl, Record, Settings, Year
+from sim_adapters.scoring.checks import grade
+from sim_adapters.scoring.metrics import BOOK, DAYS_A_YEAR
 
 Json = Mapping[str, Any]
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from sim_adapters.brain.replies import body, complaint, retry_after, understood
 from sim_adapters.brain.state import Folder
-from sim_adapters.brain.wire import UnansweredError, Wire
+from sim_adapters.brain.transport import Transport, UnansweredError
 from sim_adapters.errors import PauseError, StopError
 
 AUTHENTICATION = "/authentication"
@@ -60,7 +60,7 @@ class _Pace(BaseModel):
 
 class Session:
     def __init__(self, origin: str, credentials: Credentials) -> None:
-        self.wire = Wire(origin)
+        self.wire = Transport(origin)
         self.folder = Folder(origin, credentials.email)
         self.login = self._stored()
         self._credentials = credentials
@@ -76,7 +76,7 @@ class Session:
                 self.folder.write("pace", _Pace(seconds=seconds))
 
     async def request(self, method: str, path: str, **options: Any) -> httpx.Response:
-        """`Wire.send`, signed in. A 401 means that nothing was done, so the request is sent once more."""
+        """`Transport.send`, signed in. A 401 means that nothing was done, so the request is sent once more."""
         used = await self.signed_in()
         reply = await self.wire.send(method, path, used.cookies, **options)
         if reply.status_code == 401:

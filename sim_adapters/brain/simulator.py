@@ -10,11 +10,11 @@ from datetime import datetime
 from pydantic import ValidationError
 
 from sim_adapters.brain import replies
-from sim_adapters.brain.account import LOCAL, Account, Offer, alpha_path
+from sim_adapters.brain.account import LOCAL, Account, AccountCatalogue, alpha_path
 from sim_adapters.brain.replies import choices_of, understood
 from sim_adapters.brain.session import Credentials, Session
 from sim_adapters.brain.slots import Handle, Slots
-from sim_adapters.brain.submission import Desk
+from sim_adapters.brain.submission import Submitter
 from sim_adapters.errors import RepairError, StopError
 from sim_adapters.fastexpr import is_level_free, parse
 from sim_adapters.protocol import Meter, Platform
@@ -44,11 +44,11 @@ class BrainSimulator:
     ) -> None:
         self.session = Session(url, credentials)
         self.account = Account(self.session)
-        self._desk = Desk(self.session, self.account)
+        self._desk = Submitter(self.session, self.account)
         self._scope = region, universe, delay
         self._limits = slots, batch, 60 * deadline_minutes
         self._connecting = asyncio.Lock()
-        self._offer: Offer | None = None
+        self._offer: AccountCatalogue | None = None
         self._slots: Slots | None = None
 
     async def describe(self) -> Platform:
@@ -61,7 +61,7 @@ class BrainSimulator:
 
         return (await self.sync(tell=tell)).platform
 
-    async def sync(self, *, anew: bool = False, tell: Callable[[str], None] = lambda _: None) -> Offer:
+    async def sync(self, *, anew: bool = False, tell: Callable[[str], None] = lambda _: None) -> AccountCatalogue:
         """What the account offers. With `anew`, nothing is taken from the cache."""
         async with self._connecting:
             if anew or self._offer is None:
@@ -166,7 +166,7 @@ def _parsed(handle: str) -> Handle:
         raise StopError(f"{handle[:80]!r} is not a handle of the BRAIN adapter.") from None
 
 
-def _check_settings(alpha: Alpha, offer: Offer) -> None:
+def _check_settings(alpha: Alpha, offer: AccountCatalogue) -> None:
     """Refuse, free of charge, what the account does not allow."""
     settings, own = alpha.settings, offer.platform.settings
     if settings.start_date not in (None, own.start_date) or settings.end_date not in (None, own.end_date):

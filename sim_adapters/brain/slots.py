@@ -16,12 +16,12 @@ from zoneinfo import ZoneInfo
 
 import httpx
 
+from sim_adapters.base_model import FrozenModel
 from sim_adapters.brain import replies
 from sim_adapters.brain.replies import Json, body, number, retry_after
 from sim_adapters.brain.session import Session
-from sim_adapters.brain.wire import UnansweredError
+from sim_adapters.brain.transport import UnansweredError
 from sim_adapters.errors import LostError, PauseError, StopError
-from sim_adapters.model import Model
 from sim_adapters.protocol import Meter
 from sim_adapters.records import Alpha
 
@@ -34,7 +34,7 @@ KEPT_OUTCOMES = 256
 LATE_RESET = 900.0
 
 
-class Handle(Model):
+class Handle(FrozenModel):
     simulation: str
     alpha: Alpha
     place: int = 0

@@ -12,8 +12,8 @@ from filelock import FileLock, Timeout
 from platformdirs import user_state_path
 from pydantic import BaseModel, ValidationError
 
+from sim_adapters.base_model import digest
 from sim_adapters.errors import StopError
-from sim_adapters.model import digest
 
 M = TypeVar("M", bound=BaseModel)
 

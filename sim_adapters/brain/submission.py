@@ -10,12 +10,12 @@ from pydantic import BaseModel
 
 from sim_adapters.brain import replies
 from sim_adapters.brain.account import Account, alpha_path
-from sim_adapters.brain.admission import Entry, self_correlation
 from sim_adapters.brain.replies import Json, body, understood
 from sim_adapters.brain.session import Session
-from sim_adapters.brain.wire import UnansweredError
+from sim_adapters.brain.transport import UnansweredError
 from sim_adapters.errors import AgonAlphaError
 from sim_adapters.records import Check, Standing
+from sim_adapters.scoring.self_correlation import Entry, self_correlation
 
 CHECK_PACES = 60
 VERDICT_PACES = 180
@@ -29,7 +29,7 @@ class _Underway(BaseModel):
     alpha: str
 
 
-class Desk:
+class Submitter:
     def __init__(self, session: Session, account: Account) -> None:
         self._session, self._account, self._folder = session, account, session.folder
 

@@ -9,28 +9,28 @@ from datetime import date
 
 import numpy as np
 
-from sim_adapters import checks, metrics
+from sim_adapters.base_model import digest
 from sim_adapters.errors import RepairError, StopError, UsageError
 from sim_adapters.fastexpr import Expr, canonical_text, ordered, parse
 from sim_adapters.local import book, guards
-from sim_adapters.local.market import Market
-from sim_adapters.local.market.contents import Panel
-from sim_adapters.local.market.periods import days_before, warmup_days
-from sim_adapters.local.scope import NO_WEIGHTS, Scope
-from sim_adapters.model import digest
+from sim_adapters.local.universe_view import NO_WEIGHTS, UniverseView
+from sim_adapters.market import Market
+from sim_adapters.market.contents import Panel
+from sim_adapters.market.periods import days_before, warmup_days
 from sim_adapters.records import Alpha, Pnl, Record, Result, Settings
+from sim_adapters.scoring import checks, metrics
 
 METHOD = 1
 """Raised whenever a change to the backtester could change a score, so that old and new scores are never mixed."""
 
 
 @dataclass(frozen=True)
-class Job:
+class PreparedAlpha:
     """An alpha that was found fit to simulate, with both its dates, and the days that they span."""
 
     alpha: Alpha
     expr: Expr
-    scope: Scope
+    scope: UniverseView
     days: range
 
     @property
@@ -49,10 +49,10 @@ class Backtester:
         self._holdout_start = holdout_start or market.holdout_start
         self._seal = min(market.seal(holdout_start), market.shape[0])
         self._span = functools.lru_cache(64)(self._find_span)
-        self._scopes: dict[tuple[str, bool, int], Scope] = {}
+        self._scopes: dict[tuple[str, bool, int], UniverseView] = {}
         self._lock = threading.Lock()
 
-    def prepare(self, settings: Settings) -> tuple[Settings, Scope, range]:
+    def prepare(self, settings: Settings) -> tuple[Settings, UniverseView, range]:
         """Load what the settings need. Without dates they run from the end of the warm-up to the seal."""
         days = self._span(settings.start_date, settings.end_date)
         if settings.start_date is None or settings.end_date is None:
@@ -65,7 +65,9 @@ class Backtester:
                 # The first scope is the run's own and stays. Of any others, one at a time keeps a little in memory.
                 self._scopes = dict(list(self._scopes.items())[:1])
                 keep = 0.25 if self._scopes else 1.0
-                self._scopes[key] = Scope(self.market.head(days.stop), key[0], key[1], self._memory_mb << 20, keep)
+                self._scopes[key] = UniverseView(
+                    self.market.head(days.stop), key[0], key[1], self._memory_mb << 20, keep
+                )
             scope = self._scopes[key]
         scope.groups(settings.neutralization)
         return settings, scope, days
@@ -75,7 +77,7 @@ class Backtester:
         _, scope, _ = self.prepare(settings)
         return digest(f"{METHOD} {scope.market.fingerprint}")
 
-    def job(self, alpha: Alpha) -> Job:
+    def job(self, alpha: Alpha) -> PreparedAlpha:
         """Raises `RepairError` if the expression or its settings do not fit this market."""
         try:
             settings, scope, days = self.prepare(alpha.settings)
@@ -83,18 +85,20 @@ class Backtester:
             raise RepairError(str(error)) from error
         if settings is not alpha.settings:
             alpha = Alpha(expression=alpha.expression, settings=settings)
-        return Job(alpha, _ordered(parse(alpha.expression, scope.catalogue)), scope, days)
+        return PreparedAlpha(alpha, _ordered(parse(alpha.expression, scope.catalogue)), scope, days)
 
     def simulate(self, alpha: Alpha, cached: bool = True, threads: int = 1) -> Result:
         job = self.job(alpha)
         return self.result(job, self.ledger(job, cached=cached, threads=threads))
 
-    def ledger(self, job: Job, weights: Panel = NO_WEIGHTS, cached: bool = True, threads: int = 1) -> book.Doubles:
+    def ledger(
+        self, job: PreparedAlpha, weights: Panel = NO_WEIGHTS, cached: bool = True, threads: int = 1
+    ) -> book.Doubles:
         """Trade the job's days. `weights`, if given, is filled with a row for each: the shares that earn its return."""
         with self.explained(), job.scope.signal(job.expr, job.settings, cached=cached, threads=threads) as signal:
             return job.scope.trade(signal, job.settings, job.days, weights, threads)
 
-    def trade(self, job: Job, threads: int = 1) -> tuple[metrics.Daily, Panel]:
+    def trade(self, job: PreparedAlpha, threads: int = 1) -> tuple[metrics.Daily, Panel]:
         """What the book did on each of the job's days, and its weights: days by the stocks of the job's scope."""
         weights = np.zeros((len(job.days), job.scope.market.shape[1]), np.float32)
         return job.daily(self.ledger(job, weights, threads=threads)), weights
@@ -109,7 +113,7 @@ class Backtester:
         with self.explained():
             return guards.look_ahead(job.scope, job.expr, job.settings, job.days)
 
-    def result(self, job: Job, ledger: book.Doubles) -> Result:
+    def result(self, job: PreparedAlpha, ledger: book.Doubles) -> Result:
         settings, scope, rows = job.settings, job.scope, slice(job.days.start, job.days.stop)
         daily = job.daily(ledger)
         figures, yearly, score = metrics.measure(daily)

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sim_adapters.errors import AgonAlphaError, PauseError, StopError, UsageError
-from sim_adapters.local.market import Market, open_market
+from sim_adapters.importer.open import open_market
+from sim_adapters.market import Market
 from sim_adapters.protocol import Platform
 from sim_adapters.records import Alpha, Settings
 
@@ -27,7 +28,7 @@ _opening = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Order:
+class WorkerSpec:
     """What a worker needs to open the run's market and to know that it is the same."""
 
     source: str
@@ -39,7 +40,7 @@ class Order:
     @classmethod
     def of(
         cls, source: Market | str | Path | None, holdout_start: date | None, memory_mb: int, platform: Platform
-    ) -> "Order":
+    ) -> "WorkerSpec":
         if isinstance(source, Market):
             raise UsageError("A cluster's workers open the market themselves: give its path, not an open market.")
         place = "demo" if source is None or str(source) == "demo" else str(Path(source).expanduser().absolute())
@@ -47,11 +48,11 @@ class Order:
 
 
 class Cluster:
-    def __init__(self, address: str, client: Any, order: Order) -> None:
+    def __init__(self, address: str, client: Any, order: WorkerSpec) -> None:
         self._address, self._client, self._order = address, client, order
 
     @classmethod
-    async def connect(cls, address: str, order: Order) -> "Cluster":
+    async def connect(cls, address: str, order: WorkerSpec) -> "Cluster":
         try:
             import distributed
         except ImportError as error:
@@ -98,14 +99,14 @@ class Cluster:
         await self._client.close()
 
 
-def _work(order: Order, method: str, alpha: Alpha, options: dict[str, Any]) -> Any:
+def _work(order: WorkerSpec, method: str, alpha: Alpha, options: dict[str, Any]) -> Any:
     with _opening:
         backtester = _open(order)
     return getattr(backtester, method)(alpha, **options)
 
 
 @functools.lru_cache(maxsize=2)
-def _open(order: Order) -> "Backtester":
+def _open(order: WorkerSpec) -> "Backtester":
     from sim_adapters.local.backtester import Backtester
 
     mend = f"Every worker needs the run's market at {order.source}, and the same version of agonalpha."

@@ -4,9 +4,9 @@ import numpy as np
 
 from sim_adapters.fastexpr import Expr, fields_of, level_advice
 from sim_adapters.local import book
-from sim_adapters.local.market.contents import Array, Panel
-from sim_adapters.local.market.derived import blocks
-from sim_adapters.local.scope import Scope
+from sim_adapters.local.universe_view import UniverseView
+from sim_adapters.market.contents import Array, Panel
+from sim_adapters.market.derived import blocks
 from sim_adapters.records import Settings
 
 MAX_NET = 0.10
@@ -30,7 +30,7 @@ def degeneracy(ledger: book.Doubles, members: float, neutralized: bool) -> str |
     return None
 
 
-def level_dependence(scope: Scope, expr: Expr, settings: Settings, days: range, threads: int = 1) -> str | None:
+def level_dependence(scope: UniverseView, expr: Expr, settings: Settings, days: range, threads: int = 1) -> str | None:
     """How to mend an alpha whose weights move when each stock's prices are rescaled, on a back-adjusted market."""
     advice = level_advice(expr, scope.market.fields) if scope.market.back_adjusted else None
     if advice is None:
@@ -45,7 +45,7 @@ def level_dependence(scope: Scope, expr: Expr, settings: Settings, days: range, 
     return f"Rescaling each stock's prices moves the weights by {shift:.2f} of the book a day. {advice}"
 
 
-def look_ahead(scope: Scope, expr: Expr, settings: Settings, days: range) -> str | None:
+def look_ahead(scope: UniverseView, expr: Expr, settings: Settings, days: range) -> str | None:
     """How the weights of earlier days change when the later days are taken away, if they do."""
     dates = scope.market.dates
     with scope.signal(expr, settings) as lent:
@@ -64,19 +64,21 @@ def look_ahead(scope: Scope, expr: Expr, settings: Settings, days: range) -> str
     return None
 
 
-def _first_possible_day(scope: Scope, expr: Expr, settings: Settings) -> int:
+def _first_possible_day(scope: UniverseView, expr: Expr, settings: Settings) -> int:
     """A market cut short before this day would lack a field, the group or any member."""
     needed = scope.market.fields.keys() & {*fields_of(expr), settings.neutralization.lower()}
     return max([int((scope.sizes > 0).argmax()), *map(scope.market.first_day_of, needed)])
 
 
-def _shifts_when_cut(scope: Scope, signal: Panel, expr: Expr, settings: Settings, days: range) -> Array:
+def _shifts_when_cut(scope: UniverseView, signal: Panel, expr: Expr, settings: Settings, days: range) -> Array:
     short = scope.cut_short(days.stop)
     with short.signal(expr, settings, cached=False) as other:
         return _shifts(scope, signal, short, other, settings, days)
 
 
-def _shifts(scope: Scope, signal: Panel, part: Scope, other: Panel, settings: Settings, days: range) -> Array:
+def _shifts(
+    scope: UniverseView, signal: Panel, part: UniverseView, other: Panel, settings: Settings, days: range
+) -> Array:
     """For each day, the sum of the absolute differences in weight. `part` has some or all of the scope's stocks."""
     same_stocks = other.shape[1] == signal.shape[1]
     shared = slice(None) if same_stocks else np.isin(scope.market.symbols, part.market.symbols)

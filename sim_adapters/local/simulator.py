@@ -11,15 +11,16 @@ import numpy as np
 from sim_adapters.catalogue import Catalogue
 from sim_adapters.errors import RepairError, StopError, UsageError
 from sim_adapters.fastexpr import is_level_free, parse
-from sim_adapters.local.market import Market, Periods, open_market
+from sim_adapters.importer.open import open_market
 from sim_adapters.local.pool import Pool, cores
+from sim_adapters.market import Market, Periods
 from sim_adapters.protocol import Platform
 from sim_adapters.records import Alpha, Record, Result, Settings
 
 if TYPE_CHECKING:
     from sim_adapters.local.backtester import Backtester
     from sim_adapters.local.cluster import Cluster
-    from sim_adapters.local.scope import Scope
+    from sim_adapters.local.universe_view import UniverseView
 
 DEFAULT_MEMORY_MB = 1792
 MIN_LABELLED = 0.8
@@ -115,12 +116,12 @@ class LocalSimulator:
         if self._address is None:
             self._workers = Pool(min(self._threads, scope.simulations_at_once))
         else:
-            from sim_adapters.local.cluster import Cluster, Order
+            from sim_adapters.local.cluster import Cluster, WorkerSpec
 
-            order = Order.of(self._source, self._holdout_start, self._memory_mb, self._platform)
+            order = WorkerSpec.of(self._source, self._holdout_start, self._memory_mb, self._platform)
             self._workers = await Cluster.connect(self._address, order)
 
-    def _load(self) -> tuple["Backtester", "Scope", Platform]:
+    def _load(self) -> tuple["Backtester", "UniverseView", Platform]:
         from sim_adapters.local.backtester import Backtester
 
         if not 0 <= self._delay <= 512:
@@ -148,7 +149,7 @@ class LocalSimulator:
         return backtester, scope, platform
 
 
-def _labelled(scope: "Scope", group: str, days: range) -> float:
+def _labelled(scope: "UniverseView", group: str, days: range) -> float:
     """The share of the universe that has a label on those days."""
     members = scope.members[days.start :]
     labelled = members & ~np.isnan(scope.fields.matrix(group)[days.start :])

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from sim_adapters.fastexpr.operators import OPERATORS
 from sim_adapters.fastexpr.tree import Call, Expr, FieldRef
 from sim_adapters.local.engine.kernels.groups import label_limit
-from sim_adapters.local.engine.kernels.launch import Job, Panel, read_only
+from sim_adapters.local.engine.kernels.launch import KernelArgs, Panel, read_only
 from sim_adapters.local.engine.lowering import lower
-from sim_adapters.local.engine.memory import Buffer, Memory
+from sim_adapters.local.engine.nodes import FieldInput, OpNode
+from sim_adapters.local.engine.panel_cache import Buffer, PanelCache
 from sim_adapters.local.engine.plan import Plan, is_field, is_fusable, make_plan
-from sim_adapters.local.engine.steps import Field, Step
 
 _NO_POOL = nullcontext(Executor())
 
@@ -62,7 +62,7 @@ class Engine:
             self._members = _checked(np.empty((0, 0)), np.uint8, (0, 0))
         else:
             self._members = _checked(universe, np.bool_, self._shape).view(np.uint8)
-        self._memory = Memory(source.shape, memory_bytes, cache_bytes)
+        self._memory = PanelCache(source.shape, memory_bytes, cache_bytes)
         self._label_fields: dict[str, bool] = {}
 
     @contextmanager
@@ -88,7 +88,7 @@ class Engine:
             for buffer in held.values():
                 self._memory.release(buffer)
 
-    def _run(self, plan: Plan, held: dict[Step, Buffer], cached: bool, threads: int) -> None:
+    def _run(self, plan: Plan, held: dict[OpNode, Buffer], cached: bool, threads: int) -> None:
         with ThreadPoolExecutor(threads - 1) if threads > 1 else _NO_POOL as pool:
             for task in plan.tasks:
                 inputs = [array for x in task.inputs for array in self._arrays(x, held)]
@@ -96,7 +96,7 @@ class Engine:
                 # Writing over an input that nobody else holds saves a third of the traffic to memory.
                 reused = next((x for x in task.overwritable if x in spent and held[x].holders == 1), None)
                 buffer = held[task.step] = held.pop(reused) if reused else self._memory.take()
-                job = partial(Job, inputs, np.array(task.numbers, np.float64), self._members, buffer.panel)
+                job = partial(KernelArgs, inputs, np.array(task.numbers, np.float64), self._members, buffer.panel)
                 started = time.perf_counter()
                 others = [pool.submit(task.launch, job(part, threads)) for part in range(1, threads)]
                 task.launch(job(0, threads))
@@ -108,8 +108,8 @@ class Engine:
                 for x in spent - {reused}:
                     self._memory.release(held.pop(x))
 
-    def _arrays(self, step: Step, held: dict[Step, Buffer]) -> list[NDArray[Any]]:
-        if not isinstance(step.action, Field):
+    def _arrays(self, step: OpNode, held: dict[OpNode, Buffer]) -> list[NDArray[Any]]:
+        if not isinstance(step.action, FieldInput):
             return [read_only(held[step].panel)]
         if not step.action.vector:
             return [_checked(self.source.matrix(step.action.name), np.float32, self._shape)]

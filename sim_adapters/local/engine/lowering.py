@@ -14,17 +14,17 @@ from sim_adapters.local.engine.definitions import (
     labels_from,
 )
 from sim_adapters.local.engine.kernels.elementwise import Op
-from sim_adapters.local.engine.steps import Field, Step, apply, as_step, delay
+from sim_adapters.local.engine.nodes import FieldInput, OpNode, apply, as_step, delay
 
 
-def lower(expr: Expr, nan_handling: bool, holds_labels: Callable[[Expr], bool]) -> Step:
+def lower(expr: Expr, nan_handling: bool, holds_labels: Callable[[Expr], bool]) -> OpNode:
     """`holds_labels` says whether a group input can be used as it is. Any other is relabelled first."""
-    steps: dict[str, Step] = {}
+    steps: dict[str, OpNode] = {}
     for part in subexpressions(expr):
         if isinstance(part, Constant):
             steps[part.key] = as_step(part.value)
         elif isinstance(part, FieldRef):
-            steps[part.key] = Step(Field(part.name))
+            steps[part.key] = OpNode(FieldInput(part.name))
         else:
             inputs = [steps[x.key] for x in part.inputs]
             for i, kind in enumerate(OPERATORS[part.operator].inputs):
@@ -34,7 +34,7 @@ def lower(expr: Expr, nan_handling: bool, holds_labels: Callable[[Expr], bool]) 
     return steps[expr.key]
 
 
-def _define(call: Call, inputs: list[Step], nan_handling: bool) -> Step:
+def _define(call: Call, inputs: list[OpNode], nan_handling: bool) -> OpNode:
     name = OPERATORS[call.operator].kernel
     if name is None:
         raise RepairError(f"{call.operator} cannot be simulated locally, because BRAIN does not publish its method.")

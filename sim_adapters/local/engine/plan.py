@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from sim_adapters.local.engine.kernels import sections
+from sim_adapters.local.engine.kernels import cross_section
 from sim_adapters.local.engine.kernels.elementwise import Op, run_program
 from sim_adapters.local.engine.kernels.launch import Launch
-from sim_adapters.local.engine.steps import Field, Step
+from sim_adapters.local.engine.nodes import FieldInput, OpNode
 
 _FUSED_PANELS = 3
 """A fused chain holds all its inputs at once, so it is cut where it would read more computed panels than this."""
@@ -19,43 +19,43 @@ _FUSED_PANELS = 3
 class Task:
     """One pass that makes the panel of `step`."""
 
-    step: Step
+    step: OpNode
     launch: Launch
-    inputs: tuple[Step, ...]
+    inputs: tuple[OpNode, ...]
     numbers: tuple[float, ...]
-    overwritable: tuple[Step, ...]
+    overwritable: tuple[OpNode, ...]
     """Inputs whose panel may take the result, since no day of it is read after that day is written."""
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
     tasks: list[Task]
-    known: list[Step]
+    known: list[OpNode]
     """Steps whose panels are taken from the cache."""
-    last_use: dict[Step, Task]
+    last_use: dict[OpNode, Task]
     panels: int
     """The most that are held at once."""
 
 
-def is_field(step: Step) -> bool:
-    return isinstance(step.action, Field)
+def is_field(step: OpNode) -> bool:
+    return isinstance(step.action, FieldInput)
 
 
-def is_fusable(step: Step) -> bool:
+def is_fusable(step: OpNode) -> bool:
     return step.action is None or isinstance(step.action, Op)
 
 
 class _Planner:
-    def __init__(self, cached: Container[Step]) -> None:
+    def __init__(self, cached: Container[OpNode]) -> None:
         self.cached = cached
-        self.known: list[Step] = []
-        self.order: dict[Step, Task] = {}
-        self._tasks: dict[Step, Task] = {}
-        self._needs: dict[Step, int] = {}
-        self._reads: dict[Step, set[Step]] = {}
-        self._cuts: set[Step] = set()
+        self.known: list[OpNode] = []
+        self.order: dict[OpNode, Task] = {}
+        self._tasks: dict[OpNode, Task] = {}
+        self._needs: dict[OpNode, int] = {}
+        self._reads: dict[OpNode, set[OpNode]] = {}
+        self._cuts: set[OpNode] = set()
 
-    def schedule(self, step: Step) -> None:
+    def schedule(self, step: OpNode) -> None:
         if is_field(step) or step in self.order or step in self.known:
             return
         if step in self.cached:
@@ -66,7 +66,7 @@ class _Planner:
             self.schedule(x)
         self.order[step] = task
 
-    def _need(self, step: Step) -> int:
+    def _need(self, step: OpNode) -> int:
         """Making the most demanding input first keeps the fewest panels waiting (Sethi and Ullman)."""
         if is_field(step) or step in self.cached:
             return 0
@@ -75,16 +75,16 @@ class _Planner:
             self._needs[step] = max([len(needs) + 1, *(waiting + own for waiting, own in enumerate(needs))])
         return self._needs[step]
 
-    def _task(self, step: Step) -> Task:
+    def _task(self, step: OpNode) -> Task:
         if callable(step.action):
-            by_day = step.action in (sections.measure, sections.order)
+            by_day = step.action in (cross_section.measure, cross_section.order)
             return Task(step, step.action, step.inputs, step.numbers, step.inputs if by_day else ())
         if step not in self._tasks:
             self._read(step)
             self._tasks[step] = _fuse(step, lambda x: x is not step and (x in self._cuts or not is_fusable(x)))
         return self._tasks[step]
 
-    def _read(self, step: Step) -> set[Step]:
+    def _read(self, step: OpNode) -> set[OpNode]:
         """The computed panels that a chain reads on account of this step."""
         if not is_fusable(step):
             return set() if is_field(step) else {step}
@@ -100,7 +100,7 @@ class _Planner:
         return self._reads[step]
 
 
-def make_plan(root: Step, cached: Container[Step]) -> Plan:
+def make_plan(root: OpNode, cached: Container[OpNode]) -> Plan:
     planner = _Planner(cached)
     planner.schedule(root)
     tasks, known = list(planner.order.values()), planner.known
@@ -112,22 +112,22 @@ def make_plan(root: Step, cached: Container[Step]) -> Plan:
     return Plan(tasks, known, last_use, most)
 
 
-def _visit(step: Step, is_panel: Callable[[Step], bool], visited: dict[Step, None]) -> None:
+def _visit(step: OpNode, is_panel: Callable[[OpNode], bool], visited: dict[OpNode, None]) -> None:
     if step not in visited:
         for x in () if is_panel(step) or step.action is Op.LOAD else step.inputs:
             _visit(x, is_panel, visited)
         visited[step] = None
 
 
-def _fuse(root: Step, is_panel: Callable[[Step], bool]) -> Task:
+def _fuse(root: OpNode, is_panel: Callable[[OpNode], bool]) -> Task:
     """Write the element-wise steps under `root` as one program."""
-    visited: dict[Step, None] = {}
+    visited: dict[OpNode, None] = {}
     _visit(root, is_panel, visited)
     constants = [step for step in visited if step.action is None]
     lines = [step for step in visited if step.action is not None]
     registers = {step: i for i, step in enumerate(constants)}
     last_line = {x: step for step in lines for x in step.inputs}
-    panels: dict[Step, int] = {}
+    panels: dict[OpNode, int] = {}
     free: list[int] = []
     program = []
     for step in lines:

@@ -10,9 +10,10 @@ from enum import IntEnum, auto
 import numpy as np
 from numpy.typing import NDArray
 
-from sim_adapters.local.engine.kernels import maths
-from sim_adapters.local.engine.kernels.jit import inlined, kernel, pasted
-from sim_adapters.local.engine.kernels.lanes import (
+from sim_adapters.local.engine.kernels.launch import KernelArgs, Numbers, Panel, Scratch, aligned
+from sim_adapters.local.engine.simd import maths
+from sim_adapters.local.engine.simd.jit import inlined, kernel, pasted
+from sim_adapters.local.engine.simd.lanes import (
     WIDTH,
     Lanes,
     bits,
@@ -29,8 +30,7 @@ from sim_adapters.local.engine.kernels.lanes import (
     valid,
     where,
 )
-from sim_adapters.local.engine.kernels.launch import Job, Numbers, Panel, Scratch, aligned
-from sim_adapters.local.engine.kernels.pointers import (
+from sim_adapters.local.engine.simd.pointers import (
     Pointer,
     address_of,
     ahead,
@@ -245,7 +245,7 @@ def _run(
                 store(results, i, size, finite(get(target, i)))
 
 
-def run_program(program: NDArray[np.int64], used_registers: int, job: Job) -> None:
+def run_program(program: NDArray[np.int64], used_registers: int, job: KernelArgs) -> None:
     """The job's numbers fill the first registers. The result is the last instruction's, or else the first number."""
     registers = aligned(used_registers + 2, _CHUNK)
     registers[: len(job.numbers)] = job.numbers[:, None]
@@ -266,6 +266,6 @@ def _count_below(x: Panel, out: Panel, boundaries: Numbers, first: int, last: in
             store(row(out, t), j, stocks, count)
 
 
-def count_below(job: Job) -> None:
+def count_below(job: KernelArgs) -> None:
     """How many of the job's numbers lie strictly below each value."""
     _count_below(job.inputs[0], job.out, job.numbers, *job.share(len(job.out)))

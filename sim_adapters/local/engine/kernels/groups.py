@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sim_adapters.local.engine.kernels.jit import inlined, kernel, pasted, subroutine
-from sim_adapters.local.engine.kernels.lanes import (
+from sim_adapters.local.engine.kernels.launch import KernelArgs, Launch, Numbers, Panel, Scratch, aligned
+from sim_adapters.local.engine.simd.jit import inlined, kernel, pasted, subroutine
+from sim_adapters.local.engine.simd.lanes import (
     WIDTH,
     Lanes,
     bits,
@@ -26,8 +27,7 @@ from sim_adapters.local.engine.kernels.lanes import (
     singles,
     where,
 )
-from sim_adapters.local.engine.kernels.launch import Job, Launch, Numbers, Panel, Scratch, aligned
-from sim_adapters.local.engine.kernels.pointers import (
+from sim_adapters.local.engine.simd.pointers import (
     Pointer,
     ahead,
     as_ints,
@@ -39,7 +39,7 @@ from sim_adapters.local.engine.kernels.pointers import (
     store,
     transpose,
 )
-from sim_adapters.local.engine.kernels.sorting import ROOM_ROWS
+from sim_adapters.local.engine.simd.sorting import ROOM_ROWS
 
 # The first numbers of every such kernel are flags. FILLED: a group's one result goes even to members that have no x.
 GROUPED, PAIRED, FILLED, STATISTIC, CONSTANTS = range(5)
@@ -159,7 +159,7 @@ def by_group(function: Callable[..., None]) -> Launch:
     """Launch a kernel built on `each_group`. Its inputs are x, then y if paired, then the labels if grouped."""
     compiled = kernel(function)
 
-    def launch(job: Job) -> None:
+    def launch(job: KernelArgs) -> None:
         days, stocks = job.out.shape
         x, y = job.three_inputs()[:2]
         scratch = aligned(_ROOM + ROOM_ROWS, (stocks // WIDTH + 2) * WIDTH * WIDTH + 2 * WIDTH)

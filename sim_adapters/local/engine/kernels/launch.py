@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from sim_adapters.local.engine.kernels.lanes import WIDTH
+from sim_adapters.local.engine.simd.lanes import WIDTH
 
 Panel: TypeAlias = NDArray[np.float32]
 Scratch: TypeAlias = NDArray[np.float32]
@@ -17,7 +17,7 @@ _CACHE_LINE = 64
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class KernelArgs:
     """One thread's part in filling `out`. Inputs are read-only, so that each kernel is compiled for one signature."""
 
     inputs: Sequence[NDArray[Any]]
@@ -37,7 +37,7 @@ class Job:
         return [*self.inputs, self.inputs[0], self.inputs[0]][:3]
 
 
-Launch: TypeAlias = Callable[[Job], None]
+Launch: TypeAlias = Callable[[KernelArgs], None]
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
@@ -60,7 +60,7 @@ def down_columns(kernel: Callable[..., None], scratch_lanes: Callable[[int, int,
     which must therefore be at least WIDTH long.
     """
 
-    def launch(job: Job) -> None:
+    def launch(job: KernelArgs) -> None:
         days, stocks = job.out.shape
         inputs, out, (first, last) = job.three_inputs(), job.out, job.share(stocks, WIDTH)
         if first >= last:

@@ -3,10 +3,10 @@
 import math
 from enum import IntEnum, auto
 
-from sim_adapters.local.engine.kernels.jit import inlined, kernel
-from sim_adapters.local.engine.kernels.lanes import WIDTH, Lanes, copysign, finite, singles, valid, where
 from sim_adapters.local.engine.kernels.launch import Numbers, Panel, Scratch, down_columns
-from sim_adapters.local.engine.kernels.pointers import Pointer, get, prefetch, put, row
+from sim_adapters.local.engine.simd.jit import inlined, kernel
+from sim_adapters.local.engine.simd.lanes import WIDTH, Lanes, copysign, finite, singles, valid, where
+from sim_adapters.local.engine.simd.pointers import Pointer, get, prefetch, put, row
 
 _STATE = 4
 _AHEAD = 32 * WIDTH

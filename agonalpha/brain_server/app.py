@@ -1,0 +1,270 @@
+"""The routes. Bodies have BRAIN's keys and no others; what BRAIN cannot say is under /local and in one header."""
+
+import asyncio
+import base64
+import json
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+from starlette.routing import Route
+
+from agonalpha.brain_server import queries
+from agonalpha.brain_server.account import Account
+from agonalpha.brain_server.alphas import RECORDSETS, USER, HttpRefusal, Json, StoredAlpha, extras, not_found
+from agonalpha.brain_server.catalogue import DELAYS, REGION
+from sim_adapters.brain.account import DEEPEST_ALPHA, DEEPEST_FIELD, LOCAL
+from sim_adapters.brain.simulator import LARGEST_BATCH, LOCAL_HEADER
+from sim_adapters.errors import RepairError
+
+Handler = Callable[[Request], Awaitable[Any]]
+
+LARGEST_BODY = 2_000_000
+_TOO_DEEP = "Cannot display more than the first 1,000 alphas. Apply filters to narrow results and see more."
+
+
+def application(desk: Account) -> Starlette:
+    api = _Api(desk)
+    routes: list[tuple[str, str, Handler]] = [
+        ("/simulations/{id}", "GET DELETE", api.simulation),
+        ("/simulations", "POST OPTIONS", api.simulations),
+        ("/alphas/{id}", "GET PATCH", api.alpha),
+        ("/alphas/{id}/recordsets", "GET", api.recordsets),
+        ("/alphas/{id}/recordsets/{name}", "GET", api.recordset),
+        ("/alphas/{id}/check", "GET", api.check),
+        ("/alphas/{id}/correlations/{name}", "GET", api.correlations),
+        ("/alphas/{id}/submit", "GET POST", api.submit),
+        ("/alphas", "POST", api.forbidden),
+        ("/users/self", "GET", api.user),
+        ("/users/self/alphas", "GET", api.alphas),
+        ("/operators", "GET", api.operators),
+        ("/data-sets", "GET", api.catalogue),
+        ("/data-sets/{id}", "GET", api.catalogue),
+        ("/data-fields", "GET", api.catalogue),
+        ("/data-fields/{id}", "GET", api.catalogue),
+        ("/local", "GET", api.local),
+        ("/local/vet", "POST", api.vet),
+    ]
+    guarded = [Route(path, api.guarded(handler, methods), methods=methods.split()) for path, methods, handler in routes]
+    login = Route("/authentication", api.authentication, methods=["GET", "POST", "DELETE"])
+    return Starlette(routes=[*guarded, login], exception_handlers={HttpRefusal: _refused, HTTPException: _refused})
+
+
+async def _refused(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        detail = "Not found." if error.status_code == 404 else f'Method "{request.method}" not allowed.'
+        return JSONResponse({"detail": detail}, error.status_code, error.headers)
+    assert isinstance(error, HttpRefusal)
+    return JSONResponse(error.body, error.status, error.headers)
+
+
+class _Api:
+    def __init__(self, desk: Account) -> None:
+        self._desk, self._alphas, self._offer, self._rules = desk, desk.alphas, desk.offer, desk.rules
+
+    def guarded(self, handler: Handler, methods: str) -> Handler:
+        async def endpoint(request: Request) -> Response:
+            try:
+                if not self._desk.life_of(request.cookies.get("t")):
+                    raise HttpRefusal(401, {"detail": "Incorrect authentication credentials."})
+                said = await handler(request)
+            except HttpRefusal as refusal:
+                said = await _refused(request, refusal)
+            reply = said if isinstance(said, Response) else JSONResponse(said)
+            reply.headers["Allow"] = methods.replace(" ", ", ")
+            return reply
+
+        return endpoint
+
+    async def authentication(self, request: Request) -> Response:
+        token = request.cookies.get("t")
+        life = self._desk.life_of(token)
+        if request.method == "POST":
+            return await self._log_in(request)
+        if request.method != "DELETE":
+            return JSONResponse(self._login(round(life, 3))) if life else Response(status_code=204)
+        if not life:
+            raise HttpRefusal(401, {"detail": "INVALID_CREDENTIALS"})
+        del self._desk.tokens[token or ""]
+        reply = Response(status_code=204)
+        reply.delete_cookie("t")
+        return reply
+
+    async def simulations(self, request: Request) -> Any:
+        if request.method == "OPTIONS":
+            return self._offer.options()
+        asked = await _json(request)
+        if isinstance(asked, list):
+            self._check_batch(asked)
+        elif faults := self._offer.faults(asked):
+            raise HttpRefusal(400, faults)
+        job = self._desk.post(asked if isinstance(asked, list) else [asked])
+        headers = {"Location": f"{request.base_url}simulations/{job.id}", "Retry-After": str(self._rules.poll)}
+        return HTMLResponse("", 201, headers | self._desk.quota_headers())
+
+    async def simulation(self, request: Request) -> Any:
+        name = request.path_params["id"]
+        if job := self._desk.running.get(name):
+            latency = self._rules.latency * len(job.requests)
+            if request.method == "DELETE":
+                self._desk.cancel(job)
+            elif not latency and job.task:
+                await asyncio.wait([job.task], timeout=0.5)  # with no latency asked for, spare the client its polls
+            if name in self._desk.running:
+                progress = min(0.1 + 0.8 * (time.monotonic() - job.began) / latency, 0.9) if latency else 0.1
+                return JSONResponse({"progress": round(progress, 2)}, headers={"Retry-After": str(self._rules.poll)})
+        if name not in self._desk.finished:
+            raise not_found()
+        return Response(status_code=204) if request.method == "DELETE" else self._desk.finished[name]
+
+    async def alpha(self, request: Request) -> Response:
+        kept = self._kept(request)
+        if request.method == "PATCH":
+            self._alphas.edit(kept, await _json(request))
+        return JSONResponse(kept.json, headers={LOCAL_HEADER: extras(kept)})
+
+    async def recordsets(self, request: Request) -> Json:
+        self._kept(request)
+        results = [{"name": name, "title": title} for name, title in RECORDSETS.items()]
+        return {"count": len(results), "next": None, "previous": None, "results": results}
+
+    async def recordset(self, request: Request) -> Any:
+        kept, name = self._kept(request), request.path_params["name"]
+        if name not in RECORDSETS:
+            raise not_found()
+        ready = not self._rules.latency or self._alphas.is_ready(kept, name)
+        return self._alphas.recordset(kept, name) if ready else self._pending()
+
+    async def check(self, request: Request) -> Any:
+        kept = self._kept(request)
+        return (
+            {"is": {"checks": self._alphas.checks(kept)}} if self._alphas.is_ready(kept, "check") else self._pending()
+        )
+
+    async def correlations(self, request: Request) -> Any:
+        kept, name = self._kept(request), request.path_params["name"]
+        if name == "prod":
+            await self.forbidden(request)
+        if name != "self":
+            raise not_found()
+        return self._alphas.correlated(kept) if self._alphas.is_ready(kept, name) else self._pending()
+
+    async def submit(self, request: Request) -> Response:
+        """A verdict is given once, to a GET or to a repeated POST."""
+        kept, here = self._kept(request), {"Location": str(request.url)}
+        if kept.submission and kept.submission.done():
+            (status, verdict), kept.submission = kept.submission.result(), None
+            return JSONResponse(verdict, status)
+        if kept.submission:
+            return HTMLResponse("", 303, here) if request.method == "POST" else self._pending()
+        if request.method != "POST":
+            raise not_found()
+        self._alphas.submit(kept)
+        return HTMLResponse("", 201, here | {"Retry-After": str(self._alphas.delay)})
+
+    async def alphas(self, request: Request) -> Json:
+        items = [kept.json for kept in reversed(self._alphas.kept.values())]
+        page = queries.page(items, request.url.query, largest=100, deepest=DEEPEST_ALPHA, too_deep=_TOO_DEEP)
+        limit, offset = page.pop("limit"), page.pop("offset")
+        terms = [term for term in request.url.query.split("&") if term and not term.startswith("offset=")]
+
+        def link(place: int) -> str:
+            return str(request.url.replace(query="&".join([*terms, f"offset={place}"])))
+
+        later = link(offset + limit) if offset + limit < page["count"] else None
+        return page | {"next": later, "previous": link(max(offset - limit, 0)) if offset else None}
+
+    async def catalogue(self, request: Request) -> Json:
+        listing = self._offer.datasets if request.url.path.startswith("/data-sets") else self._offer.fields
+        if name := request.path_params.get("id"):
+            items = listing({"region": REGION, "delay": DELAYS[0], "universe": self._offer.universes[0]})
+            if found := next((item for item in items if item["id"] == name), None):
+                return found
+            raise not_found()
+        kind, region, delay, universe = map(request.query_params.get, ("instrumentType", "region", "delay", "universe"))
+        if not (kind and region and delay and universe):
+            raise HttpRefusal(400, ["Invalid query"])
+        known = (kind, region) == ("EQUITY", REGION) and delay in map(str, DELAYS) and universe in self._offer.universes
+        items = listing({"region": region, "delay": int(delay), "universe": universe}) if known else []
+        page = queries.page(items, request.url.query, largest=50, deepest=DEEPEST_FIELD, too_deep="Invalid query")
+        return {"count": page["count"], "results": page["results"]}
+
+    async def operators(self, request: Request) -> list[Json]:
+        return self._offer.operators()
+
+    async def user(self, request: Request) -> Json:
+        return {"id": USER}
+
+    async def forbidden(self, request: Request) -> None:
+        raise HttpRefusal(403, {"detail": "You do not have permission to perform this action."})
+
+    async def local(self, request: Request) -> Json:
+        return self._offer.local().model_dump(mode="json")
+
+    async def vet(self, request: Request) -> Json:
+        asked = await _json(request)
+        if faults := self._offer.faults(asked):
+            raise HttpRefusal(400, faults)
+        try:
+            await self._desk.simulator.vet(self._offer.alpha_of(asked))
+        except RepairError as error:
+            return {"refusal": str(error)}
+        return {"refusal": None}
+
+    async def _log_in(self, request: Request) -> Response:
+        scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
+        try:
+            given = base64.b64decode(encoded) if scheme.lower() == "basic" else b""
+        except ValueError:
+            given = b""
+        login = self._rules.login
+        if b":" not in given or (login and not secrets.compare_digest(given, ":".join(login).encode("utf-8"))):
+            raise HttpRefusal(401, {"detail": "INVALID_CREDENTIALS"})
+        asked = await _json(request)
+        life = asked.get("expiry", 14400) if isinstance(asked, dict) else 14400
+        if not isinstance(life, int | float) or not 1 <= life <= 14400:
+            raise HttpRefusal(400, {"expiry": ["Ensure this value is between 1 and 14400."]})
+        life = float(min(life, self._rules.session))
+        reply = JSONResponse(self._login(life), 201)
+        reply.set_cookie("t", self._desk.log_in(life), httponly=True)
+        return reply
+
+    def _login(self, life: float) -> Json:
+        permissions = [LOCAL, *(["MULTI_SIMULATION"] if self._rules.multi else [])]
+        return {"user": {"id": USER}, "token": {"expiry": life}, "permissions": permissions}
+
+    def _check_batch(self, items: Sequence[Any]) -> None:
+        if not self._rules.multi:
+            raise HttpRefusal(403, {"detail": "Multi-simulations need the server to be started with --multi."})
+        if not 2 <= len(items) <= LARGEST_BATCH:
+            raise HttpRefusal(400, {"detail": f"A multi-simulation has 2 to {LARGEST_BATCH} items."})
+        if any(faults := [self._offer.faults(item) for item in items]):
+            raise HttpRefusal(400, faults)
+        if len({item["settings"]["delay"] for item in items}) > 1:
+            raise HttpRefusal(400, {"detail": "The items of a multi-simulation must have the same delay."})
+
+    def _kept(self, request: Request) -> StoredAlpha:
+        return self._alphas[request.path_params["id"]]
+
+    def _pending(self) -> Response:
+        return HTMLResponse("", headers={"Retry-After": str(self._alphas.delay)})
+
+
+async def _json(request: Request) -> Any:
+    """The body, or None if there is none."""
+    content = b""
+    async for chunk in request.stream():
+        content += chunk
+        if len(content) > LARGEST_BODY:
+            raise HttpRefusal(413, {"detail": f"The body is over {LARGEST_BODY:,} bytes."})
+    try:
+        value = json.loads(content) if content else None
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode("utf-8")  # it may be echoed
+    except (ValueError, RecursionError):
+        raise HttpRefusal(400, {"detail": "JSON parse error."}) from None
+    return value

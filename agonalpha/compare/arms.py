@@ -1,0 +1,85 @@
+"""What can be compared: the search as it is, the baselines, the ablations, and a user's configuration files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from agonalpha.compare.baselines import Baseline
+from agonalpha.compare.cells import Terms
+from agonalpha.config.loading import load_config
+from agonalpha.config.model import Config
+from sim_adapters.errors import UsageError
+from sim_adapters.fastexpr.problems import suggest
+
+Arm = Baseline | Config
+
+BASELINES = {
+    "random": Baseline((0, 1)),
+    "genetic": Baseline((0, 2), population=100, fitness="gain"),
+}
+"""The best settings that `python -m benchmarks.discovery_tuning` found."""
+
+ABLATIONS: dict[str, Mapping[str, Any]] = {
+    "paper": {"preset": "paper"},
+    "release-rules": {"scheduler": {"rules": "release"}},
+    "root-only": {"scheduler": {"policy": "root"}},
+    "greedy": {"scheduler": {"policy": "greedy"}},
+    "no-pending": {"scheduler": {"pending": False}},
+    "small-c": {"scheduler": {"c": 2}},
+    "one-worker": {"workers": 1},
+    "no-halving": {"tournament": {"halving": False}},
+    "no-memory": {"memory": False},
+    "rank-score": {"tournament": {"rank": "score"}},
+    "rank-gain": {"tournament": {"rank": "gain"}},
+}
+"""Each is the default search, which has ten workers, with one change."""
+
+DEFAULT = "default"
+USUAL = (DEFAULT, "paper", *BASELINES)
+_OURS = {"run", "seed", "simulator"}
+
+
+def chosen(names: Sequence[str], files: Sequence[Path], folder: Path) -> dict[str, Arm]:
+    """The arms with these names, and then one for each configuration file, named after it."""
+    searches = {DEFAULT: {}, **ABLATIONS}
+    arms: dict[str, Arm] = {}
+    for name in names:
+        if name not in searches and name not in BASELINES:
+            known = [*searches, *BASELINES]
+            raise UsageError(f"There is no arm {name!r}.{suggest(name, known)} The arms are {', '.join(known)}.")
+        arms[name] = BASELINES.get(name) or Config.model_validate(searches[name])
+    for file in files:
+        config = load_config(file, {"run": folder / "runs"})
+        if config.simulator.kind != "local":
+            raise UsageError(f"{file} searches on {config.simulator.kind}, which keeps no days back to compare on.")
+        arms[file.name if file.name not in arms else str(file)] = config
+    return arms
+
+
+def terms_for(arms: Mapping[str, Arm], simulations: int, *flags: Any) -> Terms:
+    """`flags` are the market, the universe and the first sealed day. One that is None is left to the files."""
+    sections = [arm.simulator for arm in arms.values() if isinstance(arm, Config)]
+    terms: dict[str, Any] = {}
+    for key, flag in zip(("market", "universe", "holdout_start", "delay"), (*flags, None), strict=True):
+        named = {getattr(section, key) for section in sections if key in section.model_fields_set} - {None}
+        if flag is None and len(named) > 1:
+            raise UsageError(f"The files differ in simulator.{key}, so their results could not be compared.")
+        terms[key] = flag or next(iter(named), None)
+    delay = 1 if terms["delay"] is None else terms["delay"]
+    return Terms(str(terms["market"] or "demo"), terms["universe"], terms["holdout_start"], simulations, delay)
+
+
+def own_keys(config: Config) -> dict[str, Any]:
+    """What an arm decides for itself. The market, the seed and the length of the search are the comparison's."""
+    spending = config.budget.model_dump(include={"usd", "tokens"})
+    return config.model_dump(exclude=_OURS, exclude_unset=True) | {"budget": spending}
+
+
+def identity(arm: Arm) -> object:
+    """All that an arm's results depend on, defaults included."""
+    if isinstance(arm, Baseline):
+        return asdict(arm)
+    resolved = [asdict(arm.rules), arm.tournament_rules.model_dump(), arm.remembers, own_keys(arm)["budget"]]
+    texts = [arm.proposer.texts(), arm.reviewer.texts()]
+    return [arm.model_dump(mode="json", exclude={*_OURS, "budget"}), resolved, texts]

@@ -1,0 +1,247 @@
+"""The baselines: random expressions, and genetic programming on DEAP. Both get the search's guards and its portfolio.
+
+As in a search, a repeat and an expression that is refused cost nothing, and an alpha may be held either way round.
+"""
+
+import math
+import random
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from deap import algorithms, base, gp, tools
+
+from roles.memory.memory import Lesson, Memory, Observation
+from roles.portfolio.selection import NormalisedPnl, Portfolio, PortfolioRules, degrees_of_freedom, handicap
+from roles.tournament.gate import negated
+from sim_adapters.errors import RepairError
+from sim_adapters.fastexpr import canonical, is_level_free, parse
+from sim_adapters.local.backtester import Backtester
+from sim_adapters.protocol import Platform
+from sim_adapters.records import Alpha, Pnl
+from sim_adapters.scoring.metrics import DAYS_A_YEAR
+
+Shares = list[tuple[float, Alpha]]
+
+_WINDOWS = (5, 10, 20, 40, 60, 120)
+_CORE = (
+    *(f"ts_{name}({{0}}, DAYS)" for name in ("delta", "mean", "zscore", "std_dev", "delay", "rank")),
+    *("ts_corr({0}, {1}, DAYS)", "rank({0})", "({0} + {1})", "({0} - {1})", "({0} * {1})"),
+)
+_OPERATORS = {
+    "core": _CORE,
+    "wide": (
+        *_CORE,
+        *(f"ts_{name}({{0}}, DAYS)" for name in ("av_diff", "decay_linear", "scale", "arg_max")),
+        *("({0} / {1})", "abs({0})", "sign({0})", "zscore({0})", "max({0}, {1})", "if_else({0} > 0, {1}, 0)"),
+    ),
+}
+_TALLEST = 5
+_DEEPEN, _FRUITLESS = 200, 2000
+"""So many expressions in a row without a new simulation make a baseline draw deeper ones, and at last end it."""
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """Without a population, every expression is drawn afresh."""
+
+    depths: tuple[int, int]
+    operators: Literal["core", "wide"] = "core"
+    ranked: bool = True
+    """Whether each expression is wrapped in `rank`."""
+    combining: Literal["online", "forward"] = "forward"
+    """The portfolio is offered each alpha as it comes, as in a search, or always the one of all that adds most."""
+    population: int = 0
+    tournament: int = 3
+    crossover: float = 0.3
+    fitness: Literal["sharpe", "gain"] = "sharpe"
+    """An individual's own Sharpe, or what it adds to the portfolio so far."""
+
+
+class _SpentError(Exception):
+    pass
+
+
+class Ledger:
+    """Every simulation of one baseline, in order."""
+
+    def __init__(self, backtester: Backtester, platform: Platform, budget: int) -> None:
+        self._backtester, self.platform, self._budget = backtester, platform, budget
+        self.seen: list[Observation] = []
+        self._scores: list[float] = []
+        self._known: dict[str, Observation | None] = {}
+        self._pnl: dict[Alpha, Pnl] = {}
+        self.fruitless = 0
+        self.memory = Memory(PortfolioRules(), self._pnl.__getitem__)
+
+    def observe(self, text: str) -> Observation | None:
+        self.fruitless += 1
+        if len(self.seen) >= self._budget or self.fruitless > _FRUITLESS:
+            raise _SpentError
+        with suppress(RepairError):
+            text = canonical(text, self.platform.catalogue)
+            if text not in self._known:
+                self._known[text] = None
+                self._known[text] = self._simulate(Alpha(expression=text, settings=self.platform.settings))
+        return self._known.get(text)
+
+    def _simulate(self, alpha: Alpha) -> Observation | None:
+        free = is_level_free(parse(alpha.expression), self.platform.catalogue.fields)
+        if not free and self._backtester.level_dependence(alpha):
+            return None
+        result = self._backtester.simulate(alpha)
+        assert result.pnl
+        metrics, real = result.record.metrics, not result.record.degenerate
+        seen = Observation(
+            source=str(len(self.seen)),
+            alpha=alpha,
+            sharpe=metrics.sharpe,
+            turnover=metrics.turnover,
+            t=real * round(abs(metrics.sharpe) * math.sqrt(len(result.pnl.dates) / DAYS_A_YEAR), 2),
+            audited=True,
+        )
+        if seen.studied:
+            self._pnl[alpha] = result.pnl
+        self.seen.append(seen)
+        self._scores.append(real * abs(result.record.score))
+        self.fruitless = 0
+        return seen
+
+    def best(self) -> Alpha | None:
+        """The alpha with the highest score, the way round that earns."""
+        if not any(self._scores):
+            return None
+        seen = self.seen[int(np.argmax(self._scores))]
+        return negated(seen.alpha) if seen.sharpe < 0 else seen.alpha
+
+    def portfolios(self, budgets: Sequence[int], combining: str) -> list[Shares]:
+        """The portfolio after each of these numbers of simulations."""
+        if combining == "forward":
+            return [self._shares(self._forward(self.seen[:budget]), budget) for budget in budgets]
+        memory, found = Memory(PortfolioRules(), self._pnl.__getitem__), []
+        for budget in budgets:
+            for seen in self.seen[memory.knowledge.trials : budget]:
+                memory.learn(Lesson(node="", observations=(seen,)))
+            found.append(self._shares(memory.portfolio, budget))
+        return found
+
+    def _forward(self, seen: Sequence[Observation]) -> Portfolio:
+        """Offer the alpha that adds most, again and again, until none is admitted. Each is admitted once at most."""
+        left = {
+            each.source: NormalisedPnl.of(self._pnl[each.alpha].values.astype(float), degrees_of_freedom(each.alpha))
+            for each in seen
+            if each.studied
+        }
+        portfolio = Portfolio(PortfolioRules(), max((len(each.shape) for each in left.values()), default=0))
+        while left:
+            gains = dict(zip(left, portfolio.gains(list(left.values())), strict=True))
+            ranked = sorted(left, key=lambda name: -gains[name] / handicap(left[name].choices))
+            if (admitted := next((n for n in ranked if portfolio.offer(n, left[n], len(seen))), None)) is None:
+                break
+            del left[admitted]
+        return portfolio
+
+    def _shares(self, portfolio: Portfolio, budget: int) -> Shares:
+        weights = portfolio.weights(min(budget, len(self.seen))) if portfolio.names else {}
+        return [(weight, self.seen[int(name)].alpha) for name, weight in weights.items()]
+
+
+def explore(baseline: Baseline, ledger: Ledger, seed: int) -> None:
+    """Spend the ledger's budget. DEAP draws from Python's global generator, whose state is put back afterwards."""
+    state = random.getstate()
+    random.seed(seed)
+    breeder = _Breeder(baseline, ledger)
+    try:
+        with suppress(_SpentError):
+            while not baseline.population:
+                breeder.observe(breeder.draw())
+            breeder.evolve()
+    finally:
+        random.setstate(state)
+
+
+class _Fitness(base.Fitness):  # type: ignore[misc]
+    weights = (1.0,)
+
+
+class _Individual(gp.PrimitiveTree):  # type: ignore[misc]
+    def __init__(self, content: Any) -> None:
+        super().__init__(content)
+        self.fitness = _Fitness()
+
+
+class _Breeder:
+    """DEAP's toolbox. There is a primitive for each operator and window, so that all operators are equally likely."""
+
+    def __init__(self, baseline: Baseline, ledger: Ledger) -> None:
+        self._baseline, self._ledger = baseline, ledger
+        self._shallowest, self._deepest = baseline.depths
+        self._set = gp.PrimitiveSet("alpha", 0)
+        self._texts: dict[str, str] = {}
+        for number, template in enumerate(_OPERATORS[baseline.operators]):
+            for days in _WINDOWS:
+                self._texts[f"{number}/{days}"] = template.replace("DAYS", str(days))
+                self._set.addPrimitive(None, template.count("{"), f"{number}/{days}")
+        for name, field in sorted(ledger.platform.catalogue.fields.items()):
+            if field.kind in ("MATRIX", "VECTOR"):
+                self._texts[name] = name if field.kind == "MATRIX" else f"vec_avg({name})"
+                self._set.addTerminal(name, name)
+
+    def draw(self) -> _Individual:
+        return _Individual(gp.genHalfAndHalf(self._set, self._shallowest, self._deepest))
+
+    def observe(self, tree: _Individual) -> Observation | None:
+        if self._ledger.fruitless == _DEEPEN:
+            self._deepest = min(self._deepest + 1, _TALLEST)
+        stack: list[str] = []
+        for part in reversed(tree):
+            stack.append(self._texts[part.name].format(*(stack.pop() for _ in range(part.arity))))
+        return self._ledger.observe(f"rank({stack[0]})" if self._baseline.ranked else stack[0])
+
+    def evolve(self) -> None:
+        baseline, memory = self._baseline, self._ledger.memory
+        population: list[_Individual] = []
+        offspring = [self.draw() for _ in range(baseline.population)]
+        while True:
+            population = list({str(tree): tree for tree in population + offspring}.values())
+            observed = [self.observe(tree) for tree in population]
+            if baseline.fitness == "gain":
+                memory.learn(Lesson(node="", observations=tuple(self._ledger.seen[memory.knowledge.trials :])))
+            for tree, seen in zip(population, observed, strict=True):
+                tree.fitness.values = (self._fitness(seen) if seen else 0.0,)
+            population = tools.selBest(population, baseline.population)
+            parents = tools.selTournament(population, baseline.population, baseline.tournament)
+            offspring = algorithms.varOr(parents, self, len(parents), baseline.crossover, 1 - baseline.crossover)
+            offspring = [tree if tree.height <= _TALLEST else self.draw() for tree in offspring]
+
+    def _fitness(self, seen: Observation) -> float:
+        """Marked down for complexity, as the portfolio does."""
+        t = self._ledger.memory.gain(seen) if self._baseline.fitness == "gain" else seen.t
+        return t / handicap(degrees_of_freedom(seen.alpha))
+
+    def clone(self, tree: _Individual) -> _Individual:
+        return _Individual(tree)
+
+    def mate(self, first: _Individual, second: _Individual) -> Any:
+        return gp.cxOnePoint(first, second)
+
+    def mutate(self, tree: _Individual) -> Any:
+        """A new subtree, another operator or field, one more operator or one fewer, another window, or a newcomer."""
+        return random.choice(
+            (
+                lambda: gp.mutUniform(tree, lambda pset, type_: gp.genHalfAndHalf(pset, 0, 1), self._set),
+                lambda: gp.mutNodeReplacement(tree, self._set),
+                lambda: gp.mutInsert(tree, self._set),
+                lambda: gp.mutShrink(tree),
+                lambda: (self._other_window(tree),),
+                lambda: (self.draw(),),
+            )
+        )()
+
+    def _other_window(self, tree: _Individual) -> _Individual:
+        place = random.randrange(len(tree))
+        if tree[place].arity:
+            tree[place] = self._set.mapping[f"{tree[place].name.partition('/')[0]}/{random.choice(_WINDOWS)}"]
+        return tree

@@ -1,0 +1,55 @@
+"""One HTML file that needs nothing else, from the dashboard's templates."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+
+from markupsafe import Markup
+
+from agonalpha.export.metrics_only import Row, caveats
+from agonalpha.web import charts, radial
+from agonalpha.web.pages import Pages
+from agonalpha.web.rendering import asset, render
+from scheduler.rules import ROOT
+
+SIGNIFICANCE = {True: "significant", False: "not significant", None: "not tested"}
+
+
+def _embedded() -> Row:
+    """The style and the script, and a policy that lets the page run these two and load nothing."""
+    parts = {"style": asset("style.css"), "script": asset("page.js")}
+    hashes = {kind: base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for kind, text in parts.items()}
+    allowed = "; ".join(f"{kind}-src 'sha256-{value}'" for kind, value in hashes.items())
+    return parts | {"policy": f"default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; {allowed}"}
+
+
+def report(pages: Pages, included: Sequence[Row]) -> str:
+    addresses = {row["id"]: f"#node-{row['id']}" for row in included}
+    shared = pages.frame() | {"embedded": _embedded(), "link": addresses.get}
+
+    def sheet(page: str, node: str = "") -> Markup:
+        values = pages.node(node, subtree=False) if node else getattr(pages, page)()
+        return Markup(render(f"{page}.html", **shared, **values))
+
+    return render("report.html", **shared, included=included, sheet=sheet)
+
+
+def metrics_report(shown: Row, included: Sequence[str]) -> str:
+    """It sees only `shown`, the allowed figures, and the ids of the nodes to list."""
+    rows = {row["node"]: row | {"id": row["node"]} for row in shown["nodes"]}
+    root = {"id": ROOT, "status": ROOT, "depth": 0, "visits": shown["run"]["nodes"], "pending": 0}
+    root |= dict.fromkeys(("parent", "score", "accepted", "verdict"))
+    done = sorted((row for row in rows.values() if row["status"] == "done"), key=lambda row: row["simulations"] or 0)
+    spent = [place if row["simulations"] is None else row["simulations"] for place, row in enumerate(done, 1)]
+    scores, accepted = ([row[key] for row in done] for key in ("score", "accepted"))
+    return render(
+        "metrics.html",
+        **shown,
+        embedded=_embedded(),
+        link=lambda node: None,
+        caveats=caveats(shown),
+        significance=SIGNIFICANCE,
+        drawing=radial.draw([root, *rows.values()], ROOT),
+        progress=done and charts.progress_chart(spent, scores, accepted),
+        listed=[rows[node] for node in included],
+    )

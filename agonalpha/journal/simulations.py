@@ -1,0 +1,235 @@
+"""The journal's simulations. Each alpha is paid for once in a run, whoever asks and however often it is resumed.
+
+A paid step is committed as an intent before the simulator hears of it, then gains its handle, then its result. If the
+simulation is lost on the way, the loss is journaled, stays charged, and the step is started `again`.
+"""
+
+import asyncio
+import hashlib
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+from sqlalchemy import select
+
+from agonalpha.journal.budget import SimulationBudget
+from agonalpha.store.reader import Reader
+from agonalpha.store.schema import calendars, steps
+from agonalpha.store.writer import Writer
+from sim_adapters.base_model import digest
+from sim_adapters.errors import LostError, PauseError, RepairError, StopError
+from sim_adapters.protocol import Simulator, SupportsDetails, SupportsMeteredStart
+from sim_adapters.records import Alpha, Pnl, Record, Result
+
+OUTAGE = 6
+"""After this many losses with no result in between, the platform is at fault and is given a rest."""
+FIRST_REST, LONGEST_REST = 60.0, 3600.0
+"""In seconds. The rest doubles with every second loss."""
+LAST_REPLY = 3.0
+"""Seconds that a shutdown waits for the handles of starts that are already charged."""
+
+
+def request_hash(alpha: Alpha) -> str:
+    return digest(alpha.model_dump_json())
+
+
+def _as_stored(pnl: Pnl) -> Pnl:
+    """A simulator's PnL in the types that a resume reads back. Raises `StopError` if it could spoil the memory."""
+    dates, values = np.asarray(pnl.dates, "<M8[D]"), np.asarray(pnl.values, "<f4")
+    if dates.shape != values.shape or not (np.isfinite(values).all() and (dates[1:] > dates[:-1]).all()):
+        raise StopError("The simulator gave a PnL that is not one finite number for each of its days, in order.")
+    return Pnl(dates, values)
+
+
+@dataclass(eq=False)
+class SimulationStep:
+    """The step that pays for an alpha. A pipeline keeps those that it asked for until its work is committed."""
+
+    row: dict[str, Any]
+    result: Result | None = None
+    task: asyncio.Task[None] | None = field(default=None, repr=False)
+    sending: bool = False
+    """Its start is charged, and its handle is not in yet."""
+
+    @property
+    def source(self) -> str:
+        return f"{self.row['node']}/{self.row['name']}"
+
+
+@dataclass
+class _Meter:
+    """Charges a node for each start of one step."""
+
+    simulations: "Simulations"
+    paid: SimulationStep
+    node: str
+
+    async def charge(self) -> None:
+        await self.simulations.charge(self.paid, self.node)
+
+    def refund(self) -> None:
+        self.simulations.refund(self.paid, self.node)
+
+
+class Simulations:
+    def __init__(
+        self, simulator: Simulator, metered: bool, writer: Writer, reader: Reader, budget: SimulationBudget
+    ) -> None:
+        self._simulator = simulator
+        self._queues = simulator if isinstance(simulator, SupportsMeteredStart) else None
+        self._metered = metered
+        self._writer = writer
+        self._reader = reader
+        self._budget = budget
+        self._held: WeakValueDictionary[str, SimulationStep] = WeakValueDictionary()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._calendars: dict[bytes, str] = {}
+        self._closing = False
+        self._results = self._losses_in_a_row = 0
+        self._last_loss: LostError | None = None
+        self._rest_until = 0.0
+        self._failures: Counter[str] = Counter()
+        self._results_at_failure: dict[str, int] = {}
+
+    def find(self, request: str) -> SimulationStep | None:
+        paid = self._held.get(request)
+        if paid is None and (row := self._reader.paid_step(request)):
+            paid = self._held[request] = SimulationStep(dict(row))
+            if row["state"] == "result":
+                paid.result = Result(Record.model_validate_json(row["result"]), self._reader.pnl(row))
+        return paid
+
+    def open(self, node: str, name: str, request: str) -> SimulationStep:
+        """The step that pays for this request: an earlier one if there is one, else this one."""
+        paid = self.find(request)
+        if paid is None:
+            row = {"node": node, "name": name, "request": request, "kind": "simulation", "state": "intent"}
+            paid = self._held[request] = SimulationStep(row | {"simulations": 0})
+        return paid
+
+    async def result(self, paid: SimulationStep, alpha: Alpha, node: str, urgency: float) -> Result:
+        """Wait for the step's result. Raises `RepairError` if the platform rejected the alpha."""
+        if paid.row["state"] in ("intent", "again", "handle"):
+            if paid.task is None or paid.task.done():
+                paid.task = asyncio.create_task(self._obtain(paid, alpha, node, urgency))
+                self._tasks.add(paid.task)
+                paid.task.add_done_callback(self._tasks.discard)
+            await asyncio.shield(paid.task)
+        if paid.result is None:
+            raise RepairError(paid.row["result"])
+        return paid.result
+
+    async def details(self, paid: SimulationStep) -> Result:
+        assert paid.result
+        if paid.result.pnl is None:
+            if not isinstance(self._simulator, SupportsDetails):
+                raise StopError("The simulator gave a result with no PnL, and has no `details` method to fetch it.")
+            self._keep(paid, await self._simulator.details(paid.result.record))
+        return paid.result
+
+    async def charge(self, paid: SimulationStep, node: str) -> None:
+        if self._closing:
+            raise PauseError("The run is stopping.")
+        if (rest := self._rest_until - time.monotonic()) > 0:
+            raise PauseError(
+                f"{self._losses_in_a_row} simulations in a row were lost. The last: {self._last_loss}", rest
+            )
+        self._budget.charge(node)
+        paid.sending = self._metered
+        self._put(paid, state="intent", handle=None, simulations=paid.row["simulations"] + 1)
+        await self._writer.commit()
+
+    def refund(self, paid: SimulationStep, node: str) -> None:
+        self._budget.refund(node)
+        paid.sending = False
+        self._put(paid, state="again", simulations=paid.row["simulations"] - 1)
+
+    async def aclose(self) -> None:
+        """Stop waiting. The handles are in the journal, so a resume takes the same simulations up again."""
+        self._closing, until = True, time.monotonic() + LAST_REPLY
+        while time.monotonic() < until and any(paid.sending for paid in self._held.values()):
+            await asyncio.sleep(0.01)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _obtain(self, paid: SimulationStep, alpha: Alpha, node: str, urgency: float) -> None:
+        if self._metered and paid.row["state"] == "intent" and paid.row["simulations"]:
+            self._journal_loss(paid, "uncommitted", "The start may have been sent, and no reply was recorded.")
+        try:
+            while paid.result is None:
+                try:
+                    if paid.row["state"] != "handle":
+                        await self._start(paid, alpha, node, urgency)
+                    self._keep(paid, await self._simulator.result(paid.row["handle"]))
+                except LostError as loss:
+                    self._lose(paid, node, loss)
+            self._results, self._losses_in_a_row = self._results + 1, 0
+        except RepairError as error:
+            self._put(paid, state="rejected", result=str(error))
+
+    async def _start(self, paid: SimulationStep, alpha: Alpha, node: str, urgency: float) -> None:
+        try:
+            if self._queues:
+                handle = await self._queues.start_metered(alpha, _Meter(self, paid, node), urgency=urgency)
+            else:
+                if self._metered or not paid.row["simulations"]:
+                    await self.charge(paid, node)
+                handle = await self._simulator.start(alpha, urgency=urgency)
+        finally:
+            paid.sending = False
+        self._put(paid, state="handle", handle=handle)
+        if self._metered:
+            await self._writer.commit()
+
+    def _lose(self, paid: SimulationStep, node: str, loss: LostError) -> None:
+        """Ready the step for another start, or raise `RepairError` if the alpha itself is to blame."""
+        self._journal_loss(paid, loss.cause, str(loss))
+        if loss.cause == "cancelled":
+            self.refund(paid, node)
+            return
+        if loss is not self._last_loss:  # a batch is lost as one
+            self._last_loss, self._losses_in_a_row = loss, self._losses_in_a_row + 1
+            if self._losses_in_a_row >= OUTAGE and time.monotonic() >= self._rest_until:
+                rest = FIRST_REST * 2 ** min((self._losses_in_a_row - OUTAGE) // 2, 10)
+                self._rest_until = time.monotonic() + min(rest, LONGEST_REST)
+        if loss.cause in ("deadline", "failed") and self._is_to_blame(paid):
+            raise RepairError(
+                f"The platform could not finish it in {self._failures[paid.row['request']]} tries. {loss}"
+            )
+
+    def _is_to_blame(self, paid: SimulationStep) -> bool:
+        """An alpha that fails twice falls, but only on evidence that others finish: an outage is no score."""
+        request = paid.row["request"]
+        self._failures[request] += 1
+        others_finish = self._results > self._results_at_failure.setdefault(request, self._results)
+        if others_finish or self._failures[request] < 2:
+            return others_finish
+        scored = select(steps.c.name).where(steps.c.node == paid.row["node"], steps.c.kind == "simulation")
+        has_a_score = self._reader.connection.scalar(scored.where(steps.c.state == "result").limit(1)) is not None
+        return has_a_score and (self._losses_in_a_row < OUTAGE or self._failures[request] >= 4)
+
+    def _journal_loss(self, paid: SimulationStep, cause: str, reason: str) -> None:
+        row = paid.row
+        self._writer.event(
+            "lost", node=row["node"], step=row["name"], request=row["request"], cause=cause, reason=reason
+        )
+        self._put(paid, state="again")
+
+    def _keep(self, paid: SimulationStep, result: Result) -> None:
+        pnl = result.pnl and _as_stored(result.pnl)
+        paid.result = Result(result.record, pnl)
+        if pnl:
+            days = pnl.dates.tobytes()
+            if days not in self._calendars:
+                self._calendars[days] = hashlib.sha256(days).hexdigest()[:16]
+                self._writer.put(calendars, {"id": self._calendars[days], "days": days})
+            paid.row |= {"calendar": self._calendars[days], "pnl": pnl.values.tobytes()}
+        self._put(paid, state="result", result=result.record.model_dump_json())
+
+    def _put(self, paid: SimulationStep, **changes: object) -> None:
+        paid.row |= changes
+        self._writer.put(steps, paid.row)

@@ -1,0 +1,1 @@
+"""What a search has learned from its finished nodes, for the proposers of later ones."""

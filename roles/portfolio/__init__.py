@@ -1,0 +1,1 @@
+"""The portfolio: which alphas are held together, and in what proportions."""

@@ -1,0 +1,70 @@
+"""What past trials say about single terms. Eliminated trials count too."""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from roles.artifact import Trial
+from roles.proposers.builtin.search_space import SearchSpace, identity
+from roles.proposers.builtin.template import Term, read_plan
+from sim_adapters.fastexpr import Expr, fields_of
+
+Results = tuple[tuple[str, float], ...]
+"""Expressions with their Sharpe ratios."""
+
+
+class Rating(NamedTuple):
+    term: Term
+    """With a weight of 1 or -1, whichever earned."""
+    idea: str
+    sharpe: float
+    """Its own, or an estimate from what it added to a sum."""
+
+
+@functools.lru_cache(maxsize=16384)
+def idea_of(core: Expr, repertoire: SearchSpace) -> str:
+    """The name of a core's hypothesis, or else of the fields that it reads."""
+    measure = repertoire.measure(core)
+    return measure.hypothesis.name if measure else "/".join(fields_of(core))
+
+
+def results_of(trials: Iterable[Trial]) -> Results:
+    records = (trial.evidence.record for trial in trials if trial.evidence)
+    return tuple((record.alpha.expression, record.metrics.sharpe) for record in records if not record.degenerate)
+
+
+@functools.lru_cache(maxsize=1024)
+def ratings_in(results: Results, repertoire: SearchSpace) -> tuple[Rating, ...]:
+    """A rating from each term that was tried alone, or as the one difference between two sums.
+
+    If terms were uncorrelated and equally volatile, a sum's Sharpe times the length of its weights would be the
+    weighted sum of its terms' Sharpes. The difference of two such sums leaves one term's.
+    """
+    totals: dict[frozenset[tuple[str, float]], float] = {frozenset(): 0.0}
+    sums = []
+    for text, sharpe in results:
+        if plan := read_plan(text, repertoire.catalogue):
+            keys = [(identity(term.core), term.weight) for term in plan.terms]
+            total = sharpe * math.hypot(*(term.weight for term in plan.terms))
+            totals[frozenset(keys)] = max(total, totals.get(frozenset(keys), total))
+            sums.append((plan.terms, keys))
+    ratings = []
+    for terms, keys in sums:
+        whole = frozenset(keys)
+        for term, key in zip(terms, keys, strict=True):
+            if (without := totals.get(whole - {key})) is not None:
+                added = (totals[whole] - without) / term.weight
+                signed = Term(term.core, math.copysign(1, added), term.group)
+                ratings.append(
+                    Rating(signed, idea_of(term.core, repertoire), abs(added) / (1 if len(terms) == 1 else 2))
+                )
+    return tuple(ratings)
+
+
+def best_ratings(ratings: Iterable[Rating]) -> list[Rating]:
+    """The best rating of each idea, best first."""
+    best: dict[str, Rating] = {}
+    for rating in sorted(ratings, key=lambda rating: -rating.sharpe):
+        best.setdefault(rating.idea, rating)
+    return list(best.values())

@@ -1,0 +1,1 @@
+"""The halving tournament that turns a proposer's candidates into one winner."""

@@ -1,0 +1,239 @@
+"""The halving tournament: gate, simulate, reflect, drop, rank, revise, and at last choose."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import pydantic
+
+from roles.artifact import Candidate, Evidence, Fate, Refusal, Trial, Winner
+from roles.context import Context, gather_to_completion
+from roles.library import Library, shortfall
+from roles.memory.update import update_memory
+from roles.tournament.gate import Gate, canonical_alpha
+from roles.tournament.proposer_calls import ProposerCalls
+from sim_adapters.base_model import FrozenModel
+from sim_adapters.errors import RepairError
+from sim_adapters.fastexpr import parse
+from sim_adapters.records import Alpha, Pnl, Record, Result
+from sim_adapters.scoring.reflection import reflect
+
+REPAIRS = 2
+"""How often a refused candidate goes back to the proposer."""
+OPENING = "propose"
+"""The step that gives a node its first candidates."""
+
+
+class TournamentRules(FrozenModel):
+    model_config = pydantic.ConfigDict(extra="forbid")
+
+    candidates: int = pydantic.Field(default=16, ge=1, le=256)
+    max_correlation: float = pydantic.Field(default=0.85, ge=0, le=1)
+    attempts: int = pydantic.Field(default=1, ge=1, le=100)
+    rank: Literal["score", "gain", "both"] | None = None
+    """Survivors are the best by score, by what they add to the portfolio, or by each in turn."""
+    halving: bool = True
+    """Without it the same simulations are spread evenly over the passes, and nobody is eliminated."""
+
+    @property
+    def passes(self) -> list[int]:
+        """The number of slots in each pass."""
+        halved = [self.candidates >> halvings for halvings in range(self.candidates.bit_length())]
+        return halved if self.halving else [sum(halved) // len(halved)] * len(halved)
+
+    @property
+    def worst_case(self) -> int:
+        """The most simulations that a node can need: every slot, and a reflected winner."""
+        return self.attempts * sum(self.passes) + 1
+
+
+@dataclass
+class _Slot:
+    """A trial in the making."""
+
+    id: str
+    pass_number: int
+    hypothesis: str
+    candidate: Candidate
+    revises: str | None
+    refusals: list[Refusal] = field(default_factory=list)
+    alpha: Alpha | None = None
+    evidence: Evidence | None = None
+    pnl: Pnl | None = None
+    gain: float = 0.0
+    fate: Fate = "refused"
+    reason: str = ""
+
+    @property
+    def record(self) -> Record:
+        assert self.evidence
+        return self.evidence.record
+
+    def take(self, evidence: Evidence, result: Result) -> None:
+        """Keep a result, reflected if it scored below zero."""
+        origin = evidence.origin
+        if result.record.score < 0:
+            origin, result = "reflected", reflect(result)
+        self.evidence, self.pnl = Evidence(origin=origin, source=evidence.source, record=result.record), result.pnl
+
+    def falls(self, fate: Fate, reason: str) -> None:
+        self.fate, self.reason = fate, reason
+
+    def trial(self) -> Trial:
+        return Trial(
+            id=self.id,
+            pass_number=self.pass_number,
+            revises=self.revises,
+            candidate=self.candidate,
+            refusals=tuple(self.refusals),
+            evidence=self.evidence,
+            fate=self.fate,
+            reason=self.reason,
+        )
+
+
+class Tournament:
+    def __init__(self, context: Context, proposing: ProposerCalls, rules: TournamentRules) -> None:
+        self._context = context
+        self._proposing = proposing
+        self._rules = rules
+        self._gate = Gate(context, proposing.platform, proposing.steer.limits)
+        self._slots: list[_Slot] = []
+
+    async def run(self) -> Winner | None:
+        """Hold the tournament. Its trials and the winner's hypothesis are left with the proposer's brief."""
+        for attempt in range(1, self._rules.attempts + 1):
+            await self._attempt(f"attempt{attempt}/" if attempt > 1 else "")
+            if any(not shortfall(slot.record, self._proposing.ancestors) for slot in self._eligible()):
+                break
+        winner = await self._choose()
+        self._proposing.trials = [slot.trial() for slot in self._slots]
+        return winner
+
+    async def _attempt(self, prefix: str) -> None:
+        passes = self._rules.passes
+        proposed = await self._proposing.propose(prefix + OPENING, passes[0])
+        entrants: list[tuple[Candidate | None, str | None]] = [(candidate, None) for candidate in proposed]
+        for number, keep in enumerate([*passes[1:], 0], 1):
+            name = f"{prefix}pass{number}"
+            slots = [
+                _Slot(f"{name}/slot{place}", number, self._proposing.hypothesis, candidate, revises)
+                for place, (candidate, revises) in enumerate(entrants, 1)
+                if candidate
+            ]
+            await self._pass_gate(name, slots)
+            await gather_to_completion(self._simulate(slot, urgency=number / (len(passes) + 1)) for slot in slots)
+            await self._study(name, slots)
+            survivors = [slot.trial() for slot in await self._rank(name, slots, keep)]
+            self._slots += slots
+            self._proposing.trials = [*self._proposing.trials, *(slot.trial() for slot in slots)]
+            if not survivors:
+                return
+            revisions = await self._proposing.revise(f"{name}/revise", survivors)
+            entrants = list(zip(revisions, (trial.id for trial in survivors), strict=True))
+
+    async def _pass_gate(self, name: str, slots: list[_Slot]) -> None:
+        for repairs in range(REPAIRS + 1):
+            verdicts = await self._gate.admit(f"{name}/gate{repairs + 1}", [slot.candidate for slot in slots])
+            for slot, verdict in zip(slots, verdicts, strict=True):
+                if isinstance(verdict, Alpha):
+                    slot.alpha = verdict
+                else:
+                    slot.refusals.append(Refusal(candidate=slot.candidate, reason=verdict))
+                    slot.falls("refused", verdict)
+            refused = [slot for slot in slots if not slot.alpha]
+            if not refused or repairs == REPAIRS:
+                return
+            mended = await self._proposing.repair(f"{name}/repair{repairs + 1}", [s.refusals[-1] for s in refused])
+            slots = []
+            for slot, candidate in zip(refused, mended, strict=True):
+                if candidate:
+                    slot.candidate = candidate
+                    slots.append(slot)
+
+    async def _simulate(self, slot: _Slot, urgency: float) -> None:
+        if slot.alpha:
+            try:
+                simulation = await self._context.simulate(f"{slot.id}/simulate", slot.alpha, urgency=urgency)
+            except RepairError as error:
+                slot.falls("rejected", str(error))
+            else:
+                slot.take(simulation.evidence, simulation.result)
+
+    async def _study(self, name: str, slots: list[_Slot]) -> None:
+        simulated = {slot.id: (slot.alpha, slot.evidence) for slot in slots if slot.alpha and slot.evidence}
+        refusals = [refusal.reason for slot in slots for refusal in slot.refusals]
+        gains = dict(
+            zip(simulated, await update_memory(self._context, name, list(simulated.values()), refusals), strict=True)
+        )
+        for slot in slots:
+            slot.gain = gains.get(slot.id, 0.0)
+
+    def _ranked(self, slots: list[_Slot]) -> list[_Slot]:
+        """Best first. Ties go to the earlier slot."""
+        by_score, by_gain = sorted(slots, key=lambda s: -s.record.score), sorted(slots, key=lambda s: -s.gain)
+        if self._rules.rank == "both":
+            return list({slot.id: slot for pair in zip(by_score, by_gain, strict=True) for slot in pair}.values())
+        return by_gain if self._rules.rank == "gain" else by_score
+
+    async def _rank(self, name: str, slots: list[_Slot], keep: int) -> list[_Slot]:
+        """Settle each simulated slot's fate, and give the best `keep`, best first."""
+        library = await self._context.library(f"{name}/library")
+        survivors: list[_Slot] = []
+        for slot in self._ranked([slot for slot in slots if slot.evidence]):
+            contends = len(survivors) < keep
+            if await self._drop(slot, library, fetch=contends):
+                continue
+            if contends:
+                survivors.append(slot)
+                slot.falls("advanced", "")
+            elif keep:
+                slot.falls("eliminated", f"not among the best {keep}")
+            else:
+                slot.falls("finalist", "")
+        return survivors
+
+    async def _drop(self, slot: _Slot, library: Library, *, fetch: bool) -> bool:
+        """Drop a degenerate book or a near-duplicate. PnL that the simulator left out is fetched only if asked."""
+        reason = slot.record.degenerate
+        if not reason and fetch and slot.pnl is None:
+            assert slot.alpha and slot.evidence
+            slot.take(slot.evidence, await self._context.details(slot.alpha))
+        if not reason and slot.pnl:
+            reason = library.overlap(slot.pnl, self._rules.max_correlation)
+        if reason:
+            slot.falls("dropped", reason)
+        return bool(reason)
+
+    def _eligible(self) -> list[_Slot]:
+        """Best first: those that pass the platform's checks, then the rest."""
+        slots = (slot for slot in self._slots if slot.evidence and slot.fate != "dropped")
+        return sorted(slots, key=lambda slot: (bool(slot.record.failed_checks), -slot.record.score))
+
+    async def _choose(self) -> Winner | None:
+        library = await self._context.library("choose/library")
+        may_simulate = True
+        for slot in self._eligible():
+            assert slot.evidence
+            evidence, reflected = slot.evidence, slot.evidence.origin == "reflected"
+            if (reflected and not may_simulate) or await self._drop(slot, library, fetch=True):
+                continue
+            alpha = canonical_alpha(slot.record.alpha) if reflected else slot.alpha
+            assert alpha
+            if reflected and (breach := self._proposing.steer.limits.breach(parse(alpha.expression))):
+                slot.falls("dropped", f"its negation is past a limit: {breach}")
+                continue
+            holder = await self._context.claim(f"{slot.id}/claim", alpha)
+            if holder != self._context.node:
+                slot.falls("dropped", f"a copy of the winner of {holder}")
+                continue
+            if reflected:
+                try:
+                    evidence = (await self._context.simulate("winner/simulate", alpha, urgency=1.0)).evidence
+                except RepairError as error:
+                    slot.falls("dropped", f"its negation was rejected: {error}")
+                    may_simulate = False
+                    continue
+            record = (await self._context.details(alpha)).record
+            self._proposing.hypothesis = slot.hypothesis
+            return Winner(trial=slot.id, alpha=alpha, evidence=evidence.model_copy(update={"record": record}))
+        return None

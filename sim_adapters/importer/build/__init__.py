@@ -1,0 +1,1 @@
+"""The second stage of an import: rows become panels of days by stocks, adjusted and dated."""

@@ -1,0 +1,136 @@
+"""The market's days and stocks, and each column laid out on them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from sim_adapters.errors import UsageError
+from sim_adapters.importer.read.dates import NO_DATE
+from sim_adapters.importer.read.rows import EARLIEST, LATEST, Part, Rows
+from sim_adapters.market import Market
+from sim_adapters.market.contents import Array, Indexes, Panel, gather_runs, offsets_from
+
+HELD_DAYS = 400
+"""Calendar days for which a slower figure holds if no newer one comes."""
+STRAY_SHARE = 0.1
+
+
+class Grid:
+    """When days are appended, the stored market is the `base`, and its days come first."""
+
+    def __init__(self, rows: Rows, base: Market | None, duplicates: str | None) -> None:
+        self._rows, self._duplicates, self.base = rows, duplicates, base
+        days, stray = _calendar(rows.closes_by_day)
+        old = base.dates.astype(np.int64) if base else days[:0]
+        self.days = np.concatenate([old, days[days > old[-1]] if base else days]).astype(np.int32)
+        self.dates, self.stray_dates = self.days.astype("datetime64[D]"), stray.astype("datetime64[D]")
+        self.old_days = len(old)
+
+        old_stocks = []
+        for symbol in base.symbols if base else ():
+            old_stocks.append(rows.symbols.number(symbol))
+            rows.symbols.texts[old_stocks[-1]] = symbol  # The stored spelling keeps the stock in its place.
+        stocks = sorted(rows.stocks_with_close.union(old_stocks), key=rows.symbols.texts.__getitem__)
+        self.symbols = tuple(rows.symbols.texts[stock] for stock in stocks)
+        self.shape = (len(self.days), len(stocks))
+        self._columns = np.full(len(rows.symbols.texts) + 1, -1)
+        self._columns[stocks] = np.arange(len(stocks))
+        self.old_columns = self._columns[old_stocks]
+
+        every_day = np.arange(EARLIEST, LATEST + 1)
+        following = np.searchsorted(self.days, every_day)
+        self._next_row = np.where(following < len(self.days), following, -1)
+        self._same_row = np.where(np.isin(every_day, self.days), following, -1)
+        self.repeats: dict[str, int] = {}
+        self.conflicts: dict[str, int] = {}
+
+    def blank(self) -> Panel:
+        return np.full(self.shape, np.nan, np.float32)
+
+    def column_of(self, symbol: str) -> int:
+        """-1 for a symbol that the market lacks."""
+        return int(self._columns[min(self._rows.symbols.number(symbol), len(self._columns) - 1)])
+
+    def panel(self, name: str) -> Panel:
+        """The column's values on their own days."""
+        return self._lay(name, None)
+
+    def reports(self, name: str) -> tuple[Panel, Array]:
+        """A slower column on the first trading day that knew each value, and the dates of those rows, else NO_DATE.
+
+        A blank ends a label, but is no news of a figure.
+        """
+        dated = np.full(self.shape, NO_DATE, np.int32)
+        if not (series := self._rows.series.get(name)):
+            return self.blank(), dated
+        for part in series.parts:
+            cells = self._cells(part, following=True)
+            kept = (cells >= 0) & ((series.kind == "GROUP") | ~np.isnan(part.values.read()))
+            np.maximum.at(dated.ravel(), cells[kept], part.days.read()[kept])
+        return self._lay(name, dated), dated
+
+    def carry(self, panel: Panel, dated: Array, *, expires: bool) -> None:
+        """Holds each reported value, and its date, until the stock's next report."""
+        held, since = np.full(self.shape[1], np.nan, np.float32), np.full(self.shape[1], NO_DATE, np.int32)
+        for row, day in enumerate(self.days):
+            reported = dated[row] != NO_DATE
+            np.copyto(held, panel[row], where=reported)
+            np.copyto(since, dated[row], where=reported)
+            panel[row], dated[row] = np.where(expires & (since < day - HELD_DAYS), np.nan, held), since
+
+    def lists(self, name: str) -> tuple[Indexes, Panel]:
+        """Each value of a column of lists and its cell, or -1. A daily row that is given twice counts once."""
+        if not (series := self._rows.series.get(name)):
+            return np.zeros(0, np.int64), np.zeros(0, np.float32)
+        lengths = np.concatenate([part.lengths.read() for part in series.parts if part.lengths])
+        cells = np.concatenate([self._cells(part, part.carried) for part in series.parts])
+        values = np.concatenate([part.values.read() for part in series.parts])
+        if not series.carried:
+            filled = np.flatnonzero(lengths)[:: -1 if self._duplicates == "last" else 1]
+            kept = np.sort(filled[np.unique(cells[filled], return_index=True)[1]])
+            values = gather_runs(values, offsets_from(lengths)[kept], lengths[kept])[1]
+            cells, lengths = cells[kept], lengths[kept]
+        return np.repeat(cells, lengths), values
+
+    def _cells(self, part: Part, following: bool) -> Indexes:
+        rows = (self._next_row if following else self._same_row).take(part.days.read() - EARLIEST)
+        columns = self._columns.take(part.stocks.read())
+        return np.where((rows | columns) < 0, -1, rows * self.shape[1] + columns)
+
+    def _placed(self, name: str, dated: Array | None) -> Iterator[tuple[Indexes, Panel]]:
+        step = -1 if self._duplicates == "first" else 1
+        for part in self._rows.series[name].parts[::step]:
+            cells, values = self._cells(part, dated is not None), part.values.read()
+            kept = (cells >= 0) & ~np.isnan(values)
+            if dated is not None:
+                kept &= dated.take(cells) == part.days.read()
+            yield (cells[::step], values[::step]) if kept.all() else (cells[kept][::step], values[kept][::step])
+
+    def _lay(self, name: str, dated: Array | None) -> Panel:
+        panel, given = self.blank(), 0
+        for cells, values in self._placed(name, dated):
+            panel.ravel()[cells] = values
+            given += len(cells)
+        if repeats := given - (panel.size - np.count_nonzero(np.isnan(panel))):
+            self.repeats[name], self.conflicts[name] = int(repeats), 0
+            for cells, values in self._placed(name, dated):
+                differing = cells[panel.take(cells) != values]
+                self.conflicts[name] += len(differing)
+                if len(differing) and not self._duplicates:
+                    row, column = divmod(int(differing[0]), self.shape[1])
+                    raise UsageError(
+                        f"{self.symbols[column]} has two different values of {name} for {self.dates[row]}. A market "
+                        "takes one row for each stock and day. Remove the duplicates, or choose with --duplicates "
+                        "first or last. If wide files hold different things, name each with --columns FILENAME=FIELD."
+                    )
+        return panel
+
+
+def _calendar(closes_by_day: Array) -> tuple[Indexes, Indexes]:
+    """Trading days and stray ones: a holiday on which a few stocks have a row would cost the others a return."""
+    days = np.flatnonzero(closes_by_day)
+    counts = closes_by_day[days]
+    nearby = sliding_window_view(np.pad(counts, 3), 3).max(axis=1)
+    stray = counts < STRAY_SHARE * np.minimum(nearby[: len(days)], nearby[4:])
+    return days[~stray] + EARLIEST, days[stray] + EARLIEST

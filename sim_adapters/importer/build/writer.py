@@ -1,0 +1,97 @@
+"""Where finished fields leave the import: screened for leaks, joined to the stored days, counted and written."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sim_adapters.catalogue import Field
+from sim_adapters.importer.build.grid import Grid
+from sim_adapters.importer.options import ImportOptions
+from sim_adapters.importer.read.columns import BARS, identifier
+from sim_adapters.importer.report import Findings
+from sim_adapters.importer.screen.screening import Screen
+from sim_adapters.market.contents import Array, Indexes, Mask, Panel, offsets_from, offsets_of, tally
+
+Add = Callable[[str, Array], None]
+
+
+class FieldWriter:
+    """On appending, every array's stored days are copied as they are, and earlier decisions stand."""
+
+    def __init__(
+        self, grid: Grid, listed: Mask, screen: Screen, options: ImportOptions, findings: Findings, add: Add
+    ) -> None:
+        self._grid, self._listed, self._screen, self._findings, self.add = grid, listed, screen, findings, add
+        self.allowed = {identifier(name) for name in options.allow} | set(options.allow)
+        self.stored = grid.base.contents.fields if grid.base else {}
+        self.fields: dict[str, Field] = {}
+
+    def keeps(self, name: str, reason: str) -> bool:
+        """Sets a doubtful field aside, unless the user allows it."""
+        allowed = name in self.allowed or name in self._findings.allowed
+        (self._findings.allowed if allowed else self._findings.set_aside)[name] = reason
+        return allowed
+
+    def plausible(self, field: Field, panel: Panel) -> bool:
+        """Blanks each later period in which the field leaks, since that period must not decide what a search sees."""
+        name = field.name
+        if name in self._findings.set_aside and not self.keeps(name, self._findings.set_aside.pop(name)):
+            return False
+        blank_from = self._findings.cut.get(name)
+        for period, reason in self._screen.leaks(panel, group=field.kind == "GROUP", bar=name in BARS):
+            if blank_from is None and reason:
+                if period is self._screen.search and not self._grid.base:
+                    return self.keeps(name, reason)
+                if name in self.allowed or name in self._findings.allowed:
+                    return self.keeps(name, reason)
+                blank_from = self._findings.cut[name] = [str(self._grid.dates[period.days.start]), reason]
+        if blank_from:
+            panel[self._grid.dates >= np.datetime64(blank_from[0])] = np.nan
+        return True
+
+    def emit(self, field: Field, panel: Panel) -> None:
+        """Leaves `panel` as the market holds it."""
+        np.copyto(panel, np.nan, where=~self._listed)
+        self.restore(field.name, panel, np.nan, stored=field.name in self.stored)
+        if self._register(field, ~np.isnan(panel)):
+            self.add(field.name, panel)
+
+    def emit_vector(self, field: Field, cells: Indexes, values: Panel) -> None:
+        """`cells` holds the cell of each value, where -1 is none."""
+        grid, width = self._grid, self._grid.shape[1]
+        new = (cells >= grid.old_days * width) & self._listed.take(cells)
+        cells, values = cells[new], values[new]
+        with np.errstate(invalid="ignore"):
+            means = np.bincount(cells, values, self._listed.size) / np.bincount(cells, minlength=self._listed.size)
+        panel = means.astype(np.float32).reshape(grid.shape)
+        if not self.plausible(field, panel):
+            return
+        kept = ~np.isnan(panel.take(cells))
+        cells, values = cells[kept], values[kept]
+        if grid.base and field.name in grid.base.fields:
+            offsets, stored = grid.base.vector(field.name)
+            row, column = np.divmod(np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)), grid.base.shape[1])
+            cells, values = np.append(row * width + grid.old_columns[column], cells), np.append(stored, values)
+        counts = np.bincount(cells, minlength=self._listed.size)
+        if self._register(field, counts.reshape(grid.shape) > 0):
+            self.add(field.name, values[np.argsort(cells, kind="stable")])
+            self.add(offsets_of(field.name), offsets_from(counts))
+
+    def restore(self, name: str, panel: Array, blank: float, *, stored: bool = True) -> None:
+        """Puts the stored days, or the last of them if that is all the array holds, in place of the new ones."""
+        grid = self._grid
+        panel[: grid.old_days] = blank
+        if grid.base and stored:
+            rows = grid.base.contents.load(name)
+            panel[grid.old_days - len(rows) : grid.old_days, grid.old_columns] = rows
+
+    def _register(self, field: Field, present: Mask) -> bool:
+        name, counts = tally(field.name, present, self._listed)
+        if not counts.any():
+            self._findings.left_out.setdefault(field.name, "no value on a day with a close")
+            return False
+        if self._grid.base and not counts[self._grid.old_days :].any():
+            self._findings.not_continued.append(field.name)
+        self.fields[field.name] = field
+        self.add(name, counts)
+        return True

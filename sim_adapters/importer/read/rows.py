@@ -1,0 +1,132 @@
+"""The rows of every source, kept column by column in a file until the market's days and stocks are known."""
+
+from dataclasses import dataclass, field
+from typing import IO
+
+import numpy as np
+
+from sim_adapters.errors import StopError
+from sim_adapters.importer.read.columns import CLOSES
+from sim_adapters.importer.read.dates import NO_DATE
+from sim_adapters.importer.read.layouts import Batch
+from sim_adapters.importer.read.values import Column, Labels, Lists
+from sim_adapters.market.contents import Array
+
+EARLIEST, LATEST = -25567, 84005
+"""1900 and 2199: a date outside them is a mistake."""
+MAX_LABELS = 100_000
+_HOLDS = {"MATRIX": "numbers", "GROUP": "text", "VECTOR": "lists"}
+
+
+class Dictionary:
+    """Numbers texts as they come. Letter case and a code's leading zeros, which spreadsheets drop, do not count."""
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+        self._numbers = {"": -1}
+
+    def number(self, text: str) -> int:
+        key = (text.lstrip("0") or "0") if text.isdigit() else text.casefold()
+        if key not in self._numbers:
+            self._numbers[key] = len(self.texts)
+            self.texts.append(text)
+        elif text.isupper() and self.texts[self._numbers[key]].islower():
+            self.texts[self._numbers[key]] = text
+        return self._numbers[key]
+
+    def numbers(self, labels: Labels) -> Array:
+        """-1 for a blank."""
+        return np.array([self.number(text) for text in labels.texts], np.int32)[labels.codes]
+
+
+@dataclass(frozen=True)
+class Kept:
+    """An array in the file."""
+
+    file: IO[bytes]
+    offset: int
+    size: int
+    dtype: np.dtype[np.generic]
+
+    def read(self) -> Array:
+        self.file.seek(self.offset)
+        return np.frombuffer(self.file.read(self.size), self.dtype)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One batch's share of a column. A group's values are the numbers of its labels."""
+
+    days: Kept
+    stocks: Kept
+    values: Kept
+    lengths: Kept | None
+    carried: bool
+
+
+@dataclass
+class Series:
+    kind: str
+    parts: list[Part] = field(default_factory=list)
+    labels: Dictionary = field(default_factory=Dictionary)
+
+    @property
+    def carried(self) -> bool:
+        return all(part.carried for part in self.parts)
+
+
+class Rows:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.symbols = Dictionary()
+        self.series: dict[str, Series] = {}
+        self.closes_by_day = np.zeros(LATEST - EARLIEST + 1, np.int64)
+        self.stocks_with_close: set[int] = set()
+        self.undated = 0
+
+    def add(self, batch: Batch) -> int:
+        """Keeps a batch, and says how many of its rows have a date and a symbol."""
+        stocks = self.symbols.numbers(batch.symbols)
+        placed = (batch.days != NO_DATE) & (stocks >= 0)
+        closed = np.zeros(len(stocks), bool)
+        for name in CLOSES:
+            if name in batch.columns:
+                closed |= ~np.isnan(np.asarray(batch.columns[name]))
+        if (closed & ~placed).any():
+            raise StopError(
+                f"data row {(closed & ~placed).argmax() + 1} has a close but no date or no symbol. Mend it."
+            )
+        if (odd := placed & ((batch.days < EARLIEST) | (batch.days > LATEST))).any():
+            raise StopError(f"the date {np.datetime64(int(batch.days[odd][0]), 'D')} is not plausible. Mend it.")
+        if closed.any():
+            first = batch.days[closed].min()
+            counts = np.bincount(batch.days[closed] - first)
+            self.closes_by_day[first - EARLIEST :][: len(counts)] += counts
+            self.stocks_with_close.update(np.flatnonzero(np.bincount(stocks[closed])).tolist())
+        if batch.carried:
+            self.undated += int(np.count_nonzero((batch.days == NO_DATE) & (stocks >= 0)))
+        days, kept = self._keep(np.where(placed, batch.days, LATEST)), self._keep(np.where(placed, stocks, -1))
+        for name, column in batch.columns.items():
+            self._add_column(name, column, days, kept, batch.carried)
+        return int(np.count_nonzero(placed))
+
+    def _add_column(self, name: str, column: Column, days: Kept, stocks: Kept, carried: bool) -> None:
+        kind = "GROUP" if isinstance(column, Labels) else "VECTOR" if isinstance(column, Lists) else "MATRIX"
+        series = self.series.setdefault(name, Series(kind))
+        if series.kind != kind:
+            raise StopError(
+                f"the column {name} holds {_HOLDS[kind]}, but {_HOLDS[series.kind]} in an earlier file. "
+                f"Mend one, or leave it out with --columns {name}=ignore."
+            )
+        if isinstance(column, Labels):
+            if len(series.labels.texts) > MAX_LABELS:
+                return  # Free text, which is left out of the market.
+            numbers = series.labels.numbers(column)
+            column = np.where(numbers < 0, np.nan, numbers).astype(np.float32)
+        values, lengths = (column.values, self._keep(column.lengths)) if isinstance(column, Lists) else (column, None)
+        series.parts.append(Part(days, stocks, self._keep(values), lengths, carried))
+
+    def _keep(self, array: Array) -> Kept:
+        offset = self._file.seek(0, 2)
+        self._file.write(np.ascontiguousarray(array).data)
+        return Kept(self._file, offset, array.nbytes, array.dtype)

@@ -1,0 +1,165 @@
+"""Files and DataFrames as tables: a few header rows, and the data in pieces of bounded size."""
+
+import ast
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from sim_adapters.errors import StopError
+from sim_adapters.importer.options import ImportOptions
+from sim_adapters.importer.read.columns import DATE_ROLES, Names
+from sim_adapters.importer.read.dates import looks_like_date
+from sim_adapters.importer.read.values import decimal_mark, is_text
+
+PIECE_CELLS = 2_000_000
+HEAD_LINES = 60
+TEXT = frozenset({".csv", ".tsv", ".txt"})
+PARQUET = frozenset({".parquet", ".pq", ".parq"})
+FEATHER = frozenset({".feather", ".arrow"})
+COMPRESSED = frozenset({".gz", ".bz2", ".zst"})
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[list[str]]
+    """The rows above the data, each as wide as the table. Empty when the file holds no data."""
+    pieces: Iterator[list[pa.Array]]
+    decimal: str = "point"
+
+
+def name_and_format(path: Path) -> tuple[str, str]:
+    plain = path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+    return plain.stem, plain.suffix.lower()
+
+
+def open_table(source: Path | pd.DataFrame, names: Names, options: ImportOptions) -> Table:
+    if isinstance(source, pd.DataFrame):
+        table = pa.Table.from_pandas(source)
+        return _typed(table.schema, table.to_batches(_piece_rows(table.num_columns)), names, options)
+    suffix = name_and_format(source)[1]
+    if suffix in PARQUET:
+        file = pyarrow.parquet.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20)
+        return _typed(file.schema_arrow, file.iter_batches(_piece_rows(len(file.schema_arrow))), names, options)
+    if suffix in FEATHER:
+        reader = pa.ipc.open_file(source)
+        return _typed(reader.schema, map(reader.get_batch, range(reader.num_record_batches)), names, options)
+    if suffix in {".xls", ".xlsx", ".ods", ".zip", ".json", ".pkl", ".h5"}:
+        raise StopError(f"{suffix} files are not read. Save or unpack the data as CSV, Parquet or Feather.")
+    return _text(source, names, options)
+
+
+def _piece_rows(columns: int) -> int:
+    return max(100, PIECE_CELLS // max(1, columns))
+
+
+def _typed(schema: pa.Schema, batches: Iterable[pa.RecordBatch], names: Names, options: ImportOptions) -> Table:
+    """pandas writes two levels of column names as the text of a tuple, and gives an unnamed index a placeholder."""
+    headers = list(schema.names)
+    for position, column in enumerate(schema):
+        if column.name.startswith("__index_level_") or column.name == "index":
+            role = "date" if pa.types.is_temporal(column.type) else "symbol" if is_text(column) else None
+            rivals = [other for other in schema if role and names.role(other.name) == role]
+            if role and all(pa.types.is_floating(other.type) for other in rivals):
+                headers[position] = role
+    header = [headers]
+    if len((schema.pandas_metadata or {}).get("column_indexes", ())) == 2:
+        pairs = [ast.literal_eval(name) if name.startswith("('") else (name, "") for name in headers]
+        header = [[str(cell) for cell in row] for row in zip(*pairs, strict=True)]
+    return Table(header, (batch.columns for batch in batches if len(batch)), options.decimal or "point")
+
+
+def _text(path: Path, names: Names, options: ImportOptions) -> Table:
+    with io.TextIOWrapper(pa.input_stream(path), encoding=options.encoding) as file:
+        lines = [line.removeprefix("\ufeff") for line in itertools.islice(file, HEAD_LINES)]
+    if any("\0" in line for line in lines[:1]):
+        raise UnicodeError
+    separator = max(",;\t|", key=lambda mark: _agreement(lines, mark))
+    rows = [[cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])] for line in lines]
+    if sum(map(any, rows)) < 2 and not any(looks_like_date(cell) for row in rows for cell in row):
+        return Table([], iter(()))
+    start = _first_data_row(rows, names)
+    width = len(rows[start]) if start < len(rows) else 0
+    header = [row for row in rows[:start] if any(row) and len(row) == width][-3:]
+    if not width:
+        return Table([], iter(()))
+    if not header and width == 3 and all(map(looks_like_date, rows[start][1:])):
+        header = [["symbol", "start", "end"]]  # Qlib's lists of members have no header.
+    if not header:
+        raise StopError(f"no header names the {width} columns of line {start + 1}. Add a row of column names above it.")
+    cells = list(itertools.islice(itertools.chain(*rows[start:]), 2000))
+    plain = separator == "," and "," not in "".join(cells)
+    decimal = options.decimal or ("point" if plain else decimal_mark(cells, separator))
+    return Table(header, _text_pieces(path, options.encoding, separator, start, width), decimal)
+
+
+def _agreement(lines: list[str], separator: str) -> tuple[int, int]:
+    """How many lines split into the commonest number of cells, and that number."""
+    widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if len(row) > 1)
+    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+
+def _first_data_row(rows: list[list[str]], names: Names) -> int:
+    """Passes over titles and export details: data begins under a heading for dates, or else with a run of dates."""
+    filled = [(number, row) for number, row in enumerate(rows) if any(row)]
+    for place, (_, row) in enumerate(filled):
+        column = next((i for i, cell in enumerate(row) if names.role(cell) in DATE_ROLES), None)
+        if column is not None and not any(map(looks_like_date, row)):
+            below = filled[place + 1 :]
+            dated = (
+                number
+                for number, cells in below
+                if looks_like_date(cells[0]) or re.search(r"\d", "".join(cells[column : column + 1]))
+            )
+            if (number := next(dated, None)) is not None:
+                return number
+    for place, (number, row) in enumerate(filled):
+        for column in range(min(2, len(row))):
+            if all(looks_like_date("".join(cells[column : column + 1])) for _, cells in filled[place : place + 4]):
+                return number
+    headings = [place for place, (_, row) in enumerate(filled) if "symbol" in map(names.role, row)]
+    after = max(headings[:3], key=lambda place: sum(map(bool, filled[place][1])), default=0) + 1
+    return filled[after][0] if after < len(filled) else len(rows)
+
+
+def _text_pieces(path: Path, encoding: str, separator: str, skip: int, width: int) -> Iterator[list[pa.Array]]:
+    columns = [str(position) for position in range(width)]
+    ragged: list[str] = []
+
+    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.strip(f" \t{separator}"):
+            ragged.append(row.text)
+        return "error" if ragged else "skip"
+
+    try:
+        with pyarrow.csv.open_csv(
+            path,
+            pyarrow.csv.ReadOptions(
+                column_names=columns, skip_rows=skip, encoding=encoding, block_size=max(1 << 21, width << 10)
+            ),
+            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(columns, pa.string()), null_values=["", "null"], strings_can_be_null=True
+            ),
+        ) as reader:
+            held: list[pa.RecordBatch] = []
+            for batch in itertools.chain(reader, [None]):
+                held += [batch] if batch else []
+                if held and (batch is None or sum(map(len, held)) >= _piece_rows(width)):
+                    yield pa.concat_batches(held).columns
+                    held = []
+    except pa.ArrowInvalid as error:
+        if ragged:
+            raise StopError(f"the row {ragged[0][:80]!r} does not have {width} cells. Mend or remove it.") from error
+        if "UTF8" in str(error):
+            raise UnicodeError from error
+        raise

@@ -1,0 +1,174 @@
+"""An import from start to end. A folder holds the old market or the new one, whenever the process stops."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+from filelock import FileLock, Timeout
+from threadpoolctl import threadpool_limits
+
+from sim_adapters.errors import StopError, UsageError
+from sim_adapters.importer.build.build import Builder
+from sim_adapters.importer.build.grid import Grid
+from sim_adapters.importer.build.writer import Add
+from sim_adapters.importer.options import ImportOptions
+from sim_adapters.importer.read.columns import CLOSES, Names
+from sim_adapters.importer.read.rows import Rows
+from sim_adapters.importer.read.side_files import add_groups, read_members
+from sim_adapters.importer.read.sources import Source, read_sources
+from sim_adapters.importer.report import Findings
+from sim_adapters.market import Market, store
+from sim_adapters.market.contents import Array, Contents
+from sim_adapters.market.periods import default_seal
+
+BYTES_A_CELL, FIXED_BYTES = 40, 0.4e9
+"""The most that an import holds at once: ten panels, beside the libraries and one piece of a file."""
+WORTH_STORING = 20_000_000
+"""An import of this many values takes seconds."""
+LOCK = ".import.lock"
+_CLUTTER = frozenset({LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"})
+"""Files that a folder can hold and still be empty to its user."""
+
+
+def import_in_memory(source: Source, options: ImportOptions | None = None) -> Market:
+    arrays: dict[str, Array] = {}
+    contents = _import([source], options or ImportOptions(), None, None, arrays.__setitem__)
+    name = "DataFrame" if isinstance(source, pd.DataFrame) else source.name
+    slow = isinstance(source, Path) and sum(array.size for array in arrays.values()) > WORTH_STORING
+    hint = f"{name} is read and screened anew at every start. `agonalpha data import` does that once."
+    return Market(replace(contents, name=name, load=arrays.__getitem__, notes=contents.notes + (hint,) * slow))
+
+
+def import_market(sources: Sequence[Source], out: Path, options: ImportOptions) -> Market:
+    _check_destination(out, options)
+    with _held(out):
+        _check_destination(out, options)
+        base = Market(store.read_store(out)) if options.append else None
+        with store.writing(out) as writer:
+            writer.commit(_import(sources, options, base, out, writer.add))
+        return Market(store.read_store(out))
+
+
+def _check_destination(out: Path, options: ImportOptions) -> None:
+    if options.append and options.replace:
+        raise UsageError("Give --append or --replace, not both.")
+    if store.is_store(out):
+        store.refuse_newer(out)
+        if not (options.append or options.replace):
+            raise UsageError(f"{out} is a market already. Add days with --append, or start again with --replace.")
+        if options.replace and not any(map(store.is_part, out.iterdir())):
+            raise UsageError(
+                f"{out} holds a {store.MANIFEST} but no market's arrays. Give --out a new or empty folder."
+            )
+    elif options.append:
+        raise UsageError(f"There is no market {out} to append to. Check --out, or leave out --append.")
+    elif out.exists() and not (out.is_dir() and all(store.is_part(p) or p.name in _CLUTTER for p in out.iterdir())):
+        raise UsageError(f"{out} exists and is not a market, so it was left alone. Give --out a new or empty folder.")
+
+
+@contextmanager
+def _held(out: Path) -> Iterator[None]:
+    """Keeps other imports out, and takes back the folders that it made if no market comes of them."""
+    made = [folder for folder in (out, *out.parents) if not folder.exists()]
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        with FileLock(out / LOCK, timeout=0):
+            try:
+                yield
+            finally:
+                if not store.is_store(out):
+                    with suppress(OSError):
+                        (out / LOCK).unlink()
+    except Timeout as error:
+        raise StopError(f"Another import is writing to {out}. Wait for it to end.") from error
+    except OSError as error:
+        raise StopError(f"Cannot write the market {out}: {error.strerror or error}. Nothing was changed.") from error
+    finally:
+        for folder in made:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def _import(
+    sources: Sequence[Source], options: ImportOptions, base: Market | None, scratch: Path | None, add: Add
+) -> Contents:
+    """The contents of the market whose arrays went to `add`."""
+    names = Names(options.columns)
+    findings = Findings.carried_over(base.contents.record["findings"]) if base else Findings()
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        rows = Rows(file)
+        findings.empty_files = read_sources(sources, rows, names, options)
+        if not rows.symbols.texts:
+            raise StopError(f"There is no row of data in {', '.join(findings.empty_files[:5])}. Export it again.")
+        if not rows.stocks_with_close:
+            raise StopError("No row has a close. Add the file of prices, or name the column with --columns NAME=close.")
+        if options.groups:
+            undated = add_groups(options.groups, rows, names, options)
+            findings.undated_groups = list(dict.fromkeys(findings.undated_groups + undated))
+        pa.default_memory_pool().release_unused()
+        grid = Grid(rows, base, options.duplicates)
+        _check_room(grid, len(rows.series), options, scratch)
+        holdout_start, back_adjusted = _settle(grid, options)
+        members = read_members(options.members, grid, names, options) if options.members else None
+        if unused := names.unused():
+            raise UsageError(f"--columns names {unused[0]!r}, and no column or wide file is called that.")
+        has_members = members is not None or "member" in rows.series
+        if findings.has_members and not has_members:
+            raise UsageError("The market has a membership, and the new days have none. Give it again with --members.")
+        findings.has_members = has_members
+        builder = Builder(rows, grid, names, options, findings)
+        with threadpool_limits(1, "blas"):  # On products this small, its threads only spin.
+            fields = builder.build(holdout_start, back_adjusted, members, add)
+
+    closes = next(name for name in CLOSES if name in rows.series)
+    findings.duplicates, findings.conflicts = grid.repeats.get(closes, 0), grid.conflicts.get(closes, 0)
+    findings.stray_dates = grid.stray_dates.astype(str).tolist()
+    findings.undated_rows, findings.not_yet_known = rows.undated, names.not_yet_known
+    findings.left_out |= names.left_out
+    findings.renamed = {name: header for name, header in names.renamed().items() if name in {*fields, "symbol"}}
+    findings.missing = [name for name in ("open", "high", "low", "volume", "sector") if name not in fields]
+    return Contents(
+        name="",
+        dates=grid.dates,
+        symbols=grid.symbols,
+        holdout_start=holdout_start,
+        fields=fields,
+        load=dict[str, Array]().__getitem__,
+        back_adjusted=back_adjusted,
+        notes=findings.notes(fields),
+        record=builder.record | {"findings": findings.as_json()},
+    )
+
+
+def _check_room(grid: Grid, columns: int, options: ImportOptions, scratch: Path | None) -> None:
+    """With no folder to write to, the finished fields stay in memory too."""
+    days, stocks = grid.shape
+    need = (FIXED_BYTES + (BYTES_A_CELL + (0 if scratch else 4 * columns)) * days * stocks) / 1e9
+    if need > options.memory:
+        raise UsageError(
+            f"{stocks:,} stocks by {days:,} days need up to {need:.1f} GB, and the limit is {options.memory:g} GB. "
+            "Import fewer, or use `agonalpha data import`, whose --memory raises the limit."
+        )
+    if scratch and shutil.disk_usage(scratch).free < 16 * days * stocks:
+        raise StopError(f"The disk of {scratch} has no room for {stocks:,} stocks by {days:,} days. Free some.")
+
+
+def _settle(grid: Grid, options: ImportOptions) -> tuple[date, bool]:
+    """The seal, and whether prices are back-adjusted. Appending changes neither."""
+    if not (base := grid.base):
+        if options.holdout_start and options.holdout_start <= grid.dates[0].item():
+            raise UsageError(f"--holdout-start would seal every day: the data starts on {grid.dates[0]}. Set it later.")
+        return options.holdout_start or default_seal(grid.dates), options.back_adjusted is not False
+    if grid.shape[0] == grid.old_days:
+        raise UsageError(f"There is no day to append: the market already runs to {base.dates[-1]}.")
+    if options.holdout_start not in (None, base.holdout_start):
+        raise UsageError(f"The market is sealed from {base.holdout_start}, which stays. Leave out --holdout-start.")
+    if options.back_adjusted not in (None, base.back_adjusted):
+        raise UsageError("Appending cannot change whether prices are back-adjusted. Import again with --replace.")
+    return base.holdout_start, base.back_adjusted

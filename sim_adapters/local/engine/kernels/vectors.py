@@ -1,0 +1,68 @@
+"""Vector fields: a list of events for each cell, reduced to one number."""
+
+import math
+from enum import IntEnum, auto
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim_adapters.local.engine.kernels.launch import KernelArgs, Panel
+from sim_adapters.local.engine.simd.jit import kernel
+from sim_adapters.local.engine.simd.lanes import (
+    WIDTH,
+    bits,
+    doubles,
+    finite,
+    greater,
+    ints,
+    lesser,
+    singles,
+    sqrt,
+    valid,
+    where,
+)
+from sim_adapters.local.engine.simd.pointers import gather, load, row, store
+
+
+class Events(IntEnum):
+    COUNT = auto()
+    SUM = auto()
+    MEAN = auto()
+    NORM = auto()
+    DEVIATION = auto()
+    LOW = auto()
+    HIGH = auto()
+    RANGE = auto()
+
+
+@kernel
+def _reduce(offsets: NDArray[np.int64], values: Panel, out: Panel, statistic: int, first: int, last: int) -> None:
+    for cell in range(first, last, WIDTH):
+        base = offsets[cell]
+        place, end = ints(load(row(offsets, 0), cell, last) - base), ints(load(row(offsets, 1), cell, last) - base)
+        count, anchor, low, high = singles(0), singles(math.nan), singles(math.inf), singles(-math.inf)
+        total, squares = doubles(0), doubles(0)
+        while bits(place < end):
+            a = where(place < end, gather(row(values, base), where(place < end, place, 0)), math.nan)
+            count, low, high = where(valid(a), count + 1, count), lesser(a, low), greater(a, high)
+            term = doubles(abs(a) if statistic == Events.NORM else a)
+            if statistic == Events.DEVIATION:
+                anchor = where(valid(anchor), anchor, a)
+                term -= doubles(anchor)
+                squares += where(valid(a), term * term, 0)
+            total += where(valid(term), term, 0)
+            place += 1
+        if statistic == Events.MEAN:
+            total /= doubles(count)
+        elif statistic == Events.DEVIATION:
+            total = sqrt(squares * doubles(count) - total * total) / doubles(count)
+        elif statistic >= Events.LOW:
+            total = doubles(low if statistic == Events.LOW else high if statistic == Events.HIGH else high - low)
+        result = count if statistic == Events.COUNT else where(count > 0, singles(total), math.nan)
+        store(row(out, 0), cell, last, finite(result))
+
+
+def reduce_events(job: KernelArgs) -> None:
+    """The job's inputs are a field's offsets and values."""
+    offsets, values = job.inputs
+    _reduce(offsets, values, job.out, int(job.numbers[0]), *job.share(job.out.size, WIDTH))

@@ -1,0 +1,1 @@
+"""Vector arithmetic and compilation. All use of Numba's and LLVM's internals is in this package."""

@@ -1,0 +1,171 @@
+"""A market as its users see it: some first days of some stocks, read only when asked for."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from functools import cached_property
+
+import numpy as np
+
+from sim_adapters.catalogue import Field
+from sim_adapters.errors import UsageError
+from sim_adapters.market import periods
+from sim_adapters.market.contents import (
+    FIRST_DAY,
+    RANK,
+    UNRANKED,
+    Array,
+    Contents,
+    Indexes,
+    Mask,
+    Panel,
+    gather_runs,
+    offsets_of,
+)
+from sim_adapters.market.derived import blocks
+
+DEFAULT_TOP = 1000
+
+
+class Market:
+    """Daily data of stocks. Every array that it gives is read-only, and threads may share it."""
+
+    def __init__(self, contents: Contents, days: int | None = None, stocks: Indexes | None = None) -> None:
+        self.contents = contents
+        self.name = contents.name
+        self.synthetic = contents.synthetic
+        self.back_adjusted = contents.back_adjusted
+        self.holdout_start = contents.holdout_start
+        self.dates = contents.dates[:days]
+        self._stocks = None if stocks is None or np.array_equal(stocks, np.arange(len(contents.symbols))) else stocks
+        self.symbols = contents.symbols if stocks is None else tuple(contents.symbols[i] for i in stocks.tolist())
+        self.shape = (len(self.dates), len(self.symbols))
+        self._matrices: dict[str, Panel] = {}
+        self._vectors: dict[str, tuple[Indexes, Panel]] = {}
+
+    def __repr__(self) -> str:
+        return f"<Market {self.name}: {self.shape[1]} stocks, {self.dates[0]} to {self.dates[-1]}>"
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the import changed, set aside or doubted. For the user alone, since they tell of every period."""
+        return self.contents.notes
+
+    @property
+    def rows(self) -> int:
+        """How many stock-days have a close, counting every stock, selected or not."""
+        return self._count("close")
+
+    @cached_property
+    def fields(self) -> Mapping[str, Field]:
+        """The fields that have a value on these days. Coverage counts every stock, selected or not."""
+        return {
+            name: replace(field, coverage=round(count / self.rows, 4))
+            for name, field in self.contents.fields.items()
+            if (count := self._count(name))
+        }
+
+    def matrix(self, name: str) -> Panel:
+        """A field as days by stocks, with NaN for no value. A group's labels are whole numbers from 0."""
+        if name not in self._matrices:
+            self._require(name, vector=False)
+            self._matrices[name] = _read_only(self._rows(name, slice(self.shape[0])))
+        return self._matrices[name]
+
+    def vector(self, name: str) -> tuple[Indexes, Panel]:
+        """Offsets and values: cell `day * stocks + stock` holds `values[offsets[cell] : offsets[cell + 1]]`."""
+        if name not in self._vectors:
+            self._require(name, vector=True)
+            offsets, values = self._runs(name, slice(0, self.shape[0]))
+            self._vectors[name] = _read_only(offsets), _read_only(values)
+        return self._vectors[name]
+
+    def first_day_of(self, name: str) -> int:
+        """The first day on which any stock, selected or not, has a value of the field."""
+        return int(self.contents.totals[name].searchsorted(1))
+
+    def universe(self, name: str) -> Mask:
+        """Which stocks are in `ALL`, or in `TOPn` by liquidity, on each day."""
+        top = re.fullmatch(r"TOP([1-9][0-9]{0,8})", name.upper())
+        if not top and name.upper() != "ALL":
+            raise UsageError(f"There is no universe {name!r}. Use ALL, or TOP and a number, such as TOP1000.")
+        if top and "volume" not in self.fields:
+            raise UsageError(
+                f"The universe {name} ranks stocks by close times volume, and the market {self.name} has no volume. "
+                "Use the universe ALL, or import volumes."
+            )
+        members: Mask = self.contents.load(RANK)[: self.shape[0]] <= (int(top[1]) if top else UNRANKED)
+        return members if self._stocks is None else members.take(self._stocks, axis=1)
+
+    @cached_property
+    def default_universe(self) -> str:
+        """TOP1000, or ALL of a market that is smaller or has no volume. Later listings never change it."""
+        searched = periods.search_stop(self.seal()) or self.shape[0]
+        large = np.count_nonzero(self.contents.load(FIRST_DAY) < min(searched, self.shape[0])) > DEFAULT_TOP
+        ranked = large and (self.contents.load(RANK)[min(searched, self.shape[0]) - 1] < UNRANKED).any()
+        return f"TOP{DEFAULT_TOP}" if ranked else "ALL"
+
+    def seal(self, holdout_start: date | None = None) -> int:
+        """How many of the whole market's days come before the hold-out."""
+        return periods.days_before(self.contents.dates, holdout_start or self.holdout_start)
+
+    def periods(self, holdout_start: date | None = None) -> periods.Periods:
+        return periods.split(self.dates, holdout_start or self.holdout_start)
+
+    def head(self, days: int) -> "Market":
+        """The first days, and only the stocks that have had a close by then: match stocks by symbol, not by index."""
+        if days < 1:
+            raise UsageError(f"The market {self.name} has no day that early: it starts on {self.dates[0]}.")
+        days, stocks = min(days, self.shape[0]), self._indexes()
+        return Market(self.contents, days, stocks[self.contents.load(FIRST_DAY)[stocks] < days])
+
+    def select(self, stocks: Sequence[int] | Array) -> "Market":
+        """Only the stocks at those indexes. They keep their places in each universe and their group labels."""
+        return Market(self.contents, self.shape[0], self._indexes()[np.asarray(stocks, np.int64)])
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that this view holds, which takes one pass over it. The name and the place do not count."""
+        kinds = sorted((field.name, field.kind, field.price_power) for field in self.fields.values())
+        digest = hashlib.sha256(json.dumps([self.symbols, kinds, self.back_adjusted]).encode())
+        digest.update(self.dates.tobytes())
+        for rows in blocks(*self.shape):
+            digest.update(self._rows(RANK, rows).data)
+            for name, kind, _ in kinds:
+                for array in self._runs(name, rows) if kind == "VECTOR" else [self._rows(name, rows)]:
+                    digest.update(array.data)
+        return digest.hexdigest()
+
+    def _indexes(self) -> Indexes:
+        return np.arange(self.shape[1]) if self._stocks is None else self._stocks
+
+    def _count(self, name: str) -> int:
+        return int(self.contents.totals[name][self.shape[0] - 1])
+
+    def _require(self, name: str, *, vector: bool) -> None:
+        field = self.contents.fields.get(name)
+        if not field or not self._count(name):
+            raise UsageError(f"The market {self.name} has no field {name!r}. `agonalpha data info` lists its fields.")
+        if (field.kind == "VECTOR") != vector:
+            raise UsageError(f"The field {name} is a {field.kind}, which cannot be read that way.")
+
+    def _rows(self, name: str, rows: slice) -> Array:
+        panel = self.contents.load(name)[rows]
+        return panel if self._stocks is None else panel.take(self._stocks, axis=1)
+
+    def _runs(self, name: str, rows: slice) -> tuple[Indexes, Panel]:
+        width, values = len(self.contents.symbols), self.contents.load(name)
+        offsets = self.contents.load(offsets_of(name))[rows.start * width : rows.stop * width + 1]
+        if self._stocks is None:
+            return offsets - offsets[0] if rows.start else offsets, values[offsets[0] : offsets[-1]]
+        starts, stops = (ends.reshape(-1, width)[:, self._stocks].ravel() for ends in (offsets[:-1], offsets[1:]))
+        return gather_runs(values, starts, stops - starts)
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view

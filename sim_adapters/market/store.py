@@ -1,0 +1,144 @@
+"""A market on disk: a manifest, and one file of arrays that is mapped into memory."""
+
+import json
+import math
+import mmap
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from datetime import date
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from sim_adapters.catalogue import Field
+from sim_adapters.errors import StopError
+from sim_adapters.market.contents import Array, Contents
+
+FORMAT = 1
+MANIFEST = "market.json"
+ARRAYS = "arrays-*.bin"
+ALIGNMENT = 64
+
+
+def is_store(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+def is_part(path: Path) -> bool:
+    """Whether an import wrote the file, which a killed one may have left behind."""
+    return bool(re.fullmatch(r"arrays-[0-9a-f]{12}\.(bin|json)", path.name))
+
+
+def refuse_newer(folder: Path) -> None:
+    """A manifest that cannot be read is damage, which is for whoever opens the market to report."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        _manifest(folder)
+
+
+def _manifest(folder: Path) -> dict[str, Any]:
+    manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+    if manifest["format"] > FORMAT:
+        raise StopError(
+            f"The market {folder} has format {manifest['format']}, and this agonalpha reads format {FORMAT}. "
+            "Upgrade agonalpha. The market was not changed."
+        )
+    return manifest
+
+
+def read_store(folder: Path) -> Contents:
+    """The mapping is made at once, so an open market outlives the replacement or removal of its files."""
+    with _explained(folder):
+        manifest = _manifest(folder)
+        with (folder / manifest["file"]).open("rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        places, size = manifest["arrays"], manifest["size"]
+
+        def load(name: str) -> Array:
+            with _explained(folder):
+                if mapped.size() != size:
+                    raise ValueError(f"{manifest['file']} has {mapped.size()} bytes instead of {size}")
+                dtype, shape, offset = places[name]
+                return np.frombuffer(mapped, dtype, math.prod(shape), offset).reshape(shape)
+
+        load("close")
+        return Contents(
+            name=folder.resolve().name,
+            dates=np.array(manifest["dates"], "datetime64[D]"),
+            symbols=tuple(manifest["symbols"]),
+            holdout_start=date.fromisoformat(manifest["holdout_start"]),
+            fields={field["name"]: Field(**field) for field in manifest["fields"]},
+            load=load,
+            back_adjusted=manifest["back_adjusted"],
+            notes=tuple(manifest["notes"]),
+            record=manifest["record"],
+        )
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise StopError(
+            f"The market {folder} is damaged or gone ({type(error).__name__}: {error}). Restore it, or import it again."
+        ) from error
+
+
+class StoreWriter:
+    """Writes arrays to a file of a new name, then swaps the manifest: a reader sees the old market or the new."""
+
+    def __init__(self, folder: Path, file: IO[bytes]) -> None:
+        self._folder, self._file = folder, file
+        self._places: dict[str, tuple[str, tuple[int, ...], int]] = {}
+        self.committed = False
+
+    def add(self, name: str, array: Array) -> None:
+        self._file.write(bytes(-self._file.tell() % ALIGNMENT))
+        self._places[name] = array.dtype.str, array.shape, self._file.tell()
+        self._file.write(np.ascontiguousarray(array).data)
+
+    def commit(self, contents: Contents) -> None:
+        arrays = Path(self._file.name)
+        manifest = {
+            "format": FORMAT,
+            "holdout_start": contents.holdout_start.isoformat(),
+            "back_adjusted": contents.back_adjusted,
+            "notes": contents.notes,
+            "fields": [{k: v for k, v in asdict(f).items() if k != "coverage"} for f in contents.fields.values()],
+            "file": arrays.name,
+            "size": self._file.tell(),
+            "arrays": self._places,
+            "record": contents.record,
+            "symbols": contents.symbols,
+            "dates": contents.dates.astype(str).tolist(),
+        }
+        draft = arrays.with_suffix(".json")
+        with draft.open("wb") as text:
+            text.write(json.dumps(manifest, ensure_ascii=False, allow_nan=False).encode())
+            for file in (self._file, text):
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(self._folder / MANIFEST)
+        self.committed = True
+        for stale in set(filter(is_part, self._folder.iterdir())) - {arrays}:
+            with suppress(OSError):  # Windows keeps a file that is mapped; the next import removes it.
+                stale.unlink()
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[StoreWriter]:
+    """A writer that leaves nothing behind unless it commits. The caller keeps other writers out of the folder."""
+    path, writer = folder / ARRAYS.replace("*", secrets.token_hex(6)), None
+    try:
+        with path.open("xb") as file:
+            writer = StoreWriter(folder, file)
+            yield writer
+    finally:
+        if writer and not writer.committed:
+            path.unlink()
+            path.with_suffix(".json").unlink(missing_ok=True)

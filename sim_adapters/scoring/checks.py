@@ -1,0 +1,47 @@
+"""BRAIN's grades and submission checks, with the limits of an ordinary account. A tie with a limit passes."""
+
+import math
+
+from sim_adapters.records import Check, Metrics
+from sim_adapters.scoring.metrics import rounded
+
+GRADES = ("INFERIOR", "AVERAGE", "GOOD", "EXCELLENT", "SPECTACULAR")
+MAX_WEIGHT = 0.1
+
+
+def grade(fitness: float | None, delay: int) -> str:
+    if fitness is None:
+        return "UNKNOWN"
+    bounds = (1.0, 1.5, 2.0, 2.5) if delay else (1.3, 1.95, 2.6, 3.25)
+    return GRADES[sum(fitness > bound for bound in bounds)]
+
+
+def at_least(name: str, value: float | None, limit: float) -> Check:
+    return Check(name=name, result="PASS" if value is not None and value >= limit else "FAIL", limit=limit, value=value)
+
+
+def at_most(name: str, value: float, limit: float) -> Check:
+    return Check(name=name, result="PASS" if value <= limit else "FAIL", limit=limit, value=value)
+
+
+def metric_checks(metrics: Metrics, delay: int) -> tuple[Check, ...]:
+    """The checks that the metrics alone decide."""
+    return (
+        at_least("LOW_SHARPE", metrics.sharpe, 1.25 if delay else 2.0),
+        at_least("LOW_FITNESS", metrics.fitness, 1.0 if delay else 1.3),
+        at_least("LOW_TURNOVER", metrics.turnover, 0.01),
+        at_most("HIGH_TURNOVER", metrics.turnover, 0.7),
+    )
+
+
+def concentrated_weight(largest: float, day: str) -> Check:
+    """`largest` is the greatest share of the book that one stock ever had, on `day`."""
+    value = rounded(largest, 6)
+    if value <= MAX_WEIGHT:
+        return Check(name="CONCENTRATED_WEIGHT", result="PASS")
+    return Check(name="CONCENTRATED_WEIGHT", result="FAIL", limit=MAX_WEIGHT, value=value, date=day)
+
+
+def sub_universe_sharpe(value: float, sharpe: float, share: float) -> Check:
+    """`value` is the Sharpe in a sub-universe of the most liquid stocks, whose size is `share` of the universe's."""
+    return at_least("LOW_SUB_UNIVERSE_SHARPE", value, rounded(0.75 * math.sqrt(share) * sharpe, 2))

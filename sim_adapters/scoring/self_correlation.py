@@ -1,0 +1,48 @@
+"""BRAIN's rule on how alike an account's submitted alphas may be."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sim_adapters.records import Check, Pnl
+from sim_adapters.scoring.metrics import correlations
+
+LIMIT = 0.7
+IMPROVEMENT = 1.1
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An alpha, as far as the rule is concerned."""
+
+    name: str
+    sharpe: float
+    pnl: Pnl
+
+
+def improves(sharpe: float, other: float) -> bool:
+    """Whether a Sharpe is at least a tenth higher than another."""
+    return sharpe > other and sharpe >= round(IMPROVEMENT * other, 6)
+
+
+def likeness(alpha: Entry, pool: Sequence[Entry]) -> list[tuple[Entry, float]]:
+    """Each of the pool with its correlation, the highest first."""
+    values = correlations(alpha.pnl, [other.pnl for other in pool]).tolist()
+    return sorted(zip(pool, values, strict=True), key=lambda pair: -pair[1])
+
+
+def obstacle(alpha: Entry, pool: Sequence[Entry]) -> str | None:
+    """In words, what in the pool of submitted alphas would have this one refused."""
+    for other, value in likeness(alpha, pool):
+        if value > LIMIT and not improves(alpha.sharpe, other.sharpe):
+            return (
+                f"it correlates {value:.2f} with {other.name}, and its Sharpe of {alpha.sharpe:.2f} is not "
+                f"a tenth above {other.sharpe:.2f}"
+            )
+    return None
+
+
+def self_correlation(alpha: Entry, pool: Sequence[Entry]) -> Check:
+    highest = likeness(alpha, pool)[0][1] if pool else 0.0
+    return Check(
+        name="SELF_CORRELATION", result="FAIL" if obstacle(alpha, pool) else "PASS", limit=LIMIT, value=highest
+    )

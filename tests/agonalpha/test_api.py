@@ -1,0 +1,19 @@
+import subprocess
+import sys
+
+import agonalpha
+from tests.support.commands import ROOT
+
+
+def test_every_public_name_is_there_and_documented():
+    assert sorted(agonalpha.__all__) == sorted(name for names in agonalpha._HOMES.values() for name in names)
+    text = (ROOT / "docs/python.md").read_text(encoding="utf-8")
+    for name in agonalpha.__all__:
+        assert getattr(agonalpha, name) is not None
+        assert f"`{name}" in text or f"agonalpha.{name}" in text
+
+
+def test_importing_the_package_and_the_command_loads_nothing_heavy():
+    heavy = "numpy", "numba", "pandas", "sqlalchemy", "fastapi", "pydantic_ai", "httpx"
+    code = f"import sys, agonalpha, agonalpha.cli.main; print([name for name in {heavy} if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", code], encoding="utf-8").strip() == "[]"

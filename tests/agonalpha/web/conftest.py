@@ -1,0 +1,3 @@
+from tests.agonalpha.web.runs import model_run
+
+__all__ = ["model_run"]

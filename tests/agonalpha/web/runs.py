@@ -1,0 +1,111 @@
+"""Runs to look at, and ways to look at them."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+from html.parser import HTMLParser
+
+import httpx
+import pytest
+
+from agonalpha.verify.replay import make_run, read_log
+from agonalpha.web.app import create_app
+from scheduler.rules import Rules
+from scheduler.tree import Tree
+from tests.roles.llm.provider import KEY, Provider, model_search, sensible
+from tests.support.toy import ToySimulator
+
+SCRIPT = "<script>document.title='ran'</script>"
+HOSTILE = (
+    f'=cmd() {SCRIPT} "><img src=x> [bold]loud[/bold] \x1b[31mred\x1b]0;title\x07 \u202e 库存 🚀 [a](//b.invalid) *c*'
+)
+FOLDER = "my 研究 run"
+
+
+def hostile(heard):
+    """A model that puts markup, escapes, a formula and its own key into every text that it writes."""
+    reply, text = sensible(heard), f"{HOSTILE} {KEY}"
+    if heard.task == "review":
+        return {"findings": [{"dimension": "sign", "message": text}]}
+    for candidate in reply.get("candidates", []):
+        candidate["rationale"] = text
+    if heard.task in ("propose", "repair"):
+        reply["candidates"][-1]["expression"] = f"`|\\|{HOSTILE}"
+    return reply | {key: text for key in ("hypothesis", "rationale", "lessons") if key in reply}
+
+
+@pytest.fixture(scope="module")
+def model_run(tmp_path_factory):
+    """Four nodes by a hostile model, under a path with a space and Chinese in it. Copy it before changing it."""
+    folder, provider = tmp_path_factory.mktemp("runs") / FOLDER, Provider()
+    provider.model = hostile
+    role = provider.role(price={"input": 1, "output": 2})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TEST_MODEL_KEY", KEY)
+        searching = model_search(folder, role, Synthetic(), nodes=4, candidates=4, reviewer=role, directions=[HOSTILE])
+        asyncio.run(searching).close()
+    provider.close()
+    return folder
+
+
+class Synthetic(ToySimulator):
+    """The first few alphas earn enough for the portfolio, and no later one beats them."""
+
+    async def describe(self):
+        platform = await super().describe()
+        return type(platform)(**vars(platform) | {"name": "secret-market", "synthetic": True})
+
+    async def start(self, alpha, *, urgency=0.0):
+        if len(self.started) < 3:
+            self.scores[alpha.expression] = 4.25 + len(self.started)
+        return await super().start(alpha, urgency=urgency)
+
+    async def result(self, handle):
+        result = await super().result(handle)
+        result.pnl.values[:] = 1000 * (result.pnl.values + 0.07 * result.record.score)
+        return result
+
+
+async def run_from_log(folder, count):
+    """As `replay --into` makes one, with ten nodes left pending."""
+    tree, pending, lines = Tree(Rules()), [], [{"type": "start", "scheduler": {}}]
+    for number in range(count):
+        parent = tree.select().parent
+        pending.append(tree.dispatch(parent))
+        lines.append({"type": "dispatch", "node": pending[-1], "parent": parent})
+        if len(pending) > 10:
+            node, score = pending.pop(0), number * 37 % 1009 / 100
+            lines.append({"type": "complete", "node": node, "score": score, "reward": tree.complete(node, score)})
+    log = folder.with_suffix(".jsonl")
+    log.write_text("".join(f"{json.dumps(line)}\n" for line in lines), encoding="utf-8")
+    await make_run(read_log(log), folder)
+    return folder
+
+
+@asynccontextmanager
+async def visiting(folder):
+    transport = httpx.ASGITransport(create_app(folder))
+    async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1:8765") as client:
+        yield client
+
+
+class Page(HTMLParser):
+    """A page's elements, and its text with single spaces."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.elements, self._pieces = [], []
+        self.feed(html)
+        self.text = " ".join("".join(self._pieces).split())
+
+    def handle_starttag(self, tag, attrs):
+        self.elements.append((tag, dict(attrs)))
+        self._pieces.append(" " * (tag not in ("a", "b", "code", "span")))
+
+    def handle_data(self, data):
+        if self.cdata_elem is None:
+            self._pieces.append(data)
+
+    def find(self, tag, style=""):
+        wanted = set(style.split())
+        return [attrs for name, attrs in self.elements if name == tag and wanted <= set(attrs.get("class", "").split())]

@@ -1,0 +1,32 @@
+import pytest
+
+from agonalpha import search
+from sim_adapters.importer.open import open_market
+from sim_adapters.local.simulator import LocalSimulator
+from tests.sim_adapters.test_simulator import Contract
+from tests.support.stage import planted
+
+
+@pytest.fixture(scope="module")
+def demo():
+    return open_market()
+
+
+class TestBrain(Contract):
+    @pytest.fixture
+    async def adapter(self, serve, demo):
+        return (await serve(demo)).client
+
+
+@pytest.mark.parametrize(("preset", "multi"), [("default", False), ("paper", True)])
+async def test_a_search_over_http_grows_the_tree_of_the_same_search_in_process(serve, tmp_path, preset, multi):
+    stage = await serve(end=planted().periods().search.last, multi=multi)
+    config = {"workers": 1, "preset": preset, "budget": {"nodes": 5}, "tournament": {"candidates": 6}}
+    remote = await stage.search(tmp_path / "remote", **config)
+    with await search(config | {"run": tmp_path / "local"}, simulator=LocalSimulator(planted())) as local:
+        assert remote.nodes() == local.nodes()
+        assert remote.status()["simulations"] == local.status()["simulations"] == len(stage.desk.posted)
+        assert any(node["accepted"] for node in local.nodes())
+        assert max(node["depth"] for node in local.nodes()) > 1
+    assert any(len(job.requests) > 1 for job in stage.desk.jobs) == multi
+    assert stage.desk.most_at_once == 3

@@ -1,0 +1,192 @@
+"""`sim serve` on a loopback socket, with a small market and a script of faults between it and its clients."""
+
+import asyncio
+import json
+import re
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+from starlette.responses import HTMLResponse, JSONResponse
+
+from agonalpha import search
+from agonalpha.brain_server.account import Account, ServerLimits
+from agonalpha.brain_server.app import application
+from agonalpha.brain_server.server import listening, offer_of
+from sim_adapters.brain.session import Credentials
+from sim_adapters.brain.simulator import BrainSimulator
+from sim_adapters.local.simulator import LocalSimulator
+from sim_adapters.records import Alpha
+from tests.support.commands import events
+from tests.support.markets import market_of, random_panels
+from tests.support.toy import ToyProposer
+
+EMAIL, PASSWORD = "someone@example.invalid", "marker-pa55word-7f3c"
+LOGIN = {"BRAIN_EMAIL": EMAIL, "BRAIN_PASSWORD": PASSWORD}
+PACE = 0.002
+
+
+@cache
+def planted(stocks=60, days=400):
+    """The fields a to h each foretell a little of the returns, so their ranks pass the checks and are unalike."""
+    panels, rng = random_panels(stocks, days), np.random.default_rng(5)
+    returns = np.nan_to_num(np.diff(np.log(panels["close"]), axis=0, prepend=np.nan))
+    blocks = np.arange(days) // 10
+    ahead = np.add.reduceat(np.roll(returns, -2, axis=0), np.arange(0, days, 10))
+    for name in "abcdefgh":
+        panels[name] = (0.12 * ahead / ahead.std() + rng.standard_normal(ahead.shape))[blocks].astype(np.float32)
+    return market_of(panels)
+
+
+def proposing(*expressions):
+    return ToyProposer({"0001": expressions}, revising=False)
+
+
+def losses(run):
+    return [event["cause"] for event in events(run.path) if event["type"] == "lost"]
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.002)
+
+
+class WatchedDesk(Account):
+    """Keeps its own count. A job that `sticks` never ends, and `endings` replace what an expression would give."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.jobs, self.logins, self.most_at_once = [], 0, 0
+        self.sticks, self.endings = lambda job: False, {}
+
+    def log_in(self, seconds):
+        self.logins += 1
+        return super().log_in(seconds)
+
+    def post(self, requests):
+        self.jobs.append(super().post(requests))
+        self.most_at_once = max(self.most_at_once, len(self.running))
+        return self.jobs[-1]
+
+    async def take_time(self, job):
+        await (asyncio.Event().wait() if self.sticks(job) else super().take_time(job))
+
+    async def simulate(self, request):
+        endings = self.endings.get(request["regular"])
+        return endings.pop(0) if endings else await super().simulate(request)
+
+    @property
+    def posted(self):
+        return [request["regular"] for job in self.jobs for request in job.requests]
+
+
+def answer(status, body=None, **headers):
+    """A fault that answers in the server's place."""
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    reply = (
+        HTMLResponse(body or "", status, headers)
+        if isinstance(body, str | None)
+        else JSONResponse(body, status, headers)
+    )
+    return lambda app, *exchange: reply(*exchange)
+
+
+async def drop(app, scope, receive, send):
+    """The connection is closed in the middle of a reply."""
+    await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"99")]})
+
+
+def after(fault):
+    """The server carries the request out, and then the fault takes the place of its reply."""
+
+    async def act(app, scope, receive, send):
+        await app(scope, receive, lambda message: asyncio.sleep(0))
+        await fault(app, scope, receive, send)
+
+    return act
+
+
+def altered(change=lambda body: body, **headers):
+    """The server's reply with its JSON changed, and each of those headers passed through a function."""
+
+    async def act(app, scope, receive, send):
+        parts = []
+        await app(scope, receive, lambda message: asyncio.sleep(0, parts.append(message)))
+        kept = {name.decode(): value.decode() for name, value in parts[0]["headers"] if name != b"content-length"}
+        kept |= {name.replace("_", "-"): how(kept.get(name.replace("_", "-"))) for name, how in headers.items()}
+        body = change(json.loads(parts[1]["body"])) if parts[1]["body"] else None
+        await answer(parts[0]["status"], body, **kept)(app, scope, receive, send)
+
+    return act
+
+
+GATEWAY = answer(504, "<html><h1>504 Gateway Time-out</h1></html>")
+
+
+@dataclass
+class Stage:
+    desk: WatchedDesk
+    closing: AsyncExitStack
+    url: str = ""
+    heard: list = field(default_factory=list)
+    script: list = field(default_factory=list)
+
+    def __post_init__(self):
+        self.app = application(self.desk)
+
+    def fault(self, request, *faults, always=False):
+        """The next requests that match the pattern, such as `POST /simulations`, meet these faults in turn."""
+        self.script.append((request, list(faults), always))
+
+    def count(self, request):
+        return sum(bool(re.fullmatch(request, each)) for each in self.heard)
+
+    def next_fault(self, request):
+        for pattern, faults, always in self.script:
+            if faults and re.fullmatch(pattern, request):
+                return faults[0] if always else faults.pop(0)
+        return None
+
+    async def __call__(self, scope, receive, send):
+        self.heard.append(request := f"{scope['method']} {scope['path']}")
+        fault = self.next_fault(request)
+        await (fault(self.app, scope, receive, send) if fault else self.app(scope, receive, send))
+
+    def client(self, password=PASSWORD, **options):
+        client = BrainSimulator(self.url, Credentials(EMAIL, password), **options)
+        client.session.wire.pace = PACE
+        self.closing.push_async_callback(client.aclose)
+        return client
+
+    def alpha(self, expression, **settings):
+        settings |= {"start_date": self.desk.offer.start, "end_date": self.desk.offer.end}
+        return Alpha(expression=expression, settings=self.desk.offer.platform.settings.model_copy(update=settings))
+
+    async def record(self, client, expression, **settings):
+        return (await client.result(await client.start(self.alpha(expression, **settings)))).record
+
+    async def search(self, folder, proposer=None, *, client=None, candidates=2, nodes=1, watch=None, **config):
+        config = {"workers": 1, "budget": {"nodes": nodes}, "tournament": {"candidates": candidates}} | config
+        config |= {"run": folder, "simulator": {"kind": "brain", "url": self.url}}
+        run = await search(config, simulator=client or self.client(), proposer=proposer, watch=watch)
+        return self.closing.enter_context(run)
+
+    @property
+    def submitted(self):
+        return Counter(kept.json["regular"]["code"] for kept in self.desk.alphas.kept.values() if kept.active)
+
+
+@asynccontextmanager
+async def staged(market=None, kind=Stage, **rules):
+    async with AsyncExitStack() as serving, AsyncExitStack() as closing:
+        simulator = LocalSimulator(market or planted(), threads=1)
+        serving.push_async_callback(simulator.aclose)
+        rules = ServerLimits(**rules)
+        stage = kind(WatchedDesk(simulator, await offer_of(simulator, rules), rules), closing)
+        stage.url = await serving.enter_async_context(listening(stage, log_level="critical"))
+        yield stage
+        for job in list(stage.desk.running.values()):
+            stage.desk.cancel(job)
