@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from agonalpha.backtest import evaluate, open_market, simulate
+    from agonalpha.backtest import Backtest, evaluate, open_market, simulate
     from agonalpha.config.model import Config
     from agonalpha.daemon.start import search
     from agonalpha.run import Run, open_run
@@ -28,6 +28,7 @@ __all__ = [
     "AgonAlphaError",
     "Alpha",
     "Artifact",
+    "Backtest",
     "Brief",
     "Candidate",
     "Catalogue",
@@ -69,7 +70,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "agonalpha.backtest": ("evaluate", "open_market", "simulate"),
+    "agonalpha.backtest": ("Backtest", "evaluate", "open_market", "simulate"),
     "agonalpha.config.model": ("Config",),
     "agonalpha.run": ("Run", "open_run"),
     "agonalpha.daemon.start": ("search",),

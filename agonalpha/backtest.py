@@ -24,14 +24,13 @@ from sim_adapters.market import Market
 from sim_adapters.market.contents import Array, Dates, Panel
 from sim_adapters.market.store import is_store
 from sim_adapters.records import Alpha, Check, Metrics, Pnl, Record, Settings
+from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 from sim_adapters.scoring.metrics import net_sharpe
 
 if TYPE_CHECKING:
     import pandas as pd
 
 __all__ = ["Backtest", "evaluate", "open_market", "simulate"]
-
-DEFAULT_COST_BPS = 5.0
 
 
 @dataclass(frozen=True, eq=False)

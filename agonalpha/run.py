@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Self
 from sqlalchemy import func, select
 
 from agonalpha.analysis import listing
-from agonalpha.analysis.listing import COST_BPS, OTHERS, Row
+from agonalpha.analysis.listing import OTHERS, Row
 from agonalpha.store.folder import DEFAULT_RUN, is_served
 from agonalpha.store.reader import NoRunError, Reader
 from agonalpha.store.schema import nodes
 from scheduler.rules import ROOT
 from sim_adapters.errors import StopError
+from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -164,7 +165,7 @@ class Run:
         """What every report of this run must say."""
         return _openings(self.reader.meta(), self.reader.simulations()[0])[1]
 
-    def holdout(self, *, cost_bps: float = COST_BPS, market: "MarketSource" = None) -> Row:
+    def holdout(self, *, cost_bps: float = DEFAULT_COST_BPS, market: "MarketSource" = None) -> Row:
         """Open the sealed period, and record that in the run: what `holdout --json` prints."""
         from agonalpha.analysis.holdout import open_holdout
 

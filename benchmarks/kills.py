@@ -19,8 +19,8 @@ from contextlib import closing
 from pathlib import Path
 
 import agonalpha
-from agonalpha.journal.simulations import request_hash
 from agonalpha.verify import verify
+from sim_adapters.keys import request_key
 from tests.support.markets import write_market
 
 
@@ -29,7 +29,7 @@ def search(folder: Path, nodes: int) -> None:
         async def result(self, handle):
             result = await super().result(handle)
             with (folder / "ledger").open("a", encoding="utf-8") as ledger:
-                ledger.write(request_hash(result.record.alpha) + "\n")
+                ledger.write(request_key(result.record.alpha) + "\n")
             return result
 
     sys.setswitchinterval(0.0005)  # as `serve` does

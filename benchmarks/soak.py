@@ -33,7 +33,7 @@ from statistics import median
 
 import psutil
 
-from agonalpha.journal.simulations import request_hash
+from sim_adapters.keys import request_key
 from tests.support.commands import COMMAND, events
 from tests.support.stage import GATEWAY, LOGIN, Stage, after, answer, drop, planted, staged
 
@@ -139,14 +139,14 @@ def promises(night, run, simulations):
         steps = database.execute("SELECT request, simulations, state, result FROM steps WHERE kind = 'simulation'")
         steps = steps.fetchall()
         nodes = database.execute("SELECT status, verdict, score, winner ->> 'request' FROM nodes").fetchall()
-    posts = Counter(request_hash(desk.offer.alpha_of(job.requests[0])) for job in desk.jobs)
+    posts = Counter(request_key(desk.offer.alpha_of(job.requests[0])) for job in desk.jobs)
     charged = sum((Counter({request: count}) for request, count, *_ in steps), Counter())
     losses = [event for event in log if event["type"] == "lost"]
     unexplained = (posts - Counter(posts.keys()) - Counter(event["request"] for event in losses)).total()
     records = {request: json.loads(result) for request, _, state, result in steps if state == "result"}
     truth = {request: desk.alphas[record["id"]].record for request, record in records.items()}
     wrong = sum(
-        (request_hash(truth[request].alpha), truth[request].metrics.model_dump()) != (request, record["metrics"])
+        (request_key(truth[request].alpha), truth[request].metrics.model_dump()) != (request, record["metrics"])
         for request, record in records.items()
     )
     wrong += sum(state == "rejected" for _, _, state, _ in steps)
@@ -159,7 +159,7 @@ def promises(night, run, simulations):
         for earlier, later in pairwise(night.logins)
     )
     busy, twice = night.busy(desk.jobs), sum(count > 1 for count in night.submissions.values())
-    last = {request_hash(desk.offer.alpha_of(job.requests[0])): job for job in desk.jobs}
+    last = {request_key(desk.offer.alpha_of(job.requests[0])): job for job in desk.jobs}
     causes = ", ".join(f"{count} {cause}" for cause, count in Counter(e["cause"] for e in losses).most_common())
     return [
         ("Different alphas simulated", len(posts), len(posts) >= simulations),

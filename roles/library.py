@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from roles.artifact import Artifact, cause_of
 from sim_adapters.records import Pnl, Record
-from sim_adapters.scoring.metrics import correlation, recent_shapes
+from sim_adapters.scoring.correlation import correlation, recent_shapes
 
 
 @dataclass(frozen=True)

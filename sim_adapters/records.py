@@ -101,6 +101,15 @@ class Pnl:
     """Ascending, in days."""
     values: NDArray[np.float32]
 
+    def on(self, dates: NDArray[np.datetime64]) -> NDArray[np.float32]:
+        """The PnL on each of these ascending dates, with 0 where it has none. The result must not be written to."""
+        if self.dates is dates or np.array_equal(self.dates, dates):
+            return self.values
+        values = np.zeros(len(dates), np.float32)
+        _, here, there = np.intersect1d(dates, self.dates, assume_unique=True, return_indices=True)
+        values[here] = self.values[there]
+        return values
+
 
 @dataclass(frozen=True)
 class Result:

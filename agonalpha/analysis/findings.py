@@ -13,6 +13,7 @@ from agonalpha.store.schema import events, nodes
 from sim_adapters.errors import StopError
 from sim_adapters.records import Pnl
 from sim_adapters.scoring import metrics
+from sim_adapters.scoring.correlation import correlations
 from sim_adapters.scoring.submission_order import Entry, submission_order
 
 if TYPE_CHECKING:
@@ -67,14 +68,14 @@ def portfolio_pnl(reader: Reader, members: Sequence[Row]) -> Pnl:
     dates = np.unique(np.concatenate([pnl.dates for pnl in series]))
     total = np.zeros(len(dates), np.float32)
     for member, pnl in zip(members, series, strict=True):
-        total[dates.searchsorted(pnl.dates)] += member["sign"] * member["weight"] * pnl.values
+        total += member["sign"] * member["weight"] * pnl.on(dates)
     return Pnl(dates, total)
 
 
 def _correlations(series: Sequence[Pnl]) -> list[list[float]]:
     below = np.zeros((len(series), len(series)))
     for place, pnl in enumerate(series):
-        below[place, :place] = metrics.correlations(pnl, series[:place])
+        below[place, :place] = correlations(pnl, series[:place])
     matrix: list[list[float]] = (below + below.T + np.eye(len(series))).tolist()
     return matrix
 

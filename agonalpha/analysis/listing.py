@@ -19,7 +19,6 @@ Row = dict[str, Any]
 
 OTHERS = 10
 """How many of the best nodes that were not accepted are listed after the library."""
-COST_BPS = 5.0
 
 _COPIED = ("verdict", "warnings", "accepted", "objection")
 

@@ -11,14 +11,16 @@ from datetime import date, timedelta
 from typing import TYPE_CHECKING
 
 from agonalpha.analysis.findings import order_to_keep
-from agonalpha.analysis.listing import COST_BPS, Row, alpha_of, listed, portfolio_key, seal_of, shares_of
+from agonalpha.analysis.listing import Row, alpha_of, listed, portfolio_key, seal_of, shares_of
 from agonalpha.analysis.significance import Family, p_value
 from agonalpha.store.reader import Reader
 from agonalpha.store.writer import Writer
 from sim_adapters.errors import AgonAlphaError
 from sim_adapters.local.simulator import LocalSimulator
 from sim_adapters.protocol import Simulator
-from sim_adapters.scoring.metrics import Daily, correlation
+from sim_adapters.scoring.correlation import correlation
+from sim_adapters.scoring.costs import DEFAULT_COST_BPS
+from sim_adapters.scoring.metrics import Daily
 
 if TYPE_CHECKING:
     from sim_adapters.market import Market
@@ -36,7 +38,7 @@ def tests(
     from agonalpha.analysis.positions import PositionSimulator, figures
 
     def tested(daily: Daily) -> Row:
-        found = figures(daily, COST_BPS)
+        found = figures(daily, DEFAULT_COST_BPS)
         return {key: found[key] for key in _KEPT} | {"p_value": p_value(daily.pnl.values)}
 
     periods = market.periods(seal)
@@ -47,7 +49,7 @@ def tests(
         searched, unseen = (books.settled(weights, alpha, period) for period in (periods.search, periods.validation))
         tracking = correlation(books.daily(alpha, periods.search).pnl, searched.pnl)
         formula = alpha.model_dump(mode="json") | {"members": count, "tracking": tracking}
-        in_search = {"metrics": figures(searched, COST_BPS), "formula": formula}
+        in_search = {"metrics": figures(searched, DEFAULT_COST_BPS), "formula": formula}
         yield "portfolio", portfolio_key(members), tested(unseen) | in_search
     for row in alphas:
         yield "alphas", row["request"], tested(books.daily(alpha_of(row), periods.validation))

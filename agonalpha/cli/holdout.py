@@ -8,13 +8,16 @@ from agonalpha.cli.alphas import MovedOption, WeightsOption
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, say, table
 from agonalpha.cli.status import Row
 from agonalpha.cli.tables import check_destination, write_table
+from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
 _HEADERS = ("", ">Search Sharpe", ">Sharpe", ">Net Sharpe", ">Returns", ">Net returns", ">Turnover", ">Drawdown")
 
 
 def holdout(
     run: RunOption = DEFAULT_FOLDER,
-    cost_bps: Annotated[float, typer.Option(help="The cost of each dollar traded, in basis points.")] = 5.0,
+    cost_bps: Annotated[
+        float, typer.Option(help="The cost of each dollar traded, in basis points.")
+    ] = DEFAULT_COST_BPS,
     weights: WeightsOption = None,
     market: MovedOption = None,
     as_json: JsonFlag = False,

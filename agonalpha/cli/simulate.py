@@ -14,6 +14,7 @@ from agonalpha.cli.output import JsonFlag, emit, note, say
 from agonalpha.cli.records import draw_record
 from agonalpha.cli.tables import check_destination, write_table
 from sim_adapters.errors import RepairError, UsageError
+from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
 if TYPE_CHECKING:
     from agonalpha.backtest import Backtest, BacktestSession
@@ -38,7 +39,9 @@ def simulate(
     nan_handling: Annotated[str, typer.Option(help="ON: empty windows give 0, and groups fill gaps. Or OFF.")] = "OFF",
     start: Annotated[str | None, typer.Option(metavar=_DATE, help="Default: the end of the warm-up.")] = None,
     end: Annotated[str | None, typer.Option(metavar=_DATE, help="Default: the last day before the hold-out.")] = None,
-    cost_bps: Annotated[float, typer.Option(help="Basis points a dollar traded costs, for the net Sharpe.")] = 5.0,
+    cost_bps: Annotated[
+        float, typer.Option(help="Basis points a dollar traded costs, for the net Sharpe.")
+    ] = DEFAULT_COST_BPS,
     signal: Annotated[Path | None, typer.Option(help="Write the signal to this .parquet or .csv file.")] = None,
     weights: Annotated[Path | None, typer.Option(help="Write the weights to this .parquet or .csv file.")] = None,
     pnl: Annotated[Path | None, typer.Option(help="Write daily PnL, a column an expression, to such a file.")] = None,

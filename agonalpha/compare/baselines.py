@@ -15,9 +15,9 @@ from deap import algorithms, base, gp, tools
 
 from roles.memory.memory import Lesson, Memory, Observation
 from roles.portfolio.selection import NormalisedPnl, Portfolio, PortfolioRules, degrees_of_freedom, handicap
-from roles.tournament.gate import negated
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import canonical, is_level_free, parse
+from sim_adapters.keys import negated
 from sim_adapters.local.backtester import Backtester
 from sim_adapters.protocol import Platform
 from sim_adapters.records import Alpha, Pnl

@@ -12,7 +12,7 @@ from typing import Any
 
 from agonalpha.analysis.combining import netted
 from agonalpha.analysis.holdout import record_opening, sealed_period
-from agonalpha.analysis.listing import COST_BPS, Row, alpha_of, shares_of
+from agonalpha.analysis.listing import Row, alpha_of, shares_of
 from agonalpha.analysis.positions import PositionSimulator, figures, memory_for
 from agonalpha.compare.baselines import Baseline, Ledger, Shares, explore
 from agonalpha.daemon.start import search
@@ -24,6 +24,7 @@ from sim_adapters.importer.open import open_market
 from sim_adapters.local.backtester import Backtester
 from sim_adapters.local.simulator import DEFAULT_MEMORY_MB, LocalSimulator
 from sim_adapters.records import Alpha
+from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
 POINTS = 12
 """The learning curve has a point at each twelfth of the budget."""
@@ -123,7 +124,7 @@ def scored(terms: Terms, portfolios: Sequence[Shares], best: Alpha | None) -> Ro
         if not shares:
             return {"sharpe": 0.0, "net_sharpe": 0.0}
         book = netted((share, weights(alpha)) for share, alpha in shares)
-        return figures(books.settled(book, shares[0][1], sealed), COST_BPS)
+        return figures(books.settled(book, shares[0][1], sealed), DEFAULT_COST_BPS)
 
     curve = [score(tuple(shares)) for shares in portfolios]
     return {

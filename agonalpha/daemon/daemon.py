@@ -16,7 +16,6 @@ from agonalpha.daemon.submissions import Submissions
 from agonalpha.daemon.tree import StoredTree
 from agonalpha.journal.budget import SpentError
 from agonalpha.journal.journal import Journal, NodeContext
-from agonalpha.journal.simulations import request_hash
 from agonalpha.store.reader import Reader
 from agonalpha.store.writer import Watcher, Writer
 from roles.artifact import Artifact
@@ -24,6 +23,7 @@ from roles.library import objection
 from roles.pipeline import Pipeline
 from scheduler.rules import ROOT
 from sim_adapters.errors import AgonAlphaError, PauseError, RetryError, StopError
+from sim_adapters.keys import request_key
 from sim_adapters.protocol import Simulator
 
 State = Literal["running", "paused", "stopped", "finished"]
@@ -185,7 +185,7 @@ class Daemon:
         summary = None
         if winner and not artifact.fabricated:
             summary = {
-                "request": request_hash(winner.alpha),
+                "request": request_key(winner.alpha),
                 "settings": winner.alpha.settings.model_dump(mode="json"),
                 "metrics": winner.evidence.record.metrics.model_dump(),
             }

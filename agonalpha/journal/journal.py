@@ -15,7 +15,7 @@ from agonalpha.config.model import Config
 from agonalpha.journal.budget import SimulationBudget
 from agonalpha.journal.memory import StoredMemory
 from agonalpha.journal.model_calls import ModelCalls
-from agonalpha.journal.simulations import Simulations, SimulationStep, request_hash
+from agonalpha.journal.simulations import Simulations, SimulationStep
 from agonalpha.store.reader import Reader
 from agonalpha.store.schema import artifacts, library, steps
 from agonalpha.store.writer import Writer
@@ -27,6 +27,7 @@ from roles.memory.memory import Lesson, Memory
 from roles.tournament.tournament import OPENING
 from sim_adapters.base_model import digest
 from sim_adapters.errors import RepairError, StopError
+from sim_adapters.keys import request_key
 from sim_adapters.protocol import Platform, Simulator, SupportsConfirm, SupportsDetails, SupportsLookAhead, SupportsVet
 from sim_adapters.records import Alpha, Pnl, Record, Result
 
@@ -71,7 +72,7 @@ class Journal:
         self.writer.put(library, {"number": len(self.library), "name": name} | series)
 
     def _pnl(self, alpha: Alpha) -> Pnl:
-        paid = self.simulations.find(request_hash(alpha))
+        paid = self.simulations.find(request_key(alpha))
         assert paid and paid.result and paid.result.pnl
         return paid.result.pnl
 
@@ -163,7 +164,7 @@ class NodeContext:
         return await self.step(name, request, list[str | None], lambda: gather_to_completion(map(objection, alphas)))
 
     async def simulate(self, name: str, alpha: Alpha, *, urgency: float) -> Simulation:
-        request = request_hash(alpha)
+        request = request_key(alpha)
         paid = self._paid[alpha] = self._journal.simulations.open(self.node, name, request)
         own = paid.source == f"{self.node}/{name}"
         with self._waits(f"{name.partition('/slot')[0].removesuffix('/simulate')} simulation"):
@@ -211,7 +212,7 @@ class NodeContext:
 
     async def claim(self, name: str, alpha: Alpha) -> str:
         async def holder() -> str:
-            return self._journal.claims.setdefault(request_hash(alpha), self.node)
+            return self._journal.claims.setdefault(request_key(alpha), self.node)
 
         return await self.step(name, alpha.model_dump_json(), str, holder, "claim")
 
@@ -233,7 +234,7 @@ class NodeContext:
         self._journal.writer.put(artifacts, self._artifact | {"review": review})
 
     def _find(self, alpha: Alpha) -> SimulationStep | None:
-        if alpha not in self._paid and (paid := self._journal.simulations.find(request_hash(alpha))):
+        if alpha not in self._paid and (paid := self._journal.simulations.find(request_key(alpha))):
             self._paid[alpha] = paid
         return self._paid.get(alpha)
 

@@ -6,13 +6,12 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import select
 
-from agonalpha.journal.simulations import request_hash
 from agonalpha.store.reader import Reader
 from agonalpha.store.schema import lessons, turns
 from agonalpha.store.writer import Writer
 from roles.memory.memory import Knowledge, Lesson, Memory, Observation
 from roles.portfolio.selection import Change, PortfolioRules
-from roles.tournament.gate import negated
+from sim_adapters.keys import negated, request_key
 from sim_adapters.records import Alpha, Pnl
 
 SNAPSHOT_EVERY = 100
@@ -89,7 +88,7 @@ class StoredMemory:
                     "gain": lead.gain,
                     "sharpe": sign * seen.sharpe,
                     "turnover": seen.turnover,
-                    "request": request_hash(seen.alpha),
+                    "request": request_key(seen.alpha),
                     "sign": sign,
                 }
             )

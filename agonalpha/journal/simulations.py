@@ -19,7 +19,6 @@ from agonalpha.journal.budget import SimulationBudget
 from agonalpha.store.reader import Reader
 from agonalpha.store.schema import calendars, steps
 from agonalpha.store.writer import Writer
-from sim_adapters.base_model import digest
 from sim_adapters.errors import LostError, PauseError, RepairError, StopError
 from sim_adapters.protocol import Simulator, SupportsDetails, SupportsMeteredStart
 from sim_adapters.records import Alpha, Pnl, Record, Result
@@ -30,10 +29,6 @@ FIRST_REST, LONGEST_REST = 60.0, 3600.0
 """In seconds. The rest doubles with every second loss."""
 LAST_REPLY = 3.0
 """Seconds that a shutdown waits for the handles of starts that are already charged."""
-
-
-def request_hash(alpha: Alpha) -> str:
-    return digest(alpha.model_dump_json())
 
 
 def _as_stored(pnl: Pnl) -> Pnl:

@@ -19,7 +19,6 @@ from pydantic import TypeAdapter
 from sqlalchemy import Row, RowMapping, bindparam, select
 
 from agonalpha.daemon.resume import read_setups
-from agonalpha.journal.simulations import request_hash
 from agonalpha.store.reader import Reader
 from agonalpha.store.schema import nodes, steps
 from agonalpha.verify.outcome import Outcome, snapshot
@@ -28,6 +27,7 @@ from roles.context import Simulation
 from roles.library import Library, objection
 from roles.reviewers.base import review
 from sim_adapters.base_model import digest
+from sim_adapters.keys import request_key
 from sim_adapters.local.pool import cores
 from sim_adapters.records import Alpha, Record, Result
 
@@ -50,7 +50,7 @@ class _Journaled:
         self._found: dict[str, Simulation | None] = {}
 
     def recorded(self, alpha: Alpha) -> Simulation | None:
-        request = request_hash(alpha)
+        request = request_key(alpha)
         if request not in self._found:
             self._found[request] = self._simulation(self._paid.get(request) or self._reader.paid_step(request))
         return self._found[request]
@@ -137,7 +137,7 @@ def _listed_rightly(row: Row[Any], artifact: Artifact) -> bool:
         return row.winner is None
     return bool(
         row.expression == winner.alpha.expression
-        and row.winner["request"] == request_hash(winner.alpha)
+        and row.winner["request"] == request_key(winner.alpha)
         and row.winner["settings"] == winner.alpha.settings.model_dump(mode="json")
         and row.winner["metrics"] == winner.evidence.record.metrics.model_dump()
     )

@@ -15,9 +15,9 @@ from agonalpha.store.reader import Reader
 from agonalpha.store.schema import artifacts, calls, events, nodes, setups
 from agonalpha.verify.outcome import Outcome
 from roles.llm.calls import Usage
-from roles.tournament.gate import canonical_alpha, negated
 from scheduler.events import read_events
 from scheduler.replay import replay
+from sim_adapters.keys import canonical_alpha, negated
 from sim_adapters.records import Record
 
 Event = dict[str, Any]

@@ -12,7 +12,6 @@ from roles.portfolio.selection import (
     NormalisedPnl,
     Portfolio,
     PortfolioRules,
-    Series,
     degrees_of_freedom,
     handicap,
     window_of,
@@ -153,7 +152,7 @@ class Memory:
 
     def _holding(self, observation: Observation) -> NormalisedPnl:
         if observation.source not in self._holdings:
-            pnl = laid_on(self._pnl_of(observation.alpha), self._dates)
+            pnl = self._pnl_of(observation.alpha).on(self._dates).astype(np.float64)
             self._holdings[observation.source] = NormalisedPnl.of(pnl, degrees_of_freedom(observation.alpha))
         return self._holdings[observation.source]
 
@@ -212,13 +211,3 @@ class Memory:
 
     def _keep(self, leads: list[Lead]) -> None:
         self.knowledge.leads = sorted(leads, key=lambda lead: -lead.gain)[:MOST_LEADS]
-
-
-def laid_on(pnl: Pnl, dates: np.typing.NDArray[np.datetime64]) -> Series:
-    """Daily PnL on other dates, with 0 where it has none."""
-    if pnl.dates is dates or np.array_equal(pnl.dates, dates):
-        return pnl.values.astype(np.float64)
-    values = np.zeros(len(dates))
-    _, here, there = np.intersect1d(dates, pnl.dates, assume_unique=True, return_indices=True)
-    values[here] = pnl.values[there]
-    return values

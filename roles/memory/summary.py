@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from roles.artifact import ROOT
 from roles.memory.memory import Lead, Memory
 from roles.portfolio.selection import LEAST_GAIN
-from roles.tournament.gate import negated
 from sim_adapters.catalogue import Catalogue
+from sim_adapters.keys import negated
 
 _SHOWN = 8
 """The usual length of a list."""

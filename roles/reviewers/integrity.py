@@ -8,10 +8,11 @@ from itertools import product
 from roles.artifact import Artifact, Evidence, Finding, Report, Trial, Winner
 from roles.context import Context
 from roles.reviewers.citations import PLACEHOLDERS, Stated, figure, stated
-from roles.tournament.gate import as_written, canonical_alpha, negated
+from roles.tournament.gate import as_written
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import parse
 from sim_adapters.fastexpr.tree import Call, subexpressions
+from sim_adapters.keys import canonical_alpha, negated
 from sim_adapters.records import Alpha, Record, Settings
 from sim_adapters.scoring.metrics import TURNOVER_FLOOR
 from sim_adapters.scoring.reflection import reflect

@@ -8,17 +8,10 @@ from roles.artifact import Candidate
 from roles.context import Context
 from roles.steering import Limits
 from sim_adapters.errors import RepairError
-from sim_adapters.fastexpr import canonical, canonical_text, negate, parse
+from sim_adapters.fastexpr import parse
+from sim_adapters.keys import canonical_alpha, negated
 from sim_adapters.protocol import Platform
 from sim_adapters.records import Alpha, Settings
-
-
-def canonical_alpha(alpha: Alpha) -> Alpha:
-    return Alpha(expression=canonical(alpha.expression), settings=alpha.settings)
-
-
-def negated(alpha: Alpha) -> Alpha:
-    return Alpha(expression=canonical_text(negate(parse(alpha.expression))), settings=alpha.settings)
 
 
 def alpha_of(candidate: Candidate, defaults: Settings) -> Alpha:

@@ -9,11 +9,12 @@ from roles.artifact import Candidate, Evidence, Fate, Refusal, Trial, Winner
 from roles.context import Context, gather_to_completion
 from roles.library import Library, shortfall
 from roles.memory.update import update_memory
-from roles.tournament.gate import Gate, canonical_alpha
+from roles.tournament.gate import Gate
 from roles.tournament.proposer_calls import ProposerCalls
 from sim_adapters.base_model import FrozenModel
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import parse
+from sim_adapters.keys import canonical_alpha
 from sim_adapters.records import Alpha, Pnl, Record, Result
 from sim_adapters.scoring.reflection import reflect
 

@@ -1,10 +1,9 @@
-"""BRAIN's metrics and its correlation, at its rounding. docs/backtest.md gives the formulas."""
+"""BRAIN's metrics, at its rounding. docs/backtest.md gives the formulas."""
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date
 from itertools import pairwise
 from typing import Any
 
@@ -17,7 +16,6 @@ BOOK = 20_000_000
 """Dollars long plus dollars short."""
 DAYS_A_YEAR = 250
 TURNOVER_FLOOR = 0.125
-CORRELATION_YEARS = 4
 
 Series = NDArray[np.floating[Any]]
 
@@ -124,43 +122,3 @@ def _figures(sums: list[float], fall: float, empty_fitness: float | None) -> dic
         "sharpe": ratio,
         "fitness": fitness(ratio, returns, turnover) if held else empty_fitness,
     }
-
-
-def correlation(a: Pnl, b: Pnl) -> float:
-    """Pearson correlation of daily PnL over the last four years of the common dates; 0 where it is undefined."""
-    return float(correlations(a, [b])[0])
-
-
-def correlations(pnl: Pnl, others: Sequence[Pnl]) -> NDArray[np.float64]:
-    """`correlation` with each of the others, in one step for all that have the same dates."""
-    result = np.zeros(len(others))
-    calendar = pnl.dates.tobytes()
-    alike = []
-    for i, other in enumerate(others):
-        if other.dates is pnl.dates or other.dates.tobytes() == calendar:
-            alike.append(i)
-        else:
-            dates, ours, theirs = np.intersect1d(pnl.dates, other.dates, assume_unique=True, return_indices=True)
-            result[i] = _recent_pearson(dates, [pnl.values[ours], other.values[theirs]])[0]
-    if alike:
-        result[alike] = _recent_pearson(pnl.dates, [pnl.values, *(others[i].values for i in alike)])
-    return result
-
-
-def _recent_pearson(dates: NDArray[np.datetime64], series: list[NDArray[np.float32]]) -> NDArray[np.float64]:
-    """The first series against each of the rest."""
-    shapes = recent_shapes(dates, series)
-    return np.asarray(np.round(np.einsum("ij,j->i", shapes[1:], shapes[0]), 4) + 0.0, np.float64)
-
-
-def recent_shapes(dates: NDArray[np.datetime64], series: list[NDArray[np.float32]]) -> NDArray[np.float64]:
-    """A row for each series on these dates, such that the product of two rows is their `correlation`."""
-    if len(dates) < 2:
-        return np.zeros((len(series), 1))
-    last: date = dates[-1].item()
-    edge = np.datetime64(f"{last.year - CORRELATION_YEARS:04}-{last.month:02}", "D") + np.timedelta64(last.day, "D")
-    first = dates.searchsorted(edge)
-    rows = np.array([values[first:] for values in series], dtype=np.float64)
-    rows -= rows.mean(axis=1, keepdims=True)
-    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
-    return rows / np.where(norms > 0, norms, np.inf)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sim_adapters.records import Check, Pnl
-from sim_adapters.scoring.metrics import correlations
+from sim_adapters.scoring.correlation import correlations
 
 LIMIT = 0.7
 IMPROVEMENT = 1.1

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sim_adapters.scoring.metrics import correlations
+from sim_adapters.scoring.correlation import correlations
 from sim_adapters.scoring.self_correlation import LIMIT, Entry, improves, obstacle
 
 __all__ = ["Entry", "SubmissionOrder", "submission_order"]

@@ -4,8 +4,16 @@ import sys
 import agonalpha
 from tests.support.commands import ROOT
 
+PUBLIC = """
+    BASE_OPERATORS AgonAlphaError Alpha Artifact Backtest Brief Candidate Catalogue Check Config Context Field Finding
+    LocalSimulator Market Metrics PauseError Platform Pnl Proposal Proposer Prose Record Refusal RepairError Report
+    Result RetryError Review Reviewer Run Settings Simulator StopError Trial UsageError Winner Year
+    evaluate open_market open_run search simulate
+"""
+
 
 def test_every_public_name_is_there_and_documented():
+    assert agonalpha.__all__ == PUBLIC.split()
     assert sorted(agonalpha.__all__) == sorted(name for names in agonalpha._HOMES.values() for name in names)
     text = (ROOT / "docs/python.md").read_text(encoding="utf-8")
     for name in agonalpha.__all__:

@@ -5,9 +5,10 @@ from random import Random
 from roles.artifact import Artifact, Evidence, Report, Review, Trial, Winner
 from roles.proposers.base import Brief
 from roles.proposers.builtin import BuiltinProposer
-from roles.tournament.gate import alpha_of, negated
+from roles.tournament.gate import alpha_of
 from sim_adapters.catalogue import Catalogue, Field
 from sim_adapters.fastexpr import LOCAL_OPERATORS
+from sim_adapters.keys import negated
 from sim_adapters.protocol import Platform
 from sim_adapters.records import Check, Metrics, Record, Settings, Year
 

@@ -6,7 +6,8 @@ import pytest
 
 from sim_adapters.records import Metrics, Pnl
 from sim_adapters.scoring import checks, metrics
-from sim_adapters.scoring.metrics import BOOK, Daily, correlation, correlations, measure
+from sim_adapters.scoring.correlation import correlation, correlations
+from sim_adapters.scoring.metrics import BOOK, Daily, measure
 
 DAY = np.timedelta64(1, "D")
 
