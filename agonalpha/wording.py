@@ -1,12 +1,40 @@
-"""Why the scheduler chose a node's parent, in words."""
+"""Figures and sentences as the terminal, the dashboard and the exports all write them."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _POLICIES = {"root": "This run starts every node at the root.", "greedy": "This run always extends its best node."}
 
 
+def plain(text: str) -> str:
+    """The text with its control characters spelled out."""
+    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def as_text(cell: str) -> str:
+    """A CSV cell that no spreadsheet takes for a formula."""
+    return ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + plain(cell)
+
+
+def amount(name: str, value: float | None) -> str:
+    """A figure of the budget called `name`, such as "usd" or "tokens"."""
+    if value is None:
+        return "no known price"
+    if name == "usd":
+        return f"${value:,.{2 if value >= 0.1 else 4}f}"
+    return f"{value:.3g}" if name == "hours" else f"{value:,}"
+
+
+def platform_line(platform: Mapping[str, Any]) -> str:
+    """A run's market, universe, delay and dates in one line."""
+    period = f", {platform['start_date']} to {platform['end_date']}" if platform["start_date"] else ""
+    return f"{platform['name']}, {platform['universe']}, delay {platform['delay']}{period}"
+
+
 def reasons(decision: Mapping[str, Any]) -> list[str]:
+    """Why the scheduler chose a node's parent, a sentence for each step down the tree."""
     if decision["policy"] in _POLICIES:
         return [_POLICIES[decision["policy"]]]
     sentences = []

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agonalpha.cli.expressions import ExpressionArguments, FileOption, read_expressions, read_text
-from agonalpha.cli.output import JsonFlag, emit, plain, say
+from agonalpha.cli.output import JsonFlag, emit, say
+from agonalpha.wording import plain
 from sim_adapters.errors import UsageError
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """What every command prints with. Text from users and models is shown as text, never as markup or escapes."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agonalpha.store.folder import DATABASE, DEFAULT_RUN
+from agonalpha.wording import plain
 from sim_adapters.errors import StopError
 
 if TYPE_CHECKING:
@@ -29,13 +29,6 @@ def _a_run(folder: Path) -> Path:
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 RunOption = Annotated[Path, typer.Option("--run", help="The run folder.", callback=_a_run)]
 DEFAULT_FOLDER = Path(DEFAULT_RUN)
-
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-
-
-def plain(text: str) -> str:
-    """The text with its control characters spelled out."""
-    return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
 
 
 def say(text: str = "") -> None:

@@ -11,9 +11,10 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from agonalpha.cli.output import console, note, plain, table
+from agonalpha.cli.output import console, note, table
 from agonalpha.config.model import Config
 from agonalpha.store.writer import Watcher
+from agonalpha.wording import plain
 
 WORKERS_SHOWN = 12
 

@@ -7,8 +7,7 @@ import typer
 
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, note, say, table
 from agonalpha.cli.records import draw_record
-from agonalpha.cli.status import amount, platform_line
-from agonalpha.wording import reasons
+from agonalpha.wording import amount, platform_line, reasons
 
 if TYPE_CHECKING:
     from roles.artifact import Artifact, Trial

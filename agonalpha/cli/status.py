@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, say, table
+from agonalpha.wording import amount, platform_line
 
 Row = Mapping[str, Any]
 
@@ -17,24 +18,6 @@ def status(run: RunOption = DEFAULT_FOLDER, as_json: JsonFlag = False) -> None:
 
     with open_run(run) as opened:
         (emit if as_json else draw_status)(opened.status())
-
-
-def amount(name: str, value: float | None) -> str:
-    """A figure of the budget called `name`."""
-    if value is None:
-        return "no known price"
-    return (
-        f"${value:,.{2 if value >= 0.1 else 4}f}"
-        if name == "usd"
-        else f"{value:.3g}"
-        if name == "hours"
-        else f"{value:,}"
-    )
-
-
-def platform_line(platform: Row) -> str:
-    period = f", {platform['start_date']} to {platform['end_date']}" if platform["start_date"] else ""
-    return f"{platform['name']}, {platform['universe']}, delay {platform['delay']}{period}"
 
 
 def draw_status(status: Row) -> None:

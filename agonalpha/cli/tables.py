@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agonalpha.cli.output import note, plain
+from agonalpha.cli.output import note
+from agonalpha.wording import as_text
 from sim_adapters.errors import StopError, UsageError
 
 if TYPE_CHECKING:
@@ -16,11 +17,6 @@ def check_destination(path: Path) -> None:
         raise UsageError(f"Cannot write a table to {path}. Name a file that ends in .parquet or .csv.")
     if not path.parent.is_dir():
         raise UsageError(f"Cannot write {path}: there is no folder {path.parent}.")
-
-
-def as_text(cell: str) -> str:
-    """A CSV cell that no spreadsheet takes for a formula."""
-    return ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + plain(cell)
 
 
 def write_table(frame: "pd.DataFrame", path: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, note, say
-from agonalpha.cli.status import platform_line
+from agonalpha.wording import platform_line
 
 Row = Mapping[str, Any]
 

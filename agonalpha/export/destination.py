@@ -16,7 +16,7 @@ _EXPORTED = re.compile(rf"{re.escape(INDEX)}|\d{{4,}}\.md")
 
 
 def guard(path: Path) -> None:
-    """Any run is protected, not only the one that is exported, and through links too."""
+    """Refuse a path among the files of any run, even through a symbolic link."""
     for target in (path.resolve(), path.parent.resolve() / path.name):
         for part in (target, *target.parents):
             if _RUNS_OWN.fullmatch(part.name) and (part.parent / DATABASE).is_file():
@@ -36,6 +36,7 @@ def clear(folder: Path) -> None:
 
 
 def write(path: Path, pieces: Iterable[str]) -> None:
+    """Write a text file atomically: an earlier one stays whole unless the new one is."""
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a file. Choose another --out.")
     target = path.resolve()

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from markupsafe import Markup
 
+from agonalpha import charts
 from agonalpha.export.metrics_only import Row, caveats
-from agonalpha.web import charts, radial
+from agonalpha.web import radial
 from agonalpha.web.pages import Pages
 from agonalpha.web.rendering import asset, render
 from scheduler.rules import ROOT
@@ -24,6 +25,7 @@ def _embedded() -> Row:
 
 
 def report(pages: Pages, included: Sequence[Row]) -> str:
+    """The whole report. Only the `included` nodes get a page."""
     addresses = {row["id"]: f"#node-{row['id']}" for row in included}
     shared = pages.frame() | {"embedded": _embedded(), "link": addresses.get}
 
@@ -35,7 +37,7 @@ def report(pages: Pages, included: Sequence[Row]) -> str:
 
 
 def metrics_report(shown: Row, included: Sequence[str]) -> str:
-    """It sees only `shown`, the allowed figures, and the ids of the nodes to list."""
+    """A report of figures alone. It is given nothing but those, `shown`, and the ids of the nodes to list."""
     rows = {row["node"]: row | {"id": row["node"]} for row in shown["nodes"]}
     root = {"id": ROOT, "status": ROOT, "depth": 0, "visits": shown["run"]["nodes"], "pending": 0}
     root |= dict.fromkeys(("parent", "score", "accepted", "verdict"))

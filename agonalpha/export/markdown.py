@@ -6,12 +6,12 @@ from functools import cache
 
 from jinja2 import Environment
 
-from agonalpha.cli.output import plain
 from agonalpha.export.destination import INDEX, SIGNATURE
 from agonalpha.export.html import SIGNIFICANCE
 from agonalpha.export.metrics_only import Row, caveats
 from agonalpha.web.pages import Pages
 from agonalpha.web.rendering import environment
+from agonalpha.wording import plain
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 # Marks within a line, what would begin a list or a rule, and what some readers would turn into a link.
@@ -59,7 +59,7 @@ def files(pages: Pages, included: Sequence[Row], address: str) -> Iterator[tuple
 
 
 def metrics_files(shown: Row, included: Sequence[str], address: str) -> Iterator[tuple[str, str]]:
-    """It sees only `shown`, the allowed figures, and the ids of the nodes to write."""
+    """Like `files`, of figures alone. It is given nothing but those, `shown`, and the ids of the nodes to write."""
     template, rows, said = (
         _markdown().get_template("metrics.md"),
         {r["node"]: r for r in shown["nodes"]},

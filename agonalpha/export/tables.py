@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from sqlalchemy import func, select
 
-from agonalpha.cli.tables import as_text
 from agonalpha.export.metrics_only import COLUMNS, Row, node_figures
 from agonalpha.store.schema import artifacts, nodes
 from agonalpha.web.pages import Pages
+from agonalpha.wording import as_text
 
 SETTINGS = ("region", "universe", "delay", "neutralization", "decay", "truncation")
 PROSE = ("hypothesis", "rationale", "lessons")

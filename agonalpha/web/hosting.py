@@ -1,4 +1,4 @@
-"""Where the dashboard listens, and how it keeps out of a search's way. Importing this loads no web framework."""
+"""The dashboard's socket, and its process beside a search. Importing this loads no web framework."""
 
 import os
 import select
@@ -35,7 +35,7 @@ def listen(port: int | None) -> tuple[socket.socket, str]:
 
 
 class Dashboard:
-    """Beside a search. It has a process of its own, which is not started until a browser first connects."""
+    """The dashboard of a live search. It runs in a process of its own, which starts when a browser first connects."""
 
     def __init__(self, folder: Path, port: int | None) -> None:
         self._folder = folder
@@ -45,7 +45,7 @@ class Dashboard:
         self._process: BaseProcess | None = None
 
     def open(self) -> str:
-        """Listen, and say where. Nothing that goes wrong here is a reason to stop a search."""
+        """Start listening, and return a line that gives the address. A failure is reported in it, never raised."""
         try:
             listener, where = listen(self._port)
         except OSError as error:
@@ -55,6 +55,7 @@ class Dashboard:
         return where
 
     def close(self, *, linger: bool = False) -> None:
+        """Stop serving. With `linger`, open pages first get a moment to show how the search ended."""
         self._closing.set()
         if self._waiter:
             self._waiter.join()
@@ -76,7 +77,7 @@ class Dashboard:
 
 
 def _serve(listener: socket.socket, folder: Path) -> None:
-    """Until the search's process ends, however it does. Ctrl-C is that process's to handle."""
+    """Serve pages until the search's process ends, however it does. Ctrl-C is left to that process."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     from multiprocessing import parent_process
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, or_, select
 
+from agonalpha import charts
 from agonalpha.analysis.findings import portfolio_pnl
 from agonalpha.run import Run
 from agonalpha.store.schema import nodes
-from agonalpha.web import charts, radial
+from agonalpha.web import radial
 from roles.artifact import Report, Review, Trial
 from scheduler.rules import ROOT
 from sim_adapters.records import Pnl

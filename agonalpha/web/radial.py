@@ -18,23 +18,27 @@ MOST_MARKS = 400
 
 @dataclass(frozen=True)
 class Scale:
-    """Scores to shades. The lowest twentieth share the palest, so that a few zeros do not flatten the rest."""
+    """A colour scale of scores. The lowest 5% share the palest shade, so that a few zeros do not flatten the rest."""
 
     low: float
     high: float
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "Scale":
+        """The scale that spans these rows' scores."""
         scores = sorted(row["score"] for row in rows if row["score"] is not None) or [0.0]
         return cls(scores[len(scores) // 20], scores[-1])
 
     def shade(self, score: float) -> str:
+        """The CSS class of a score."""
         share = (score - self.low) / (self.high - self.low) if self.high > self.low else float(score >= self.high)
         return f"shade{min(max(int(share * SHADES), 0), SHADES - 1)}"
 
 
 @dataclass(frozen=True)
 class Mark:
+    """A node that is drawn as a circle with a link and a tooltip."""
+
     row: Row
     x: int
     y: int
@@ -43,6 +47,8 @@ class Mark:
 
 @dataclass(frozen=True)
 class Drawing:
+    """The geometry of a tree, for the `tree` macro. `edges` and `dots` map CSS classes to SVG path data."""
+
     scale: Scale
     size: int
     """A mark's radius."""
@@ -54,7 +60,7 @@ class Drawing:
 
 
 def draw(rows: Sequence[Row], top: str) -> Drawing:
-    """The subtree under `top`. `rows` are the whole tree, each after its parent."""
+    """Lay out the subtree under the node `top`. `rows` are the whole tree, each after its parent."""
     scale, below = Scale.of(rows), dict[str, Row]()
     for row in rows:
         if row["id"] == top or row["parent"] in below:
@@ -122,7 +128,7 @@ def _angles(rows: Sequence[Row]) -> dict[str, float]:
 
 
 def _notable(shown: Sequence[Row], ranked: Sequence[Row], below: Mapping[str, Row]) -> set[str]:
-    """The ways into the largest lineages, all pending work, and then the best, each with its ancestors."""
+    """The nodes to mark: the first of each large lineage, all pending ones, then the best with their ancestors."""
     entries = sorted((row for row in shown if row["parent"] == shown[0]["id"]), key=lambda row: -row["visits"])
     found = {shown[0]["id"], *(row["id"] for row in entries[: MOST_MARKS // 3])}
     for row in ranked:

@@ -9,9 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from agonalpha.cli.output import plain
-from agonalpha.cli.status import amount, platform_line
-from agonalpha.wording import reasons
+from agonalpha.wording import amount, plain, platform_line, reasons
 
 NOTHING = "\N{EN DASH}"
 
@@ -27,6 +25,7 @@ def _prose(text: str) -> Markup:
 
 
 def environment(package: str, finalize: Callable[[Any], Any], *, autoescape: bool) -> Environment:
+    """The templates of a package, with the filters that format figures. Every value passes through `finalize`."""
     made = Environment(
         loader=PackageLoader(package),
         autoescape=autoescape,
@@ -56,9 +55,11 @@ def _html() -> Environment:
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill in one of the dashboard's HTML templates."""
     return _html().get_template(template).render(values)
 
 
 @cache
 def asset(name: str) -> str:
+    """The text of a file in `static/`."""
     return files(__package__).joinpath("static", name).read_text(encoding="utf-8")

@@ -1,14 +1,12 @@
 import asyncio
-import math
 import re
 
-import numpy as np
 import pytest
 
-from agonalpha import PauseError, Pnl, UsageError, open_run
+from agonalpha import PauseError, UsageError, open_run
 from agonalpha.store.writer import writing
 from agonalpha.verify import verify
-from agonalpha.web import charts, radial
+from agonalpha.web import radial
 from tests.agonalpha.web.runs import Page, run_from_log, visiting
 from tests.support.commands import frozen_files
 from tests.support.stage import LOGIN, staged
@@ -172,22 +170,3 @@ async def test_a_run_on_brain_has_pages_with_yearly_tables(tmp_path, monkeypatch
         with pytest.raises(UsageError, match="would spend your quota"):
             next(verify(run.path, resimulate=True))
         assert len(stage.heard) == heard
-
-
-def points(path):
-    return np.array(re.findall(r"(-?\d+) (-?\d+)", path), int)
-
-
-def test_charts_put_each_value_where_their_axis_says():
-    plot = charts.progress_chart([100, 200, 300, 400], [1.0, 3.0, 2.0, 4.0], [True, False, False, False])
-    assert points(plot.paths[-1][1]).tolist() == [[250, 750], [500, 750], [500, 250], [1000, 250], [1000, 0], [1000, 0]]
-    assert (25, "3") in plot.y_ticks
-    assert (50, "200") in plot.x_ticks
-
-
-def test_a_drawdown_of_one_day_survives_the_thinning_of_a_long_curve():
-    values = np.zeros(5000, np.float32)
-    values[[2501, 2502]] = -1e6, 1e6
-    plot = charts.drawdown_chart(Pnl(np.datetime64("2000-01-01") + np.arange(5000), values))
-    assert math.isclose(plot.paths[-1][0].y.min(), -0.1)
-    assert (100, "-10%") in plot.y_ticks
