@@ -21,7 +21,8 @@ from agonalpha.compare.arms import BASELINES, DEFAULT, chosen
 from agonalpha.compare.cells import Terms
 from agonalpha.compare.comparison import SHARPES, compare, summary
 from benchmarks import planted
-from sim_adapters.importer import ImportOptions, import_market
+from sim_adapters.importer.options import ImportOptions
+from sim_adapters.importer.run import import_market
 
 
 def terms_of(folder: Path, simulations: int) -> tuple[Terms, float | None]:

@@ -58,11 +58,13 @@ def compare(
 
 
 def _explain(found: Row, out: Path) -> None:
+    from sim_adapters.market.calendar import DAYS_A_YEAR
+
     sealed = found["holdout"]
     say(
         f"\nFigures are Sharpe ratios on the hold-out, {sealed['first']} to {sealed['last']}, as means with 95% "
         "intervals over the seeds. Differences are from the first arm. The intervals leave out the luck of those "
-        f"{sealed['days']:,} days, which moves a Sharpe by about {(250 / sealed['days']) ** 0.5:.1f}."
+        f"{sealed['days']:,} days, which moves a Sharpe by about {(DAYS_A_YEAR / sealed['days']) ** 0.5:.1f}."
     )
     if found["best_baseline"]:
         say(f"`Reaches baseline` is the budget from which an arm stays level with the end of {found['best_baseline']}.")

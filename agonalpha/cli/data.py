@@ -55,7 +55,8 @@ def import_(
     as_json: JsonFlag = False,
 ) -> None:
     """Import files, folders or a Qlib store into a market."""
-    from sim_adapters.importer import ImportOptions, import_market
+    from sim_adapters.importer.options import ImportOptions
+    from sim_adapters.importer.run import import_market
 
     try:
         codecs.lookup(encoding)

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from sim_adapters.delimited import sniff_delimiter
 from sim_adapters.errors import UsageError
 
 ExpressionArguments = Annotated[
@@ -69,7 +70,7 @@ def _separator(line: str) -> str | None:
     """What parts the cells, if the line is the header of a table with a column of expressions."""
     if re.match(r"\s*(//|# |[{\[])|[^,;\t]*[(=]", line):
         return None
-    return next((mark for mark in ",;\t" if mark in line and any(map(_HEADING.fullmatch, line.split(mark)))), None)
+    return sniff_delimiter([line], lambda cells: any(map(_HEADING.fullmatch, cells)))
 
 
 def _column(lines: list[str], separator: str, file: Path) -> Iterator[str]:

@@ -3,8 +3,3 @@
 `read` turns the files into long rows, `build` lays them on days by stocks and adjusts them, and `screen` looks for
 look-ahead and bad values. `run` drives the three, and `open` gives a market from any source.
 """
-
-from sim_adapters.importer.options import ImportOptions
-from sim_adapters.importer.run import import_in_memory, import_market
-
-__all__ = ["ImportOptions", "import_in_memory", "import_market"]

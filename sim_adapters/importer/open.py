@@ -1,4 +1,4 @@
-"""One way in for every kind of market."""
+"""Opens a market from any source: the demo, a market's folder, or the user's files or DataFrame."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
@@ -14,9 +14,17 @@ MarketSource: TypeAlias = Union[str, Path, "pd.DataFrame", Market, None]
 
 
 def open_market(source: MarketSource = None) -> Market:
-    """The demo (None or "demo"), an imported market, or a file, folder or long DataFrame, imported with defaults.
+    """Open a market of daily stock data.
 
-    Show the user `Market.notes`: they say what an import spliced or set aside.
+    Args:
+        source: None or "demo" for the synthetic demo; a folder written by `agonalpha data import`; or a file, a
+            folder of files or a long DataFrame, which is imported in memory with the default options.
+
+    Returns:
+        The market. Its `notes` say what the import adjusted, spliced or set aside, so show them to the user.
+
+    Raises:
+        StopError: The source is missing, damaged or ambiguous. The message names the cause and the fix.
     """
     if isinstance(source, Market):
         return source
@@ -27,6 +35,6 @@ def open_market(source: MarketSource = None) -> Market:
         if is_store(source):
             return Market(read_store(source))
 
-    from sim_adapters.importer import import_in_memory
+    from sim_adapters.importer.run import import_in_memory  # Loads pandas and Arrow, which takes a while.
 
     return import_in_memory(source)

@@ -1,4 +1,4 @@
-"""What the user can tell an import."""
+"""The options of an import."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class ImportOptions:
-    """Each is the option of `agonalpha data import` that has the same name."""
+    """Each attribute is the option of `agonalpha data import` that has the same name."""
 
     groups: Path | None = None
     members: Path | None = None

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sim_adapters.market.calendar import DAYS_A_YEAR
 from sim_adapters.market.contents import Dates, Mask
 
 LONG_CLOSURE_DAYS = 14
@@ -26,13 +27,17 @@ _STANDING = "adjusted_by set_aside allowed cut carried undated_groups excluded b
 
 @dataclass(frozen=True)
 class Move:
+    """A stock's close on a date over its previous close."""
+
     symbol: str
     date: str
     ratio: float
 
 
 @dataclass
-class Findings:
+class ImportReport:
+    """All that an import changed, set aside or doubts. It is stored with the market, and shown as its `findings`."""
+
     adjusted_by: str | None = None
     spliced: list[Move] = field(default_factory=list)
     breaks: list[Move] = field(default_factory=list)
@@ -68,12 +73,13 @@ class Findings:
     not_continued: list[str] = field(default_factory=list)
 
     @classmethod
-    def carried_over(cls, stored: Mapping[str, Any]) -> "Findings":
-        """The decisions that stand when days are appended."""
+    def carried_over(cls, stored: Mapping[str, Any]) -> "ImportReport":
+        """A report for appended days, which starts with the lasting decisions of the stored one."""
         moves: dict[str, Any] = {key: [Move(**move) for move in stored[key]] for key in ("spliced", "breaks")}
         return cls(**moves, **{key: deepcopy(stored[key]) for key in _STANDING.split()})
 
     def as_json(self) -> dict[str, Any]:
+        """The report as it is stored."""
         return asdict(self)
 
     def survey(self, dates: Dates, symbols: tuple[str, ...], listed: Mask) -> None:
@@ -85,10 +91,11 @@ class Findings:
         closed = np.flatnonzero(np.diff(dates).astype(int) > LONG_CLOSURE_DAYS)
         self.closures = [f"{dates[day]} to {dates[day + 1]}" for day in closed]
         self.late_listings, self.delistings = int(np.count_nonzero(first)), int(np.count_nonzero(stop < len(dates) - 5))
-        stock_years = counts.sum() / 252
+        stock_years = counts.sum() / DAYS_A_YEAR
         self.survivors_only = bool(stock_years >= 50 and self.delistings < ENDINGS_A_YEAR * stock_years)
 
     def notes(self, fields: Container[str]) -> tuple[str, ...]:
+        """The report in sentences, for a market that has those fields."""
         return (*self._on_prices(), *self._on_fields(fields), *self._on_rows())
 
     def _on_prices(self) -> Iterator[str]:
@@ -110,7 +117,7 @@ class Findings:
         if self.readjusted:
             yield f"The history of {self.readjusted:,} stocks was rescaled since. New days follow the stored basis."
         if self.revised:
-            yield f"The new data disagrees with the stored closes of {_some(self.revised)}. The stored ones were kept."
+            yield f"The new data disagrees with the stored closes of {abridge(self.revised)}. Those were kept."
         if self.survivors_only:
             yield (
                 f"Hardly any stock ends before the market does ({self.delistings:,}), so it probably holds survivors "
@@ -125,33 +132,35 @@ class Findings:
         for name, reason in self.allowed.items():
             yield f"Kept {name} as allowed, although {reason}."
         if self.left_out:
-            yield f"Left out {_some((f'{header} ({reason})' for header, reason in self.left_out.items()), 20)}."
+            yield f"Left out {abridge((f'{header} ({reason})' for header, reason in self.left_out.items()), 20)}."
         if self.renamed:
-            yield f"Read {_some((f'{header!r} as {name}' for name, header in self.renamed.items()), 30)}."
+            yield f"Read {abridge((f'{header!r} as {name}' for name, header in self.renamed.items()), 30)}."
         if slower := [name for name in self.carried if name in fields and name not in self.undated_groups]:
-            yield f"Joined by the date on which each value was known, and held until the next: {_some(slower)}."
+            yield f"Joined by the date on which each value was known, and held until the next: {abridge(slower)}."
         if undated := [name for name in self.undated_groups if name in fields]:
-            yield f"These groups have no dates, so today's labels stand for the past too: {_some(undated)}."
+            yield f"These groups have no dates, so today's labels stand for the past too: {abridge(undated)}."
         if self.not_continued:
-            yield f"The new days have no {_some(self.not_continued)}."
+            yield f"The new days have no {abridge(self.not_continued)}."
         if self.missing:
             effects = {"volume": " With no volume, the only universe is ALL.", "sector": " Add groups with --groups."}
-            yield f"The market has no {_some(self.missing)}." + "".join(effects.get(name, "") for name in self.missing)
+            yield f"The market has no {abridge(self.missing)}." + "".join(
+                effects.get(name, "") for name in self.missing
+            )
 
     def _on_rows(self) -> Iterator[str]:
         if self.duplicates:
             yield f"Dropped {self.duplicates:,} duplicate rows, of which {self.conflicts:,} had other values."
         if self.not_positive:
-            counts = _some(f"{count:,} of {name}" for name, count in self.not_positive.items())
+            counts = abridge(f"{count:,} of {name}" for name, count in self.not_positive.items())
             yield f"Values that cannot be zero or negative count as missing: {counts}."
         if self.gaps:
-            yield f"Gaps, in days without a close: {_some(f'{symbol} {days:,}' for symbol, days in self.gaps.items())}."
+            yield f"Gaps, in days without a close: {abridge(f'{stock} {days:,}' for stock, days in self.gaps.items())}."
         if self.closures:
-            yield f"No stock has a close for over {LONG_CLOSURE_DAYS} days: {_some(self.closures)}."
+            yield f"No stock has a close for over {LONG_CLOSURE_DAYS} days: {abridge(self.closures)}."
         if self.stray_dates:
-            yield f"Dropped dates on which hardly any stock has a close: {_some(self.stray_dates)}."
+            yield f"Dropped dates on which hardly any stock has a close: {abridge(self.stray_dates)}."
         if self.excluded:
-            counts = _some(f"{count:,} {_EXCLUDED[reason]}" for reason, count in self.excluded.items())
+            counts = abridge(f"{count:,} {_EXCLUDED[reason]}" for reason, count in self.excluded.items())
             yield f"A stock is in no universe on a day when its close could not be traded at. Rows: {counts}."
         if self.bad_bars:
             yield f"Opens and average prices outside the day's range count as missing: {self.bad_bars:,}."
@@ -160,7 +169,7 @@ class Findings:
         if self.undated_rows:
             yield f"Dropped {self.undated_rows:,} rows of slower data that do not say when they became known."
         if self.empty_files:
-            yield f"No data in {_some(self.empty_files)}."
+            yield f"No data in {abridge(self.empty_files)}."
 
 
 def _count(items: list[Move], noun: str) -> str:
@@ -168,9 +177,10 @@ def _count(items: list[Move], noun: str) -> str:
 
 
 def _moves(moves: list[Move], limit: int) -> str:
-    return _some((f"{move.symbol}:{move.date} (x{move.ratio:g})" for move in moves), limit)
+    return abridge((f"{move.symbol}:{move.date} (x{move.ratio:g})" for move in moves), limit)
 
 
-def _some(items: Iterable[str], limit: int = 8) -> str:
+def abridge(items: Iterable[str], limit: int = 8) -> str:
+    """The first items as a list in words, and how many more there are."""
     texts = list(items)
     return ", ".join(texts[:limit]) + (f" and {len(texts) - limit:,} more" if len(texts) > limit else "")

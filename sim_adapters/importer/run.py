@@ -1,4 +1,4 @@
-"""An import from start to end. A folder holds the old market or the new one, whenever the process stops."""
+"""Runs an import from start to end. If the process stops midway, the folder still holds the earlier market."""
 
 import shutil
 import tempfile
@@ -14,15 +14,16 @@ from filelock import FileLock, Timeout
 from threadpoolctl import threadpool_limits
 
 from sim_adapters.errors import StopError, UsageError
-from sim_adapters.importer.build.build import Builder
+from sim_adapters.importer.build.builder import MarketBuilder
 from sim_adapters.importer.build.grid import Grid
+from sim_adapters.importer.build.side_files import add_groups, read_members
 from sim_adapters.importer.build.writer import Add
 from sim_adapters.importer.options import ImportOptions
-from sim_adapters.importer.read.columns import CLOSES, Names
+from sim_adapters.importer.read.columns import ColumnNames
+from sim_adapters.importer.read.roles import CLOSES
 from sim_adapters.importer.read.rows import Rows
-from sim_adapters.importer.read.side_files import add_groups, read_members
 from sim_adapters.importer.read.sources import Source, read_sources
-from sim_adapters.importer.report import Findings
+from sim_adapters.importer.report import ImportReport
 from sim_adapters.market import Market, store
 from sim_adapters.market.contents import Array, Contents
 from sim_adapters.market.periods import default_seal
@@ -37,6 +38,7 @@ _CLUTTER = frozenset({LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"})
 
 
 def import_in_memory(source: Source, options: ImportOptions | None = None) -> Market:
+    """Import one source without writing a folder."""
     arrays: dict[str, Array] = {}
     contents = _import([source], options or ImportOptions(), None, None, arrays.__setitem__)
     name = "DataFrame" if isinstance(source, pd.DataFrame) else source.name
@@ -46,6 +48,7 @@ def import_in_memory(source: Source, options: ImportOptions | None = None) -> Ma
 
 
 def import_market(sources: Sequence[Source], out: Path, options: ImportOptions) -> Market:
+    """Import the sources into the folder `out`, and open the market that results."""
     _check_destination(out, options)
     with _held(out):
         _check_destination(out, options)
@@ -99,18 +102,18 @@ def _import(
     sources: Sequence[Source], options: ImportOptions, base: Market | None, scratch: Path | None, add: Add
 ) -> Contents:
     """The contents of the market whose arrays went to `add`."""
-    names = Names(options.columns)
-    findings = Findings.carried_over(base.contents.record["findings"]) if base else Findings()
+    names = ColumnNames(options.columns)
+    report = ImportReport.carried_over(base.contents.record["findings"]) if base else ImportReport()
     with tempfile.TemporaryFile(dir=scratch) as file:
         rows = Rows(file)
-        findings.empty_files = read_sources(sources, rows, names, options)
+        report.empty_files = read_sources(sources, rows, names, options)
         if not rows.symbols.texts:
-            raise StopError(f"There is no row of data in {', '.join(findings.empty_files[:5])}. Export it again.")
+            raise StopError(f"There is no row of data in {', '.join(report.empty_files[:5])}. Export it again.")
         if not rows.stocks_with_close:
             raise StopError("No row has a close. Add the file of prices, or name the column with --columns NAME=close.")
         if options.groups:
             undated = add_groups(options.groups, rows, names, options)
-            findings.undated_groups = list(dict.fromkeys(findings.undated_groups + undated))
+            report.undated_groups = list(dict.fromkeys(report.undated_groups + undated))
         pa.default_memory_pool().release_unused()
         grid = Grid(rows, base, options.duplicates)
         _check_room(grid, len(rows.series), options, scratch)
@@ -119,20 +122,20 @@ def _import(
         if unused := names.unused():
             raise UsageError(f"--columns names {unused[0]!r}, and no column or wide file is called that.")
         has_members = members is not None or "member" in rows.series
-        if findings.has_members and not has_members:
+        if report.has_members and not has_members:
             raise UsageError("The market has a membership, and the new days have none. Give it again with --members.")
-        findings.has_members = has_members
-        builder = Builder(rows, grid, names, options, findings)
+        report.has_members = has_members
+        builder = MarketBuilder(rows, grid, names, options, report)
         with threadpool_limits(1, "blas"):  # On products this small, its threads only spin.
             fields = builder.build(holdout_start, back_adjusted, members, add)
 
     closes = next(name for name in CLOSES if name in rows.series)
-    findings.duplicates, findings.conflicts = grid.repeats.get(closes, 0), grid.conflicts.get(closes, 0)
-    findings.stray_dates = grid.stray_dates.astype(str).tolist()
-    findings.undated_rows, findings.not_yet_known = rows.undated, names.not_yet_known
-    findings.left_out |= names.left_out
-    findings.renamed = {name: header for name, header in names.renamed().items() if name in {*fields, "symbol"}}
-    findings.missing = [name for name in ("open", "high", "low", "volume", "sector") if name not in fields]
+    report.duplicates, report.conflicts = grid.repeats.get(closes, 0), grid.conflicts.get(closes, 0)
+    report.stray_dates = grid.stray_dates.astype(str).tolist()
+    report.undated_rows, report.not_yet_known = rows.undated, names.not_yet_known
+    report.left_out |= names.left_out
+    report.renamed = {name: header for name, header in names.renamed().items() if name in {*fields, "symbol"}}
+    report.missing = [name for name in ("open", "high", "low", "volume", "sector") if name not in fields]
     return Contents(
         name="",
         dates=grid.dates,
@@ -141,8 +144,8 @@ def _import(
         fields=fields,
         load=dict[str, Array]().__getitem__,
         back_adjusted=back_adjusted,
-        notes=findings.notes(fields),
-        record=builder.record | {"findings": findings.as_json()},
+        notes=report.notes(fields),
+        record=builder.record | {"findings": report.as_json()},
     )
 
 
@@ -160,7 +163,7 @@ def _check_room(grid: Grid, columns: int, options: ImportOptions, scratch: Path 
 
 
 def _settle(grid: Grid, options: ImportOptions) -> tuple[date, bool]:
-    """The seal, and whether prices are back-adjusted. Appending changes neither."""
+    """The first day of the hold-out, and whether prices are back-adjusted. Appending changes neither."""
     if not (base := grid.base):
         if options.holdout_start and options.holdout_start <= grid.dates[0].item():
             raise UsageError(f"--holdout-start would seal every day: the data starts on {grid.dates[0]}. Set it later.")

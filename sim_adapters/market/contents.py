@@ -37,6 +37,8 @@ def offsets_of(name: str) -> str:
 
 @dataclass(frozen=True)
 class Contents:
+    """A whole market's dates, symbols and fields, and `load`, which gives any of its arrays by name."""
+
     name: str
     dates: Dates
     symbols: tuple[str, ...]
@@ -56,11 +58,12 @@ class Contents:
 
 
 def tally(name: str, present: Mask, listed: Mask) -> tuple[str, Array]:
-    """The daily counts from which any run of first days gets its coverage without reading the field."""
+    """The name and values of a field's daily counts, which give its coverage without reading the field."""
     return counts_of(name), np.count_nonzero(present & listed, axis=1).astype(np.int32)
 
 
 def offsets_from(lengths: Array) -> Indexes:
+    """Where each run of those lengths starts when they lie end to end, and where the last one ends."""
     offsets = np.zeros(lengths.size + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets

@@ -190,6 +190,7 @@ def _loader(arrays: dict[str, Array]) -> Callable[[str], Array]:
 
 @cache
 def demo_contents() -> Contents:
+    """Generate the demo market, once in each process."""
     calendar = np.arange(FIRST_DATE, END_DATE, dtype="datetime64[D]")
     dates = calendar[np.is_busday(calendar)]
     return Contents(

@@ -42,6 +42,7 @@ def blocks(count: int, cells_each: int) -> Iterator[slice]:
 
 
 def daily_returns(close: Panel) -> Panel:
+    """Each close over the previous day's, less one."""
     returns = np.full(close.shape, np.nan, np.float32)
     for rows in blocks(len(close) - 1, close.shape[1]):
         returns[1:][rows] = np.divide(close[1:][rows], close[rows], dtype=np.float64) - 1
@@ -49,6 +50,7 @@ def daily_returns(close: Panel) -> Panel:
 
 
 def one_group(listed: Mask) -> Panel:
+    """The group `market`, in which every stock with a close has the same label."""
     return np.where(listed, np.float32(0), np.float32(np.nan))
 
 
@@ -67,6 +69,7 @@ def _window_sums(rows: Array, days: int) -> Array:
 
 
 def average_volume(volume: Panel, listed: Mask) -> Panel:
+    """The field `adv20`: the mean of the volumes that exist among the last 20 days."""
     average = np.full(volume.shape, np.nan, np.float32)
     for rows in blocks(*volume.shape):
         recent = _with_history(volume, rows, ADV_DAYS, np.nan)

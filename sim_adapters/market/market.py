@@ -1,4 +1,4 @@
-"""A market as its users see it: some first days of some stocks, read only when asked for."""
+"""`Market`, the read-only view through which everything reads a market's data."""
 
 import hashlib
 import json
@@ -31,7 +31,18 @@ DEFAULT_TOP = 1000
 
 
 class Market:
-    """Daily data of stocks. Every array that it gives is read-only, and threads may share it."""
+    """Daily data of stocks, as panels of days by stocks. Get one from `open_market`.
+
+    Every array that it gives is read-only, and threads may share it.
+
+    Attributes:
+        dates: The trading days, in order.
+        symbols: The stocks, in the order of every panel's columns.
+        shape: The numbers of days and of stocks.
+        holdout_start: The first day of the sealed hold-out period.
+        back_adjusted: Whether price levels reflect later splits, so that an alpha must not depend on them.
+        synthetic: Whether the data is made up.
+    """
 
     def __init__(self, contents: Contents, days: int | None = None, stocks: Indexes | None = None) -> None:
         self.contents = contents
@@ -113,6 +124,7 @@ class Market:
         return periods.days_before(self.contents.dates, holdout_start or self.holdout_start)
 
     def periods(self, holdout_start: date | None = None) -> periods.Periods:
+        """The warm-up, search, validation and hold-out periods. Raises UsageError if the market is too short."""
         return periods.split(self.dates, holdout_start or self.holdout_start)
 
     def head(self, days: int) -> "Market":

@@ -25,12 +25,13 @@ class Period:
 
     @property
     def days(self) -> int:
+        """How many trading days it has."""
         return self.stop - self.start
 
 
 @dataclass(frozen=True, slots=True)
 class Periods:
-    """A purge gap lies before validation and before the hold-out, so that no position earns in two periods."""
+    """A market's four periods. A gap lies before the last two, so that no position earns in two periods."""
 
     warmup: Period
     search: Period
@@ -47,6 +48,7 @@ def default_seal(dates: Dates) -> date:
 
 
 def days_before(dates: Dates, day: date) -> int:
+    """How many of the dates come before that day."""
     return int(np.searchsorted(dates, np.datetime64(day, "D")))
 
 
@@ -56,11 +58,12 @@ def warmup_days(seal: int) -> int:
 
 
 def search_stop(seal: int) -> int:
+    """The row at which the search period ends, given the row at which the hold-out starts."""
     return max(0, seal - seal // 5 - 2 * PURGE_DAYS)
 
 
 def split(dates: Dates, holdout_start: date) -> Periods:
-    """All but the hold-out depend only on the days before the seal, so appending days moves none of them."""
+    """Divide the dates into periods. Appending days lengthens the hold-out and moves no other period."""
     seal = days_before(dates, holdout_start)
     if seal < MIN_SEALED_AT:
         raise UsageError(

@@ -21,11 +21,11 @@ from sim_adapters.market.contents import Array, Contents
 
 FORMAT = 1
 MANIFEST = "market.json"
-ARRAYS = "arrays-*.bin"
 ALIGNMENT = 64
 
 
 def is_store(path: Path) -> bool:
+    """Whether the path is an imported market's folder."""
     return (path / MANIFEST).is_file()
 
 
@@ -35,7 +35,7 @@ def is_part(path: Path) -> bool:
 
 
 def refuse_newer(folder: Path) -> None:
-    """A manifest that cannot be read is damage, which is for whoever opens the market to report."""
+    """Raise StopError if the market has a newer format. Damage is left for whoever opens it to report."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         _manifest(folder)
 
@@ -51,7 +51,7 @@ def _manifest(folder: Path) -> dict[str, Any]:
 
 
 def read_store(folder: Path) -> Contents:
-    """The mapping is made at once, so an open market outlives the replacement or removal of its files."""
+    """Open a market's folder. Its arrays are mapped at once, so it outlives the replacement of its files."""
     with _explained(folder):
         manifest = _manifest(folder)
         with (folder / manifest["file"]).open("rb") as file:
@@ -98,11 +98,13 @@ class StoreWriter:
         self.committed = False
 
     def add(self, name: str, array: Array) -> None:
+        """Append an array to the file."""
         self._file.write(bytes(-self._file.tell() % ALIGNMENT))
         self._places[name] = array.dtype.str, array.shape, self._file.tell()
         self._file.write(np.ascontiguousarray(array).data)
 
     def commit(self, contents: Contents) -> None:
+        """Make the arrays added so far the folder's market, and delete those of the earlier one."""
         arrays = Path(self._file.name)
         manifest = {
             "format": FORMAT,
@@ -133,7 +135,7 @@ class StoreWriter:
 @contextmanager
 def writing(folder: Path) -> Iterator[StoreWriter]:
     """A writer that leaves nothing behind unless it commits. The caller keeps other writers out of the folder."""
-    path, writer = folder / ARRAYS.replace("*", secrets.token_hex(6)), None
+    path, writer = folder / f"arrays-{secrets.token_hex(6)}.bin", None
     try:
         with path.open("xb") as file:
             writer = StoreWriter(folder, file)

@@ -17,7 +17,10 @@ STRAY_SHARE = 0.1
 
 
 class Grid:
-    """When days are appended, the stored market is the `base`, and its days come first."""
+    """The market's trading days and stocks, on which it lays out any column as a panel.
+
+    When days are appended, the stored market is the `base`, and its `old_days` come first.
+    """
 
     def __init__(self, rows: Rows, base: Market | None, duplicates: str | None) -> None:
         self._rows, self._duplicates, self.base = rows, duplicates, base
@@ -46,10 +49,11 @@ class Grid:
         self.conflicts: dict[str, int] = {}
 
     def blank(self) -> Panel:
+        """A panel with no values."""
         return np.full(self.shape, np.nan, np.float32)
 
     def column_of(self, symbol: str) -> int:
-        """-1 for a symbol that the market lacks."""
+        """The stock's column in every panel, or -1 if the market lacks it."""
         return int(self._columns[min(self._rows.symbols.number(symbol), len(self._columns) - 1)])
 
     def panel(self, name: str) -> Panel:
@@ -57,9 +61,9 @@ class Grid:
         return self._lay(name, None)
 
     def reports(self, name: str) -> tuple[Panel, Array]:
-        """A slower column on the first trading day that knew each value, and the dates of those rows, else NO_DATE.
+        """Lay out a slower column, such as quarterly sales, with each value on the first trading day that knew it.
 
-        A blank ends a label, but is no news of a figure.
+        Also returns the date of each cell's row, or NO_DATE. A blank row ends a label, but leaves a figure standing.
         """
         dated = np.full(self.shape, NO_DATE, np.int32)
         if not (series := self._rows.series.get(name)):

@@ -8,7 +8,7 @@ from sim_adapters.errors import UsageError
 from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.rows import Series
-from sim_adapters.importer.report import Findings, Move
+from sim_adapters.importer.report import ImportReport, Move
 from sim_adapters.market.contents import Array, Panel
 
 SPLICE_RATIO = 10 * (1 - 1e-6)
@@ -16,24 +16,24 @@ SPLICE_RATIO = 10 * (1 - 1e-6)
 BREAK_RATIO = 2.0
 
 
-def positive(panel: Panel, name: str, findings: Findings) -> Panel:
-    """Zero is how vendors write a missing price, and only a volume can really be zero."""
+def blank_nonpositive(panel: Panel, name: str, report: ImportReport) -> Panel:
+    """Make impossible values missing. Vendors write zero for no price, and only a volume can really be zero."""
     bad = panel < 0 if name in {"volume", "amount"} else panel <= 0
     if count := int(np.count_nonzero(bad)):
-        findings.not_positive[name] = count
+        report.not_positive[name] = count
         panel[bad] = np.nan
     return panel
 
 
-def adjusted_closes(grid: Grid, series: Mapping[str, Series], findings: Findings) -> tuple[Panel, Panel]:
+def adjust_closes(grid: Grid, series: Mapping[str, Series], report: ImportReport) -> tuple[Panel, Panel]:
     """The closes as the vendor adjusts them, and the factor from closes as given."""
 
     def read(name: str) -> Panel:
-        return positive(grid.panel(name), name, findings)
+        return blank_nonpositive(grid.panel(name), name, report)
 
     close = read("close" if "close" in series else "adj_close")
     if "close" in series and "adj_close" in series:
-        findings.adjusted_by, factor = "adj_close", read("adj_close")
+        report.adjusted_by, factor = "adj_close", read("adj_close")
         for row in range(len(close)):
             given = close[row].copy()
             np.copyto(close[row], factor[row], where=~np.isnan(factor[row]))
@@ -41,12 +41,12 @@ def adjusted_closes(grid: Grid, series: Mapping[str, Series], findings: Findings
             # Only a close that has no adjusted one still awaits its factor, and a minus marks it until then.
             np.negative(close[row], out=close[row], where=np.isnan(factor[row]) & (close[row] == given))
     elif name := next((name for name in ("adj_factor", "cfacpr") if name in series), None):
-        findings.adjusted_by, factor = name, read(name)
+        report.adjusted_by, factor = name, read(name)
         if name == "cfacpr":
             np.reciprocal(factor, out=factor)
         np.negative(close, out=close)
     elif "pre_close" in series and ((factor := _implied_factors(grid.days, close, read("pre_close"))) != 1).any():
-        findings.adjusted_by = "pre_close"
+        report.adjusted_by = "pre_close"
         return close * factor, factor
     else:
         return close, np.broadcast_to(np.float32(1), close.shape)
@@ -89,11 +89,12 @@ def first_values(panel: Panel) -> Panel:
 
 
 def splice(
-    grid: Grid, close: Panel, scale: Panel, link: Array, options: ImportOptions, findings: Findings
+    grid: Grid, close: Panel, scale: Panel, link: Array, options: ImportOptions, report: ImportReport
 ) -> list[tuple[int, int]]:
-    """Rescales, in place, from each tenfold move onwards: earlier values never learn of a later break.
+    """Remove each tenfold move by rescaling the stock's later closes in place, and return the cells of those moves.
 
-    `link` holds each stock's scale at the first new day, and is left at that of the last.
+    Earlier closes stay as they are, so they say nothing of a later break. `link` holds each stock's scale at the
+    first new day, and is left at that of the last.
     """
     keep_all = "all" in options.keep_break
     kept = _cells(grid, [move for move in options.keep_break if move != "all"], "--keep-break")
@@ -112,9 +113,9 @@ def splice(
             if (row, column) in forced or (tenfold and not keep_all and (row, column) not in kept):
                 link[column] /= ratio[column]
                 spliced.append((row, column))
-                findings.spliced.append(move)
+                report.spliced.append(move)
             else:
-                findings.breaks.append(move)
+                report.breaks.append(move)
         close[row] *= link
         scale[row] *= link
         np.copyto(last, close[row], where=~np.isnan(close[row]))
@@ -136,7 +137,7 @@ def _cells(grid: Grid, moves: Sequence[str], option: str) -> dict[tuple[int, int
     return cells
 
 
-def link_to_base(grid: Grid, close: Panel, same_basis: bool, findings: Findings) -> Array:
+def link_to_base(grid: Grid, close: Panel, same_basis: bool, report: ImportReport) -> Array:
     """The scale that joins new closes to stored ones on each stock's last shared day.
 
     Vendors rescale all history after a split or a dividend, and the shared day cancels that. The stored closes then
@@ -155,10 +156,10 @@ def link_to_base(grid: Grid, close: Panel, same_basis: bool, findings: Findings)
     link = np.ones(grid.shape[1])
     link[columns] = np.where(np.isnan(newest), record["link"], newest)
     ever_spliced = {move["symbol"] for move in record["findings"]["spliced"]}
-    findings.revised = sorted({grid.base.symbols[stock] for stock in np.flatnonzero(revised)} - ever_spliced)
-    if findings.adjusted_by != "pre_close":
-        findings.readjusted = int(np.count_nonzero(np.abs(link[columns] / record["link"] - 1) > 1e-4))
-    if np.isnan(newest).all() and not same_basis and (grid.base.back_adjusted or findings.adjusted_by):
+    report.revised = sorted({grid.base.symbols[stock] for stock in np.flatnonzero(revised)} - ever_spliced)
+    if report.adjusted_by != "pre_close":
+        report.readjusted = int(np.count_nonzero(np.abs(link[columns] / record["link"] - 1) > 1e-4))
+    if np.isnan(newest).all() and not same_basis and (grid.base.back_adjusted or report.adjusted_by):
         raise UsageError(
             f"The new data shares no day with the market, which ends on {grid.base.dates[-1]}, so a split or dividend "
             "that the vendor has adjusted for since would read as a return. Include that day, or pass --same-basis."

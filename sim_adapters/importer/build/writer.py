@@ -1,4 +1,4 @@
-"""Where finished fields leave the import: screened for leaks, joined to the stored days, counted and written."""
+"""Takes each finished field, screens it for look-ahead, joins it to the stored days and writes it."""
 
 from collections.abc import Callable
 
@@ -7,8 +7,9 @@ import numpy as np
 from sim_adapters.catalogue import Field
 from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.options import ImportOptions
-from sim_adapters.importer.read.columns import BARS, identifier
-from sim_adapters.importer.report import Findings
+from sim_adapters.importer.read.columns import identifier
+from sim_adapters.importer.read.roles import BARS
+from sim_adapters.importer.report import ImportReport
 from sim_adapters.importer.screen.screening import Screen
 from sim_adapters.market.contents import Array, Indexes, Mask, Panel, offsets_from, offsets_of, tally
 
@@ -16,55 +17,57 @@ Add = Callable[[str, Array], None]
 
 
 class FieldWriter:
-    """On appending, every array's stored days are copied as they are, and earlier decisions stand."""
+    """Writes fields through `add`. On appending, stored days are copied as they are, and earlier decisions stand."""
 
     def __init__(
-        self, grid: Grid, listed: Mask, screen: Screen, options: ImportOptions, findings: Findings, add: Add
+        self, grid: Grid, listed: Mask, screen: Screen, options: ImportOptions, report: ImportReport, add: Add
     ) -> None:
-        self._grid, self._listed, self._screen, self._findings, self.add = grid, listed, screen, findings, add
+        self._grid, self._listed, self._screen, self._report, self.add = grid, listed, screen, report, add
         self.allowed = {identifier(name) for name in options.allow} | set(options.allow)
         self.stored = grid.base.contents.fields if grid.base else {}
         self.fields: dict[str, Field] = {}
 
     def keeps(self, name: str, reason: str) -> bool:
-        """Sets a doubtful field aside, unless the user allows it."""
-        allowed = name in self.allowed or name in self._findings.allowed
-        (self._findings.allowed if allowed else self._findings.set_aside)[name] = reason
+        """Whether the user allows a doubtful field. If not, it is reported as set aside for that reason."""
+        allowed = name in self.allowed or name in self._report.allowed
+        (self._report.allowed if allowed else self._report.set_aside)[name] = reason
         return allowed
 
-    def plausible(self, field: Field, panel: Panel) -> bool:
-        """Blanks each later period in which the field leaks, since that period must not decide what a search sees."""
+    def passes_screen(self, field: Field, panel: Panel) -> bool:
+        """Whether the field is free of look-ahead in the search period.
+
+        If it leaks only in a later period, it is blanked from there on: later days must not decide what a search
+        sees.
+        """
         name = field.name
-        if name in self._findings.set_aside and not self.keeps(name, self._findings.set_aside.pop(name)):
+        if name in self._report.set_aside and not self.keeps(name, self._report.set_aside.pop(name)):
             return False
-        blank_from = self._findings.cut.get(name)
+        blank_from = self._report.cut.get(name)
         for period, reason in self._screen.leaks(panel, group=field.kind == "GROUP", bar=name in BARS):
             if blank_from is None and reason:
-                if period is self._screen.search and not self._grid.base:
+                if period is self._screen.search or name in self.allowed or name in self._report.allowed:
                     return self.keeps(name, reason)
-                if name in self.allowed or name in self._findings.allowed:
-                    return self.keeps(name, reason)
-                blank_from = self._findings.cut[name] = [str(self._grid.dates[period.days.start]), reason]
+                blank_from = self._report.cut[name] = [str(self._grid.dates[period.days.start]), reason]
         if blank_from:
             panel[self._grid.dates >= np.datetime64(blank_from[0])] = np.nan
         return True
 
     def emit(self, field: Field, panel: Panel) -> None:
-        """Leaves `panel` as the market holds it."""
+        """Write a matrix or a group. `panel` is changed in place to what the market holds."""
         np.copyto(panel, np.nan, where=~self._listed)
         self.restore(field.name, panel, np.nan, stored=field.name in self.stored)
         if self._register(field, ~np.isnan(panel)):
             self.add(field.name, panel)
 
     def emit_vector(self, field: Field, cells: Indexes, values: Panel) -> None:
-        """`cells` holds the cell of each value, where -1 is none."""
+        """Screen and write a vector field. `cells` holds the flat index of each value's cell, or -1 for none."""
         grid, width = self._grid, self._grid.shape[1]
         new = (cells >= grid.old_days * width) & self._listed.take(cells)
         cells, values = cells[new], values[new]
         with np.errstate(invalid="ignore"):
             means = np.bincount(cells, values, self._listed.size) / np.bincount(cells, minlength=self._listed.size)
         panel = means.astype(np.float32).reshape(grid.shape)
-        if not self.plausible(field, panel):
+        if not self.passes_screen(field, panel):
             return
         kept = ~np.isnan(panel.take(cells))
         cells, values = cells[kept], values[kept]
@@ -78,7 +81,7 @@ class FieldWriter:
             self.add(offsets_of(field.name), offsets_from(counts))
 
     def restore(self, name: str, panel: Array, blank: float, *, stored: bool = True) -> None:
-        """Puts the stored days, or the last of them if that is all the array holds, in place of the new ones."""
+        """Overwrite the panel's first rows with the stored array `name`, which may hold only the last stored days."""
         grid = self._grid
         panel[: grid.old_days] = blank
         if grid.base and stored:
@@ -88,10 +91,10 @@ class FieldWriter:
     def _register(self, field: Field, present: Mask) -> bool:
         name, counts = tally(field.name, present, self._listed)
         if not counts.any():
-            self._findings.left_out.setdefault(field.name, "no value on a day with a close")
+            self._report.left_out.setdefault(field.name, "no value on a day with a close")
             return False
         if self._grid.base and not counts[self._grid.old_days :].any():
-            self._findings.not_continued.append(field.name)
+            self._report.not_continued.append(field.name)
         self.fields[field.name] = field
         self.add(name, counts)
         return True

@@ -1,4 +1,4 @@
-"""The one table of column names, and how any other name becomes a field's."""
+"""What vendors call their columns, and how any other header becomes a field's name."""
 
 import re
 import unicodedata
@@ -8,16 +8,9 @@ from contextlib import contextmanager
 from functools import lru_cache
 
 from sim_adapters.errors import StopError
+from sim_adapters.importer.read.roles import KEY_ROLES, PRICE_ROLES
 
 IGNORE = "ignore"
-DATE_ROLES = ("known", "date", "start", "period_end")
-"""The columns that can date a row, in the order that a table without prices prefers them."""
-KEY_ROLES = frozenset({"symbol", "end", *DATE_ROLES})
-"""The columns that place a row, and are no fields."""
-BARS = ("open", "high", "low", "vwap", "volume")
-CLOSES = ("close", "adj_close")
-PRICE_ROLES = frozenset({*CLOSES, *BARS, *(f"adj_{bar}" for bar in BARS), "amount", "adj_factor", "cfacpr"})
-GROUP_ROLES = frozenset({"sector", "industry", "subindustry"})
 
 # Spellings, less case, spaces and punctuation. Where a file has several of one role, the earliest here is taken.
 _SPELLINGS = {
@@ -83,7 +76,7 @@ def spelling(header: str) -> str:
 
 
 def identifier(header: str) -> str:
-    """A valid FASTEXPR name."""
+    """The header as a valid FASTEXPR name."""
     text = unicodedata.normalize("NFKD", header).casefold().replace("%", "_pct")
     text = "".join(letter for letter in text if not unicodedata.combining(letter))
     name = re.sub(r"[^a-z0-9]+", "_", text).strip("_")
@@ -95,19 +88,20 @@ def identifier(header: str) -> str:
 
 
 def is_per_share(name: str) -> bool:
-    """A bare `ps` is the ratio of price to sales."""
+    """Whether the name is that of a per-share figure, such as `eps`. A bare `ps` is price over sales."""
     return bool(_PER_SHARE.search(name)) and not name.startswith("ps")
 
 
 @contextmanager
 def in_column(header: str) -> Iterator[None]:
+    """Add the column's header to any error raised inside."""
     try:
         yield
     except StopError as error:
         raise type(error)(f"in the column {header!r}, {error}") from error
 
 
-class Names:
+class ColumnNames:
     """Gives columns their roles or field names, and remembers what it renamed and left out."""
 
     def __init__(self, overrides: Mapping[str, str]) -> None:
@@ -122,6 +116,7 @@ class Names:
         return {name: header for name, header in self.headers.items() if spelling(header) != spelling(name)}
 
     def override(self, header: str) -> str | None:
+        """What `--columns` says that the header is, if anything."""
         if (key := spelling(header)) not in self._overrides:
             return None
         self._used.add(key)
@@ -129,9 +124,11 @@ class Names:
         return name if name in _SPELLINGS else identifier(name) if name else IGNORE
 
     def role(self, header: str) -> str | None:
+        """The role of the column with this header, such as `close`, if it has one."""
         return self.override(header) or _ROLES.get(spelling(header), (None,))[0]
 
     def unused(self) -> list[str]:
+        """The headers given to `--columns` that no file had."""
         return [header for key, (header, _) in self._overrides.items() if key not in self._used]
 
     def assign(self, headers: Sequence[str]) -> dict[str, int]:

@@ -4,6 +4,7 @@ The day is the one written, unless every time is midnight UTC shown in another z
 """
 
 import re
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -23,11 +24,10 @@ _EPOCH = re.compile(r"\d{9,10}(\d{3}){0,3}")
 _SERIAL, _SERIAL_OF_1970 = re.compile(r"([345]\d{4})(?:\.\d+)?"), 25569
 """A spreadsheet's dates from 1982 to 2064. Smaller numbers could be the day counts of R, SAS or Stata."""
 _WEST_OF_UTC = re.compile(r"\d{4}-\d\d-\d\d[T ](?!00:00)\d\d:\d\d[\d:.]*-\d\d:?\d\d")
-_KNOWN: dict[str, int] = {}
-"""Files of one symbol each repeat the same dates. Only spellings that no order can change are kept here."""
 
 
 def looks_like_date(text: str) -> bool:
+    """Whether the text has the form of a written date. It need not be a valid one."""
     return any(form.fullmatch(text.strip()) for form in (_NUMERIC, _COMPACT, _NAMED))
 
 
@@ -43,11 +43,13 @@ def _in_order(parts: tuple[str, ...], order: str) -> int | None:
     return _day(*(parts[order.index(letter)] for letter in "ymd"))
 
 
+@lru_cache(maxsize=1 << 16)  # Files of one symbol each repeat the same dates.
 def _plain_day(text: str) -> int | None:
+    """The day that a text stands for, or None if it is no date or if its order of day and month is open."""
     if text.casefold() in BLANKS:
         return NO_DATE
     if match := _COMPACT.fullmatch(text) or _NUMERIC.fullmatch(text):
-        return _day(*match.groups())
+        return _day(*match.groups()) if len(match[1]) > 2 else None
     if match := _NAMED.fullmatch(text):
         moment = pd.to_datetime(match[1], dayfirst=True, format="mixed", errors="coerce")
         if pd.isna(moment):
@@ -68,6 +70,7 @@ class DateReader:
         self._order = order
 
     def read(self, column: pa.Array) -> Array:
+        """Each cell as days since 1970, or NO_DATE if it is blank."""
         if pa.types.is_timestamp(column.type):
             utc = column.cast(pa.timestamp(column.type.unit))
             local = column.type.tz and not pc.all(pc.equal(pc.floor_temporal(utc, unit="day"), utc)).as_py()
@@ -82,20 +85,19 @@ class DateReader:
             moments = pd.to_datetime(texts, utc=True, format="ISO8601")
             if (moments.dropna() == moments.dropna().normalize()).all():
                 return self.read(pa.array(moments))[codes]
-        new = [text for text in texts if text not in _KNOWN]
-        unordered = {t: m.groups() for t in new if (m := _NUMERIC.fullmatch(t)) and len(m[1]) <= 2}
+        known = dict(zip(texts, map(_plain_day, texts), strict=True))
+        unread = [text for text, day in known.items() if day is None]
+        unordered = {t: m.groups() for t in unread if (m := _NUMERIC.fullmatch(t)) and len(m[1]) <= 2}
         if unordered and not self._order:
             self._order = _only_order(unordered)
-        ordered: dict[str, int] = {}
-        for text in new:
-            day = _in_order(unordered[text], self._order or "") if text in unordered else _plain_day(text)
-            if day is None:
+        for text in unread:
+            known[text] = _in_order(unordered[text], self._order or "") if text in unordered else None
+            if known[text] is None:
                 raise StopError(
                     f"{text!r} is not a date" + (f" in the order {self._order}" if text in unordered else "") + ". "
                     "Write dates like 2024-01-31, and remove totals and other rows that are not data."
                 )
-            (ordered if text in unordered else _KNOWN)[text] = day
-        return np.array([ordered[t] if t in ordered else _KNOWN[t] for t in texts], np.int32)[codes]
+        return np.array([known[text] for text in texts], np.int32)[codes]
 
 
 def _only_order(dates: dict[str, tuple[str, ...]]) -> str:

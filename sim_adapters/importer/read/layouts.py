@@ -1,4 +1,4 @@
-"""Long, one-symbol, wide and two-level tables, all read as batches of long rows."""
+"""Recognises a table's layout (long, one symbol, wide, or two header rows) and reads it as long rows."""
 
 import itertools
 import re
@@ -12,22 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sim_adapters.errors import StopError, UsageError
-from sim_adapters.importer.build.timing import NOT_FIGURES, Timing
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read import values
-from sim_adapters.importer.read.columns import (
-    CLOSES,
-    DATE_ROLES,
-    GROUP_ROLES,
-    IGNORE,
-    KEY_ROLES,
-    PRICE_ROLES,
-    Names,
-    in_column,
-    spelling,
-)
+from sim_adapters.importer.read.columns import IGNORE, ColumnNames, in_column, spelling
 from sim_adapters.importer.read.dates import looks_like_date
+from sim_adapters.importer.read.roles import CLOSES, DATE_ROLES, GROUP_ROLES, KEY_ROLES, NOT_FIGURES, PRICE_ROLES
 from sim_adapters.importer.read.tables import Table
+from sim_adapters.importer.read.timing import RowDater
 from sim_adapters.importer.read.values import Column, Labels
 from sim_adapters.market.contents import Array
 
@@ -41,6 +32,8 @@ _AROUND_SYMBOL = re.compile(
 
 @dataclass(frozen=True)
 class Batch:
+    """Some rows of a table: each one's day and symbol, and its values by role or field name."""
+
     days: Array
     symbols: Labels
     columns: dict[str, Column]
@@ -48,8 +41,8 @@ class Batch:
     """Each row holds from its day until the stock's next row, as slower data does."""
 
 
-def read_batches(table: Table, name: str, names: Names, options: ImportOptions) -> Iterator[Batch]:
-    """`name` is the file's, which stands in for the symbol or the field where the table has none."""
+def read_batches(table: Table, name: str, names: ColumnNames, options: ImportOptions) -> Iterator[Batch]:
+    """The table's rows. `name` is the file's, which stands in for the symbol or the field if the table has none."""
     if not table.header or (first := next(table.pieces, None)) is None:
         return
     header = table.header
@@ -83,13 +76,13 @@ def read_batches(table: Table, name: str, names: Names, options: ImportOptions) 
     yield from map(read, itertools.chain([first], table.pieces))
 
 
-def _score(row: list[str], names: Names) -> tuple[int, int]:
+def _score(row: list[str], names: ColumnNames) -> tuple[int, int]:
     """The row that names the fields has a close, and more known names than a row of tickers such as LOW and OPEN."""
     roles = [names.role(cell) for cell in row]
     return any(role in CLOSES for role in roles[1:] or roles) or "symbol" in roles[1:], sum(map(bool, roles))
 
 
-def _date_column(header: list[list[str]], field_row: list[str], piece: list[pa.Array], names: Names) -> int:
+def _date_column(header: list[list[str]], field_row: list[str], piece: list[pa.Array], names: ColumnNames) -> int:
     roles = [[names.role(cell) for cell in row] for row in header]
     candidates = [
         position
@@ -110,7 +103,7 @@ def _date_column(header: list[list[str]], field_row: list[str], piece: list[pa.A
 
 
 def _symbol_row(
-    header: list[list[str]], field_row: list[str], priced: list[int], date_column: int, name: str, names: Names
+    header: list[list[str]], field_row: list[str], priced: list[int], date_column: int, name: str, names: ColumnNames
 ) -> list[str] | None:
     """The header row of symbols, as opposed to one of units or of headings over several columns."""
     for row in header:
@@ -144,7 +137,7 @@ def _is_series(column: pa.Array, dates: pa.Array) -> bool:
     return bool(numbers) and len(dates.unique()) == len(dates) and 2 * len(column.unique()) > len(column) >= 10
 
 
-def _field_of_wide(name: str, symbols: list[str], names: Names) -> str:
+def _field_of_wide(name: str, symbols: list[str], names: ColumnNames) -> str:
     words = re.split(r"[\W_]+", name)
     parts = ["_".join(words[start:]) for start in range(len(words))] + words
     roles = (names.role(part) or names.role(part.removesuffix("s")) for part in parts)
@@ -165,8 +158,8 @@ def _some(headers: list[str]) -> str:
 class _Reader:
     """Converts the pieces of one table, the later ones as the first settled it."""
 
-    def __init__(self, decimal: str, names: Names, options: ImportOptions) -> None:
-        self._decimal, self._names, self._timing = decimal, names, Timing(names, options)
+    def __init__(self, decimal: str, names: ColumnNames, options: ImportOptions) -> None:
+        self._decimal, self._names, self._dater = decimal, names, RowDater(names, options)
         self._kinds: dict[str, str | None] = {}
 
     def long(self, piece: list[pa.Array], headers: list[str], symbol: str) -> Batch:
@@ -177,7 +170,7 @@ class _Reader:
             last = symbols.codes[-1]
             if spelling(symbols.texts[last]) in _TOTALS and np.count_nonzero(symbols.codes == last) == 1:
                 raise StopError(f"the last row, {symbols.texts[last]!r}, is not a stock's. Remove it.")
-        dating = self._timing.of_long(piece, headers, roles, symbols.codes)
+        dating = self._dater.date_rows(piece, headers, roles, symbols.codes)
         columns = {}
         for name, position in roles.items():
             if dating.carried and name in PRICE_ROLES:
@@ -190,12 +183,12 @@ class _Reader:
             columns["close"] = np.abs(np.asarray(columns["close"]))  # CRSP marks a quote's midpoint with a minus.
         if dating.withheld is not None:
             for name in columns.keys() - NOT_FIGURES:
-                columns[name] = values.blanked(columns[name], dating.withheld)
+                columns[name] = values.blank_rows(columns[name], dating.withheld)
         return Batch(dating.days, symbols, columns, dating.carried)
 
     def wide(self, piece: list[pa.Array], date_column: int, cells: dict[int, tuple[str, str]]) -> Batch:
         """`cells` gives the symbol and the field's header of each column."""
-        days = self._timing.dates.read(piece[date_column])
+        days = self._dater.dates.read(piece[date_column])
         symbols = {symbol: place for place, symbol in enumerate(dict.fromkeys(s for s, _ in cells.values() if s))}
         by_header: dict[str, dict[int, pa.Array]] = defaultdict(dict)
         for position, (symbol, header) in cells.items():
@@ -213,7 +206,7 @@ class _Reader:
         labels = Labels(np.tile(np.arange(len(symbols), dtype=np.int32), len(days)), list(symbols))
         days, carried = np.repeat(days, len(symbols)), not PRICE_ROLES.intersection(columns)
         if carried:
-            days = self._timing.known_on(days, labels.codes, "date", "date")
+            days = self._dater.known_on(days, labels.codes, "date", "date")
         return Batch(days, labels, columns, carried)
 
     def _side_by_side(self, arrays: dict[int, pa.Array], symbols: list[str]) -> Array:

@@ -1,4 +1,4 @@
-"""A Qlib store: a calendar, and one file of float32 for each stock and field, which begins with its first day."""
+"""Reads a Qlib store: a calendar, and a float32 file for each stock and field that starts with its first row."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from sim_adapters.errors import StopError
-from sim_adapters.importer.read.columns import Names
+from sim_adapters.importer.read.columns import ColumnNames
 from sim_adapters.importer.read.dates import DateReader
 from sim_adapters.importer.read.layouts import Batch
 from sim_adapters.importer.read.values import Labels
@@ -19,10 +19,12 @@ _HEADERS = {"change": "pct_change", "adjclose": "raw_close"}
 
 
 def is_qlib(folder: Path) -> bool:
+    """Whether the folder is a Qlib store of daily data."""
     return (folder / CALENDAR).is_file() and (folder / "features").is_dir()
 
 
-def read_qlib(folder: Path, names: Names) -> Iterator[Batch]:
+def read_qlib(folder: Path, names: ColumnNames) -> Iterator[Batch]:
+    """One batch for each stock."""
     calendar = DateReader(None).read(pa.array((folder / CALENDAR).read_text(encoding="utf-8-sig").splitlines()))
     for stock in sorted((folder / "features").iterdir()):
         files = sorted(stock.glob(f"*{SUFFIX}"))

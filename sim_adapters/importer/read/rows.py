@@ -6,9 +6,9 @@ from typing import IO
 import numpy as np
 
 from sim_adapters.errors import StopError
-from sim_adapters.importer.read.columns import CLOSES
 from sim_adapters.importer.read.dates import NO_DATE
 from sim_adapters.importer.read.layouts import Batch
+from sim_adapters.importer.read.roles import CLOSES
 from sim_adapters.importer.read.values import Column, Labels, Lists
 from sim_adapters.market.contents import Array
 
@@ -18,14 +18,15 @@ MAX_LABELS = 100_000
 _HOLDS = {"MATRIX": "numbers", "GROUP": "text", "VECTOR": "lists"}
 
 
-class Dictionary:
-    """Numbers texts as they come. Letter case and a code's leading zeros, which spreadsheets drop, do not count."""
+class TextIndex:
+    """Gives each text a number. Letter case and a code's leading zeros, which spreadsheets drop, do not count."""
 
     def __init__(self) -> None:
         self.texts: list[str] = []
         self._numbers = {"": -1}
 
     def number(self, text: str) -> int:
+        """The text's number, which is new if the text is, or -1 for a blank."""
         key = (text.lstrip("0") or "0") if text.isdigit() else text.casefold()
         if key not in self._numbers:
             self._numbers[key] = len(self.texts)
@@ -35,13 +36,13 @@ class Dictionary:
         return self._numbers[key]
 
     def numbers(self, labels: Labels) -> Array:
-        """-1 for a blank."""
+        """The number of each row's label, or -1 for a blank."""
         return np.array([self.number(text) for text in labels.texts], np.int32)[labels.codes]
 
 
 @dataclass(frozen=True)
-class Kept:
-    """An array in the file."""
+class SpilledArray:
+    """An array that waits in the import's temporary file."""
 
     file: IO[bytes]
     offset: int
@@ -49,6 +50,7 @@ class Kept:
     dtype: np.dtype[np.generic]
 
     def read(self) -> Array:
+        """Load the array."""
         self.file.seek(self.offset)
         return np.frombuffer(self.file.read(self.size), self.dtype)
 
@@ -57,28 +59,33 @@ class Kept:
 class Part:
     """One batch's share of a column. A group's values are the numbers of its labels."""
 
-    days: Kept
-    stocks: Kept
-    values: Kept
-    lengths: Kept | None
+    days: SpilledArray
+    stocks: SpilledArray
+    values: SpilledArray
+    lengths: SpilledArray | None
     carried: bool
 
 
 @dataclass
 class Series:
+    """One column, gathered from every file that has it."""
+
     kind: str
     parts: list[Part] = field(default_factory=list)
-    labels: Dictionary = field(default_factory=Dictionary)
+    labels: TextIndex = field(default_factory=TextIndex)
 
     @property
     def carried(self) -> bool:
+        """Whether it is slower data, whose values hold until the next."""
         return all(part.carried for part in self.parts)
 
 
 class Rows:
+    """All rows read so far, and the counts from which the market's days and stocks are chosen."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self.symbols = Dictionary()
+        self.symbols = TextIndex()
         self.series: dict[str, Series] = {}
         self.closes_by_day = np.zeros(LATEST - EARLIEST + 1, np.int64)
         self.stocks_with_close: set[int] = set()
@@ -92,10 +99,8 @@ class Rows:
         for name in CLOSES:
             if name in batch.columns:
                 closed |= ~np.isnan(np.asarray(batch.columns[name]))
-        if (closed & ~placed).any():
-            raise StopError(
-                f"data row {(closed & ~placed).argmax() + 1} has a close but no date or no symbol. Mend it."
-            )
+        if (lost := closed & ~placed).any():
+            raise StopError(f"data row {lost.argmax() + 1} has a close but no date or no symbol. Mend it.")
         if (odd := placed & ((batch.days < EARLIEST) | (batch.days > LATEST))).any():
             raise StopError(f"the date {np.datetime64(int(batch.days[odd][0]), 'D')} is not plausible. Mend it.")
         if closed.any():
@@ -110,7 +115,7 @@ class Rows:
             self._add_column(name, column, days, kept, batch.carried)
         return int(np.count_nonzero(placed))
 
-    def _add_column(self, name: str, column: Column, days: Kept, stocks: Kept, carried: bool) -> None:
+    def _add_column(self, name: str, column: Column, days: SpilledArray, stocks: SpilledArray, carried: bool) -> None:
         kind = "GROUP" if isinstance(column, Labels) else "VECTOR" if isinstance(column, Lists) else "MATRIX"
         series = self.series.setdefault(name, Series(kind))
         if series.kind != kind:
@@ -126,7 +131,7 @@ class Rows:
         values, lengths = (column.values, self._keep(column.lengths)) if isinstance(column, Lists) else (column, None)
         series.parts.append(Part(days, stocks, self._keep(values), lengths, carried))
 
-    def _keep(self, array: Array) -> Kept:
+    def _keep(self, array: Array) -> SpilledArray:
         offset = self._file.seek(0, 2)
         self._file.write(np.ascontiguousarray(array).data)
-        return Kept(self._file, offset, array.nbytes, array.dtype)
+        return SpilledArray(self._file, offset, array.nbytes, array.dtype)

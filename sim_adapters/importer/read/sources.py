@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.importer.options import ImportOptions
-from sim_adapters.importer.read.columns import Names
+from sim_adapters.importer.read.columns import ColumnNames
 from sim_adapters.importer.read.layouts import read_batches
 from sim_adapters.importer.read.qlib import is_qlib, read_qlib
 from sim_adapters.importer.read.rows import Rows
@@ -25,6 +25,7 @@ _NOT_DATA = re.compile(r"[._~]|(readme|licen[cs]e)\b", re.IGNORECASE)
 
 @contextmanager
 def reading(source: Source, options: ImportOptions) -> Iterator[None]:
+    """Turn any failure inside into an error that names the source."""
     where = f"In {source if isinstance(source, Path) else 'the DataFrame'}"
     try:
         yield
@@ -39,7 +40,7 @@ def reading(source: Source, options: ImportOptions) -> Iterator[None]:
         raise StopError(f"{where}: the data cannot be read ({error}). Check that it is whole and readable.") from error
 
 
-def read_sources(sources: Sequence[Source], rows: Rows, names: Names, options: ImportOptions) -> list[str]:
+def read_sources(sources: Sequence[Source], rows: Rows, names: ColumnNames, options: ImportOptions) -> list[str]:
     """Adds every source to `rows`, and names the files that held no data."""
     empty = []
     for source in _expand(sources, options):
@@ -63,9 +64,8 @@ def _expand(sources: Sequence[Source], options: ImportOptions) -> Iterator[Sourc
         elif not source.exists():
             raise StopError(f"There is no file or folder {source}. Check the path.")
         elif is_store(source):
-            raise UsageError(
-                f"{source} is a market already. Use it with --market, or add days with --out and --append."
-            )
+            mend = "Use it with --market, or add days with --out and --append."
+            raise UsageError(f"{source} is a market already. {mend}")
         elif not source.is_dir() or is_qlib(source):
             yield source
         elif files := [path for path in _data_files(source) if path.resolve() not in side_files]:
@@ -81,7 +81,7 @@ def _data_files(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def _name(source: Source, names: Names) -> str:
+def _name(source: Source, names: ColumnNames) -> str:
     """A partitioned data set keeps the symbol in a folder's name, as in symbol=AAPL/part-0.parquet."""
     if isinstance(source, pd.DataFrame):
         return "dataframe"

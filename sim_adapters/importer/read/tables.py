@@ -5,7 +5,6 @@ import csv
 import io
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +14,12 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from sim_adapters.delimited import sniff_delimiter
 from sim_adapters.errors import StopError
 from sim_adapters.importer.options import ImportOptions
-from sim_adapters.importer.read.columns import DATE_ROLES, Names
+from sim_adapters.importer.read.columns import ColumnNames
 from sim_adapters.importer.read.dates import looks_like_date
+from sim_adapters.importer.read.roles import DATE_ROLES
 from sim_adapters.importer.read.values import decimal_mark, is_text
 
 PIECE_CELLS = 2_000_000
@@ -31,6 +32,8 @@ COMPRESSED = frozenset({".gz", ".bz2", ".zst"})
 
 @dataclass(frozen=True)
 class Table:
+    """A file's header rows, its data as pieces that each hold an Arrow array for each column, and its decimal mark."""
+
     header: list[list[str]]
     """The rows above the data, each as wide as the table. Empty when the file holds no data."""
     pieces: Iterator[list[pa.Array]]
@@ -38,11 +41,13 @@ class Table:
 
 
 def name_and_format(path: Path) -> tuple[str, str]:
+    """The file's name and its suffix in lower case, both without a suffix of compression."""
     plain = path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
     return plain.stem, plain.suffix.lower()
 
 
-def open_table(source: Path | pd.DataFrame, names: Names, options: ImportOptions) -> Table:
+def open_table(source: Path | pd.DataFrame, names: ColumnNames, options: ImportOptions) -> Table:
+    """Start reading a CSV, Parquet or Feather file, or a DataFrame."""
     if isinstance(source, pd.DataFrame):
         table = pa.Table.from_pandas(source)
         return _typed(table.schema, table.to_batches(_piece_rows(table.num_columns)), names, options)
@@ -62,7 +67,7 @@ def _piece_rows(columns: int) -> int:
     return max(100, PIECE_CELLS // max(1, columns))
 
 
-def _typed(schema: pa.Schema, batches: Iterable[pa.RecordBatch], names: Names, options: ImportOptions) -> Table:
+def _typed(schema: pa.Schema, batches: Iterable[pa.RecordBatch], names: ColumnNames, options: ImportOptions) -> Table:
     """pandas writes two levels of column names as the text of a tuple, and gives an unnamed index a placeholder."""
     headers = list(schema.names)
     for position, column in enumerate(schema):
@@ -78,12 +83,12 @@ def _typed(schema: pa.Schema, batches: Iterable[pa.RecordBatch], names: Names, o
     return Table(header, (batch.columns for batch in batches if len(batch)), options.decimal or "point")
 
 
-def _text(path: Path, names: Names, options: ImportOptions) -> Table:
+def _text(path: Path, names: ColumnNames, options: ImportOptions) -> Table:
     with io.TextIOWrapper(pa.input_stream(path), encoding=options.encoding) as file:
         lines = [line.removeprefix("\ufeff") for line in itertools.islice(file, HEAD_LINES)]
     if any("\0" in line for line in lines[:1]):
         raise UnicodeError
-    separator = max(",;\t|", key=lambda mark: _agreement(lines, mark))
+    separator = sniff_delimiter(lines) or ","
     rows = [[cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])] for line in lines]
     if sum(map(any, rows)) < 2 and not any(looks_like_date(cell) for row in rows for cell in row):
         return Table([], iter(()))
@@ -102,13 +107,7 @@ def _text(path: Path, names: Names, options: ImportOptions) -> Table:
     return Table(header, _text_pieces(path, options.encoding, separator, start, width), decimal)
 
 
-def _agreement(lines: list[str], separator: str) -> tuple[int, int]:
-    """How many lines split into the commonest number of cells, and that number."""
-    widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if len(row) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 0))
-
-
-def _first_data_row(rows: list[list[str]], names: Names) -> int:
+def _first_data_row(rows: list[list[str]], names: ColumnNames) -> int:
     """Passes over titles and export details: data begins under a heading for dates, or else with a run of dates."""
     filled = [(number, row) for number, row in enumerate(rows) if any(row)]
     for place, (_, row) in enumerate(filled):

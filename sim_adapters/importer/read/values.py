@@ -23,12 +23,16 @@ _UNITS = {"": 1.0, "k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12, "%": 0.01, "万": 1e
 
 @dataclass(frozen=True)
 class Labels:
+    """A column of text: row `i` holds `texts[codes[i]]`."""
+
     codes: Array
     texts: list[str]
 
 
 @dataclass(frozen=True)
 class Lists:
+    """A column of lists of numbers: each row's length, and all values end to end."""
+
     lengths: Array
     values: Array
 
@@ -36,7 +40,8 @@ class Lists:
 Column = Array | Labels | Lists
 
 
-def blanked(column: Column, rows: Array) -> Column:
+def blank_rows(column: Column, rows: Array) -> Column:
+    """The column without its values in the rows of that mask."""
     if isinstance(column, Labels):
         return Labels(np.where(rows, len(column.texts), column.codes), [*column.texts, ""])
     if isinstance(column, Lists):
@@ -45,6 +50,7 @@ def blanked(column: Column, rows: Array) -> Column:
 
 
 def is_text(column: pa.Array) -> bool:
+    """Whether the Arrow column holds strings."""
     kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
 
@@ -62,7 +68,7 @@ def distinct(column: pa.Array) -> tuple[Array, list[str]]:
 
 
 def decimal_mark(cells: Iterable[str], separator: str) -> str:
-    """ "point" or "comma", from cells that only one of them can explain."""
+    """Whether the cells write decimals with a "point" or a "comma", judged by those that only one can explain."""
     numbers = [
         digits
         for cell in cells
@@ -116,6 +122,7 @@ def _parse(column: pa.Array, decimal: str) -> tuple[Array, Array]:
 
 
 def read_numbers(column: pa.Array, decimal: str) -> Array:
+    """The column as float32, with NaN for a blank. Text such as `$1,234.50`, `24.8M` and `5%` is understood."""
     if not is_text(column):
         return _floats(column)
     values, strange = _parse(column, decimal)
@@ -128,7 +135,7 @@ def read_numbers(column: pa.Array, decimal: str) -> Array:
 
 
 def read_labels(column: pa.Array) -> Labels:
-    """ "NA" stays a label, since it is also a country, a region and a ticker."""
+    """The column as labels. "NA" is no blank here, since it is also a country, a region and a ticker."""
     codes, texts = distinct(column)
     return Labels(codes, [text if text == "NA" or text.casefold() not in BLANKS else "" for text in texts])
 

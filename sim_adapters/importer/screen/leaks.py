@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import as_strided
 
+from sim_adapters.market.calendar import DAYS_A_YEAR
 from sim_adapters.market.contents import Array, Mask, Panel
 
 MAX_LEAD, MARKET_LEAD = 260, 63
@@ -22,7 +23,7 @@ _LABEL = "its label"
 
 
 class LeakTest:
-    """The future of one period, and of nothing after it. A `wary` test suspects a field on any sign of foresight."""
+    """Tests fields against the later returns within one period. A `wary` test objects to any sign of foresight."""
 
     def __init__(self, close: Panel, returns: Panel, *, wary: bool = False) -> None:
         self._wary, self._errors = wary, 0.0 if wary else ERRORS
@@ -40,7 +41,7 @@ class LeakTest:
         self._bounce = np.maximum(*(np.abs(self._by_lead(_scores(x), self._listed)[0]) for x in (close, returns)))
 
     def verdict(self, panel: Panel, *, group: bool = False, bar: bool = False) -> str | None:
-        """Why the field is implausible, if it is."""
+        """Why the field predicts returns too well to be honest, or None. A `bar` (open, high, low) gets more room."""
         panel = np.where(self._listed, panel, np.float32(np.nan))
         if np.isnan(panel).all():
             return None
@@ -96,7 +97,7 @@ class LeakTest:
         size, sure = np.abs(correlation), ratio - ERRORS / np.sqrt(days)
         past = size * sure > (MAX_STRONG_CORRELATION if bar else MAX_CORRELATION) * ratio
         if not bar:
-            past |= sure * np.sqrt(250) > MAX_SHARPE
+            past |= sure * np.sqrt(DAYS_A_YEAR) > MAX_SHARPE
         past &= (days >= MIN_DAYS) & (ratio * np.sqrt(days) > ERRORS + 2) & (size > 1.5 * self._bounce)
         if self._wary:
             past = (days >= MIN_DAYS) & (ratio * np.sqrt(days) > ERRORS)

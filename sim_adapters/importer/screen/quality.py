@@ -15,7 +15,8 @@ THIN = 0.5
 STALE_DAYS = 5
 
 
-def outside(price: Panel, low: Panel | None, high: Panel | None) -> Mask:
+def find_outside(price: Panel, low: Panel | None, high: Panel | None) -> Mask:
+    """The prices that lie outside their day's low and high."""
     wrong = np.zeros(price.shape, bool)
     for rows in blocks(*price.shape):
         if low is not None:
@@ -27,7 +28,7 @@ def outside(price: Panel, low: Panel | None, high: Panel | None) -> Mask:
 
 @dataclass(frozen=True)
 class Suspects:
-    """Closes that only trading can confirm."""
+    """Doubtful closes, which count as real only if the day's volume confirms them."""
 
     jumps: Mask
     """Far from the previous close, with a range too narrow for such news: a bad print or an unadjusted split."""
@@ -35,13 +36,15 @@ class Suspects:
     """The same price all day: a halt, or a lock at the exchange's limit."""
 
     def unconfirmed(self, volume: Panel, average: Panel) -> Iterator[tuple[str, Mask]]:
+        """Each kind of doubt, and the closes whose volume is too low against the `average` to lift it."""
         usual = np.zeros(volume.shape, bool)
         np.less_equal(volume[1:], average[:-1], out=usual[1:])
         yield "quiet_jump", self.jumps & usual
         yield "one_price", self.one_price & (volume > 0) & (volume < THIN * average)
 
 
-def suspects(close: Panel, low: Panel | None, high: Panel | None) -> Suspects:
+def find_suspects(close: Panel, low: Panel | None, high: Panel | None) -> Suspects:
+    """The closes that jump without a wide range, and those of days with one price."""
     jumps = np.zeros(close.shape, bool)
     for rows in blocks(len(close) - 1, close.shape[1]):
         size = np.abs(np.log(close[1:][rows] / close[rows]))
@@ -51,7 +54,7 @@ def suspects(close: Panel, low: Panel | None, high: Panel | None) -> Suspects:
     return Suspects(jumps, np.zeros_like(jumps) if low is None or high is None else low == high)
 
 
-def stale(close: Panel, volume: Panel | None) -> Mask:
+def find_stale(close: Panel, volume: Panel | None) -> Mask:
     """Closes that have stood still for a week with no volume to show that they traded."""
     found, run = np.zeros(close.shape, bool), np.zeros(close.shape[1], np.int64)
     for row in range(1, len(close)):

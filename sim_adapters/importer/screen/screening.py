@@ -1,4 +1,4 @@
-"""Decides what a column may become. What touches the search period is decided from that period alone."""
+"""Judges columns on a sample of the stocks. Whatever affects the search period is judged on that period alone."""
 
 from functools import cached_property
 from typing import Literal
@@ -54,7 +54,11 @@ class _Period:
 
 
 class Screen:
-    """`factor` is the vendor's adjustment of the closes as given, and `scale` is that with the splices."""
+    """Tests columns for look-ahead, and tells which are prices and on what basis.
+
+    `seal` is the first row of the hold-out and `stored` the number of rows before an append. `factor` is the
+    vendor's adjustment of the closes as given, and `scale` is that with the splices.
+    """
 
     def __init__(
         self, seal: int, stored: int, close: Panel, returns: Panel, listed: Mask, factor: Panel, scale: Panel

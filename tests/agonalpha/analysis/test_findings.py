@@ -10,7 +10,8 @@ from agonalpha.analysis import validation
 from agonalpha.analysis.combining import as_one
 from roles.proposers.builtin import BuiltinProposer
 from sim_adapters.fastexpr import MAX_OPERATORS, operator_count, parse
-from sim_adapters.importer import ImportOptions, import_market
+from sim_adapters.importer.options import ImportOptions
+from sim_adapters.importer.run import import_market
 from tests.agonalpha.analysis.markets import SEARCHED, panels, searched, table
 from tests.support.commands import command, command_json, events
 from tests.support.markets import market_of

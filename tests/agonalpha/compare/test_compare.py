@@ -11,7 +11,8 @@ from agonalpha.compare.arms import ABLATIONS, BASELINES, chosen, identity, terms
 from agonalpha.compare.cells import Terms, explored
 from agonalpha.compare.comparison import compare, interval, summary
 from agonalpha.verify.replay import read_log
-from sim_adapters.importer import ImportOptions, import_market
+from sim_adapters.importer.options import ImportOptions
+from sim_adapters.importer.run import import_market
 from tests.agonalpha.analysis.markets import searched, table
 from tests.support.commands import command, command_json
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sim_adapters.importer import ImportOptions, import_in_memory, import_market
+from sim_adapters.importer.options import ImportOptions
+from sim_adapters.importer.run import import_in_memory, import_market
 
 
 def bars(stocks=6, days=160, seed=0):

@@ -12,10 +12,11 @@ from sim_adapters.importer.build import prices
 from sim_adapters.importer.build.grid import HELD_DAYS, Grid
 from sim_adapters.importer.build.writer import Add, FieldWriter
 from sim_adapters.importer.options import ImportOptions
-from sim_adapters.importer.read.columns import BARS, GROUP_ROLES, PRICE_ROLES, Names, identifier, is_per_share
+from sim_adapters.importer.read.columns import ColumnNames, identifier, is_per_share
 from sim_adapters.importer.read.dates import NO_DATE
-from sim_adapters.importer.read.rows import MAX_LABELS, Dictionary, Rows
-from sim_adapters.importer.report import Findings
+from sim_adapters.importer.read.roles import BARS, GROUP_ROLES, PRICE_ROLES
+from sim_adapters.importer.read.rows import MAX_LABELS, Rows, TextIndex
+from sim_adapters.importer.report import ImportReport
 from sim_adapters.importer.screen import quality
 from sim_adapters.importer.screen.screening import Screen
 from sim_adapters.market import derived
@@ -31,10 +32,14 @@ _GIVES_AWAY = {
 }
 
 
-class Builder:
-    def __init__(self, rows: Rows, grid: Grid, names: Names, options: ImportOptions, findings: Findings) -> None:
+class MarketBuilder:
+    """Turns the rows that were read into fields: closes first, then the other prices, volume, and the rest."""
+
+    def __init__(
+        self, rows: Rows, grid: Grid, names: ColumnNames, options: ImportOptions, report: ImportReport
+    ) -> None:
         self._series, self._grid, self._names, self._options = rows.series, grid, names, options
-        self._findings, self._base = findings, grid.base
+        self._report, self._base = report, grid.base
         self._per_share = {identifier(name) for name in options.per_share}
         earlier = self._base.contents.record if self._base else {}
         self.record: dict[str, Any] = {key: dict(earlier.get(key, {})) for key in ("labels", "bases")}
@@ -42,34 +47,34 @@ class Builder:
         self.record["amount_unit"] = earlier.get("amount_unit")
 
     def build(self, holdout_start: date, back_adjusted: bool, members: Mask | None, add: Add) -> dict[str, Field]:
+        """Pass each finished array to `add`, and return the market's fields."""
         close = self._closes(holdout_start, back_adjusted, add)
         eligible = self._listed.copy() if members is None else np.logical_and(members, self._listed, out=members)
         if "member" in self._series:
             eligible &= self._as_known("member")[0] > 0
         self._liquidity(close, eligible, self._bars(close, eligible))
         del close
-        self._out.emit(STANDARD_FIELDS["market"], derived.one_group(self._listed))
-        stored = self._out.stored
+        self._writer.emit(STANDARD_FIELDS["market"], derived.one_group(self._listed))
+        stored = self._writer.stored
         for name in dict.fromkeys([*stored, *self._series]):
-            if name in self._out.fields or name in PRICE_ROLES or name == "member":
+            if name in self._writer.fields or name in PRICE_ROLES or name == "member":
                 continue
             kind = self._series[name].kind if name in self._series else stored[name].kind
             if name in stored and stored[name].kind != kind:
                 raise StopError(f"The column {name} is a {kind}, but a {stored[name].kind} in the market. Mend it.")
             {"MATRIX": self._matrix, "GROUP": self._group, "VECTOR": self._vector}[kind](name)
-        known = {*self._series, *stored, *self._findings.set_aside}
+        known = {*self._series, *stored, *self._report.set_aside}
         if unknown := [n for n in (*self._options.allow, *self._options.per_share) if not known & {n, identifier(n)}]:
             raise UsageError(f"--allow or --per-share names {unknown[0]!r}, and there is no such field.")
-        return {
-            name: self._out.fields[name] for name in (*STANDARD_FIELDS, *self._out.fields) if name in self._out.fields
-        }
+        fields = self._writer.fields
+        return {name: fields[name] for name in (*STANDARD_FIELDS, *fields) if name in fields}
 
     def _closes(self, holdout_start: date, back_adjusted: bool, add: Add) -> Panel:
-        grid, findings = self._grid, self._findings
-        close, self._factor = prices.adjusted_closes(grid, self._series, findings)
+        grid, report = self._grid, self._report
+        close, self._factor = prices.adjust_closes(grid, self._series, report)
         link = np.ones(grid.shape[1])
         if self._base:
-            link = prices.link_to_base(grid, close, self._options.same_basis, findings)
+            link = prices.link_to_base(grid, close, self._options.same_basis, report)
         self._listed = ~np.isnan(close)
         if not self._listed[grid.old_days :].any():
             raise StopError("No close is above zero. Name the column of closes with --columns NAME=close.")
@@ -82,20 +87,20 @@ class Builder:
             link[new] = 1 / self._factor[first_day[new], new]
         self._scale = self._factor.copy()
         self._scale[: grid.old_days] *= link
-        spliced = prices.splice(grid, close, self._scale, link, self._options, findings)
+        spliced = prices.splice(grid, close, self._scale, link, self._options, report)
         # Factors that come from previous closes start again at 1 with each append.
-        self.record["link"] = (link * self._factor[-1] if findings.adjusted_by == "pre_close" else link).tolist()
+        self.record["link"] = (link * self._factor[-1] if report.adjusted_by == "pre_close" else link).tolist()
         add(FIRST_DAY, first_day)
-        findings.survey(grid.dates, grid.symbols, self._listed)
+        report.survey(grid.dates, grid.symbols, self._listed)
 
         returns = derived.daily_returns(close)
         for cell in spliced:
             returns[cell] = np.nan
         seal = days_before(grid.dates, holdout_start)
         self._screen = Screen(seal, grid.old_days, close, returns, self._listed, self._factor, self._scale)
-        self._out = FieldWriter(grid, self._listed, self._screen, self._options, findings, add)
-        self._out.emit(STANDARD_FIELDS["close"], close)
-        self._out.emit(STANDARD_FIELDS["returns"], returns)
+        self._writer = FieldWriter(grid, self._listed, self._screen, self._options, report, add)
+        self._writer.emit(STANDARD_FIELDS["close"], close)
+        self._writer.emit(STANDARD_FIELDS["returns"], returns)
         return close
 
     def _require_continued(self) -> None:
@@ -112,130 +117,130 @@ class Builder:
     def _bars(self, close: Panel, eligible: Mask) -> quality.Suspects:
         """A close outside its day's range may be the wrong one, so nothing trades at it. Other such prices go."""
         low, high = self._figures("low"), self._figures("high")
-        self._exclude(eligible, quality.outside(close, low, high), "outside_range")
+        self._exclude(eligible, quality.find_outside(close, low, high), "outside_range")
         for name, panel in (("low", low), ("high", high)):
             if panel is not None:
-                self._out.emit(self._field(name), panel)
+                self._writer.emit(self._field(name), panel)
         for name in ("open", "vwap"):
             if (panel := self._figures(name)) is not None and (name in self._series or name == "open"):
-                wrong = quality.outside(panel, low, high)
+                wrong = quality.find_outside(panel, low, high)
                 panel[wrong] = np.nan
-                self._findings.bad_bars += int(np.count_nonzero(wrong[self._grid.old_days :]))
-                self._out.emit(self._field(name), panel)
-        return quality.suspects(close, low, high)
+                self._report.bad_bars += int(np.count_nonzero(wrong[self._grid.old_days :]))
+                self._writer.emit(self._field(name), panel)
+        return quality.find_suspects(close, low, high)
 
     def _liquidity(self, close: Panel, eligible: Mask, suspects: quality.Suspects) -> None:
         """Adds volume, money traded and the universes."""
-        out, findings = self._out, self._findings
+        writer, report = self._writer, self._report
         field, volume, amount = self._field("volume"), self._numbers("volume"), self._numbers("amount")
-        if volume is not None and "volume" not in out.stored and not (volume > 0).any():
-            volume, findings.left_out["volume"] = None, "never above zero"
+        if volume is not None and "volume" not in writer.stored and not (volume > 0).any():
+            volume, report.left_out["volume"] = None, "never above zero"
         basis = "given" if "volume" in self._series else "adjusted"
         if volume is not None and amount is not None and not self._base:
             self.record["amount_unit"] = self._screen.amount_unit(amount, volume)
             if self.record["amount_unit"] is None and not np.isnan(amount[: self._screen.stop]).all():
-                findings.raw_volume, field = True, replace(field, price_power=0)
+                report.raw_volume, field = True, replace(field, price_power=0)
         if volume is not None:
             self._rescale(volume, field.price_power, basis)
         traded = None
-        if volume is not None and out.plausible(field, volume):
-            out.emit(field, volume)
+        if volume is not None and writer.passes_screen(field, volume):
+            writer.emit(field, volume)
             average = derived.average_volume(volume, self._listed)
-            out.emit(replace(STANDARD_FIELDS["adv20"], price_power=field.price_power), average)
+            writer.emit(replace(STANDARD_FIELDS["adv20"], price_power=field.price_power), average)
             self._exclude(eligible, volume == 0, "untraded")
             for reason, doubtful in suspects.unconfirmed(volume, average):
                 self._exclude(eligible, doubtful, reason)
             del average
         else:
             volume = None
-        self._exclude(eligible, quality.stale(close, volume), "stale")
+        self._exclude(eligible, quality.find_stale(close, volume), "stale")
         if volume is not None:
             traded = close * volume
-            if findings.raw_volume and amount is not None:
+            if report.raw_volume and amount is not None:
                 np.copyto(traded, amount, where=self._listed)
-            out.restore(RECENT_TRADING, traded, np.nan, stored="volume" in out.stored)
-            out.add(RECENT_TRADING, traded[-derived.LIQUIDITY_DAYS :].copy())
+            writer.restore(RECENT_TRADING, traded, np.nan, stored="volume" in writer.stored)
+            writer.add(RECENT_TRADING, traded[-derived.LIQUIDITY_DAYS :].copy())
         if amount is not None:
             self._amount(amount, volume)
         del volume, amount
-        if "vwap" in out.stored and "vwap" not in out.fields:
-            out.emit(out.stored["vwap"], self._grid.blank())
+        if "vwap" in writer.stored and "vwap" not in writer.fields:
+            writer.emit(writer.stored["vwap"], self._grid.blank())
         ranks = derived.universe_ranks(traded, eligible)
-        out.restore(RANK, ranks, OUT)
-        out.add(RANK, ranks)
+        writer.restore(RANK, ranks, OUT)
+        writer.add(RANK, ranks)
 
     def _exclude(self, eligible: Mask, doubtful: Mask, reason: str) -> None:
         if count := int(np.count_nonzero((doubtful & self._listed)[self._grid.old_days :])):
-            self._findings.excluded[reason] = self._findings.excluded.get(reason, 0) + count
+            self._report.excluded[reason] = self._report.excluded.get(reason, 0) + count
         eligible &= ~doubtful
 
     def _amount(self, amount: Panel, volume: Panel | None) -> None:
         reason = "over an unadjusted volume it gives the unadjusted price, and so later splits and dividends"
-        if self._findings.raw_volume and not self._out.keeps("amount", reason):
+        if self._report.raw_volume and not self._writer.keeps("amount", reason):
             return
-        if self._out.plausible(self._field("amount"), amount):
-            self._out.emit(self._field("amount"), amount)
+        if self._writer.passes_screen(self._field("amount"), amount):
+            self._writer.emit(self._field("amount"), amount)
             if volume is not None and self.record["amount_unit"] and "vwap" not in self._series:
                 vwap = self._grid.blank()
                 np.divide(amount, volume, out=vwap, where=(volume > 0) & (amount > 0))
                 vwap /= self.record["amount_unit"]
-                self._out.emit(replace(STANDARD_FIELDS["vwap"], description="Money traded over volume"), vwap)
+                self._writer.emit(replace(STANDARD_FIELDS["vwap"], description="Money traded over volume"), vwap)
 
     def _matrix(self, name: str) -> None:
         if (panel := self._figures(name)) is not None:
-            self._out.emit(self._field(name), panel)
+            self._writer.emit(self._field(name), panel)
 
     def _figures(self, name: str) -> Panel | None:
         """A column of numbers on the basis of the closes, unless there is none or it is set aside."""
         series = self._series.get(name)
-        carried = series.carried if series else name in self._findings.carried
+        carried = series.carried if series else name in self._report.carried
         panel, dated = self._grid.reports(name) if carried else (self._numbers(name), None)
         if panel is None:
             return None
         if name == "cap":
-            prices.positive(panel, name, self._findings)
+            prices.blank_nonpositive(panel, name, self._report)
         if name not in self.record["bases"]:
             could_be_price = name not in {"cap", "sharesout"} and not self._base
             self.record["bases"][name] = self._screen.basis(panel) if could_be_price else None
         basis = self.record["bases"][name]
-        if basis in _GIVES_AWAY and not self._out.keeps(name, _GIVES_AWAY[basis]):
+        if basis in _GIVES_AWAY and not self._writer.keeps(name, _GIVES_AWAY[basis]):
             return None
         self._rescale(panel, self._field(name).price_power, basis if series else "adjusted")
         if dated is not None:
             self._grid.carry(panel, dated, expires=True)
             self._hold_stored(name, panel, dated, expires=True)
-        return panel if self._out.plausible(self._field(name), panel) else None
+        return panel if self._writer.passes_screen(self._field(name), panel) else None
 
     def _group(self, name: str) -> None:
         series, field = self._series.get(name), self._field(name, "GROUP")
         texts = series.labels.texts if series else []
         if len(texts) > MAX_LABELS:
-            self._findings.left_out[self._names.headers[name]] = "free text"
+            self._report.left_out[self._names.headers[name]] = "free text"
             return
         panel, dated = self._as_known(name)
         self._relabel(name, panel, texts)
         if dated is not None:
             self._hold_stored(name, panel, dated, expires=False)
-        if name not in self._out.stored and not self._is_grouping(name, panel):
+        if name not in self._writer.stored and not self._is_grouping(name, panel):
             del self.record["labels"][name]
-        elif self._out.plausible(field, panel):
-            self._out.emit(field, panel)
+        elif self._writer.passes_screen(field, panel):
+            self._writer.emit(field, panel)
 
     def _is_grouping(self, name: str, panel: Panel) -> bool:
         labels, labelled, stocks = self._screen.labelled(panel)
-        if name not in GROUP_ROLES and labels > max(1, 0.8 * labelled) and name not in self._out.allowed:
-            self._findings.left_out[self._names.headers[name]] = "nearly every stock has its own label"
+        if name not in GROUP_ROLES and labels > max(1, 0.8 * labelled) and name not in self._writer.allowed:
+            self._report.left_out[self._names.headers[name]] = "nearly every stock has its own label"
             return False
         reason = (
             f"it has no dates and labels only {labelled:,} of {stocks:,} stocks, so having a label can give away "
             "which stocks later grew or joined an index"
         )
-        partial = name in self._findings.undated_groups and stocks >= 50 and labelled < stocks / 2
-        return not partial or self._out.keeps(name, reason)
+        partial = name in self._report.undated_groups and stocks >= 50 and labelled < stocks / 2
+        return not partial or self._writer.keeps(name, reason)
 
     def _relabel(self, name: str, codes: Panel, texts: list[str]) -> None:
         """Numbers the labels in the order of their first use, so that later days leave earlier numbers alone."""
-        labels = Dictionary()
+        labels = TextIndex()
         for text in self.record["labels"].get(name, []):
             labels.number(text)
         numbers = np.full(len(texts), -1, np.float32)
@@ -249,11 +254,11 @@ class Builder:
         self.record["labels"][name] = labels.texts
 
     def _vector(self, name: str) -> None:
-        self._out.emit_vector(replace(self._field(name, "VECTOR"), price_power=0), *self._grid.lists(name))
+        self._writer.emit_vector(replace(self._field(name, "VECTOR"), price_power=0), *self._grid.lists(name))
 
     def _field(self, name: str, kind: FieldKind = "MATRIX") -> Field:
-        if name in self._out.stored:
-            return self._out.stored[name]
+        if name in self._writer.stored:
+            return self._writer.stored[name]
         if name in STANDARD_FIELDS and STANDARD_FIELDS[name].kind == kind:
             return STANDARD_FIELDS[name]
         priced = (
@@ -265,9 +270,9 @@ class Builder:
     def _numbers(self, name: str) -> Panel | None:
         column = f"adj_{name}" if name in BARS and name not in self._series else name
         if column not in self._series:
-            return self._grid.blank() if name in self._out.stored else None
+            return self._grid.blank() if name in self._writer.stored else None
         panel = self._grid.panel(column)
-        return prices.positive(panel, name, self._findings) if name in PRICE_ROLES else panel
+        return prices.blank_nonpositive(panel, name, self._report) if name in PRICE_ROLES else panel
 
     def _as_known(self, name: str) -> tuple[Panel, Array | None]:
         """A column on every day, and for a slower one the date of the report that each cell comes from."""
@@ -280,20 +285,20 @@ class Builder:
     def _hold_stored(self, name: str, panel: Panel, dated: Array, *, expires: bool) -> None:
         """Appended days keep each stock's last stored value of a slower field until a newer report comes."""
         grid, since = self._grid, f"{name}.since"
-        if self._base and name in self._out.stored:
+        if self._base and name in self._writer.stored:
             last = len(self._base.dates) - 1 - self._listed[: grid.old_days][::-1].argmax(axis=0)[grid.old_columns]
             held, known = np.full(grid.shape[1], np.nan, np.float32), np.full(grid.shape[1], NO_DATE, np.int32)
             held[grid.old_columns] = self._base.contents.load(name)[last, np.arange(len(last))]
-            if name in self._findings.carried:
+            if name in self._report.carried:
                 known[grid.old_columns] = self._base.contents.load(since)
             for row in range(grid.old_days, len(panel)):
                 older = (dated[row] < known) | (dated[row] == NO_DATE)
                 expired = expires & (known < grid.days[row] - HELD_DAYS)
                 np.copyto(panel[row], np.where(expired, np.float32(np.nan), held), where=older)
                 np.copyto(dated[row], known, where=older)
-        self._out.add(since, dated[-1].copy())
-        if name not in self._findings.carried:
-            self._findings.carried.append(name)
+        self._writer.add(since, dated[-1].copy())
+        if name not in self._report.carried:
+            self._report.carried.append(name)
 
     def _rescale(self, panel: Panel, power: int, basis: str | None) -> None:
         """A column that the vendor has adjusted already lacks only the splices."""

@@ -1,4 +1,4 @@
-"""The day from which a row's figures count: never before they could have been known."""
+"""Gives each row the day from which it counts, which is never before its figures were published."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,27 +9,20 @@ import pyarrow as pa
 
 from sim_adapters.errors import UsageError
 from sim_adapters.importer.options import ImportOptions
-from sim_adapters.importer.read.columns import (
-    CLOSES,
-    DATE_ROLES,
-    GROUP_ROLES,
-    KEY_ROLES,
-    PRICE_ROLES,
-    Names,
-    in_column,
-    spelling,
-)
+from sim_adapters.importer.read.columns import ColumnNames, in_column, spelling
 from sim_adapters.importer.read.dates import NO_DATE, DateReader
+from sim_adapters.importer.read.roles import CLOSES, DATE_ROLES, NOT_FIGURES, PRICE_ROLES
 from sim_adapters.market.contents import Array, Mask
 
 SOONEST_REPORT = 7
 """Days from the end of a period. Figures that show sooner were joined by the period, not by their publication."""
 QUARTER_DAYS = 80
-NOT_FIGURES = KEY_ROLES | PRICE_ROLES | GROUP_ROLES | {"member"}
 
 
 @dataclass(frozen=True)
-class Dating:
+class RowDates:
+    """The day from which each row counts."""
+
     days: Array
     carried: bool
     """The table is slower data."""
@@ -37,15 +30,19 @@ class Dating:
     """The rows whose figures must not be used."""
 
 
-class Timing:
+class RowDater:
     """Dates the rows of one table. Its first piece settles whether it holds daily prices or slower data."""
 
-    def __init__(self, names: Names, options: ImportOptions) -> None:
+    def __init__(self, names: ColumnNames, options: ImportOptions) -> None:
         self._names, self._lag = names, options.lag
         self._carried: bool | None = None
         self.dates = DateReader(options.date_order)
 
-    def of_long(self, piece: list[pa.Array], headers: Sequence[str], roles: Mapping[str, int], stocks: Array) -> Dating:
+    def date_rows(
+        self, piece: list[pa.Array], headers: Sequence[str], roles: Mapping[str, int], stocks: Array
+    ) -> RowDates:
+        """Date one piece of a long table. `roles` gives the position of each role's column."""
+
         @cache
         def dates(role: str) -> Array:
             with in_column(headers[roles[role]]):
@@ -69,7 +66,7 @@ class Timing:
                 known = self._published(days, dates("period_end"), headers[roles["period_end"]])
             withheld = None if known is None else known > days
             self._names.not_yet_known += 0 if withheld is None else int(np.count_nonzero(withheld))
-            return Dating(days, False, withheld)
+            return RowDates(days, False, withheld)
 
         role = first(*DATE_ROLES, "end")
         days, header = dates(role), headers[roles[role]]
@@ -79,7 +76,7 @@ class Timing:
         if role == "known" and "date" in roles:
             days = np.where(days == NO_DATE, days, np.maximum(days, dates("date")))
         period = first("period_end", "end", "date") if role == "known" else ""
-        return Dating(days, True, _superseded(days, dates(period), stocks) if period else None)
+        return RowDates(days, True, _superseded(days, dates(period), stocks) if period else None)
 
     def known_on(self, days: Array, stocks: Array, role: str, header: str) -> Array:
         """The days on which slower rows became known, given no column that says so."""

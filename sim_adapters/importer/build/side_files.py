@@ -1,4 +1,4 @@
-"""The files of `--groups` and `--members`."""
+"""Reads the files of `--groups` and `--members`, and matches them to the stocks that have prices."""
 
 from collections.abc import Container
 from dataclasses import dataclass
@@ -12,9 +12,10 @@ from sim_adapters.errors import StopError, UsageError
 from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read import values
-from sim_adapters.importer.read.columns import DATE_ROLES, GROUP_ROLES, PRICE_ROLES, Names, in_column, spelling
+from sim_adapters.importer.read.columns import ColumnNames, in_column, spelling
 from sim_adapters.importer.read.dates import NO_DATE, DateReader, looks_like_date
 from sim_adapters.importer.read.layouts import Batch
+from sim_adapters.importer.read.roles import DATE_ROLES, GROUP_ROLES, PRICE_ROLES
 from sim_adapters.importer.read.rows import EARLIEST, LATEST, Rows
 from sim_adapters.importer.read.sources import reading
 from sim_adapters.importer.read.tables import open_table
@@ -41,7 +42,7 @@ class _SideFile:
         return start.clip(EARLIEST, LATEST), np.where(end == NO_DATE, LATEST, end).clip(EARLIEST, LATEST)
 
 
-def _read(path: Path, names: Names, options: ImportOptions, ignored: Container[str] = ()) -> _SideFile:
+def _read(path: Path, names: ColumnNames, options: ImportOptions, ignored: Container[str] = ()) -> _SideFile:
     if not path.is_file():
         raise UsageError("there is no such file. Check the path.")
     table = open_table(path, names, options)
@@ -61,7 +62,7 @@ def _read(path: Path, names: Names, options: ImportOptions, ignored: Container[s
     return _SideFile(symbols, dates, {name: columns[position] for name, position in roles.items()})
 
 
-def add_groups(path: Path, rows: Rows, names: Names, options: ImportOptions) -> list[str]:
+def add_groups(path: Path, rows: Rows, names: ColumnNames, options: ImportOptions) -> list[str]:
     """Adds the file's groups in place of any of the same names, and names those that are undated."""
     with reading(path, options):
         file = _read(path, names, options, _OF_MEMBERSHIP)
@@ -69,15 +70,12 @@ def add_groups(path: Path, rows: Rows, names: Names, options: ImportOptions) -> 
         for name, column in file.columns.items():
             labels = values.read_labels(column)
             figures = values.kind_of(column, "point") == "MATRIX" and not all(t.isdigit() for t in labels.texts if t)
+            dates = any(map(looks_like_date, labels.texts[:5])) and not labels.texts[0].isdigit()
             if name == "member":
                 names.left_out[names.headers[name]] = "a membership in the file of groups; give it with --members"
             elif name not in GROUP_ROLES and (figures or name in {*PRICE_ROLES, "cap", "sharesout"}):
                 names.left_out[names.headers[name]] = "a figure in the file of groups"
-            elif (
-                name not in GROUP_ROLES
-                and any(map(looks_like_date, labels.texts[:5]))
-                and not labels.texts[0].isdigit()
-            ):
+            elif name not in GROUP_ROLES and dates:
                 names.left_out[names.headers[name]] = "a date in the file of groups"
             elif any(labels.texts):
                 groups[name] = labels
@@ -103,8 +101,8 @@ def _goes_on(stocks: Array, start: Array, end: Array) -> Mask:
     return covered
 
 
-def read_members(path: Path, grid: Grid, names: Names, options: ImportOptions) -> Mask:
-    """From spans (symbol, start, end), or from dated lists (date, symbol) of which each holds until the next."""
+def read_members(path: Path, grid: Grid, names: ColumnNames, options: ImportOptions) -> Mask:
+    """Who is a member on each day, from spans (symbol, start, end) or from dated lists (date, symbol)."""
     with reading(path, options):
         file = _read(path, names, options)
         if not file.dates:

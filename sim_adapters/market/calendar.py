@@ -1,0 +1,4 @@
+"""The unit of time. Every market has one bar for each trading day, and annual figures count in those days."""
+
+DAYS_A_YEAR = 250
+"""The trading days in a year, by which returns and Sharpe ratios are annualised. It is BRAIN's figure."""
