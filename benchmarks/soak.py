@@ -52,10 +52,10 @@ class Night(Stage):
         self.luck, self.faults = random.Random(1), Counter()
         self.up, self.since, self.noticed = [], None, {}
         self.logins, self.revoked, self.stuck, self.submissions = [], [], set(), Counter()
-        desk, log_in, submit = self.desk, self.desk.log_in, self.desk.alphas.submit
-        desk.take_time = self.take_time
-        desk.log_in = lambda seconds: self.logins.append(time.monotonic()) or log_in(seconds)
-        desk.alphas.submit = lambda kept: self.submissions.update([kept.id]) or submit(kept)
+        account, log_in, submit = self.account, self.account.log_in, self.account.alphas.submit
+        account.take_time = self.take_time
+        account.log_in = lambda seconds: self.logins.append(time.monotonic()) or log_in(seconds)
+        account.alphas.submit = lambda kept: self.submissions.update([kept.id]) or submit(kept)
 
     def happens(self, name, chance):
         happened = self.luck.random() < chance
@@ -63,22 +63,22 @@ class Night(Stage):
         return happened
 
     async def take_time(self, job):
-        desk = self.desk
-        seconds = desk.rules.latency * self.luck.uniform(0.5, 1.5)
-        if self.logins[-1] + 5 < time.monotonic() and desk.tokens and self.happens("revoked login", REVOKED):
-            desk.tokens.clear()
+        account = self.account
+        seconds = account.limits.latency * self.luck.uniform(0.5, 1.5)
+        if self.logins[-1] + 5 < time.monotonic() and account.tokens and self.happens("revoked login", REVOKED):
+            account.tokens.clear()
             self.revoked.append(time.monotonic())
         if self.happens("stuck", STUCK):
             self.stuck.add(job)
-            seconds = 30 * desk.rules.latency  # in the end the platform frees a slot that nobody cancels
+            seconds = 30 * account.limits.latency  # in the end the platform frees a slot that nobody cancels
         await asyncio.sleep(job.began + seconds - time.monotonic())
         if self.happens("forgotten id", FORGOTTEN):
-            asyncio.get_running_loop().call_soon(desk.finished.pop, job.id, None)
+            asyncio.get_running_loop().call_soon(account.finished.pop, job.id, None)
 
     def next_fault(self, request):
         if self.since is None and request.startswith(("POST /simulations", "GET /simulations/")):
             self.since = time.monotonic()
-        if request.startswith("GET /simulations/") and (name := request.rpartition("/")[2]) not in self.desk.running:
+        if request.startswith("GET /simulations/") and (name := request.rpartition("/")[2]) not in self.account.running:
             self.noticed.setdefault(name, time.monotonic())
         special = A_START if request == "POST /simulations" else {}
         special = A_SUBMISSION if request.startswith("POST") and request.endswith("/submit") else special
@@ -94,9 +94,9 @@ class Night(Stage):
 
     def gaps(self):
         """The median time from a simulation's end to the poll that sees it, and from there to the next start."""
-        starts = [job.began for job in self.desk.jobs]
+        starts = [job.began for job in self.account.jobs]
         seen = [
-            (job.ended, self.noticed[job.id]) for job in self.desk.jobs if self.noticed.get(job.id, inf) < starts[-1]
+            (job.ended, self.noticed[job.id]) for job in self.account.jobs if self.noticed.get(job.id, inf) < starts[-1]
         ]
         to_poll = median(poll - end for end, poll in seen)
         to_start = median(starts[bisect(starts, poll)] - poll for _, poll in seen)
@@ -109,7 +109,7 @@ async def endure(night, folder, simulations, kills):
         "workers": WORKERS,
         "submit": True,
         "budget": {"simulations": round(1.05 * simulations) + 32},
-        "simulator": {"kind": "brain", "url": night.url, "deadline_minutes": 4 * night.desk.rules.latency / 60},
+        "simulator": {"kind": "brain", "url": night.url, "deadline_minutes": 4 * night.account.limits.latency / 60},
     }
     (folder / "soak.yaml").write_text(json.dumps(config), encoding="utf-8")
     environment = os.environ | LOGIN | {"AGONALPHA_STATE_DIR": str(folder / "state")}
@@ -118,15 +118,15 @@ async def endure(night, folder, simulations, kills):
             command = COMMAND, "serve", str(folder / "soak.yaml"), "--no-web"
             daemon = await asyncio.create_subprocess_exec(*command, env=environment, stdout=log, stderr=log)
         try:
-            while daemon.returncode is None and (not posts or not night.since or len(night.desk.jobs) < posts):
+            while daemon.returncode is None and (not posts or not night.since or len(night.account.jobs) < posts):
                 await asyncio.sleep(0.02)
-            await asyncio.sleep(night.luck.uniform(0, night.desk.rules.latency) if posts else 0)
+            await asyncio.sleep(night.luck.uniform(0, night.account.limits.latency) if posts else 0)
             if daemon.returncode != (None if posts else 0):
                 sys.exit(f"The daemon ended with {daemon.returncode}:\n{(folder / 'log').read_text(encoding='utf-8')}")
         finally:
             if daemon.returncode is None:
                 daemon.kill()
-        night.up.append((night.since, time.monotonic() if posts else max(job.ended for job in night.desk.jobs)))
+        night.up.append((night.since, time.monotonic() if posts else max(job.ended for job in night.account.jobs)))
         await daemon.wait()
         await asyncio.sleep(0.1)  # for what it had already sent
         night.since = None
@@ -134,17 +134,17 @@ async def endure(night, folder, simulations, kills):
 
 def promises(night, run, simulations):
     """Rows of what was measured, its figure, and whether that keeps a promise (None where none is made)."""
-    desk, log = night.desk, events(run)
+    account, log = night.account, events(run)
     with closing(sqlite3.connect(run / "run.db")) as database:
         steps = database.execute("SELECT request, simulations, state, result FROM steps WHERE kind = 'simulation'")
         steps = steps.fetchall()
         nodes = database.execute("SELECT status, verdict, score, winner ->> 'request' FROM nodes").fetchall()
-    posts = Counter(request_key(desk.offer.alpha_of(job.requests[0])) for job in desk.jobs)
+    posts = Counter(request_key(account.catalogue.alpha_of(job.requests[0])) for job in account.jobs)
     charged = sum((Counter({request: count}) for request, count, *_ in steps), Counter())
     losses = [event for event in log if event["type"] == "lost"]
     unexplained = (posts - Counter(posts.keys()) - Counter(event["request"] for event in losses)).total()
     records = {request: json.loads(result) for request, _, state, result in steps if state == "result"}
-    truth = {request: desk.alphas[record["id"]].record for request, record in records.items()}
+    truth = {request: account.alphas[record["id"]].record for request, record in records.items()}
     wrong = sum(
         (request_key(truth[request].alpha), truth[request].metrics.model_dump()) != (request, record["metrics"])
         for request, record in records.items()
@@ -158,8 +158,8 @@ def promises(night, run, simulations):
         later - earlier < 0.94 * SESSION and not any(earlier < moment < later for moment in night.revoked)
         for earlier, later in pairwise(night.logins)
     )
-    busy, twice = night.busy(desk.jobs), sum(count > 1 for count in night.submissions.values())
-    last = {request_key(desk.offer.alpha_of(job.requests[0])): job for job in desk.jobs}
+    busy, twice = night.busy(account.jobs), sum(count > 1 for count in night.submissions.values())
+    last = {request_key(account.catalogue.alpha_of(job.requests[0])): job for job in account.jobs}
     causes = ", ".join(f"{count} {cause}" for cause, count in Counter(e["cause"] for e in losses).most_common())
     return [
         ("Different alphas simulated", len(posts), len(posts) >= simulations),
@@ -186,7 +186,9 @@ async def main(simulations, kills, latency):
     began, loads = time.monotonic(), [psutil.getloadavg()[0]]
     with tempfile.TemporaryDirectory() as folder:
         async with staged(planted(), Night, slots=SLOTS, latency=latency, session=SESSION) as night:
-            await night.desk.simulator.result(await night.desk.simulator.start(night.alpha("ts_mean(rank(a), 5)")))
+            await night.account.simulator.result(
+                await night.account.simulator.start(night.alpha("ts_mean(rank(a), 5)"))
+            )
             await endure(night, Path(folder), simulations, kills)
             rows = promises(night, Path(folder) / "run", simulations)
     loads.append(psutil.getloadavg()[1])

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
-from agonalpha.brain_server.alphas import Alphas, HttpRefusal, Json
+from agonalpha.brain_server.alphas import Alphas, HttpRefusal
 from agonalpha.brain_server.catalogue import ServedCatalogue
+from sim_adapters.brain.replies import Json
 from sim_adapters.brain.slots import next_midnight
 from sim_adapters.errors import AgonAlphaError, RepairError
 from sim_adapters.fastexpr import ExpressionError, Problem, check
@@ -21,6 +22,8 @@ POLLS = 24
 
 @dataclass(frozen=True)
 class ServerLimits:
+    """The options of `sim serve`: what the account may do, and which dates are simulated."""
+
     slots: int = 3
     latency: float = 0.0
     """The least seconds that a simulation takes."""
@@ -35,6 +38,7 @@ class ServerLimits:
 
     @property
     def poll(self) -> float:
+        """The seconds that clients are asked to wait between polls."""
         return round(min(max(self.latency / POLLS, 0.002), 5.0), 3)
 
 
@@ -50,113 +54,114 @@ class RunningSimulation:
 
 
 def new_id(length: int) -> str:
+    """A random id of letters and digits."""
     return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(length))
 
 
 class Account:
-    def __init__(self, simulator: LocalSimulator, offer: ServedCatalogue, rules: ServerLimits) -> None:
-        self.simulator, self.offer, self.rules = simulator, offer, rules
-        self.alphas = Alphas(offer.fingerprint, max(rules.poll, 0.01))
+    """Runs the account's simulations on the local simulator, within its slots and daily quota."""
+
+    def __init__(self, simulator: LocalSimulator, catalogue: ServedCatalogue, limits: ServerLimits) -> None:
+        self.simulator, self.catalogue, self.limits = simulator, catalogue, limits
+        self.alphas = Alphas(catalogue.fingerprint, max(limits.poll, 0.01))
         self.tokens: dict[str, float] = {}
         self.running: dict[str, RunningSimulation] = {}
         self.finished: dict[str, Json] = {}
         self.spent, self.reset = 0, next_midnight(time.time())
 
     def log_in(self, seconds: float) -> str:
+        """A new token that lasts so many seconds."""
         now, token = time.time(), secrets.token_urlsafe(32)
         self.tokens = {known: end for known, end in self.tokens.items() if end > now} | {token: now + seconds}
         return token
 
     def life_of(self, token: str | None) -> float:
+        """The seconds that a token has left; 0 if it is unknown or has expired."""
         return max(self.tokens.get(token or "", 0.0) - time.time(), 0.0)
 
     def quota_headers(self) -> dict[str, str]:
+        """BRAIN's headers on the daily quota. A new day resets the count."""
         if time.time() >= self.reset:
             self.spent, self.reset = 0, next_midnight(time.time())
-        if self.rules.quota is None:
+        if self.limits.quota is None:
             return {}
-        figures = {"Limit": self.rules.quota, "Remaining": self.rules.quota - self.spent}
+        figures = {"Limit": self.limits.quota, "Remaining": self.limits.quota - self.spent}
         figures["Reset"] = int(self.reset - time.time()) + 1
         return {f"X-Ratelimit-{name}": str(value) for name, value in figures.items()}
 
     def post(self, requests: list[Json]) -> RunningSimulation:
+        """Start a simulation or a batch. Raises `HttpRefusal` if no slot or too little quota is left."""
         headers = self.quota_headers()
-        if self.rules.quota is not None and self.spent + len(requests) > self.rules.quota:
+        if self.limits.quota is not None and self.spent + len(requests) > self.limits.quota:
             raise HttpRefusal(429, {"detail": "DAILY_SIMULATION_LIMIT_EXCEEDED"}, headers)
-        if len(self.running) >= self.rules.slots:
+        if len(self.running) >= self.limits.slots:
             raise HttpRefusal(429, {"detail": "CONCURRENT_SIMULATION_LIMIT_EXCEEDED"})
         self.spent += len(requests)
-        job = RunningSimulation(requests)
-        self.running[job.id] = job
-        job.task = asyncio.create_task(self._run(job))
-        return job
+        posted = RunningSimulation(requests)
+        self.running[posted.id] = posted
+        posted.task = asyncio.create_task(self._run(posted))
+        return posted
 
-    def cancel(self, job: RunningSimulation) -> None:
-        assert job.task
-        job.task.cancel()
-        self.end(job, {"id": job.id, "type": "REGULAR", "status": "CANCELLED"}, 0)
+    def cancel(self, posted: RunningSimulation) -> None:
+        """Stop a simulation and free its slot."""
+        assert posted.task
+        posted.task.cancel()
+        self.end(posted, {"id": posted.id, "type": "REGULAR", "status": "CANCELLED"}, 0)
 
-    def end(self, job: RunningSimulation, reply: Json, successes: int) -> None:
-        """Only successful simulations count against the quota."""
-        job.ended, self.finished[job.id] = time.monotonic(), reply
-        self.spent = max(self.spent - len(job.requests) + successes, 0)
-        del self.running[job.id]
+    def end(self, posted: RunningSimulation, reply: Json, successes: int) -> None:
+        """Record a simulation's last reply and free its slot. Only its successes count against the quota."""
+        posted.ended, self.finished[posted.id] = time.monotonic(), reply
+        self.spent = max(self.spent - len(posted.requests) + successes, 0)
+        del self.running[posted.id]
 
-    async def take_time(self, job: RunningSimulation) -> None:
-        await asyncio.sleep(job.began + self.rules.latency * len(job.requests) - time.monotonic())
+    async def take_time(self, posted: RunningSimulation) -> None:
+        """Wait until the simulation has lasted as long as `--latency` asks."""
+        await asyncio.sleep(posted.began + self.limits.latency * len(posted.requests) - time.monotonic())
 
     async def simulate(self, request: Json) -> Json:
-        """The end of a finished simulation's reply."""
-        alpha = self.offer.alpha_of(request)
+        """Simulate one request, store its alpha, and give the keys that a finished simulation's reply has."""
+        alpha = self.catalogue.alpha_of(request)
         try:
             result = await self.simulator.result(await self.simulator.start(alpha))
             parts = {
                 name: (await self.simulator.result(await self.simulator.start(part))).record
-                for name, part in self.offer.train_and_test(request).items()
+                for name, part in self.catalogue.train_and_test(request).items()
             }
         except ExpressionError as error:
             return _error(error.problems[0])
         except AgonAlphaError as error:
             return {"status": "ERROR" if isinstance(error, RepairError) else "FAIL", "message": str(error)}
-        checked = check(alpha.expression, self.offer.platform.catalogue)
+        checked = check(alpha.expression, self.catalogue.platform.catalogue)
         units = next((each for each in checked.warnings if each.message.startswith("Incompatible unit")), None)
         settings = request["settings"] | {"maxTrade": "OFF", "maxPosition": "OFF"}
-        kept = self.alphas.keep(result, settings, checked.operator_count, units.message if units else None, parts)
-        reply = {"settings": settings, "regular": request["regular"], "status": "COMPLETE", "alpha": kept.id}
+        stored = self.alphas.store(result, settings, checked.operator_count, units.message if units else None, parts)
+        reply = {"settings": settings, "regular": request["regular"], "status": "COMPLETE", "alpha": stored.id}
         return reply | _error(units) | {"status": "WARNING"} if units else reply
 
-    async def _run(self, job: RunningSimulation) -> None:
+    async def _run(self, posted: RunningSimulation) -> None:
+        requests = posted.requests
         try:
-            ends = await (self._batch(job.requests) if len(job.requests) > 1 else self._single(job.requests[0]))
+            ends = await self._batch(requests) if len(requests) > 1 else [await self.simulate(requests[0])]
         except Exception as error:
-            ends = [{"status": "FAIL", "message": f"There was an error while running: {error!r}"}] * len(job.requests)
+            ends = [{"status": "FAIL", "message": f"There was an error while running: {error!r}"}] * len(requests)
         if any("alpha" in end for end in ends):
-            await self.take_time(job)
+            await self.take_time(posted)
         successes = sum("alpha" in end for end in ends)
         if len(ends) == 1:
-            return self.end(job, {"id": job.id, "type": "REGULAR", **ends[0]}, successes)
+            return self.end(posted, {"id": posted.id, "type": "REGULAR", **ends[0]}, successes)
         children = [new_id(22) for _ in ends]
         for child, end in zip(children, ends, strict=True):
-            self.finished[child] = {
-                "id": child,
-                **({"parent": job.id} if "alpha" in end else {}),
-                "type": "REGULAR",
-                **end,
-            }
+            parent = {"parent": posted.id} if "alpha" in end else {}
+            self.finished[child] = {"id": child, **parent, "type": "REGULAR", **end}
         reply: dict[str, Any] = {"children": children, "type": "REGULAR", "status": "ERROR"}
         if successes == len(ends):
-            shared = {
-                key: job.requests[0]["settings"][key] for key in ("instrumentType", "region", "delay", "language")
-            }
+            shared = {key: requests[0]["settings"][key] for key in ("instrumentType", "region", "delay", "language")}
             reply |= {"settings": shared, "status": "COMPLETE"}
-        return self.end(job, reply, successes)
-
-    async def _single(self, request: Json) -> list[Json]:
-        return [await self.simulate(request)]
+        return self.end(posted, reply, successes)
 
     async def _batch(self, requests: list[Json]) -> list[Json]:
         """One item that does not compile cancels the others."""
-        errors = [check(request["regular"], self.offer.platform.catalogue).errors for request in requests]
+        errors = [check(request["regular"], self.catalogue.platform.catalogue).errors for request in requests]
         if any(errors):
             return [_error(found[0]) if found else {"status": "CANCELLED"} for found in errors]
         return [await self.simulate(request) for request in requests]

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from sim_adapters.base_model import digest
+from sim_adapters.brain.replies import Json
 from sim_adapters.brain.slots import EASTERN
 from sim_adapters.records import Check, Pnl, Record, Result
 from sim_adapters.scoring.self_correlation import Entry, likeness, self_correlation
-
-Json = Mapping[str, Any]
 
 USER = "LOCAL01"
 RECORDSETS = {"pnl": "PnL", "daily-pnl": "Daily PnL", "yearly-stats": "Yearly Stats"}
@@ -42,11 +41,14 @@ class HttpRefusal(Exception):
 
 
 def not_found() -> HttpRefusal:
+    """BRAIN's 404."""
     return HttpRefusal(404, {"detail": "Not found."})
 
 
 @dataclass(eq=False)
 class StoredAlpha:
+    """A simulated alpha: the backtester's result, and the JSON that BRAIN would show for it."""
+
     record: Record
     pnl: Pnl
     json: dict[str, Any]
@@ -56,43 +58,48 @@ class StoredAlpha:
 
     @property
     def id(self) -> str:
+        """The id that clients know it by."""
         return str(self.json["id"])
 
     @property
     def active(self) -> bool:
+        """Whether it has been submitted."""
         return bool(self.json["status"] == "ACTIVE")
 
     @property
     def entry(self) -> Entry:
+        """What the self-correlation rule needs of it."""
         return Entry(self.id, self.record.metrics.sharpe, self.pnl)
 
 
 class Alphas:
+    """Every alpha that the server has simulated, by id."""
+
     def __init__(self, market: str, delay: float) -> None:
-        self.kept: dict[str, StoredAlpha] = {}
+        self.stored: dict[str, StoredAlpha] = {}
         self.delay = delay
         """The seconds that checks and submissions take."""
         self._market = market
         self._active: list[StoredAlpha] = []
 
     def __getitem__(self, alpha_id: str) -> StoredAlpha:
-        if alpha_id not in self.kept:
+        if alpha_id not in self.stored:
             raise not_found()
-        return self.kept[alpha_id]
+        return self.stored[alpha_id]
 
-    def keep(
+    def store(
         self, result: Result, settings: Json, operators: int, units: str | None, parts: Mapping[str, Record]
     ) -> StoredAlpha:
-        """The same expression and settings give the alpha that exists."""
+        """Store a result as an alpha. As on BRAIN, the same expression and settings give the alpha that exists."""
         record, dates = result.record, result.record.alpha.settings
         request = f"{self._market} {record.alpha.model_dump_json()} {settings.get('testPeriod')}"
         alpha_id = _letters(digest(request))
-        if alpha_id in self.kept:
-            return self.kept[alpha_id]
+        if alpha_id in self.stored:
+            return self.stored[alpha_id]
         warning = [Check(name="UNITS", result="WARNING", message=units)] if units else []
         checks = [*record.checks, *warning, Check(name="SELF_CORRELATION", result="PENDING")]
         now = _now()
-        said: dict[str, Any] = {
+        content: dict[str, Any] = {
             "id": alpha_id,
             "type": "REGULAR",
             "author": USER,
@@ -118,72 +125,77 @@ class Alphas:
             **{name: _block(part) for name, part in parts.items()},
         }
         assert result.pnl
-        self.kept[alpha_id] = StoredAlpha(record, result.pnl, said)
-        return self.kept[alpha_id]
+        self.stored[alpha_id] = StoredAlpha(record, result.pnl, content)
+        return self.stored[alpha_id]
 
-    def edit(self, kept: StoredAlpha, changes: Any) -> None:
+    def edit(self, stored: StoredAlpha, changes: Any) -> None:
+        """Apply a PATCH, or raise `HttpRefusal` if any of it is invalid."""
         if not isinstance(changes, dict):
             raise HttpRefusal(400, {"detail": "Invalid data. Expected a dictionary."})
         faults = {key: [fault] for key, value in changes.items() if (fault := _edit_fault(key, value))}
         if faults:
             raise HttpRefusal(400, faults)
-        regular = kept.json["regular"] | changes.get("regular", {})
-        kept.json |= changes | {"regular": regular, "dateModified": _now()}
+        regular = stored.json["regular"] | changes.get("regular", {})
+        stored.json |= changes | {"regular": regular, "dateModified": _now()}
 
-    def is_ready(self, kept: StoredAlpha, what: str) -> bool:
-        """A slow reply is pending at first, as on BRAIN, so that a script's polling gets tested."""
+    def is_ready(self, stored: StoredAlpha, what: str) -> bool:
+        """Whether a slow reply is due. As on BRAIN it is pending at first, so that a client's polling gets tested."""
         now = time.monotonic()
-        return now >= kept.asked.setdefault(what, now) + self.delay
+        return now >= stored.asked.setdefault(what, now) + self.delay
 
-    def recordset(self, kept: StoredAlpha, name: str) -> Json:
+    def recordset(self, stored: StoredAlpha, name: str) -> Json:
+        """The table of that name: `pnl`, `daily-pnl` or `yearly-stats`."""
         if name == "yearly-stats":
-            years = (row.model_dump() | {"year": str(row.year), "stage": "IS"} for row in kept.record.yearly)
+            years = (row.model_dump() | {"year": str(row.year), "stage": "IS"} for row in stored.record.yearly)
             return _table(name, RECORDSETS[name], _YEARLY, ([row[key] for key in _YEARLY.split()] for row in years))
-        total = kept.pnl.values.cumsum(dtype=np.float64).round()
+        total = stored.pnl.values.cumsum(dtype=np.float64).round()
         values = total if name == "pnl" else np.diff(total, prepend=0.0)
-        rows = zip(kept.pnl.dates.astype(str).tolist(), values.tolist(), strict=True)
+        rows = zip(stored.pnl.dates.astype(str).tolist(), values.tolist(), strict=True)
         return _table(name, RECORDSETS[name], "date pnl", rows)
 
-    def correlated(self, kept: StoredAlpha) -> Json:
-        pairs = likeness(kept.entry, [other.entry for other in self._active if other is not kept])
-        alphas = ((self.kept[other.name].json, value) for other, value in pairs[:5])
-        rows = (said | said["settings"] | said["is"] | {"correlation": value} for said, value in alphas)
+    def correlated(self, stored: StoredAlpha) -> Json:
+        """The table of the five submitted alphas that correlate most with this one."""
+        pairs = likeness(stored.entry, [other.entry for other in self._active if other is not stored])
+        alphas = ((self.stored[other.name].json, value) for other, value in pairs[:5])
+        rows = (content | content["settings"] | content["is"] | {"correlation": value} for content, value in alphas)
         table = _table(
             "selfCorrelation", "Self Correlated", _CORRELATED, ([r[k] for k in _CORRELATED.split()] for r in rows)
         )
         return table | {"min": pairs[-1][1] if pairs else None, "max": pairs[0][1] if pairs else None}
 
-    def checks(self, kept: StoredAlpha) -> list[Json]:
-        """The self-correlation is worked out only for an alpha that fails nothing else."""
-        if kept.active:
+    def checks(self, stored: StoredAlpha) -> list[Json]:
+        """The reply to `/check`. The self-correlation is computed only for an alpha that fails nothing else."""
+        if stored.active:
             return [{"name": "ALREADY_SUBMITTED", "result": "FAIL"}]
-        checks: list[Json] = kept.json["is"]["checks"]
-        if kept.record.failed_checks:
+        checks: list[Json] = stored.json["is"]["checks"]
+        if stored.record.failed_checks:
             return checks
-        return [*checks[:-1], *_dumped([self_correlation(kept.entry, [other.entry for other in self._active])])]
+        return [*checks[:-1], *_dumped([self_correlation(stored.entry, [other.entry for other in self._active])])]
 
-    def submit(self, kept: StoredAlpha) -> None:
-        if kept.active or kept.record.failed_checks:
-            raise HttpRefusal(403, {"is": {"checks": self.checks(kept)}})
-        if sum(bool(other.submission and not other.submission.done()) for other in self.kept.values()) >= 2:
+    def submit(self, stored: StoredAlpha) -> None:
+        """Begin a submission, whose verdict comes later. Raises `HttpRefusal` if it is refused at once."""
+        if stored.active or stored.record.failed_checks:
+            raise HttpRefusal(403, {"is": {"checks": self.checks(stored)}})
+        if sum(bool(other.submission and not other.submission.done()) for other in self.stored.values()) >= 2:
             raise HttpRefusal(429, {"detail": "THROTTLED"})
-        kept.submission = asyncio.create_task(self._decide(kept))
+        stored.submission = asyncio.create_task(self._decide(stored))
 
-    async def _decide(self, kept: StoredAlpha) -> tuple[int, Json]:
+    async def _decide(self, stored: StoredAlpha) -> tuple[int, Json]:
         await asyncio.sleep(2 * self.delay)
-        checks = self.checks(kept)
+        checks = self.checks(stored)
         if checks[-1]["result"] == "FAIL":
-            return 403, {"is": {"checks": checks, "selfCorrelated": self.correlated(kept)}}
-        self._active.append(kept)
-        kept.json["is"] |= {"selfCorrelation": checks[-1]["value"], "prodCorrelation": 0.0, "checks": checks[:-1]}
-        after = datetime.fromisoformat(kept.json["settings"]["endDate"]).date() + timedelta(1)
+            return 403, {"is": {"checks": checks, "selfCorrelated": self.correlated(stored)}}
+        self._active.append(stored)
+        stored.json["is"] |= {"selfCorrelation": checks[-1]["value"], "prodCorrelation": 0.0, "checks": checks[:-1]}
+        after = datetime.fromisoformat(stored.json["settings"]["endDate"]).date() + timedelta(1)
         later: Json = {"startDate": str(after), "osISSharpeRatio": None, "preCloseSharpeRatio": None, "checks": []}
-        kept.json |= {"stage": "OS", "status": "ACTIVE", "dateSubmitted": _now(), "os": later}
+        stored.json |= {"stage": "OS", "status": "ACTIVE", "dateSubmitted": _now(), "os": later}
         return 200, {"is": {"checks": checks}}
 
 
-def extras(kept: StoredAlpha) -> str:
-    return json.dumps({"score": kept.record.score, "degenerate": kept.record.degenerate})
+def extras(stored: StoredAlpha) -> str:
+    """The value of the header that carries what BRAIN's JSON has no key for."""
+    return json.dumps({"score": stored.record.score, "degenerate": stored.record.degenerate})
 
 
 def _edit_fault(key: str, value: Any) -> str | None:

@@ -16,9 +16,10 @@ from starlette.routing import Route
 
 from agonalpha.brain_server import queries
 from agonalpha.brain_server.account import Account
-from agonalpha.brain_server.alphas import RECORDSETS, USER, HttpRefusal, Json, StoredAlpha, extras, not_found
+from agonalpha.brain_server.alphas import RECORDSETS, USER, HttpRefusal, StoredAlpha, extras, not_found
 from agonalpha.brain_server.catalogue import DELAYS, REGION
 from sim_adapters.brain.account import DEEPEST_ALPHA, DEEPEST_FIELD, LOCAL
+from sim_adapters.brain.replies import Json
 from sim_adapters.brain.simulator import LARGEST_BATCH, LOCAL_HEADER
 from sim_adapters.errors import RepairError
 
@@ -28,8 +29,9 @@ LARGEST_BODY = 2_000_000
 _TOO_DEEP = "Cannot display more than the first 1,000 alphas. Apply filters to narrow results and see more."
 
 
-def application(desk: Account) -> Starlette:
-    api = _Api(desk)
+def application(account: Account) -> Starlette:
+    """The ASGI application that serves an account."""
+    api = _Api(account)
     routes: list[tuple[str, str, Handler]] = [
         ("/simulations/{id}", "GET DELETE", api.simulation),
         ("/simulations", "POST OPTIONS", api.simulations),
@@ -43,10 +45,10 @@ def application(desk: Account) -> Starlette:
         ("/users/self", "GET", api.user),
         ("/users/self/alphas", "GET", api.alphas),
         ("/operators", "GET", api.operators),
-        ("/data-sets", "GET", api.catalogue),
-        ("/data-sets/{id}", "GET", api.catalogue),
-        ("/data-fields", "GET", api.catalogue),
-        ("/data-fields/{id}", "GET", api.catalogue),
+        ("/data-sets", "GET", api.data),
+        ("/data-sets/{id}", "GET", api.data),
+        ("/data-fields", "GET", api.data),
+        ("/data-fields/{id}", "GET", api.data),
         ("/local", "GET", api.local),
         ("/local/vet", "POST", api.vet),
     ]
@@ -64,18 +66,23 @@ async def _refused(request: Request, error: Exception) -> Response:
 
 
 class _Api:
-    def __init__(self, desk: Account) -> None:
-        self._desk, self._alphas, self._offer, self._rules = desk, desk.alphas, desk.offer, desk.rules
+    def __init__(self, account: Account) -> None:
+        self._account, self._alphas, self._catalogue, self._limits = (
+            account,
+            account.alphas,
+            account.catalogue,
+            account.limits,
+        )
 
     def guarded(self, handler: Handler, methods: str) -> Handler:
         async def endpoint(request: Request) -> Response:
             try:
-                if not self._desk.life_of(request.cookies.get("t")):
+                if not self._account.life_of(request.cookies.get("t")):
                     raise HttpRefusal(401, {"detail": "Incorrect authentication credentials."})
-                said = await handler(request)
+                content = await handler(request)
             except HttpRefusal as refusal:
-                said = await _refused(request, refusal)
-            reply = said if isinstance(said, Response) else JSONResponse(said)
+                content = await _refused(request, refusal)
+            reply = content if isinstance(content, Response) else JSONResponse(content)
             reply.headers["Allow"] = methods.replace(" ", ", ")
             return reply
 
@@ -83,92 +90,91 @@ class _Api:
 
     async def authentication(self, request: Request) -> Response:
         token = request.cookies.get("t")
-        life = self._desk.life_of(token)
+        life = self._account.life_of(token)
         if request.method == "POST":
             return await self._log_in(request)
         if request.method != "DELETE":
             return JSONResponse(self._login(round(life, 3))) if life else Response(status_code=204)
         if not life:
             raise HttpRefusal(401, {"detail": "INVALID_CREDENTIALS"})
-        del self._desk.tokens[token or ""]
+        del self._account.tokens[token or ""]
         reply = Response(status_code=204)
         reply.delete_cookie("t")
         return reply
 
     async def simulations(self, request: Request) -> Any:
         if request.method == "OPTIONS":
-            return self._offer.options()
+            return self._catalogue.options()
         asked = await _json(request)
         if isinstance(asked, list):
             self._check_batch(asked)
-        elif faults := self._offer.faults(asked):
+        elif faults := self._catalogue.faults(asked):
             raise HttpRefusal(400, faults)
-        job = self._desk.post(asked if isinstance(asked, list) else [asked])
-        headers = {"Location": f"{request.base_url}simulations/{job.id}", "Retry-After": str(self._rules.poll)}
-        return HTMLResponse("", 201, headers | self._desk.quota_headers())
+        posted = self._account.post(asked if isinstance(asked, list) else [asked])
+        headers = {"Location": f"{request.base_url}simulations/{posted.id}", "Retry-After": str(self._limits.poll)}
+        return HTMLResponse("", 201, headers | self._account.quota_headers())
 
     async def simulation(self, request: Request) -> Any:
         name = request.path_params["id"]
-        if job := self._desk.running.get(name):
-            latency = self._rules.latency * len(job.requests)
+        if posted := self._account.running.get(name):
+            latency = self._limits.latency * len(posted.requests)
             if request.method == "DELETE":
-                self._desk.cancel(job)
-            elif not latency and job.task:
-                await asyncio.wait([job.task], timeout=0.5)  # with no latency asked for, spare the client its polls
-            if name in self._desk.running:
-                progress = min(0.1 + 0.8 * (time.monotonic() - job.began) / latency, 0.9) if latency else 0.1
-                return JSONResponse({"progress": round(progress, 2)}, headers={"Retry-After": str(self._rules.poll)})
-        if name not in self._desk.finished:
+                self._account.cancel(posted)
+            elif not latency and posted.task:
+                await asyncio.wait([posted.task], timeout=0.5)  # with no latency asked for, spare the client its polls
+            if name in self._account.running:
+                progress = min(0.1 + 0.8 * (time.monotonic() - posted.began) / latency, 0.9) if latency else 0.1
+                return JSONResponse({"progress": round(progress, 2)}, headers={"Retry-After": str(self._limits.poll)})
+        if name not in self._account.finished:
             raise not_found()
-        return Response(status_code=204) if request.method == "DELETE" else self._desk.finished[name]
+        return Response(status_code=204) if request.method == "DELETE" else self._account.finished[name]
 
     async def alpha(self, request: Request) -> Response:
-        kept = self._kept(request)
+        stored = self._stored(request)
         if request.method == "PATCH":
-            self._alphas.edit(kept, await _json(request))
-        return JSONResponse(kept.json, headers={LOCAL_HEADER: extras(kept)})
+            self._alphas.edit(stored, await _json(request))
+        return JSONResponse(stored.json, headers={LOCAL_HEADER: extras(stored)})
 
     async def recordsets(self, request: Request) -> Json:
-        self._kept(request)
+        self._stored(request)
         results = [{"name": name, "title": title} for name, title in RECORDSETS.items()]
         return {"count": len(results), "next": None, "previous": None, "results": results}
 
     async def recordset(self, request: Request) -> Any:
-        kept, name = self._kept(request), request.path_params["name"]
+        stored, name = self._stored(request), request.path_params["name"]
         if name not in RECORDSETS:
             raise not_found()
-        ready = not self._rules.latency or self._alphas.is_ready(kept, name)
-        return self._alphas.recordset(kept, name) if ready else self._pending()
+        ready = not self._limits.latency or self._alphas.is_ready(stored, name)
+        return self._alphas.recordset(stored, name) if ready else self._pending()
 
     async def check(self, request: Request) -> Any:
-        kept = self._kept(request)
-        return (
-            {"is": {"checks": self._alphas.checks(kept)}} if self._alphas.is_ready(kept, "check") else self._pending()
-        )
+        stored = self._stored(request)
+        ready = self._alphas.is_ready(stored, "check")
+        return {"is": {"checks": self._alphas.checks(stored)}} if ready else self._pending()
 
     async def correlations(self, request: Request) -> Any:
-        kept, name = self._kept(request), request.path_params["name"]
+        stored, name = self._stored(request), request.path_params["name"]
         if name == "prod":
             await self.forbidden(request)
         if name != "self":
             raise not_found()
-        return self._alphas.correlated(kept) if self._alphas.is_ready(kept, name) else self._pending()
+        return self._alphas.correlated(stored) if self._alphas.is_ready(stored, name) else self._pending()
 
     async def submit(self, request: Request) -> Response:
         """A verdict is given once, to a GET or to a repeated POST."""
-        kept, here = self._kept(request), {"Location": str(request.url)}
-        if kept.submission and kept.submission.done():
-            (status, verdict), kept.submission = kept.submission.result(), None
+        stored, here = self._stored(request), {"Location": str(request.url)}
+        if stored.submission and stored.submission.done():
+            (status, verdict), stored.submission = stored.submission.result(), None
             return JSONResponse(verdict, status)
-        if kept.submission:
+        if stored.submission:
             return HTMLResponse("", 303, here) if request.method == "POST" else self._pending()
         if request.method != "POST":
             raise not_found()
-        self._alphas.submit(kept)
+        self._alphas.submit(stored)
         return HTMLResponse("", 201, here | {"Retry-After": str(self._alphas.delay)})
 
     async def alphas(self, request: Request) -> Json:
-        items = [kept.json for kept in reversed(self._alphas.kept.values())]
+        items = [stored.json for stored in reversed(self._alphas.stored.values())]
         page = queries.page(items, request.url.query, largest=100, deepest=DEEPEST_ALPHA, too_deep=_TOO_DEEP)
         limit, offset = page.pop("limit"), page.pop("offset")
         terms = [term for term in request.url.query.split("&") if term and not term.startswith("offset=")]
@@ -179,23 +185,25 @@ class _Api:
         later = link(offset + limit) if offset + limit < page["count"] else None
         return page | {"next": later, "previous": link(max(offset - limit, 0)) if offset else None}
 
-    async def catalogue(self, request: Request) -> Json:
-        listing = self._offer.datasets if request.url.path.startswith("/data-sets") else self._offer.fields
+    async def data(self, request: Request) -> Json:
+        listing = self._catalogue.datasets if request.url.path.startswith("/data-sets") else self._catalogue.fields
         if name := request.path_params.get("id"):
-            items = listing({"region": REGION, "delay": DELAYS[0], "universe": self._offer.universes[0]})
+            items = listing({"region": REGION, "delay": DELAYS[0], "universe": self._catalogue.universes[0]})
             if found := next((item for item in items if item["id"] == name), None):
                 return found
             raise not_found()
         kind, region, delay, universe = map(request.query_params.get, ("instrumentType", "region", "delay", "universe"))
         if not (kind and region and delay and universe):
             raise HttpRefusal(400, ["Invalid query"])
-        known = (kind, region) == ("EQUITY", REGION) and delay in map(str, DELAYS) and universe in self._offer.universes
+        known = (
+            (kind, region) == ("EQUITY", REGION) and delay in map(str, DELAYS) and universe in self._catalogue.universes
+        )
         items = listing({"region": region, "delay": int(delay), "universe": universe}) if known else []
         page = queries.page(items, request.url.query, largest=50, deepest=DEEPEST_FIELD, too_deep="Invalid query")
         return {"count": page["count"], "results": page["results"]}
 
     async def operators(self, request: Request) -> list[Json]:
-        return self._offer.operators()
+        return self._catalogue.operators()
 
     async def user(self, request: Request) -> Json:
         return {"id": USER}
@@ -204,14 +212,14 @@ class _Api:
         raise HttpRefusal(403, {"detail": "You do not have permission to perform this action."})
 
     async def local(self, request: Request) -> Json:
-        return self._offer.local().model_dump(mode="json")
+        return self._catalogue.local().model_dump(mode="json")
 
     async def vet(self, request: Request) -> Json:
         asked = await _json(request)
-        if faults := self._offer.faults(asked):
+        if faults := self._catalogue.faults(asked):
             raise HttpRefusal(400, faults)
         try:
-            await self._desk.simulator.vet(self._offer.alpha_of(asked))
+            await self._account.simulator.vet(self._catalogue.alpha_of(asked))
         except RepairError as error:
             return {"refusal": str(error)}
         return {"refusal": None}
@@ -222,33 +230,33 @@ class _Api:
             given = base64.b64decode(encoded) if scheme.lower() == "basic" else b""
         except ValueError:
             given = b""
-        login = self._rules.login
+        login = self._limits.login
         if b":" not in given or (login and not secrets.compare_digest(given, ":".join(login).encode("utf-8"))):
             raise HttpRefusal(401, {"detail": "INVALID_CREDENTIALS"})
         asked = await _json(request)
         life = asked.get("expiry", 14400) if isinstance(asked, dict) else 14400
         if not isinstance(life, int | float) or not 1 <= life <= 14400:
             raise HttpRefusal(400, {"expiry": ["Ensure this value is between 1 and 14400."]})
-        life = float(min(life, self._rules.session))
+        life = float(min(life, self._limits.session))
         reply = JSONResponse(self._login(life), 201)
-        reply.set_cookie("t", self._desk.log_in(life), httponly=True)
+        reply.set_cookie("t", self._account.log_in(life), httponly=True)
         return reply
 
     def _login(self, life: float) -> Json:
-        permissions = [LOCAL, *(["MULTI_SIMULATION"] if self._rules.multi else [])]
+        permissions = [LOCAL, *(["MULTI_SIMULATION"] if self._limits.multi else [])]
         return {"user": {"id": USER}, "token": {"expiry": life}, "permissions": permissions}
 
     def _check_batch(self, items: Sequence[Any]) -> None:
-        if not self._rules.multi:
+        if not self._limits.multi:
             raise HttpRefusal(403, {"detail": "Multi-simulations need the server to be started with --multi."})
         if not 2 <= len(items) <= LARGEST_BATCH:
             raise HttpRefusal(400, {"detail": f"A multi-simulation has 2 to {LARGEST_BATCH} items."})
-        if any(faults := [self._offer.faults(item) for item in items]):
+        if any(faults := [self._catalogue.faults(item) for item in items]):
             raise HttpRefusal(400, faults)
         if len({item["settings"]["delay"] for item in items}) > 1:
             raise HttpRefusal(400, {"detail": "The items of a multi-simulation must have the same delay."})
 
-    def _kept(self, request: Request) -> StoredAlpha:
+    def _stored(self, request: Request) -> StoredAlpha:
         return self._alphas[request.path_params["id"]]
 
     def _pending(self) -> Response:

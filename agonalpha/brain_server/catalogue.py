@@ -1,13 +1,12 @@
-"""What the server offers, in BRAIN's shapes: the allowed settings, by which requests are checked, and the catalogue."""
+"""The server's settings, operators, data sets and fields, in the shapes of BRAIN's replies."""
 
 import re
 from datetime import date, timedelta
 from typing import Any
 
-from agonalpha.brain_server.alphas import Json
 from sim_adapters.base_model import digest
-from sim_adapters.brain.account import Local
-from sim_adapters.brain.replies import choices_of
+from sim_adapters.brain.account import ServedMarket
+from sim_adapters.brain.replies import Json, choices_of
 from sim_adapters.catalogue import Field
 from sim_adapters.errors import UsageError
 from sim_adapters.fastexpr import OPERATORS, Category
@@ -30,6 +29,8 @@ _CATEGORIES = {
 
 
 class ServedCatalogue:
+    """Describes a local market as a BRAIN account's catalogue, and validates requests against it."""
+
     def __init__(
         self, platform: Platform, market: Market, periods: Periods, start: date | None, end: date | None
     ) -> None:
@@ -47,13 +48,14 @@ class ServedCatalogue:
         self.settings = self._settings()
 
     def options(self) -> Json:
+        """The reply to `OPTIONS /simulations`."""
         kinds = {"type": _entry("choice", "Type", choices=_labelled(["REGULAR"]))}
         settings = {"settings": _entry("nested object", "Settings", children=self.settings)}
         regular = {"regular": _entry("string", "Regular", maxLength=LONGEST_EXPRESSION)}
         return {"actions": {"POST": kinds | settings | regular}}
 
     def faults(self, request: Any) -> dict[str, Any]:
-        """Messages nested like the request; empty if it is valid."""
+        """What is wrong with a simulation request, nested like the request; empty if it is valid."""
         if not isinstance(request, dict):
             return {"detail": "Invalid data. Expected a dictionary."}
         found: dict[str, Any] = {key: ["Unexpected property."] for key in {*request} - {"type", "settings", "regular"}}
@@ -75,6 +77,7 @@ class ServedCatalogue:
         return found
 
     def alpha_of(self, request: Json) -> Alpha:
+        """The alpha that a valid request asks for, on the server's dates."""
         settings = Settings(**{**request["settings"], "startDate": self.start, "endDate": self.end})
         return Alpha(expression=request["regular"], settings=settings)
 
@@ -94,6 +97,7 @@ class ServedCatalogue:
         }
 
     def operators(self) -> list[Json]:
+        """The reply to `/operators`."""
         return [
             {
                 "name": name,
@@ -109,6 +113,7 @@ class ServedCatalogue:
         ]
 
     def fields(self, scope: Json) -> list[Json]:
+        """The items of `/data-fields` for a region, delay and universe."""
         return [
             {"id": field.name, "description": field.description, "dataset": _named(_dataset(field))}
             | {"type": field.kind, "coverage": field.coverage, "dateCreated": str(self.end)}
@@ -117,6 +122,7 @@ class ServedCatalogue:
         ]
 
     def datasets(self, scope: Json) -> list[Json]:
+        """The items of `/data-sets` for a region, delay and universe."""
         coverages: dict[str, list[float]] = {}
         for field in self.platform.catalogue.fields.values():
             coverages.setdefault(_dataset(field), []).append(field.coverage)
@@ -128,9 +134,10 @@ class ServedCatalogue:
             for name, each in coverages.items()
         ]
 
-    def local(self) -> Local:
+    def local(self) -> ServedMarket:
+        """The reply to `/local`."""
         platform = self.platform
-        return Local(
+        return ServedMarket(
             name=platform.name,
             fingerprint=self.fingerprint,
             synthetic=platform.synthetic,
@@ -160,16 +167,14 @@ class ServedCatalogue:
         def regional(values: Any) -> Json:
             return {"instrumentType": {"EQUITY": {"region": {REGION: _labelled(values)}}}}
 
-        switch = _labelled(["ON", "OFF"])
+        switch, neutralizations = _labelled(["ON", "OFF"]), ["NONE", *self.platform.neutralizations]
         return {
             "instrumentType": _entry("choice", "Instrument type", choices=_labelled(["EQUITY"])),
             "region": _entry("choice", "Region", choices={"instrumentType": {"EQUITY": _labelled([REGION])}}),
             "universe": _entry("choice", "Universe", choices=regional(self.universes)),
             "delay": _entry("choice", "Delay", choices=regional(DELAYS)),
             "decay": _entry("integer", "Decay", minValue=0, maxValue=512),
-            "neutralization": _entry(
-                "choice", "Neutralization", choices=regional(["NONE", *self.platform.neutralizations])
-            ),
+            "neutralization": _entry("choice", "Neutralization", choices=regional(neutralizations)),
             "truncation": _entry("float", "Truncation", minValue=0, maxValue=1),
             "lookback": _entry("integer", "Lookback", required=False, minValue=0, maxValue=1024),
             "pasteurization": _entry("choice", "Pasteurization", choices=switch),

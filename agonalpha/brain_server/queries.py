@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote_plus
 
-from agonalpha.brain_server.alphas import HttpRefusal, Json
+from agonalpha.brain_server.alphas import HttpRefusal
+from sim_adapters.brain.replies import Json
 from sim_adapters.brain.slots import EASTERN
 
 _TERM = re.compile(r"([\w.]+)(>=|<=|!=|>|<|=|~)(.*)", re.DOTALL)
@@ -23,7 +24,7 @@ _ALIASES = {"tag": "tags"}
 
 
 def page(items: Sequence[Json], query: str, *, largest: int, deepest: int, too_deep: str) -> dict[str, Any]:
-    """`count` and `results`, with the `limit` and `offset` that were used."""
+    """Filter, sort and page the items by a query string. Gives `count`, `results`, `limit` and `offset`."""
     try:
         terms = [_TERM.fullmatch(unquote_plus(term)).groups() for term in query.split("&") if term]  # type: ignore[union-attr]
         given = {key: value for key, _, value in terms}

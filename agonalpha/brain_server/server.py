@@ -1,4 +1,4 @@
-"""Opening the market and the socket."""
+"""Starts the server: loads the market's catalogue and listens on a socket."""
 
 import asyncio
 import socket
@@ -16,9 +16,10 @@ from sim_adapters.errors import StopError
 from sim_adapters.local.simulator import LocalSimulator
 
 
-async def offer_of(simulator: LocalSimulator, rules: ServerLimits) -> ServedCatalogue:
+async def catalogue_of(simulator: LocalSimulator, limits: ServerLimits) -> ServedCatalogue:
+    """Load the simulator's market, and describe it as an account's catalogue."""
     platform = await simulator.describe()
-    return ServedCatalogue(platform, simulator.market, simulator.periods, rules.start, rules.end)
+    return ServedCatalogue(platform, simulator.market, simulator.periods, limits.start, limits.end)
 
 
 class _Server(uvicorn.Server):
@@ -34,10 +35,10 @@ async def listening(
     """Serve until the block ends, and give the URL. Port 0 takes any that is free."""
     six = ":" in host
     try:
-        door = socket.create_server((host, port), family=socket.AF_INET6 if six else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if six else socket.AF_INET)
     except OSError as error:
         raise StopError(f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port.") from None
-    door.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # else each body waits 40 ms behind its headers
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # else each body waits 40 ms behind its headers
     name = f"[{host}]" if six else host
     if is_loopback(host):
         app = TrustedHostMiddleware(app, [name, "localhost", "127.0.0.1"])  # a web page cannot rebind its name to it
@@ -51,9 +52,9 @@ async def listening(
         timeout_graceful_shutdown=1,
     )
     server = _Server(config)
-    task = asyncio.create_task(server.serve([door]))
+    task = asyncio.create_task(server.serve([listener]))
     try:
-        yield f"http://{name}:{door.getsockname()[1]}"
+        yield f"http://{name}:{listener.getsockname()[1]}"
     finally:
         server.should_exit = True
         await task

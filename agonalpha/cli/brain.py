@@ -43,13 +43,13 @@ def login(
         async with aclosing(section.brain(password)) as simulator:
             session = simulator.session
             try:
-                done = await session.sign_in(anew=new)
+                done = await session.sign_in(refresh=new)
             except FaceCheckError as check:
                 note(f"BRAIN asks for a face check. Do it in a browser, then press Enter here:\n  {check.url}")
                 if not sys.stdin.readline():
                     raise StopError("The face check is still open. Run this command again in a terminal.") from None
                 done = await session.finish_face_check()
-            return {"url": session.wire.origin, "user": done.user, "permissions": done.permissions}
+            return {"url": session.transport.origin, "user": done.user, "permissions": done.permissions}
 
     found = asyncio.run(sign_in())
     if as_json:
@@ -78,13 +78,13 @@ def sync(
 
     async def fetch() -> AccountCatalogue:
         async with aclosing(section.brain()) as simulator:
-            return await simulator.sync(anew=True, tell=note)
+            return await simulator.sync(refresh=True, progress=note)
 
-    offer = asyncio.run(fetch())
-    platform, catalogue = offer.platform, offer.platform.catalogue
+    offered = asyncio.run(fetch())
+    platform, catalogue = offered.platform, offered.platform.catalogue
     regions = {
-        name: {key: choices_of(offer.settings, key, name) for key in ("universe", "delay", "neutralization")}
-        for name in choices_of(offer.settings, "region")
+        name: {key: choices_of(offered.settings, key, name) for key in ("universe", "delay", "neutralization")}
+        for name in choices_of(offered.settings, "region")
     }
     scope = platform.settings.model_dump(include={"region", "universe", "delay"})
     counts = {

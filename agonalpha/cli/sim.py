@@ -39,7 +39,7 @@ def serve(
 
     from agonalpha.brain_server.account import Account, ServerLimits
     from agonalpha.brain_server.app import application
-    from agonalpha.brain_server.server import listening, offer_of
+    from agonalpha.brain_server.server import catalogue_of, listening
     from sim_adapters.brain.origin import is_loopback
     from sim_adapters.local.simulator import LocalSimulator
 
@@ -47,20 +47,21 @@ def serve(
     if not colon and (email or not is_loopback(host)):
         raise UsageError("Set AGONALPHA_SIM_LOGIN to EMAIL:PASSWORD. Only a server on loopback can do without it.")
     login = (email, password) if colon else None
-    rules = ServerLimits(slots, latency, quota, multi, login, session, start and start.date(), end and end.date())
+    limits = ServerLimits(slots, latency, quota, multi, login, session, start and start.date(), end and end.date())
 
     async def run() -> None:
         async with aclosing(LocalSimulator(market, universe)) as simulator:
-            offer = await offer_of(simulator, rules)
-            for text in offer.platform.notes:
+            served = await catalogue_of(simulator, limits)
+            name = served.platform.name
+            for text in served.platform.notes:
                 note(text)
-            if offer.reads_holdout:
+            if served.reads_holdout:
                 note("These simulations read the hold-out. An alpha chosen by them has no unseen days left.")
-            async with listening(application(Account(simulator, offer, rules)), host, port) as url:
+            async with listening(application(Account(simulator, served, limits)), host, port) as url:
                 if as_json:
-                    emit({"url": url, "market": offer.platform.name, "start": str(offer.start), "end": str(offer.end)})
+                    emit({"url": url, "market": name, "start": str(served.start), "end": str(served.end)})
                 else:
-                    say(f"Serving {offer.platform.name}, {offer.start} to {offer.end}, at {url}. Ctrl-C stops it.")
+                    say(f"Serving {name}, {served.start} to {served.end}, at {url}. Ctrl-C stops it.")
                 stops: list[int] = []
                 for number in (signal.SIGINT, signal.SIGTERM):
                     signal.signal(number, lambda number, _: stops.append(number))

@@ -40,8 +40,8 @@ def submit(
 
         async def in_turn() -> None:
             async with aclosing(section.brain()) as simulator:
-                for node, record in await _ordered(reader, simulator, nodes):
-                    standing = await _offer(simulator, reader, node, record, yes)
+                for node, record in await _in_submission_order(reader, simulator, nodes):
+                    standing = await _confirm_and_submit(simulator, reader, node, record, yes)
                     results.append({"node": node, "alpha": record.id, **standing.model_dump(mode="json")})
                     line = f"Node {node}, alpha {record.id}: {standing.state}. {standing.message}"
                     (note if as_json else say)(line.rstrip())
@@ -55,7 +55,9 @@ def submit(
         raise typer.Exit(1)
 
 
-async def _ordered(reader: "Reader", simulator: "BrainSimulator", nodes: Sequence[str]) -> list[tuple[str, "Record"]]:
+async def _in_submission_order(
+    reader: "Reader", simulator: "BrainSimulator", nodes: Sequence[str]
+) -> list[tuple[str, "Record"]]:
     from agonalpha.daemon.submissions import order_of, winner_of
 
     records = {node.zfill(4): winner_of(reader, node.zfill(4))[0] for node in nodes}
@@ -64,7 +66,9 @@ async def _ordered(reader: "Reader", simulator: "BrainSimulator", nodes: Sequenc
     return [(node, records[node]) for node in dict.fromkeys([*first, *records])]
 
 
-async def _offer(simulator: "BrainSimulator", reader: "Reader", node: str, record: "Record", yes: bool) -> "Standing":
+async def _confirm_and_submit(
+    simulator: "BrainSimulator", reader: "Reader", node: str, record: "Record", yes: bool
+) -> "Standing":
     standing = await simulator.standing(record.id)
     artifact = reader.artifact(node)
     note(f"\nNode {node}: {record.alpha.expression}")

@@ -14,7 +14,7 @@ from sim_adapters.protocol import Simulator
 
 if TYPE_CHECKING:
     from sim_adapters.brain.simulator import BrainSimulator
-    from sim_adapters.brain.state import Folder
+    from sim_adapters.brain.state import AccountFolder
 
 _OWN_KEYS = {
     "local": ("market", "holdout_start", "threads", "memory_mb", "cluster"),
@@ -79,12 +79,12 @@ class SimulatorConfig(Section):
         options = self.model_dump(exclude={"kind", "url", "email_env", "password_env"}, exclude_none=True)
         return BrainSimulator(self.url or BRAIN, credentials, **options)
 
-    def state_folder(self) -> "Folder | None":
+    def state_folder(self) -> "AccountFolder | None":
         """Where this machine keeps the account's login and cache, if an account is named."""
-        from sim_adapters.brain.state import Folder
+        from sim_adapters.brain.state import AccountFolder
 
         email = os.environ.get(self.email_variable, "").strip()
-        return Folder(self.url or BRAIN, email) if self.kind == "brain" and email else None
+        return AccountFolder(self.url or BRAIN, email) if self.kind == "brain" and email else None
 
     def problems(self) -> list[str]:
         """What would stop a search on BRAIN, as far as can be told without a request."""
@@ -99,4 +99,4 @@ class SimulatorConfig(Section):
         """Sign in to BRAIN, and say as whom."""
         async with aclosing(self.brain()) as simulator:
             await simulator.session.get("/simulations", "OPTIONS")
-            return f"Signed in to {simulator.session.wire.origin} as {simulator.session.login.user}."
+            return f"Signed in to {simulator.session.transport.origin} as {simulator.session.login.user}."

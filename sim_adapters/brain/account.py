@@ -1,4 +1,4 @@
-"""What an account offers and has submitted. The slow parts, fields and PnL, are cached in its folder."""
+"""A BRAIN account's catalogue and submitted alphas. Fields and PnL are slow to fetch, so they are cached on disk."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,9 +11,9 @@ from pydantic import BaseModel
 
 from sim_adapters.base_model import digest
 from sim_adapters.brain import replies
-from sim_adapters.brain.replies import Json, choices_of, understood
+from sim_adapters.brain.replies import Json, choices_of, reading
 from sim_adapters.brain.session import Session
-from sim_adapters.brain.state import Folder
+from sim_adapters.brain.state import AccountFolder
 from sim_adapters.catalogue import Catalogue, Field
 from sim_adapters.errors import PauseError, UsageError
 from sim_adapters.fastexpr import OPERATORS
@@ -28,8 +28,8 @@ DEEPEST_ALPHA = 1_000
 RECORDSET_PACES = 60
 
 
-class Local(BaseModel):
-    """The market behind `sim serve`."""
+class ServedMarket(BaseModel):
+    """What `sim serve` says of the market behind it, which BRAIN's protocol has no keys for."""
 
     name: str
     fingerprint: str
@@ -40,31 +40,33 @@ class Local(BaseModel):
     price_powers: dict[str, int]
 
 
-class _Dataset(BaseModel):
+class _CachedDataset(BaseModel):
     version: str
     fields: list[Field]
     missing: int
 
 
-class _Series(BaseModel):
+class _CachedPnl(BaseModel):
     days: list[int]
     values: list[float]
 
 
-class _Submitted(BaseModel):
+class _SubmittedSharpes(BaseModel):
     sharpes: dict[str, float]
 
 
 @dataclass(frozen=True)
 class AccountCatalogue:
+    """The fields, operators and settings that an account may use in one region, universe and delay."""
+
     platform: Platform
     settings: Json
     """What the account allows for each setting."""
 
 
-def cached_pool(folder: Folder) -> list[Entry]:
+def cached_pool(folder: AccountFolder) -> list[Entry]:
     """The account's submitted alphas as last seen, without a request."""
-    listed = folder.read("submitted", _Submitted)
+    listed = folder.read("submitted", _SubmittedSharpes)
     found = ((name, sharpe, _cached_pnl(folder, name)) for name, sharpe in (listed.sharpes if listed else {}).items())
     return [Entry(name, sharpe, pnl) for name, sharpe, pnl in found if pnl]
 
@@ -74,36 +76,39 @@ def _pnl_file(alpha_id: str) -> str:
     return f"pnl-{digest(alpha_id)[:16]}"
 
 
-def _cached_pnl(folder: Folder, alpha_id: str) -> Pnl | None:
-    series = folder.read(_pnl_file(alpha_id), _Series)
+def _cached_pnl(folder: AccountFolder, alpha_id: str) -> Pnl | None:
+    series = folder.read(_pnl_file(alpha_id), _CachedPnl)
     return Pnl(np.array(series.days, "datetime64[D]"), np.array(series.values, np.float32)) if series else None
 
 
 def alpha_path(alpha_id: str) -> str:
+    """The path of an alpha in BRAIN's API."""
     return f"/alphas/{quote(alpha_id, safe='')}"
 
 
 class Account:
+    """Reads an account's catalogue, submitted alphas and recordsets."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._folder = session.folder
 
-    async def offer(
-        self, region: str | None, universe: str | None, delay: int, *, anew: bool, tell: Callable[[str], None]
+    async def catalogue(
+        self, region: str | None, universe: str | None, delay: int, *, refresh: bool, progress: Callable[[str], None]
     ) -> AccountCatalogue:
-        """Without `anew`, only the data sets that have changed and the PnL that is new are fetched."""
+        """Fetch the catalogue. Without `refresh`, only changed data sets and new PnL series are downloaded."""
         login = await self._session.signed_in()
-        with understood("the catalogue"):
+        with reading("the catalogue"):
             allowed = replies.settings_of(await self._session.get("/simulations", "OPTIONS"))
-            region = _chosen("region", region, choices_of(allowed, "region"))
-            universe = _chosen("universe", universe, choices_of(allowed, "universe", region))
-            delay = _chosen("delay", delay, choices_of(allowed, "delay", region))
+            region = _choose("region", region, choices_of(allowed, "region"))
+            universe = _choose("universe", universe, choices_of(allowed, "universe", region))
+            delay = _choose("delay", delay, choices_of(allowed, "delay", region))
             neutralizations = tuple(name for name in choices_of(allowed, "neutralization", region) if name != "NONE")
-            local = Local(**await self._session.get("/local")) if LOCAL in login.permissions else None
-            fingerprint = local.fingerprint if local else digest(self._session.wire.origin)
+            local = ServedMarket(**await self._session.get("/local")) if LOCAL in login.permissions else None
+            fingerprint = local.fingerprint if local else digest(self._session.transport.origin)
             definitions = replies.definitions_of(await self._session.get("/operators"))
             scope = {"instrumentType": "EQUITY", "region": region, "delay": delay, "universe": universe}
-            datasets = await self._datasets(scope, fingerprint, anew, tell)
+            datasets = await self._datasets(scope, fingerprint, refresh, progress)
             default = "MARKET" if "MARKET" in neutralizations else neutralizations[0]
         powers = local.price_powers if local else {}
         fields = {
@@ -122,7 +127,7 @@ class Account:
             synthetic=bool(local and local.synthetic),
             back_adjusted=bool(local and local.back_adjusted),
             metered=True,
-            library=tuple((entry.name, entry.pnl) for entry in await self.pool(anew=anew, tell=tell)),
+            library=tuple((entry.name, entry.pnl) for entry in await self.pool(refresh=refresh, progress=progress)),
             notes=tuple(
                 f"BRAIN does not list {dataset.missing} fields of {name}, so the search cannot use them."
                 for name, dataset in datasets.items()
@@ -131,31 +136,34 @@ class Account:
         )
         return AccountCatalogue(platform, allowed)
 
-    async def pool(self, *, anew: bool = False, tell: Callable[[str], None] = lambda _: None) -> list[Entry]:
+    async def pool(self, *, refresh: bool = False, progress: Callable[[str], None] = lambda _: None) -> list[Entry]:
         """The submitted alphas that are still active, oldest first."""
         entries: list[Entry] = []
-        with understood("the submitted alphas"):
+        with reading("the submitted alphas"):
             listed = [item for item in reversed(await self._submitted()) if item.get("status") != "DECOMMISSIONED"]
             for item in listed:
-                if anew or not (pnl := _cached_pnl(self._folder, item["id"])):
-                    tell(f"PnL of submitted alpha {len(entries) + 1} of {len(listed)}")
+                if refresh or not (pnl := _cached_pnl(self._folder, item["id"])):
+                    progress(f"PnL of submitted alpha {len(entries) + 1} of {len(listed)}")
                     pnl = replies.pnl_of(await self.recordset(item["id"], "pnl"))
-                    series = _Series(days=pnl.dates.astype(int).tolist(), values=pnl.values.tolist())
+                    series = _CachedPnl(days=pnl.dates.astype(int).tolist(), values=pnl.values.tolist())
                     self._folder.write(_pnl_file(item["id"]), series)
                 entries.append(Entry(item["id"], item["is"].get("sharpe") or 0.0, pnl))
-        self._folder.write("submitted", _Submitted(sharpes={entry.name: entry.sharpe for entry in entries}))
+        self._folder.write("submitted", _SubmittedSharpes(sharpes={entry.name: entry.sharpe for entry in entries}))
         return entries
 
     async def recordset(self, alpha_id: str, name: str) -> Json:
+        """One of an alpha's tables, such as `pnl` or `yearly-stats`. Raises `PauseError` if it is not ready in time."""
         reply = await self._session.polled(f"{alpha_path(alpha_id)}/recordsets/{name}", RECORDSET_PACES)
         if reply is None:
-            raise PauseError(f"BRAIN has not yet prepared the {name} of {alpha_id}.", self._session.wire.patience())
+            raise PauseError(
+                f"BRAIN has not yet prepared the {name} of {alpha_id}.", self._session.transport.patience()
+            )
         table: Json = self._session.content(reply)
         return table
 
     async def _datasets(
-        self, scope: Json, fingerprint: str, anew: bool, tell: Callable[[str], None]
-    ) -> dict[str, _Dataset]:
+        self, scope: Json, fingerprint: str, refresh: bool, progress: Callable[[str], None]
+    ) -> dict[str, _CachedDataset]:
         """Each data set is cached as soon as it is whole, so an interrupted sync goes on where it stopped."""
         found = {}
         listed, _ = await self._pages("/data-sets", scope, 50, DEEPEST_FIELD)
@@ -163,15 +171,15 @@ class Account:
             query = {**scope, "dataset.id": item["id"]}
             file = f"fields-{digest(urlencode(query))[:16]}"
             version = f"{fingerprint} {item.get('fieldCount')} {item.get('dateUpdated')}"
-            dataset = self._folder.read(file, _Dataset)
-            if anew or not dataset or dataset.version != version:
-                tell(f"Fields of {item['id']}, data set {number} of {len(listed)}")
+            dataset = self._folder.read(file, _CachedDataset)
+            if refresh or not dataset or dataset.version != version:
+                progress(f"Fields of {item['id']}, data set {number} of {len(listed)}")
                 dataset = await self._dataset(query, version, item.get("fieldCount") or 0)
                 self._folder.write(file, dataset)
             found[item["id"]] = dataset
         return found
 
-    async def _dataset(self, query: Json, version: str, size: int) -> _Dataset:
+    async def _dataset(self, query: Json, version: str, size: int) -> _CachedDataset:
         items, count = await self._pages("/data-fields", query, 50, DEEPEST_FIELD)
         by_name = {item["id"]: item for item in items}
         if cut := len(items) >= DEEPEST_FIELD:
@@ -179,7 +187,7 @@ class Account:
                 more, _ = await self._pages("/data-fields", {**query, "type": kind}, 50, DEEPEST_FIELD)
                 by_name |= {item["id"]: item for item in more}
         fields = [field for item in by_name.values() if (field := replies.field_of(item))]
-        return _Dataset(version=version, fields=fields, missing=max(count, size if cut else 0) - len(by_name))
+        return _CachedDataset(version=version, fields=fields, missing=max(count, size if cut else 0) - len(by_name))
 
     async def _submitted(self) -> list[Json]:
         """Newest first. A listing ends at 1,000 alphas, so the next one begins a second after the last that it held."""
@@ -206,7 +214,7 @@ class Account:
                 return items, page["count"]
 
 
-def _chosen(name: str, value: Any, choices: Sequence[Any]) -> Any:
+def _choose(name: str, value: Any, choices: Sequence[Any]) -> Any:
     """The value if the account has it, and for none the first that it has."""
     if value is not None and value not in choices:
         offered = ", ".join(map(str, choices))

@@ -1,4 +1,4 @@
-"""Where credentials may go."""
+"""Validates the URL that the BRAIN credentials are sent to."""
 
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -7,6 +7,7 @@ BRAIN = "https://api.worldquantbrain.com"
 
 
 def is_loopback(host: str) -> bool:
+    """Whether a host name or address means this machine."""
     try:
         return ip_address(host).is_loopback
     except ValueError:

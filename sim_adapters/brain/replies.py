@@ -1,4 +1,4 @@
-"""Reading BRAIN's replies. Nulls, new keys and new enum values are allowed everywhere."""
+"""Turns BRAIN's JSON replies into records, and alphas into its requests. Nulls and unknown keys are tolerated."""
 
 import math
 import re
@@ -29,8 +29,8 @@ _PLATFORM_FAULTS = (
 
 
 @contextmanager
-def understood(what: str) -> Iterator[None]:
-    """Turn a reply of an unknown shape into a message. It quotes no value, which could be a secret."""
+def reading(what: str) -> Iterator[None]:
+    """Turn the errors of reading a malformed reply into a `StopError`, which quotes no value: it could be a secret."""
     try:
         yield
     except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -41,7 +41,7 @@ def understood(what: str) -> Iterator[None]:
 
 
 def body(reply: httpx.Response) -> Any:
-    """None if it is empty or no JSON."""
+    """A reply's JSON, or None if it is empty or not JSON."""
     try:
         return reply.json()
     except ValueError:
@@ -49,6 +49,7 @@ def body(reply: httpx.Response) -> Any:
 
 
 def number(reply: httpx.Response, header: str) -> float | None:
+    """A header's value, if it is a finite number and not negative."""
     try:
         value = float(reply.headers[header])
     except (KeyError, ValueError):
@@ -62,17 +63,19 @@ def retry_after(reply: httpx.Response) -> float:
 
 
 def complaint(reply: httpx.Response) -> str:
+    """An error reply's status and explanation, for a message to the user."""
     return f"HTTP {reply.status_code}: {shorten(words(body(reply)), 300) or 'no explanation'}"
 
 
-def words(said: Any) -> str:
+def words(data: Any) -> str:
     """An error body of any shape, on one line."""
-    if isinstance(said, Mapping):
-        return "; ".join(words(v) if k in ("detail", "message") else f"{k}: {words(v)}" for k, v in said.items())
-    return " ".join(map(words, said)) if isinstance(said, list) else "" if said is None else str(said)
+    if isinstance(data, Mapping):
+        return "; ".join(words(v) if k in ("detail", "message") else f"{k}: {words(v)}" for k, v in data.items())
+    return " ".join(map(words, data)) if isinstance(data, list) else "" if data is None else str(data)
 
 
 def request_of(alpha: Alpha) -> dict[str, Any]:
+    """The body of the POST that simulates an alpha."""
     fixed = {"instrumentType": "EQUITY", "unitHandling": "VERIFY", "language": "FASTEXPR", "visualization": False}
     settings = alpha.settings.model_dump(exclude={"start_date", "end_date"})
     return {"type": "REGULAR", "settings": settings | fixed, "regular": alpha.expression}
@@ -85,17 +88,18 @@ def is_about(simulation: Json, alpha: Alpha) -> bool:
     return same and str(simulation.get("regular")).split() == alpha.expression.split()
 
 
-def refusal(said: Any) -> AgonAlphaError:
-    """What a 400 means for one request. Only what a proposer chooses can be the candidate's fault."""
-    keys = {*said} if isinstance(said, Mapping) else set()
-    if "settings" in keys and isinstance(said["settings"], Mapping):
-        keys = keys - {"settings"} | {*said["settings"]}
+def refusal(data: Any) -> AgonAlphaError:
+    """The error for a 400: a `RepairError` if it blames only what a proposer chooses, otherwise a `StopError`."""
+    keys = {*data} if isinstance(data, Mapping) else set()
+    if "settings" in keys and isinstance(data["settings"], Mapping):
+        keys = keys - {"settings"} | {*data["settings"]}
     if keys and keys <= {"regular", "decay", "neutralization", "truncation"}:
-        return RepairError(words(said))
-    return StopError(f"BRAIN refuses the run's settings ({words(said)}). `agonalpha brain sync` lists those allowed.")
+        return RepairError(words(data))
+    return StopError(f"BRAIN refuses the run's settings ({words(data)}). `agonalpha brain sync` lists those allowed.")
 
 
 def message_of(simulation: Json) -> str:
+    """A finished simulation's error or warning, without the markup for BRAIN's website."""
     return re.sub(r"<linkTo\w+>.*", "", str(simulation.get("message") or ""), flags=re.DOTALL).strip()
 
 
@@ -110,8 +114,8 @@ def alpha_id(simulation: Json) -> str:
     raise LostError(f"BRAIN ended the simulation as {status}. {message}".strip(), "failed")
 
 
-def checks_of(said: Json) -> tuple[Check, ...]:
-    """From an alpha, a check or a verdict. A limit or value that is no number is left out."""
+def checks_of(data: Json) -> tuple[Check, ...]:
+    """The checks in an alpha, a `/check` reply or a submission's verdict. Limits that are not numbers are left out."""
     return tuple(
         Check(
             name=check["name"],
@@ -119,20 +123,20 @@ def checks_of(said: Json) -> tuple[Check, ...]:
             **{key: check[key] for key in ("limit", "value") if isinstance(check.get(key), int | float)},
             **{key: check[key] for key in ("date", "message") if isinstance(check.get(key), str)},
         )
-        for check in said["is"].get("checks") or ()
+        for check in data["is"].get("checks") or ()
     )
 
 
-def record_of(said: Json, alpha: Alpha | None = None) -> Record:
+def record_of(data: Json, alpha: Alpha | None = None) -> Record:
     """An alpha's record. A check that erred on the platform says nothing of the alpha, and so counts as pending."""
-    settings = said["settings"]
-    metrics = Metrics(**_figures(said["is"]))
-    checks = (c.model_copy(update={"result": "PENDING"}) if c.result == "ERROR" else c for c in checks_of(said))
+    settings = data["settings"]
+    metrics = Metrics(**_figures(data["is"]))
+    checks = (c.model_copy(update={"result": "PENDING"}) if c.result == "ERROR" else c for c in checks_of(data))
     return Record(
-        id=said["id"],
-        alpha=alpha or Alpha(expression=said["regular"]["code"], settings=Settings(**settings)),
+        id=data["id"],
+        alpha=alpha or Alpha(expression=data["regular"]["code"], settings=Settings(**settings)),
         score=metrics.fitness or 0.0,
-        grade=said.get("grade") or grade(metrics.fitness, settings["delay"]),
+        grade=data.get("grade") or grade(metrics.fitness, settings["delay"]),
         metrics=metrics,
         checks=tuple(checks),
         degenerate=_degeneracy(metrics, settings),
@@ -176,12 +180,13 @@ def pnl_of(table: Json) -> Pnl:
 
 
 def yearly_of(table: Json) -> tuple[Year, ...]:
+    """The in-sample rows of the `yearly-stats` recordset."""
     rows = (row for row in rows_of(table) if row.get("stage") != "OS")
     return tuple(Year(year=int(row["year"]), **_figures(row)) for row in rows)
 
 
 def field_of(item: Json) -> Field | None:
-    """None for a type that the language does not know."""
+    """A field from an item of `/data-fields`, or None if FASTEXPR does not know its type."""
     if item.get("type") not in get_args(FieldKind):
         return None
     coverage = item.get("coverage")

@@ -1,4 +1,7 @@
-"""One login for all tasks and processes. It renews itself, outlives a restart, and never hammers the door."""
+"""The login to BRAIN, shared by all tasks and processes through a file.
+
+It is renewed before it expires. A refused login is not retried, since BRAIN locks accounts that keep trying.
+"""
 
 import asyncio
 import hashlib
@@ -10,8 +13,8 @@ from typing import Any
 import httpx
 from pydantic import BaseModel, Field
 
-from sim_adapters.brain.replies import body, complaint, retry_after, understood
-from sim_adapters.brain.state import Folder
+from sim_adapters.brain.replies import body, complaint, reading, retry_after
+from sim_adapters.brain.state import AccountFolder
 from sim_adapters.brain.transport import Transport, UnansweredError
 from sim_adapters.errors import PauseError, StopError
 
@@ -23,6 +26,8 @@ LONGEST_BAN = 4 * 3600.0
 
 @dataclass(frozen=True)
 class Credentials:
+    """An account's email and password. `password_env` names the password's variable in messages."""
+
     email: str = field(repr=False)
     password: str | None = field(repr=False)
     password_env: str = "BRAIN_PASSWORD"
@@ -37,7 +42,7 @@ class FaceCheckError(PauseError):
 
 
 class Login(BaseModel):
-    """The file `login.json`. Times are seconds since 1970."""
+    """The state of the login, as stored in `login.json`. Times are seconds since 1970."""
 
     cookies: dict[str, str] = Field(default={}, repr=False)
     renew_at: float = 0.0
@@ -59,31 +64,33 @@ class _Pace(BaseModel):
 
 
 class Session:
+    """Sends requests as a signed-in user, and logs in again when that is needed."""
+
     def __init__(self, origin: str, credentials: Credentials) -> None:
-        self.wire = Transport(origin)
-        self.folder = Folder(origin, credentials.email)
+        self.transport = Transport(origin)
+        self.folder = AccountFolder(origin, credentials.email)
         self.login = self._stored()
         self._credentials = credentials
         self._turn = asyncio.Lock()
         if pace := self.folder.read("pace", _Pace):
-            self.wire.pace = pace.seconds
+            self.transport.pace = pace.seconds
 
     def keep_pace(self, seconds: float) -> None:
         """Take the `Retry-After` of a new simulation as the platform's pace, for later processes too."""
-        if 0 < (seconds := min(seconds, SLOWEST_PACE)) != self.wire.pace:
-            self.wire.pace = seconds
+        if 0 < (seconds := min(seconds, SLOWEST_PACE)) != self.transport.pace:
+            self.transport.pace = seconds
             with suppress(StopError):  # the simulation's handle matters more
                 self.folder.write("pace", _Pace(seconds=seconds))
 
     async def request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """`Transport.send`, signed in. A 401 means that nothing was done, so the request is sent once more."""
         used = await self.signed_in()
-        reply = await self.wire.send(method, path, used.cookies, **options)
+        reply = await self.transport.send(method, path, used.cookies, **options)
         if reply.status_code == 401:
-            reply = await self.wire.send(method, path, (await self._renew(used)).cookies, **options)
+            reply = await self.transport.send(method, path, (await self._renew(used)).cookies, **options)
         if reply.status_code == 401:
-            self.wire.slow_down(self.wire.pace)
-            raise self._burst()
+            self.transport.slow_down(self.transport.pace)
+            raise self._burst_error()
         return reply
 
     async def get(self, path: str, method: str = "GET", **options: Any) -> Any:
@@ -91,16 +98,17 @@ class Session:
         return self.content(await self.request(method, path, **options))
 
     def content(self, reply: httpx.Response) -> Any:
-        what = f"{self.wire.origin} answered {reply.request.method} {reply.url.path} with"
+        """A reply's JSON. Raises `PauseError` for a fault that may pass and `StopError` for any other."""
+        what = f"{self.transport.origin} answered {reply.request.method} {reply.url.path} with"
         if reply.status_code == 429 or (reply.is_success and body(reply) is None):
-            raise PauseError(f"{what} {complaint(reply)}.", self.wire.patience())
+            raise PauseError(f"{what} {complaint(reply)}.", self.transport.patience())
         if not reply.is_success:
             raise StopError(f"{what} {complaint(reply)}. Check simulator.url and the account.")
         return body(reply)
 
     async def polled(self, path: str, paces: float) -> httpx.Response | None:
-        """The finished reply, or None if it has not come within that many paces."""
-        deadline = time.monotonic() + paces * self.wire.pace
+        """GET until BRAIN has the answer ready. Gives None after `paces` times the platform's polling interval."""
+        deadline = time.monotonic() + paces * self.transport.pace
         while wait := retry_after(reply := await self.request("GET", path)):
             if (left := deadline - time.monotonic()) <= 0:
                 return None
@@ -108,35 +116,37 @@ class Session:
         return reply
 
     async def signed_in(self) -> Login:
+        """The current login, renewed first if it is about to expire."""
         return self.login if time.time() < self.login.renew_at else await self._renew(None)
 
-    async def sign_in(self, *, anew: bool = False) -> Login:
-        """At a person's request: try even a refused password, and with `anew` drop a login or face check first."""
+    async def sign_in(self, *, refresh: bool = False) -> Login:
+        """Log in for `brain login`: even a refused password is tried. `refresh` drops a stored login or face check."""
         async with self.folder.locked("login"):
             self.login = self._stored()
-            if self.login.inquiry and not anew:
+            if self.login.inquiry and not refresh:
                 raise self._face_check()
-            if anew or not await self.is_live():
+            if refresh or not await self.is_live():
                 await self._log_in()
             return self.login
 
     async def is_live(self) -> bool:
+        """Whether BRAIN still accepts the stored login."""
         if time.time() >= self.login.renew_at:
             return False
-        return (await self.wire.send("GET", AUTHENTICATION, self.login.cookies)).status_code == 200
+        return (await self.transport.send("GET", AUTHENTICATION, self.login.cookies)).status_code == 200
 
     async def finish_face_check(self) -> Login:
-        """Tell the platform, once, that the person is done. Its reply is the login."""
+        """Tell BRAIN that the person has done the face check, which completes the login."""
         async with self.folder.locked("login"):
             self.login = self._stored()
             if self.login.inquiry:
-                reply = await self.wire.send("POST", self.login.inquiry, self.login.cookies, once=True)
+                reply = await self.transport.send("POST", self.login.inquiry, self.login.cookies, once=True)
                 if reply.status_code != 201:
                     raise StopError(
                         f"BRAIN does not count the face check as done ({complaint(reply)}). Finish it and run "
                         "`agonalpha brain login` again, or add --new for another link."
                     )
-                self._welcome(reply, self.login.cookies)
+                self._store_login(reply, self.login.cookies)
             return self.login
 
     async def _renew(self, rejected: Login | None) -> Login:
@@ -150,8 +160,8 @@ class Session:
             if login.refused and login.refused == self._password_hash():
                 raise StopError(login.refusal)
             if fresh and time.time() < login.calm_until:
-                raise self._burst()
-            await self._log_in(calm=60 * self.wire.pace if fresh else 0.0)
+                raise self._burst_error()
+            await self._log_in(calm=60 * self.transport.pace if fresh else 0.0)
             return self.login
 
     async def _log_in(self, calm: float = 0.0) -> None:
@@ -159,16 +169,16 @@ class Session:
         self._respect_ban()
         if not password:
             raise StopError(
-                f"There is no live login to {self.wire.origin}. Set {self._credentials.password_env} in the "
+                f"There is no live login to {self.transport.origin}. Set {self._credentials.password_env} in the "
                 "environment or in .env, or run `agonalpha brain login`."
             )
         try:
-            reply = await self.wire.send("POST", AUTHENTICATION, {}, once=True, auth=(email, password))
+            reply = await self.transport.send("POST", AUTHENTICATION, {}, once=True, auth=(email, password))
         except UnansweredError as error:
-            self._keep(Login(banned_until=time.time() + 2 * self.wire.pace, refusal=str(error)))
+            self._keep(Login(banned_until=time.time() + 2 * self.transport.pace, refusal=str(error)))
             raise PauseError(str(error), error.seconds) from None
         if reply.status_code == 201:
-            return self._welcome(reply, {}, calm)
+            return self._store_login(reply, {}, calm)
         if reply.headers.get("WWW-Authenticate", "").lower() == "persona" and "Location" in reply.headers:
             inquiry = reply.url.join(reply.headers["Location"]).raw_path.decode("ascii")
             self._keep(Login(cookies=dict(reply.cookies), inquiry=inquiry))
@@ -179,24 +189,24 @@ class Session:
             self._keep(Login(ban=ban, banned_until=time.time() + ban, refusal=refusal))
             self._respect_ban()
         if reply.status_code not in (401, 403):
-            raise StopError(f"{self.wire.origin} answered the login with {complaint(reply)}. Check simulator.url.")
-        said = complaint(reply).replace(password, "...")
-        if reply.status_code == 403 or "recaptcha" in said:
+            raise StopError(f"{self.transport.origin} answered the login with {complaint(reply)}. Check simulator.url.")
+        reason = complaint(reply).replace(password, "...")
+        if reply.status_code == 403 or "recaptcha" in reason:
             advice = "Sign in on BRAIN's website to unlock the account, then run `agonalpha brain login`."
         else:
             advice = f"Correct the email or {self._credentials.password_env}, or run `agonalpha brain login`."
-        self._keep(Login(refused=self._password_hash(), refusal=f"BRAIN refused the login ({said}). {advice}"))
+        self._keep(Login(refused=self._password_hash(), refusal=f"BRAIN refused the login ({reason}). {advice}"))
         raise StopError(self.login.refusal)
 
-    def _welcome(self, reply: httpx.Response, cookies: dict[str, str], calm: float = 0.0) -> None:
-        with understood("the login"):
-            said, now = body(reply), time.time()
-            life = float(said["token"]["expiry"])
+    def _store_login(self, reply: httpx.Response, cookies: dict[str, str], calm: float = 0.0) -> None:
+        with reading("the login"):
+            data, now = body(reply), time.time()
+            life = float(data["token"]["expiry"])
             login = Login(
                 cookies=cookies | dict(reply.cookies),
                 renew_at=now + life - min(life / 20, 300),
-                user=said["user"]["id"],
-                permissions=said.get("permissions") or [],
+                user=data["user"]["id"],
+                permissions=data.get("permissions") or [],
                 calm_until=now + calm,
             )
         self._keep(login)
@@ -207,10 +217,12 @@ class Session:
             raise PauseError(f"{self.login.refusal} The next try is at {until}.", left)
 
     def _face_check(self) -> FaceCheckError:
-        return FaceCheckError(f"{self.wire.origin}{self.login.inquiry}", self.wire.patience())
+        return FaceCheckError(f"{self.transport.origin}{self.login.inquiry}", self.transport.patience())
 
-    def _burst(self) -> PauseError:
-        return PauseError("BRAIN rejects a fresh login, as it does after a burst of requests.", self.wire.patience())
+    def _burst_error(self) -> PauseError:
+        return PauseError(
+            "BRAIN rejects a fresh login, as it does after a burst of requests.", self.transport.patience()
+        )
 
     def _password_hash(self) -> str:
         password = (self._credentials.password or "").encode("utf-8")

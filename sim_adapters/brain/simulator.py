@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from sim_adapters.brain import replies
 from sim_adapters.brain.account import LOCAL, Account, AccountCatalogue, alpha_path
-from sim_adapters.brain.replies import choices_of, understood
+from sim_adapters.brain.replies import choices_of, reading
 from sim_adapters.brain.session import Credentials, Session
 from sim_adapters.brain.slots import Handle, Slots
 from sim_adapters.brain.submission import Submitter
@@ -29,7 +29,10 @@ LOCAL_HEADER = "X-Agonalpha"
 
 
 class BrainSimulator:
-    """Without a region or a universe, the first that the account lists is taken."""
+    """Simulates, names and submits alphas over BRAIN's HTTP API.
+
+    Without a region or a universe, the first that the account lists is taken.
+    """
 
     def __init__(
         self,
@@ -44,48 +47,53 @@ class BrainSimulator:
     ) -> None:
         self.session = Session(url, credentials)
         self.account = Account(self.session)
-        self._desk = Submitter(self.session, self.account)
+        self._submitter = Submitter(self.session, self.account)
         self._scope = region, universe, delay
         self._limits = slots, batch, 60 * deadline_minutes
         self._connecting = asyncio.Lock()
-        self._offer: AccountCatalogue | None = None
+        self._catalogue: AccountCatalogue | None = None
         self._slots: Slots | None = None
 
     async def describe(self) -> Platform:
-        """A consultant's first sync takes thousands of requests, so one that drags on says what it is doing."""
+        """Sync with the account. A first sync takes thousands of requests, so a slow one logs its progress."""
         quiet_until = time.monotonic() + QUIET_SECONDS
 
-        def tell(step: str) -> None:
+        def progress(step: str) -> None:
             if time.monotonic() > quiet_until:
                 logging.getLogger(__name__).warning("Syncing with BRAIN: %s", step)
 
-        return (await self.sync(tell=tell)).platform
+        return (await self.sync(progress=progress)).platform
 
-    async def sync(self, *, anew: bool = False, tell: Callable[[str], None] = lambda _: None) -> AccountCatalogue:
-        """What the account offers. With `anew`, nothing is taken from the cache."""
+    async def sync(
+        self, *, refresh: bool = False, progress: Callable[[str], None] = lambda _: None
+    ) -> AccountCatalogue:
+        """What the account offers. With `refresh`, nothing is taken from the cache."""
         async with self._connecting:
-            if anew or self._offer is None:
-                self._offer = await self.account.offer(*self._scope, anew=anew, tell=tell)
-            return self._offer
+            if refresh or self._catalogue is None:
+                self._catalogue = await self.account.catalogue(*self._scope, refresh=refresh, progress=progress)
+            return self._catalogue
 
     async def start(self, alpha: Alpha, *, urgency: float = 0.0) -> str:
+        """Wait for a slot, post the simulation, and give its handle."""
         return await self.start_metered(alpha, None, urgency=urgency)
 
     async def start_metered(self, alpha: Alpha, meter: Meter | None, *, urgency: float = 0.0) -> str:
+        """`start`, charging the meter just before the request is sent."""
         _check_settings(alpha, await self.sync())
         return (await (await self._limiter()).start(alpha, meter, urgency)).model_dump_json()
 
     async def result(self, handle: str) -> Result:
-        """The record alone: its PnL and yearly table wait for `details`."""
-        known = _parsed(handle)
-        with understood(f"the simulation {known.simulation}"):
+        """Wait for a simulation's record. Its PnL and yearly table are fetched only by `details`."""
+        known = _parse_handle(handle)
+        with reading(f"the simulation {known.simulation}"):
             finished = await (await self._limiter()).outcome(known)
             record = await self._record(replies.alpha_id(finished), known.alpha)
         warning = replies.message_of(finished)
         return Result(record.model_copy(update={"warnings": (warning,)}) if warning else record, None)
 
     async def details(self, record: Record) -> Result:
-        with understood(f"the PnL of {record.id}"):
+        """Fetch the PnL and the yearly table of a record."""
+        with reading(f"the PnL of {record.id}"):
             pnl = replies.pnl_of(await self.account.recordset(record.id, "pnl"))
             yearly = replies.yearly_of(await self.account.recordset(record.id, "yearly-stats"))
         return Result(record.model_copy(update={"yearly": yearly}), pnl)
@@ -101,35 +109,42 @@ class BrainSimulator:
         return fresh.model_copy(update={"checks": checks, "warnings": record.warnings})
 
     async def vet(self, alpha: Alpha) -> None:
-        offer = await self.sync()
-        _check_settings(alpha, offer)
-        catalogue = offer.platform.catalogue
-        if offer.platform.back_adjusted and not is_level_free(parse(alpha.expression, catalogue), catalogue.fields):
-            said = await self.session.get("/local/vet", "POST", json=replies.request_of(alpha))
-            if said["refusal"]:
-                raise RepairError(said["refusal"])
+        """Raise `RepairError`, free of charge, for settings that the account lacks or a biased price level."""
+        offered = await self.sync()
+        _check_settings(alpha, offered)
+        catalogue = offered.platform.catalogue
+        if offered.platform.back_adjusted and not is_level_free(parse(alpha.expression, catalogue), catalogue.fields):
+            data = await self.session.get("/local/vet", "POST", json=replies.request_of(alpha))
+            if data["refusal"]:
+                raise RepairError(data["refusal"])
 
     async def name(self, handle: str, alpha_id: str, name: str) -> bool:
-        """A duplicate simulation gives the older alpha, which keeps its name or its lack of one."""
+        """Name the alpha if this simulation created it. A repeat gives an older alpha, which is left alone."""
         reply = await self.session.request("GET", alpha_path(alpha_id))
         if reply.status_code == 404:
             return False
-        with understood(f"the alpha {alpha_id}"):
-            said = self.session.content(reply)
-            if said.get("name") or datetime.fromisoformat(said["dateCreated"]).timestamp() < _parsed(handle).dated - 1:
-                return bool(said.get("name") == name)
+        with reading(f"the alpha {alpha_id}"):
+            data = self.session.content(reply)
+            if (
+                data.get("name")
+                or datetime.fromisoformat(data["dateCreated"]).timestamp() < _parse_handle(handle).dated - 1
+            ):
+                return bool(data.get("name") == name)
         return (await self.session.request("PATCH", alpha_path(alpha_id), json={"name": name})).is_success
 
     async def standing(self, alpha_id: str) -> Standing:
-        return await self._desk.standing(alpha_id)
+        """Run the submission checks anew."""
+        return await self._submitter.standing(alpha_id)
 
     async def submit(self, alpha_id: str) -> Standing:
-        return await self._desk.submit(alpha_id)
+        """Submit the alpha if fresh checks allow. This cannot be undone."""
+        return await self._submitter.submit(alpha_id)
 
     async def aclose(self) -> None:
+        """Stop polling and close the connections. Simulations that are running go on at BRAIN."""
         if self._slots:
             await self._slots.aclose()
-        await self.session.wire.aclose()
+        await self.session.transport.aclose()
 
     async def _limiter(self) -> Slots:
         if self._slots is None:
@@ -144,9 +159,9 @@ class BrainSimulator:
         reply = await self.session.request("GET", alpha_path(alpha_id))
         for _ in range(3):
             if reply.status_code == 404:  # a new alpha can lag behind its simulation
-                await asyncio.sleep(self.session.wire.pace)
+                await asyncio.sleep(self.session.transport.pace)
                 reply = await self.session.request("GET", alpha_path(alpha_id))
-        with understood(f"the alpha {alpha_id}"):
+        with reading(f"the alpha {alpha_id}"):
             record = replies.record_of(self.session.content(reply), alpha)
             if LOCAL in self.session.login.permissions:
                 local = json.loads(reply.headers[LOCAL_HEADER])
@@ -159,21 +174,21 @@ def _is_settled(check: Check) -> bool:
     return check.result != "PENDING" and not passing
 
 
-def _parsed(handle: str) -> Handle:
+def _parse_handle(handle: str) -> Handle:
     try:
         return Handle.model_validate_json(handle)
     except ValidationError:
         raise StopError(f"{handle[:80]!r} is not a handle of the BRAIN adapter.") from None
 
 
-def _check_settings(alpha: Alpha, offer: AccountCatalogue) -> None:
+def _check_settings(alpha: Alpha, offered: AccountCatalogue) -> None:
     """Refuse, free of charge, what the account does not allow."""
-    settings, own = alpha.settings, offer.platform.settings
+    settings, own = alpha.settings, offered.platform.settings
     if settings.start_date not in (None, own.start_date) or settings.end_date not in (None, own.end_date):
         raise RepairError("BRAIN fixes the dates of a simulation. Leave them out.")
     for name, value in settings.model_dump(exclude={"start_date", "end_date"}).items():
-        allowed = offer.settings.get(name, {})
-        if "choices" in allowed and value not in (choices := choices_of(offer.settings, name, settings.region)):
+        allowed = offered.settings.get(name, {})
+        if "choices" in allowed and value not in (choices := choices_of(offered.settings, name, settings.region)):
             raise RepairError(f"This account has no {name} {value}. Choose from {', '.join(map(str, choices))}.")
         if not allowed.get("minValue", value) <= value <= allowed.get("maxValue", value):
             raise RepairError(f"The {name} must lie between {allowed.get('minValue')} and {allowed.get('maxValue')}.")

@@ -1,4 +1,4 @@
-"""The account's slots: who gets the next one, and the watch over each simulation until its slot is free again."""
+"""Shares the account's few concurrent simulations (slots) among callers: queues, batches, posts and polls them."""
 
 import asyncio
 import heapq
@@ -35,6 +35,8 @@ LATE_RESET = 900.0
 
 
 class Handle(FrozenModel):
+    """All that is needed to find a posted simulation again, also after a restart."""
+
     simulation: str
     alpha: Alpha
     place: int = 0
@@ -48,6 +50,8 @@ class Handle(FrozenModel):
 
 @dataclass(order=True)
 class _Ticket:
+    """An alpha that waits for a slot."""
+
     rank: tuple[float, int]
     alpha: Alpha = field(compare=False)
     meter: Meter | None = field(compare=False)
@@ -63,8 +67,10 @@ class _Ticket:
 
 
 class Slots:
+    """A priority queue of alphas in front of the account's slots. Each slot is polled until its simulation ends."""
+
     def __init__(self, session: Session, slots: int, batch: int, deadline: float) -> None:
-        self._session, self._wire = session, session.wire
+        self._session, self._transport = session, session.transport
         self._slots, self._batch, self._deadline = slots, batch, deadline
         self._queue: list[_Ticket] = []
         self._numbers = itertools.count()
@@ -77,6 +83,7 @@ class Slots:
         self._quota_left, self._quota_reset = math.inf, 0.0
 
     async def start(self, alpha: Alpha, meter: Meter | None, urgency: float) -> Handle:
+        """Queue an alpha, and give its handle once it is posted."""
         loop = asyncio.get_running_loop()
         ticket = _Ticket((-urgency, next(self._numbers)), alpha, meter, loop.create_future())
         heapq.heappush(self._queue, ticket)
@@ -84,19 +91,20 @@ class Slots:
         return await ticket.handle
 
     async def outcome(self, handle: Handle) -> Json:
-        """The finished simulation. After a restart this takes up the watch again, and with it the slot."""
+        """Wait for BRAIN's last reply about a simulation. After a restart this resumes polling and retakes the slot."""
         watch = self._watches.get(handle.simulation)
         if watch is None or (watch.done() and not isinstance(watch.exception(), LostError | None)):
             self._taken += 1
             watch = self._begin_watch(handle, 0.0)
         try:
-            return _own(await asyncio.shield(watch), handle)
+            return _own_outcome(await asyncio.shield(watch), handle)
         except LostError as error:
             if error.cause != "cancelled":
                 self._alone.add(handle.alpha)
             raise
 
     async def aclose(self) -> None:
+        """Cancel what is queued, and stop polling."""
         for ticket in self._queue:
             ticket.handle.cancel()
         tasks = list(self._tasks)
@@ -136,7 +144,7 @@ class Slots:
         watched = False
         try:
             await self._session.signed_in()
-            tickets = await _charged(tickets)
+            tickets = await _charge_all(tickets)
             watched = bool(tickets) and await self._post(tickets)
         except Exception as error:
             for ticket in tickets:
@@ -146,7 +154,7 @@ class Slots:
                 self._release()
 
     async def _post(self, tickets: list[_Ticket]) -> bool:
-        """Say whether a watch has taken the slot over. If not, return when the slot is worth another try."""
+        """Post a batch. True means that it runs and keeps the slot; False that the slot may be tried again."""
         requests = [replies.request_of(ticket.alpha) for ticket in tickets]
         try:
             reply = await self._session.request(
@@ -158,26 +166,22 @@ class Slots:
             for ticket in tickets:
                 ticket.refund()
             raise
-        if (reset := number(reply, "X-Ratelimit-Reset")) and (
-            left := number(reply, "X-Ratelimit-Remaining")
-        ) is not None:
+        reset, left = number(reply, "X-Ratelimit-Reset"), number(reply, "X-Ratelimit-Remaining")
+        if reset and left is not None:
             self._quota_left, self._quota_reset = left, time.time() + reset
         if not reply.is_success:
-            await self._refused(tickets, reply)
+            await self._handle_refusal(tickets, reply)
             return False
         if "Location" not in reply.headers:
             return await self._lose(tickets, "BRAIN accepted a simulation and did not say where it is.")
         self._refusals = 0
         self._session.keep_pace(retry_after(reply))
         name = httpx.URL(reply.headers["Location"]).path.rstrip("/").rpartition("/")[2]
-        shared: dict[str, Any] = {
-            "simulation": name,
-            "size": len(tickets),
-            "posted": time.time(),
-            "dated": _date(reply),
-        }
+        posted, dated = time.time(), _date(reply)
         for place, ticket in enumerate(tickets):
-            handle = Handle(alpha=ticket.alpha, place=place, **shared)
+            handle = Handle(
+                simulation=name, alpha=ticket.alpha, place=place, size=len(tickets), posted=posted, dated=dated
+            )
             if not ticket.handle.done():
                 ticket.handle.set_result(handle)
         self._begin_watch(handle, retry_after(reply))
@@ -188,16 +192,16 @@ class Slots:
         error = LostError(message, "reply")
         for ticket in tickets:
             ticket.fail(error)
-        await asyncio.sleep(len(tickets) * (self._typical or 12 * self._wire.pace))
+        await asyncio.sleep(len(tickets) * (self._typical or 12 * self._transport.pace))
         return False
 
-    async def _refused(self, tickets: list[_Ticket], reply: httpx.Response) -> None:
+    async def _handle_refusal(self, tickets: list[_Ticket], reply: httpx.Response) -> None:
         for ticket in tickets:
             ticket.refund()
-        said, complaint = body(reply), replies.complaint(reply)
+        data, complaint = body(reply), replies.complaint(reply)
         if reply.status_code == 400:
-            itemized = isinstance(said, list) and len(said) == len(tickets) and any(said)
-            for ticket, fault in zip(tickets, said if itemized else [said or complaint] * len(tickets), strict=True):
+            itemized = isinstance(data, list) and len(data) == len(tickets) and any(data)
+            for ticket, fault in zip(tickets, data if itemized else [data or complaint] * len(tickets), strict=True):
                 if fault:
                     ticket.fail(replies.refusal(fault))
         elif "DAILY_SIMULATION_LIMIT" in complaint:
@@ -214,7 +218,7 @@ class Slots:
         if "CONCURRENT_SIMULATION_LIMIT" in complaint:
             # The website, another run or an orphan has the slot.
             self._refusals += 1
-            await asyncio.sleep(self._wire.pace * min(1 + self._refusals / 10, 4))
+            await asyncio.sleep(self._transport.pace * min(1 + self._refusals / 10, 4))
 
     def _begin_watch(self, handle: Handle, wait: float) -> asyncio.Task[list[Json]]:
         if len(self._watches) >= KEPT_OUTCOMES + self._slots:
@@ -248,13 +252,13 @@ class Slots:
                 missing += 1
                 if missing >= MISSING_POLLS:
                     raise LostError(f"BRAIN no longer knows the simulation {name}.", "expired")
-                wait = self._wire.pace
+                wait = self._transport.pace
                 continue
             if not reply.is_success or (not wait and body(reply) is not None):
-                said: Json = self._session.content(reply)
-                if said.get("status") not in (None, "WAITING", "SIMULATING"):
-                    return said
-            wait = wait or self._wire.pace
+                data: Json = self._session.content(reply)
+                if data.get("status") not in (None, "WAITING", "SIMULATING"):
+                    return data
+            wait = wait or self._transport.pace
             if time.time() >= deadline:
                 await self._session.request("DELETE", path)
                 message = f"The simulation was cancelled at its deadline of {self._deadline / 60:g} minutes."
@@ -276,8 +280,8 @@ class Slots:
             task.exception()  # a watch that nobody asks about is no error
 
 
-async def _charged(tickets: Sequence[_Ticket]) -> list[_Ticket]:
-    """Those that are still wanted and paid for, in one commit."""
+async def _charge_all(tickets: Sequence[_Ticket]) -> list[_Ticket]:
+    """Charge the tickets' meters together, and give the tickets that are paid for and still awaited."""
 
     async def charge(ticket: _Ticket) -> None:
         try:
@@ -290,8 +294,8 @@ async def _charged(tickets: Sequence[_Ticket]) -> list[_Ticket]:
     return [ticket for ticket in tickets if not ticket.handle.done()]
 
 
-def _own(finished: Sequence[Json], handle: Handle) -> Json:
-    """A batch is said to keep its order, but a result goes by what it echoes wherever it echoes anything."""
+def _own_outcome(finished: Sequence[Json], handle: Handle) -> Json:
+    """The handle's result among those of its batch, matched by the echoed request, or by position if there is none."""
     if handle.size == 1:
         return finished[0]
     placed = finished[handle.place]
@@ -316,5 +320,6 @@ def quota_reset(now: float) -> float:
 
 
 def next_midnight(now: float) -> float:
+    """The next midnight in New York, when BRAIN's daily limits reset, in seconds since 1970."""
     today = datetime.fromtimestamp(now, EASTERN).replace(hour=0, minute=0, second=0, microsecond=0)
     return (today + timedelta(days=1)).timestamp()

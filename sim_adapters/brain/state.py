@@ -1,4 +1,4 @@
-"""What outlives a process: an account's folder in the user's state folder, which no other user can read."""
+"""An account's private folder on this machine, which holds its login and caches."""
 
 import asyncio
 import os
@@ -18,7 +18,9 @@ from sim_adapters.errors import StopError
 M = TypeVar("M", bound=BaseModel)
 
 
-class Folder:
+class AccountFolder:
+    """JSON files and locks for one account at one URL, readable by the user alone."""
+
     def __init__(self, origin: str, email: str) -> None:
         root = os.environ.get("AGONALPHA_STATE_DIR") or user_state_path("agonalpha", appauthor=False)
         self.path = Path(root) / "brain" / digest(f"{origin} {email.lower()}")[:16]
@@ -40,6 +42,7 @@ class Folder:
             raise self._unwritable(error) from None
 
     def remove(self, name: str) -> None:
+        """Delete a file, if it exists."""
         self._file(name).unlink(missing_ok=True)
 
     @asynccontextmanager

@@ -1,4 +1,4 @@
-"""Requests to the one configured origin: paced, and repeated where that is safe."""
+"""HTTP requests to the configured origin, kept within its rate limits and retried where that is safe."""
 
 import asyncio
 import logging
@@ -26,11 +26,13 @@ class UnansweredError(PauseError):
     """A request that must not be repeated blindly may or may not have been carried out."""
 
 
-class _PassingError(Exception):
-    pass
+class _TransientError(Exception):
+    """A fault after which the request may be sent again."""
 
 
 class Transport:
+    """An HTTP client for one origin, which obeys its rate limits and retries transient faults."""
+
     def __init__(self, origin: str) -> None:
         self.origin = origin
         self.pace = 1.0
@@ -62,14 +64,14 @@ class Transport:
         target = "/" + httpx.URL(path).raw_path.decode("ascii").lstrip("/")
         headers = {"Cookie": "; ".join(f"{name}={value}" for name, value in cookies.items())} if cookies else {}
         retrying = AsyncRetrying(
-            retry=retry_if_exception_type(_PassingError),
+            retry=retry_if_exception_type(_TransientError),
             stop=stop_after_attempt(ATTEMPTS),
             wait=wait_exponential(multiplier=self.pace / 10),
             reraise=True,
         )
         try:
             return await retrying(self._attempt, method, target, once, headers=headers, **options)
-        except _PassingError as fault:
+        except _TransientError as fault:
             message = f"Cannot get an answer from {self.origin}: {fault}. Check the network and simulator.url."
             raise PauseError(message, self.patience(time.monotonic() - self._answered)) from None
 
@@ -85,6 +87,7 @@ class Transport:
         self._next = max(self._next, now + seconds)
 
     async def aclose(self) -> None:
+        """Close the connections."""
         await self._client.aclose()
 
     async def _attempt(self, method: str, target: str, once: bool, **options: Any) -> httpx.Response:
@@ -98,9 +101,9 @@ class Transport:
             raise self._fault(type(error).__name__, once and not isinstance(error, _UNSENT)) from None
         if reply.status_code >= 500 or reply.status_code == 408:
             raise self._fault(f"HTTP {reply.status_code}", once)
-        if reply.status_code == 429 and (not isinstance(said := body(reply), dict) or "detail" not in said):
+        if reply.status_code == 429 and (not isinstance(data := body(reply), dict) or "detail" not in data):
             self.slow_down(min(retry_after(reply), 60.0) or self._window(reply) or self.pace)
-            raise _PassingError(f"it limits the rate of requests ({complaint(reply)})")
+            raise _TransientError(f"it limits the rate of requests ({complaint(reply)})")
         self._answered, self._gap = time.monotonic(), self._gap * 0.95 if self._gap > self.pace / 100 else 0.0
         if seconds := self._window(reply):
             self._next = max(self._next, time.monotonic() + seconds)
@@ -116,4 +119,4 @@ class Transport:
     def _fault(self, what: str, unanswered: bool) -> Exception:
         if unanswered:
             return UnansweredError(f"The reply from {self.origin} was lost ({what}).", self.patience())
-        return _PassingError(what)
+        return _TransientError(what)

@@ -14,7 +14,7 @@ from starlette.responses import HTMLResponse, JSONResponse
 from agonalpha import search
 from agonalpha.brain_server.account import Account, ServerLimits
 from agonalpha.brain_server.app import application
-from agonalpha.brain_server.server import listening, offer_of
+from agonalpha.brain_server.server import catalogue_of, listening
 from sim_adapters.brain.session import Credentials
 from sim_adapters.brain.simulator import BrainSimulator
 from sim_adapters.local.simulator import LocalSimulator
@@ -54,7 +54,7 @@ async def until(condition):
             await asyncio.sleep(0.002)
 
 
-class WatchedDesk(Account):
+class WatchedAccount(Account):
     """Keeps its own count. A job that `sticks` never ends, and `endings` replace what an expression would give."""
 
     def __init__(self, *arguments):
@@ -128,14 +128,14 @@ GATEWAY = answer(504, "<html><h1>504 Gateway Time-out</h1></html>")
 
 @dataclass
 class Stage:
-    desk: WatchedDesk
+    account: WatchedAccount
     closing: AsyncExitStack
     url: str = ""
     heard: list = field(default_factory=list)
     script: list = field(default_factory=list)
 
     def __post_init__(self):
-        self.app = application(self.desk)
+        self.app = application(self.account)
 
     def fault(self, request, *faults, always=False):
         """The next requests that match the pattern, such as `POST /simulations`, meet these faults in turn."""
@@ -157,13 +157,15 @@ class Stage:
 
     def client(self, password=PASSWORD, **options):
         client = BrainSimulator(self.url, Credentials(EMAIL, password), **options)
-        client.session.wire.pace = PACE
+        client.session.transport.pace = PACE
         self.closing.push_async_callback(client.aclose)
         return client
 
     def alpha(self, expression, **settings):
-        settings |= {"start_date": self.desk.offer.start, "end_date": self.desk.offer.end}
-        return Alpha(expression=expression, settings=self.desk.offer.platform.settings.model_copy(update=settings))
+        settings |= {"start_date": self.account.catalogue.start, "end_date": self.account.catalogue.end}
+        return Alpha(
+            expression=expression, settings=self.account.catalogue.platform.settings.model_copy(update=settings)
+        )
 
     async def record(self, client, expression, **settings):
         return (await client.result(await client.start(self.alpha(expression, **settings)))).record
@@ -176,17 +178,17 @@ class Stage:
 
     @property
     def submitted(self):
-        return Counter(kept.json["regular"]["code"] for kept in self.desk.alphas.kept.values() if kept.active)
+        return Counter(kept.json["regular"]["code"] for kept in self.account.alphas.stored.values() if kept.active)
 
 
 @asynccontextmanager
-async def staged(market=None, kind=Stage, **rules):
+async def staged(market=None, kind=Stage, **limits):
     async with AsyncExitStack() as serving, AsyncExitStack() as closing:
         simulator = LocalSimulator(market or planted(), threads=1)
         serving.push_async_callback(simulator.aclose)
-        rules = ServerLimits(**rules)
-        stage = kind(WatchedDesk(simulator, await offer_of(simulator, rules), rules), closing)
+        limits = ServerLimits(**limits)
+        stage = kind(WatchedAccount(simulator, await catalogue_of(simulator, limits), limits), closing)
         stage.url = await serving.enter_async_context(listening(stage, log_level="critical"))
         yield stage
-        for job in list(stage.desk.running.values()):
-            stage.desk.cancel(job)
+        for job in list(stage.account.running.values()):
+            stage.account.cancel(job)

@@ -15,7 +15,7 @@ def account(tmp_path, monkeypatch):
 @pytest.fixture
 async def serve():
     async with AsyncExitStack() as stack:
-        yield lambda *market, **rules: stack.enter_async_context(staged(*market, **rules))
+        yield lambda *market, **limits: stack.enter_async_context(staged(*market, **limits))
 
 
 @pytest.fixture

@@ -67,7 +67,7 @@ async def test_a_client_that_we_did_not_write_logs_in_simulates_checks_and_submi
 async def test_login_leads_through_a_face_check_and_sync_says_what_the_account_has(stage):
     stage.fault("POST /authentication", answer(401, WWW_Authenticate="persona", Location="/authentication/persona?i=1"))
     login = {"user": {"id": "XY1"}, "token": {"expiry": 14400.0}, "permissions": ["AGONALPHA_LOCAL"]}
-    stage.fault("POST /authentication/persona", answer(201, login, Set_Cookie=f"t={stage.desk.log_in(99)}"))
+    stage.fault("POST /authentication/persona", answer(201, login, Set_Cookie=f"t={stage.account.log_in(99)}"))
     unattended = await invoke("brain", "login", "--url", stage.url)
     assert (f"{stage.url}/authentication/persona?i=1" in unattended.stderr, type(unattended.exception)) == (
         True,
@@ -111,12 +111,12 @@ async def test_the_password_and_the_cookie_stay_out_of_the_run_the_logs_and_erro
     caplog.set_level(logging.DEBUG)
     stage.fault("GET /operators", drop)
     run = await stage.search(tmp_path / "run", three_nodes(), submit=True)
-    secrets, client = [PASSWORD, EMAIL, *stage.desk.tokens], stage.client()
+    secrets, client = [PASSWORD, EMAIL, *stage.account.tokens], stage.client()
     told = [repr(client.session.login), repr(vars(client.session))]
     for fault in (answer(401, {"detail": f"{PASSWORD} is wrong"}), answer(201, {"user": PASSWORD}), drop):
         stage.fault("POST /authentication", fault)
         with pytest.raises(AgonAlphaError) as raised:
-            await client.session.sign_in(anew=True)
+            await client.session.sign_in(refresh=True)
         told += traceback.format_exception(raised.value)
     written = [file.read_bytes().decode("latin-1") for file in run.path.rglob("*") if file.is_file()]
     assert not [secret for secret in secrets if secret in "".join([*written, *told, caplog.text])]

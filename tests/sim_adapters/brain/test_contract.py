@@ -25,8 +25,8 @@ async def test_a_search_over_http_grows_the_tree_of_the_same_search_in_process(s
     remote = await stage.search(tmp_path / "remote", **config)
     with await search(config | {"run": tmp_path / "local"}, simulator=LocalSimulator(planted())) as local:
         assert remote.nodes() == local.nodes()
-        assert remote.status()["simulations"] == local.status()["simulations"] == len(stage.desk.posted)
+        assert remote.status()["simulations"] == local.status()["simulations"] == len(stage.account.posted)
         assert any(node["accepted"] for node in local.nodes())
         assert max(node["depth"] for node in local.nodes()) > 1
-    assert any(len(job.requests) > 1 for job in stage.desk.jobs) == multi
-    assert stage.desk.most_at_once == 3
+    assert any(len(job.requests) > 1 for job in stage.account.jobs) == multi
+    assert stage.account.most_at_once == 3

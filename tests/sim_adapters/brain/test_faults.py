@@ -25,10 +25,10 @@ NOT_FOUND = answer(404, {"detail": "Not found."})
 async def test_a_token_that_dies_is_renewed_once_for_all_tasks_and_processes(stage):
     clients = [stage.client(), stage.client()]
     await asyncio.gather(*(client.describe() for client in clients))
-    stage.desk.tokens.clear()
+    stage.account.tokens.clear()
     records = await asyncio.gather(*(stage.record(clients[n % 2], "rank(a)", decay=n) for n in range(6)))
-    assert len({record.id for record in records}) == len(stage.desk.posted) == 6
-    assert stage.desk.logins == 2
+    assert len({record.id for record in records}) == len(stage.account.posted) == 6
+    assert stage.account.logins == 2
 
 
 async def test_a_token_is_renewed_before_it_expires(stage, monkeypatch):
@@ -44,7 +44,7 @@ async def test_a_login_outlives_a_restart_in_a_private_file(stage):
     await stage.client().describe()
     restarted = stage.client(password=None)
     await restarted.describe()
-    assert stage.desk.logins == 1
+    assert stage.account.logins == 1
     modes = {stat.S_IMODE(file.stat().st_mode) for file in restarted.session.folder.path.iterdir()}
     assert modes == {0o600} or sys.platform == "win32"
 
@@ -93,14 +93,14 @@ async def test_a_face_check_waits_for_the_person_and_is_finished_with_its_own_co
 async def test_401s_that_a_fresh_login_does_not_cure_bring_a_pause_and_no_more_logins(stage):
     client = stage.client()
     await client.session.signed_in()
-    client.session.wire.pace = 0.05
+    client.session.transport.pace = 0.05
     stage.fault("GET /operators", *[REJECTED] * 4)
     for _ in range(3):
         with pytest.raises(PauseError, match="burst") as raised:
             await client.session.get("/operators")
     assert raised.value.seconds
     assert await client.session.get("/operators")
-    assert stage.desk.logins == 2
+    assert stage.account.logins == 2
 
 
 async def test_an_empty_reply_is_waited_out_by_its_decimal_header_and_zero_means_finished(stage):
@@ -129,14 +129,14 @@ async def test_links_to_another_origin_are_followed_on_the_configured_one_alone(
 
 async def test_a_resume_takes_up_what_was_running_and_pays_nothing_for_what_was_queued(stage, tmp_path):
     released, fields = asyncio.Event(), [f"rank({name})" for name in "abcdefgh"]
-    stage.desk.take_time = lambda job: released.wait()
+    stage.account.take_time = lambda job: released.wait()
     first = asyncio.create_task(stage.search(tmp_path / "run", proposing(*fields), candidates=8))
-    await until(lambda: len(stage.desk.jobs) == 3)
+    await until(lambda: len(stage.account.jobs) == 3)
     first.cancel()
     await asyncio.wait([first])
     released.set()
     run = await stage.search(tmp_path / "run", proposing(*fields), candidates=8)
-    assert (sorted(stage.desk.posted), run.status()["simulations"], losses(run)) == (fields, 8, [])
+    assert (sorted(stage.account.posted), run.status()["simulations"], losses(run)) == (fields, 8, [])
 
 
 @pytest.mark.parametrize("fault", [drop, GATEWAY])
@@ -145,7 +145,7 @@ async def test_a_start_whose_reply_is_lost_is_journaled_charged_and_keeps_its_sl
     stage.fault(START, after(fault))
     client = stage.client(slots=1)
     await client.describe()
-    client.session.wire.pace = 0.1
+    client.session.transport.pace = 0.1
     run = await stage.search(tmp_path / "run", proposing("rank(a)"), client=client)
     assert (stage.count(START), run.status()["simulations"], losses(run)) == (2, 2, ["reply"])
     assert run.node(1)["accepted"]
@@ -154,9 +154,9 @@ async def test_a_start_whose_reply_is_lost_is_journaled_charged_and_keeps_its_sl
 async def test_a_stuck_simulation_is_cancelled_at_its_deadline_and_started_again(serve, tmp_path):
     stage = await serve(slots=1)
     await stage.record(stage.client(), "rank(a)")
-    stage.desk.sticks = lambda job: job is stage.desk.jobs[1]
+    stage.account.sticks = lambda job: job is stage.account.jobs[1]
     run = await stage.search(tmp_path / "run", proposing("rank(a)"), client=stage.client(deadline_minutes=0.001))
-    assert stage.desk.finished[stage.desk.jobs[1].id]["status"] == "CANCELLED"
+    assert stage.account.finished[stage.account.jobs[1].id]["status"] == "CANCELLED"
     assert (run.status()["simulations"], losses(run), run.node(1)["accepted"]) == (2, ["deadline"], True)
 
 
@@ -164,7 +164,7 @@ async def test_a_stuck_simulation_is_cancelled_at_its_deadline_and_started_again
 async def test_a_few_404s_are_allowed_and_then_the_alpha_is_simulated_again(stage, tmp_path, polls, lost):
     stage.fault(POLL, *[NOT_FOUND] * polls)
     run = await stage.search(tmp_path / "run", proposing("rank(a)"))
-    assert (losses(run), run.status()["simulations"], len(stage.desk.alphas.kept)) == (lost, 1 + len(lost), 1)
+    assert (losses(run), run.status()["simulations"], len(stage.account.alphas.stored)) == (lost, 1 + len(lost), 1)
 
 
 async def test_gateway_errors_and_resets_repeat_the_poll_and_never_the_start(stage, tmp_path):
@@ -176,7 +176,7 @@ async def test_gateway_errors_and_resets_repeat_the_poll_and_never_the_start(sta
 
 async def test_a_simulation_with_a_warning_keeps_its_alpha(stage):
     record = await stage.record(stage.client(), "rank(close + volume)")
-    assert [job["status"] for job in stage.desk.finished.values()] == ["WARNING"]
+    assert [job["status"] for job in stage.account.finished.values()] == ["WARNING"]
     assert record.warnings[0].startswith("Incompatible unit")
     assert ("UNITS", "WARNING") in {(check.name, check.result) for check in record.checks}
 
@@ -187,7 +187,7 @@ async def test_the_siblings_of_a_bad_expression_are_started_again_free_of_charge
     (await client.describe()).catalogue.fields["withdrawn"] = account.Field("withdrawn")
     texts = "rank(a)", "rank(withdrawn)", "rank(b)", "rank(never_listed)"
     run = await stage.search(tmp_path / "run", proposing(*texts), client=client, candidates=4)
-    assert [len(job.requests) for job in stage.desk.jobs] == [3, 2]
+    assert [len(job.requests) for job in stage.account.jobs] == [3, 2]
     assert (losses(run), run.status()["simulations"]) == (["cancelled"] * 2, 3)
     trials = run.artifact(1).report.trials
     assert [(trial.fate, trial.reason[:41]) for trial in trials[1::2]] == [
@@ -197,10 +197,10 @@ async def test_the_siblings_of_a_bad_expression_are_started_again_free_of_charge
 
 
 @pytest.mark.parametrize(
-    "said", [{"detail": "CONCURRENT_SIMULATION_LIMIT_EXCEEDED"}, {"message": "API rate limit exceeded"}]
+    "content", [{"detail": "CONCURRENT_SIMULATION_LIMIT_EXCEEDED"}, {"message": "API rate limit exceeded"}]
 )
-async def test_a_429_for_slots_or_rate_is_waited_out_free_of_charge(stage, tmp_path, said):
-    stage.fault(START, *[answer(429, said)] * 3)
+async def test_a_429_for_slots_or_rate_is_waited_out_free_of_charge(stage, tmp_path, content):
+    stage.fault(START, *[answer(429, content)] * 3)
     run = await stage.search(tmp_path / "run", proposing("rank(a)"))
     assert (stage.count(START), run.status()["simulations"]) == (4, 1)
     assert not {"wait", "lost"} & {event["type"] for event in events(run.path)}
@@ -240,7 +240,7 @@ async def test_a_429_for_submissions_puts_the_submission_off(stage):
 
 
 async def test_a_duplicate_never_renames_an_older_alpha(stage, tmp_path):
-    kept = stage.desk.alphas.kept
+    kept = stage.account.alphas.stored
     named, old = [kept[(await stage.record(stage.client(), text)).id].json for text in ("rank(a)", "rank(b)")]
     named["name"], old["dateCreated"] = "mine", "2026-01-05T09:00:00-05:00"
     await stage.search(tmp_path / "run", proposing("rank(a)", "rank(b)", "rank(c)"), candidates=4)
@@ -271,7 +271,7 @@ async def test_a_201_is_no_success_and_a_refusal_is_kept_whole(stage):
 async def test_doubt_about_a_submission_is_settled_by_reading_the_alpha(stage, request_, fault, state):
     client = stage.client()
     record = await stage.record(client, "rank(a)")
-    stage.desk.alphas.delay = 0.002
+    stage.account.alphas.delay = 0.002
     stage.fault(request_, fault)
     assert (await client.submit(record.id)).state == state
     assert (stage.count(SUBMIT), bool(stage.submitted)) == (1, state == "submitted")
@@ -280,9 +280,9 @@ async def test_doubt_about_a_submission_is_settled_by_reading_the_alpha(stage, r
 async def test_a_submission_that_was_under_way_at_a_crash_is_not_sent_again(stage):
     client = stage.client()
     record = await stage.record(client, "rank(a)")
-    stage.desk.alphas.delay = 0.02
+    stage.account.alphas.delay = 0.02
     crashing = asyncio.create_task(client.submit(record.id))
-    await until(lambda: stage.desk.alphas[record.id].submission)
+    await until(lambda: stage.account.alphas[record.id].submission)
     crashing.cancel()
     assert (await stage.client().submit(record.id)).state == "submitted"
     assert (await stage.client().submit(record.id)).state == "already submitted"
@@ -310,22 +310,22 @@ async def test_a_correlation_that_stays_empty_is_computed_locally_and_anew_after
 
 async def test_a_listing_of_over_a_thousand_alphas_is_read_whole(stage):
     client = stage.client()
-    model = stage.desk.alphas[(await stage.record(client, "rank(a)")).id]
+    model = stage.account.alphas[(await stage.record(client, "rank(a)")).id]
     for number in range(1130):
         created = (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=number // 7)).astimezone(slots.EASTERN)
-        said = {"id": f"al{number}", "stage": "OS", "dateCreated": created.isoformat(), "is": {"sharpe": 1.5}}
+        content = {"id": f"al{number}", "stage": "OS", "dateCreated": created.isoformat(), "is": {"sharpe": 1.5}}
         status = "ACTIVE" if number in (0, 128, 129, 130, 131, 1129) else "DECOMMISSIONED"
-        stage.desk.alphas.kept[said["id"]] = StoredAlpha(model.record, model.pnl, said | {"status": status})
+        stage.account.alphas.stored[content["id"]] = StoredAlpha(model.record, model.pnl, content | {"status": status})
     assert {entry.name for entry in await client.account.pool()} == {f"al{n}" for n in (0, 128, 129, 130, 131, 1129)}
 
 
 async def test_fields_past_the_depth_of_a_listing_are_read_by_data_set_and_type(stage, monkeypatch):
     for module in ("sim_adapters.brain.account", "agonalpha.brain_server.app"):
         monkeypatch.setattr(f"{module}.DEEPEST_FIELD", 100)
-    catalogue = stage.desk.offer.platform.catalogue
+    catalogue = stage.account.catalogue.platform.catalogue
     extra = {f"f{n}": account.Field(f"f{n}", "VECTOR" if n % 2 else "MATRIX", f"set{n // 150}") for n in range(220)}
     catalogue = replace(catalogue, fields={**catalogue.fields, **extra})
-    stage.desk.offer.platform = replace(stage.desk.offer.platform, catalogue=catalogue)
+    stage.account.catalogue.platform = replace(stage.account.catalogue.platform, catalogue=catalogue)
     platform = await stage.client().describe()
     assert (set(platform.catalogue.fields), platform.notes) == (set(catalogue.fields), ())
 

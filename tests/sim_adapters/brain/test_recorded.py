@@ -75,9 +75,9 @@ async def test_the_client_reads_every_long_reply(recorded, stage):
 
 
 async def test_the_client_acts_on_every_short_reply(short, recorded, stage, monkeypatch):
-    left, kept = dict(short), stage.desk.alphas
+    left, kept = dict(short), stage.account.alphas
     made = (await stage.record(stage.client(), "rank(a)")).id
-    kept.kept["al000000"], kept.delay = kept[made], 0.002
+    kept.stored["al000000"], kept.delay = kept[made], 0.002
 
     async def meeting(request, *names, action=None, **options):
         """What a new client makes of those replies: its answer, or the kind of its error."""
@@ -126,7 +126,8 @@ async def test_the_client_acts_on_every_short_reply(short, recorded, stage, monk
         await meeting("GET /users/self/alphas", "alpha-list-too-deep", action=lambda c: c.account.pool()) is StopError
     )
     assert (
-        await meeting("GET /data-fields", "fields-missing-parameter", action=lambda c: c.sync(anew=True)) is StopError
+        await meeting("GET /data-fields", "fields-missing-parameter", action=lambda c: c.sync(refresh=True))
+        is StopError
     )
     assert replies.rows_of(left.pop("self-correlation-empty")["body"]) == []
 
@@ -158,7 +159,7 @@ async def test_the_client_acts_on_every_short_reply(short, recorded, stage, monk
     assert (good.alpha.expression, type(bad)) == ("rank(close)", StopError)
 
     def log_in(client):
-        return client.session.sign_in(anew=True)
+        return client.session.sign_in(refresh=True)
 
     logins = {"login-persona": FaceCheckError, "login-locked": StopError, "login-biometrics-throttled": PauseError}
     assert "MULTI_SIMULATION" in (await meeting("POST /authentication", "login", action=log_in)).permissions
@@ -215,7 +216,7 @@ async def test_the_servers_replies_have_the_shapes_of_the_real_ones(recorded, sh
         }
         for name, body in bad.items():
             assert alike(await http.post("/simulations", json=body), name) == short[name]["body"]
-        stage.desk.sticks = lambda job: job is stage.desk.jobs[0]
+        stage.account.sticks = lambda job: job is stage.account.jobs[0]
         alike(created := await http.post("/simulations", json=request("a")), "simulation-created")
         alike(await http.get(created.headers["Location"]), "simulation-running")
         alike(await http.post("/simulations", json=request("a")), "slots-full")
@@ -230,8 +231,8 @@ async def test_the_servers_replies_have_the_shapes_of_the_real_ones(recorded, sh
         alike(await http.get(first), "alpha-unsubmitted")
         tested = (await finished(request("rank(b)", testPeriod="P0Y3M"))).json()["alpha"]
         consultants = ("investabilityConstrained", "osmosisPoints", "maxPosition")
-        said = alike(await http.get(f"/alphas/{tested}"), "alpha-consultant-test-period", consultants)
-        assert said["train"]["pnl"] + said["test"]["pnl"] == pytest.approx(said["is"]["pnl"], abs=1)
+        content = alike(await http.get(f"/alphas/{tested}"), "alpha-consultant-test-period", consultants)
+        assert content["train"]["pnl"] + content["test"]["pnl"] == pytest.approx(content["is"]["pnl"], abs=1)
         for name in ("pnl", "yearly-stats"):
             table = alike(await polled(f"{first}/recordsets/{name}"), f"recordset-{name}")
             assert table["schema"] == recorded[f"recordset-{name}"]["schema"]
@@ -256,5 +257,5 @@ async def test_the_servers_replies_have_the_shapes_of_the_real_ones(recorded, sh
         options, real = (await http.options("/simulations")).json(), recorded["options-simulations"]
         of_other_types = ("selectionHandling", "selectionLimit", "maxTrade", "maxPosition")
         assert not [*mismatches(replies.settings_of(options), replies.settings_of(real), "", of_other_types)]
-        stage.desk.spent = 50
+        stage.account.spent = 50
         alike(await http.post("/simulations", json=request("a")), "daily-quota")

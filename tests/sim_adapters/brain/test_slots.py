@@ -19,7 +19,7 @@ async def test_the_most_urgent_get_the_next_slot_and_the_limit_is_kept(stage):
     await client.describe()
     urgencies = {"a": 0.2, "b": 0.8, "c": 0.2, "d": 1.0}
     await asyncio.gather(*(client.start(stage.alpha(name), urgency=urgency) for name, urgency in urgencies.items()))
-    assert (stage.desk.posted, stage.desk.most_at_once) == (["d", "b", "a", "c"], 1)
+    assert (stage.account.posted, stage.account.most_at_once) == (["d", "b", "a", "c"], 1)
 
 
 async def test_batches_are_spread_over_the_slots_and_kept_within_the_quota(serve):
@@ -27,19 +27,21 @@ async def test_batches_are_spread_over_the_slots_and_kept_within_the_quota(serve
     client = stage.client()
     await client.describe()
     await asyncio.gather(*(stage.record(client, "a", decay=decay) for decay in range(12)))
-    assert [len(job.requests) for job in stage.desk.jobs] == [4, 4, 4]
+    assert [len(job.requests) for job in stage.account.jobs] == [4, 4, 4]
     more = await asyncio.gather(*(stage.record(client, "b", decay=n) for n in range(12)), return_exceptions=True)
     assert sum(isinstance(each, PauseError) for each in more) == 8
 
 
 async def test_a_batch_that_comes_back_in_another_order_gives_each_its_own_result(serve):
     stage = await serve(multi=True)
-    backwards = altered(lambda said: said | {"children": said["children"][::-1]} if "children" in said else said)
+    backwards = altered(
+        lambda content: content | {"children": content["children"][::-1]} if "children" in content else content
+    )
     stage.fault(r"GET /simulations/\w+", backwards, always=True)
     client = stage.client(slots=1)
     await client.describe()
     for record in await asyncio.gather(*(stage.record(client, "a", decay=decay) for decay in (0, 5))):
-        assert stage.desk.alphas[record.id].record.alpha == record.alpha
+        assert stage.account.alphas[record.id].record.alpha == record.alpha
 
 
 async def test_a_400_fails_only_its_own_item_and_never_blames_a_candidate_for_the_runs_settings(serve):
@@ -81,38 +83,38 @@ async def test_fields_and_pnl_come_from_the_cache_and_submitted_alphas_head_the_
 async def test_pnl_is_fetched_only_for_those_that_could_survive_and_the_review_simulates_nothing(stage, tmp_path):
     texts = "rank(a)", "rank(returns)", "rank(ts_delay(returns, 7))", "rank(b)"
     run = await stage.search(tmp_path / "run", proposing(*texts), candidates=4)
-    assert (stage.count(r"GET .*/pnl"), len(stage.desk.posted)) == (2, 4)
+    assert (stage.count(r"GET .*/pnl"), len(stage.account.posted)) == (2, 4)
     assert "re-execution" in run.artifact(1).review.audits
 
 
 async def test_a_correlation_check_that_fails_later_is_no_evidence_against_a_record(stage):
     client = stage.client()
     record = await stage.record(client, "rank(a)")
-    said = stage.desk.alphas[record.id].json["is"]
-    said["checks"][-1]["result"] = "FAIL"
+    content = stage.account.alphas[record.id].json["is"]
+    content["checks"][-1]["result"] = "FAIL"
     assert await client.confirm(record) == record
-    said["sharpe"], said["checks"][0]["result"] = 0.5, "FAIL"
+    content["sharpe"], content["checks"][0]["result"] = 0.5, "FAIL"
     fresh = await client.confirm(record)
     assert (fresh.metrics.sharpe, fresh.failed_checks) == (0.5, ["LOW_SHARPE"])
 
 
 @pytest.mark.parametrize(("failures", "fate"), [(1, "advanced"), (99, "rejected")])
 async def test_a_fault_of_the_platform_is_worth_one_more_try(stage, tmp_path, failures, fate):
-    stage.desk.endings["rank(d)"] = [HEAVY] * failures
+    stage.account.endings["rank(d)"] = [HEAVY] * failures
     run = await stage.search(tmp_path / "run", proposing("rank(d)", "rank(h)"), client=stage.client(slots=1))
-    assert (run.artifact(1).report.trials[0].fate, stage.desk.posted.count("rank(d)")) == (fate, 2)
+    assert (run.artifact(1).report.trials[0].fate, stage.account.posted.count("rank(d)")) == (fate, 2)
     assert losses(run) == ["failed"] * min(failures, 2)
 
 
 async def test_an_outage_pauses_the_run_and_becomes_no_score(stage, tmp_path, monkeypatch):
     monkeypatch.setattr(simulations, "FIRST_REST", 0.1)
     texts = "rank(a)", "rank(b)"
-    stage.desk.endings = {text: [{"status": "FAIL"}] * 99 for text in texts}
+    stage.account.endings = {text: [{"status": "FAIL"}] * 99 for text in texts}
     searching = asyncio.create_task(stage.search(tmp_path / "run", proposing(*texts), client=stage.client(slots=1)))
     await until(lambda: any("in a row were lost" in event.get("reason", "") for event in events(tmp_path / "run")))
     with open_run(tmp_path / "run") as run:
         assert run.status()["nodes"] == {"done": 0, "pending": 1, "discarded": 0}
-    stage.desk.endings.clear()
+    stage.account.endings.clear()
     run = await searching
     assert all(trial.evidence for trial in run.artifact(1).report.trials)
-    assert run.status()["simulations"] == len(stage.desk.posted)
+    assert run.status()["simulations"] == len(stage.account.posted)
