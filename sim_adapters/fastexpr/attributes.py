@@ -1,4 +1,4 @@
-"""Attribute values, typed and validated against their declarations."""
+"""The values of an operator's named parameters, such as `std=4`, checked against their declarations."""
 
 import math
 import re
@@ -16,11 +16,11 @@ _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)|nan")
 
 
 class InvalidValueError(ValueError):
-    """Its message completes "should be"."""
+    """A value that its parameter does not take. The message says what it should be: "a positive integer"."""
 
 
-def typed(parameter: Parameter, value: float | str) -> Attribute:
-    """The value of an attribute that was given as a number or as text."""
+def convert_value(parameter: Parameter, value: float | str) -> Attribute:
+    """Convert a number or a text to the type that the parameter declares, or raise `InvalidValueError`."""
     if parameter.type == "word":
         return _word(parameter, value)
     if parameter.type == "numbers":
@@ -80,8 +80,8 @@ def _numbers(parameter: Parameter, value: float | str) -> tuple[float, ...]:
     return tuple(sorted(set(listed)))
 
 
-def boundaries(start: float, end: float, step: float) -> tuple[float, ...]:
-    """The boundaries of a `range`, rounded so that three steps of 0.1 give 0.3."""
+def expand_range(start: float, end: float, step: float) -> tuple[float, ...]:
+    """List the boundaries of `bucket`'s `range`, rounded so that three steps of 0.1 give 0.3."""
     digits = 9 - math.floor(math.log10(step))
     steps = math.floor((end - start) / step + 1e-9)
     return tuple(round(start + index * step, digits) + 0.0 for index in range(steps + 1))

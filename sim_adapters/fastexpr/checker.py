@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sim_adapters.catalogue import Catalogue
-from sim_adapters.fastexpr.attributes import MAX_NUMBER, InvalidValueError, boundaries, typed
+from sim_adapters.fastexpr.attributes import MAX_NUMBER, InvalidValueError, convert_value, expand_range
 from sim_adapters.fastexpr.folding import constant_value
 from sim_adapters.fastexpr.operators import MAX_OPERATORS, MAX_WINDOW, OPERATORS, RETIRED
 from sim_adapters.fastexpr.problems import ExpressionError, Problem, shorten, suggest
@@ -22,14 +22,16 @@ MAX_ERRORS = 20
 
 _WORDS = {"true": 1.0, "false": 0.0, "nan": math.nan}
 _WHOLE_TABLE = Catalogue({}, frozenset(OPERATORS), any_field=True)
-_ANYTHING = replace(_WHOLE_TABLE)
-"""Under this one alone, an operator that the table lacks is taken as written."""
-_STAND_INS = {"vwap": "close", "price": "close", "market_cap": "cap", "mcap": "cap", "vol": "volume", "ret": "returns"}
+_UNCHECKED = replace(_WHOLE_TABLE)
+"""Recognised by identity: under this catalogue alone, an operator that the table lacks is taken as written."""
+_SYNONYMS = {"vwap": "close", "price": "close", "market_cap": "cap", "mcap": "cap", "vol": "volume", "ret": "returns"}
 """For names that people reach for, the field that is nearest in meaning rather than in spelling."""
 
 
 @dataclass(frozen=True, slots=True)
 class Checked:
+    """The outcome of checking a program: its expression, or else all its errors, and any warnings."""
+
     expr: Expr | None
     """None if there are errors."""
     errors: tuple[Problem, ...]
@@ -39,6 +41,7 @@ class Checked:
 
     @property
     def ok(self) -> bool:
+        """Whether there are no errors."""
         return not self.errors
 
 
@@ -49,7 +52,7 @@ def check(text: str, catalogue: Catalogue | None = None) -> Checked:
 
 def resolve(text: str, catalogue: Catalogue | None) -> Expr:
     """The program's alpha, or an `ExpressionError`. Without a catalogue, any field and any operator may be used."""
-    checked = _check(text, catalogue or _ANYTHING, None)
+    checked = _check(text, catalogue or _UNCHECKED, None)
     if checked.expr is None:
         raise ExpressionError(checked.errors)
     return checked.expr
@@ -66,14 +69,14 @@ def _check(text: str, catalogue: Catalogue, units: Units | None) -> Checked:
         checker.error(statements[-1], f"Too many operators: {count}, and the limit is {MAX_OPERATORS}.")
     expr = None
     if count <= 2 * MAX_OPERATORS:  # Which bounds the recursion below.
-        with contextlib.suppress(_EnoughErrors):
+        with contextlib.suppress(_TooManyErrors):
             expr = checker.program(statements)
     errors = sorted(checker.errors, key=lambda problem: (problem.line, problem.start))
     return Checked(None if errors else expr, tuple(errors), (*slash_comments(text), *checker.warnings), count)
 
 
-class _EnoughErrors(Exception):
-    pass
+class _TooManyErrors(Exception):
+    """Ends a check once MAX_ERRORS are known."""
 
 
 class _Checker:
@@ -91,13 +94,14 @@ class _Checker:
     def error(self, node: Node, message: str) -> None:
         self.errors.append(Problem.at(self.text, node.start, node.end, message))
         if len(self.errors) >= MAX_ERRORS:
-            raise _EnoughErrors
+            raise _TooManyErrors
 
     def warn(self, node: Node, message: str) -> None:
         if len(self.warnings) < MAX_ERRORS:
             self.warnings.append(Problem.at(self.text, node.start, node.end, message))
 
     def program(self, statements: list[Node]) -> Expr | None:
+        """Resolve the statements in order, and give the last, which is the alpha."""
         expr = None
         for statement in statements:
             if isinstance(statement, Binding):
@@ -150,6 +154,7 @@ class _Checker:
         return None
 
     def name(self, node: Name) -> Expr | None:
+        """Resolve a bare name: a variable, a literal such as `nan`, or a field."""
         name = node.text.lower()
         if name in self.variables:
             self.unused.pop(name, None)
@@ -161,17 +166,18 @@ class _Checker:
             self.error(node, f"Invalid data field {name}. It identifies a stock and holds no numbers.")
         elif len(name) > MAX_NAME:
             self.error(node, f"Name is too long: the limit is {MAX_NAME} characters.")
-        elif name in fields or self.catalogue is _ANYTHING or (self.catalogue.any_field and name != "inf"):
+        elif name in fields or self.catalogue is _UNCHECKED or (self.catalogue.any_field and name != "inf"):
             return FieldRef(name)
         else:
             if name in OPERATORS:
                 hint = f" Call it: {OPERATORS[name].signature}."
             else:
-                hint = suggest(_STAND_INS[name] if _STAND_INS.get(name) in fields else name, [*fields, *self.variables])
+                hint = suggest(_SYNONYMS[name] if _SYNONYMS.get(name) in fields else name, [*fields, *self.variables])
             self.error(node, f'Attempted to use unknown variable "{shorten(node.text)}".{hint}')
         return None
 
     def operator(self, node: Name) -> Operator | None:
+        """Look up the operator of a call, or report why it cannot be used."""
         name, catalogue = node.text.lower(), self.catalogue
         available = catalogue.operators
         if name in available:
@@ -193,7 +199,7 @@ class _Checker:
         return None
 
     def apply(self, node: Apply) -> Expr | None:
-        if self.catalogue is _ANYTHING and node.name.text.lower() not in OPERATORS:
+        if self.catalogue is _UNCHECKED and node.name.text.lower() not in OPERATORS:
             return self.as_written(node)
         errors = len(self.errors)
         operator = self.operator(node.name)
@@ -256,6 +262,7 @@ class _Checker:
         return Call(node.name.text.lower(), tuple(inputs), attributes)
 
     def untyped(self, binding: Binding) -> Attribute:
+        """The value of an attribute that has no declaration."""
         node = binding.value
         word = node.text.lower() if isinstance(node, Name) else None
         if word in ("true", "false"):
@@ -265,6 +272,7 @@ class _Checker:
         return math.nan if word == "nan" else self.value(Parameter(binding.name.text, "number"), node)
 
     def named(self, operator: Operator, node: Apply) -> dict[str, Node]:
+        """The call's `name=value` arguments, by lower-case name."""
         named: dict[str, Node] = {}
         for argument in node.arguments:
             if isinstance(argument, Binding):
@@ -278,6 +286,7 @@ class _Checker:
         return named
 
     def count_inputs(self, operator: Operator, node: Apply, count: int) -> bool:
+        """Whether the operator takes that many inputs. If not, report it."""
         wanted = len(operator.inputs)
         if count == wanted or (operator.variadic and wanted < count <= MAX_INPUTS):
             return True
@@ -307,11 +316,13 @@ class _Checker:
                 self.warn(node, f"{message}. Use a group field, bucket or densify.")
 
     def require(self, operator: Operator, node: Apply, named: dict[str, Node]) -> None:
+        """Report each required attribute that is missing."""
         for name, parameter in operator.attributes.items():
             if parameter.required and name not in named:
                 self.error(node, f'Required attribute "{name}" must have a value. Write {operator.signature}.')
 
     def attributes(self, operator: Operator, node: Apply, named: dict[str, Node]) -> dict[str, Attribute] | None:
+        """Every attribute's value, defaults included; None if one is invalid."""
         if not operator.attributes:
             return {}
         self.require(operator, node, named)
@@ -324,10 +335,11 @@ class _Checker:
             if ("range" in named) == ("buckets" in named):
                 self.error(node, 'Required attribute "range" or "buckets" must have a value, and only one of them.')
             elif isinstance(span := attributes["range"], tuple):
-                attributes["buckets"] = boundaries(*span)
+                attributes["buckets"] = expand_range(*span)
         return attributes if whole else None
 
     def value(self, parameter: Parameter, node: Node) -> Attribute:
+        """One attribute's value; None if it is invalid."""
         given: float | str | None
         if isinstance(node, String) or (isinstance(node, Name) and parameter.type == "word"):
             given = node.text
@@ -339,7 +351,7 @@ class _Checker:
             self.error(node, f'Got invalid value for attribute "{parameter.spelling}", must be constant or string.')
             return None
         try:
-            return typed(parameter, given)
+            return convert_value(parameter, given)
         except InvalidValueError as wanted:
             shown = shorten(given, 40) if isinstance(given, str) else f"{given:.15g}"
             self.error(node, f'Got invalid value "{shown}" for attribute "{parameter.spelling}", should be {wanted}.')

@@ -1,7 +1,8 @@
-"""Whether an alpha depends on the level of prices, which back-adjustment lets know of later splits.
+"""Whether an alpha depends on the level of prices. If it does, back-adjusted prices leak later splits into it.
 
-Each stock's prices are multiplied by its own factor c, and its share counts divided by it. The analysis follows the
-power of c in each part of the expression. It never passes an alpha that changes; it may fail one that does not.
+Suppose that each stock's prices are multiplied by its own factor c, and its share counts divided by it. The analysis
+follows the power of c in each part of the expression. It never passes an alpha that changes; it may fail one that does
+not.
 
 It fails every logarithm of a level, although a difference of two cancels c on paper: the rounding error that remains
 grows with the level, and can be ranked. Evaluating such an alpha on rescaled prices decides it.
@@ -13,7 +14,7 @@ from sim_adapters.catalogue import Field
 from sim_adapters.fastexpr.operators import OPERATORS
 from sim_adapters.fastexpr.printer import render
 from sim_adapters.fastexpr.problems import shorten
-from sim_adapters.fastexpr.scaling import degree
+from sim_adapters.fastexpr.scaling import scale_degree
 from sim_adapters.fastexpr.tree import Call, Expr, FieldRef, subexpressions
 
 _MAX_POWER = 4
@@ -33,7 +34,7 @@ def level_dependent_part(expr: Expr, fields: Mapping[str, Field]) -> Expr | None
             powers[part.key] = fields[part.name].price_power
         elif isinstance(part, Call) and any(inputs := [powers.get(x.key, 0) for x in part.inputs]):
             operator = OPERATORS.get(part.operator)
-            power = None if operator is None or operator.mixes_stocks else degree(part, inputs)
+            power = None if operator is None or operator.mixes_stocks else scale_degree(part, inputs)
             if power is None or abs(power) > _MAX_POWER:
                 return next(x for x in part.inputs if powers.get(x.key))
             powers[part.key] = power

@@ -243,7 +243,7 @@ def _declare(level: Level, table: dict[Category, _Rows]) -> Iterator[Operator]:
                 scaling=scaling,
                 commutative=name in _COMMUTATIVE,
                 mixes_stocks=_mixes_stocks(name, category),
-                kernel=None if name in _TUNED else name,
+                local=name not in _TUNED,
             )
 
 
@@ -251,7 +251,7 @@ OPERATORS: Mapping[str, Operator] = MappingProxyType(
     {operator.name: operator for operator in (*_declare("base", _BASE), *_declare("higher", _HIGHER))}
 )
 BASE_OPERATORS = frozenset(name for name, operator in OPERATORS.items() if operator.level == "base")
-LOCAL_OPERATORS = frozenset(name for name, operator in OPERATORS.items() if operator.kernel)
+LOCAL_OPERATORS = frozenset(name for name, operator in OPERATORS.items() if operator.local)
 """Those that the local simulator can evaluate."""
 
 RETIRED = {"delay": "ts_delay", "delta": "ts_delta", "sum": "ts_sum", "groupmax": "group_max", "ts_std": "ts_std_dev"}

@@ -1,4 +1,4 @@
-"""Text to expression and back to canonical text. A search asks about each candidate many times, so answers are kept."""
+"""Parsing text, and the canonical form. A search asks about each candidate many times, so answers are cached."""
 
 import functools
 
@@ -17,7 +17,7 @@ _parsed: dict[str, tuple[Expr, Catalogue | None]] = {}
 
 
 def parse(text: str, catalogue: Catalogue | None = None) -> Expr:
-    """The program's alpha, or an `ExpressionError`.
+    """Give the expression that a program computes, or raise `ExpressionError`.
 
     Without a catalogue no name is unknown, so whatever some catalogue takes is read, and to the same expression.
     """
@@ -25,7 +25,7 @@ def parse(text: str, catalogue: Catalogue | None = None) -> Expr:
 
 
 def canonical(text: str, catalogue: Catalogue | None = None) -> str:
-    """One text for all the spellings of a computation, or an `ExpressionError`."""
+    """Give the one text that all spellings of a computation share, or raise `ExpressionError`."""
     expr, passed = _parse(text, catalogue)
     result = canonical_text(expr)
     if result not in _parsed:
@@ -35,7 +35,7 @@ def canonical(text: str, catalogue: Catalogue | None = None) -> str:
 
 @functools.lru_cache(maxsize=_KEPT)
 def canonical_text(expr: Expr) -> str:
-    """The canonical form, or an `ExpressionError` if that is past a limit, as is the negation of a largest alpha."""
+    """Print the canonical form. Raises `ExpressionError` if that is past a limit of length or operators."""
     expr = ordered(expr)
     text = render(expr)
     if len(text) > MAX_LENGTH:

@@ -1,5 +1,6 @@
 """What is wrong with an expression, and where."""
 
+import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from sim_adapters.errors import RepairError
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """Placed as BRAIN does: lines count from 1, columns from 0, and `end` is exclusive."""
+    """An error or warning, with its place. As on BRAIN, lines count from 1, columns from 0, and `end` is exclusive."""
 
     message: str
     line: int
@@ -27,7 +28,7 @@ class Problem:
 
 
 class ExpressionError(RepairError):
-    """An expression was refused."""
+    """An expression was refused. `problems` has every reason that was found."""
 
     def __init__(self, problems: Sequence[Problem]) -> None:
         self.problems = tuple(problems)
@@ -38,12 +39,12 @@ class ExpressionError(RepairError):
 
 
 def shorten(text: str, width: int = 80) -> str:
+    """Cut a text to `width` characters for a message, ending it with an ellipsis."""
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, with a space before it, or nothing."""
-    from rapidfuzz import fuzz, process
-
-    nearest = process.extractOne(name, sorted(known), scorer=fuzz.ratio, score_cutoff=65)
-    return f' Did you mean "{nearest[0]}"?' if nearest else ""
+    """Give ` Did you mean "x"?` for the known name that is spelled most like this one, or nothing if none is close."""
+    close = sorted(difflib.get_close_matches(name, known, n=100, cutoff=0.65))
+    nearest = max(close, key=lambda x: difflib.SequenceMatcher(None, x, name).ratio(), default=None)
+    return f' Did you mean "{nearest}"?' if nearest else ""

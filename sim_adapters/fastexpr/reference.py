@@ -19,6 +19,7 @@ field. Whatever has a default must be named: `winsorize(x, std=3)`.
 
 
 def page() -> str:
+    """Give the page as Markdown."""
     lines = [_INTRODUCTION]
     for category in Category:
         lines += [f"## {category.capitalize()}", "", "| Operator | Level | Meaning |", "|---|---|---|"]
@@ -33,7 +34,7 @@ def _row(operator: Operator) -> str:
             notes.append(f"{parameter.spelling} is one of {', '.join(parameter.choices)}.")
         elif parameter.maximum is not None:
             notes.append(f"{parameter.spelling} runs from {parameter.minimum:g} to {parameter.maximum:g}.")
-    if operator.kernel is None:
+    if not operator.local:
         notes.append("Runs on BRAIN only.")
     meaning = " ".join(notes).replace("|", r"\|").replace("*", r"\*")
     return f"| `{operator.signature}` | {operator.level} | {meaning} |"

@@ -1,4 +1,4 @@
-"""How an operator passes on the scale of its inputs. Units and the level analysis both follow these rules."""
+"""Dimensional analysis: how an operator passes on the scale of its inputs. units.py and levels.py both use it."""
 
 import math
 from collections.abc import Sequence
@@ -25,11 +25,12 @@ _REGRESSION = ((1, 0), (1, 0), (1, -1), (1, 0), (2, 0), (2, 0), (0, 0), (2, 0), 
 
 
 def fits_any_scale(expr: Expr) -> bool:
+    """Whether it is the constant 0 or NaN, which can be added to or compared with a value of any unit."""
     return isinstance(expr, Constant) and (expr.value == 0 or math.isnan(expr.value))
 
 
-def degree(call: Call, degrees: Sequence[float]) -> float | None:
-    """If input i is multiplied by c ** degrees[i], the result is by c ** degree. None if there is no such number."""
+def scale_degree(call: Call, degrees: Sequence[float]) -> float | None:
+    """Give the k such that multiplying each input i by c ** degrees[i] multiplies the result by c ** k, or None."""
     if call.operator not in OPERATORS:
         return None
     if not any(degrees):
@@ -69,6 +70,7 @@ def degree(call: Call, degrees: Sequence[float]) -> float | None:
 
 
 def _shared(call: Call, degrees: Sequence[float], first: int) -> float | None:
+    """The one degree of the inputs from `first` on; None if they differ."""
     kinds = OPERATORS[call.operator].inputs
     found = {
         degrees[index]

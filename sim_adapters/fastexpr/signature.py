@@ -14,6 +14,8 @@ ParameterType = Literal["boolean", "integer", "number", "word", "numbers"]
 
 
 class Category(StrEnum):
+    """Which values an operator combines: one cell's, one stock's over time, one day's, one group's, or events."""
+
     ELEMENT_WISE = "element-wise"
     TIME_SERIES = "time series"
     CROSS_SECTION = "cross-section"
@@ -53,7 +55,7 @@ class Scaling(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
-    """The declaration of an attribute."""
+    """The declaration of an attribute, which is an operator's named, constant argument."""
 
     spelling: str
     """As BRAIN prints it, such as `useStd`."""
@@ -76,6 +78,8 @@ _CATEGORY_PREFIXES = {"ts": Category.TIME_SERIES, "group": Category.GROUP, "vec"
 
 @dataclass(frozen=True, slots=True)
 class Operator:
+    """One operator: its inputs, its attributes and the properties that analyses need."""
+
     name: str
     signature: str
     inputs: tuple[Kind, ...]
@@ -92,11 +96,12 @@ class Operator:
     """Two inputs may swap places without changing a bit of the result."""
     mixes_stocks: bool = True
     """One stock's result may depend on another's inputs."""
-    kernel: str | None = None
-    """The name of the local implementation; None if the operator can be checked but not evaluated."""
+    local: bool = False
+    """The local engine can evaluate it. Any other operator can only be checked."""
 
     @property
     def windowed(self) -> bool:
+        """Whether it takes a window of days."""
         return "lookback" in self.attributes
 
     @classmethod

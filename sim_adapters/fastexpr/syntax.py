@@ -1,4 +1,4 @@
-"""Text to statements. Nothing here knows which fields and operators exist."""
+"""The grammar: from text to a syntax tree. Nothing here knows which fields and operators exist."""
 
 import functools
 import re
@@ -71,7 +71,7 @@ _HINTS = [
 
 @dataclass(slots=True)
 class Node:
-    """A stretch of the text, between two offsets."""
+    """A node of the syntax tree, which spans the text between two offsets."""
 
     start: int
     end: int
@@ -81,16 +81,22 @@ class Node:
 
 @dataclass(slots=True)
 class Number(Node):
+    """A number, with its sign."""
+
     value: float
 
 
 @dataclass(slots=True)
 class Name(Node):
+    """An identifier, in the case in which it was written."""
+
     text: str
 
 
 @dataclass(slots=True)
 class String(Node):
+    """A quoted text, without its quotes."""
+
     text: str
 
 

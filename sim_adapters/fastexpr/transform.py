@@ -36,7 +36,7 @@ def rewrite(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
 
 @functools.lru_cache(maxsize=4096)
 def ordered(expr: Expr) -> Expr:
-    """The same values bit for bit, with operands that may swap places in a fixed order."""
+    """Put operands that may swap places in a fixed order. The values stay the same, bit for bit."""
     return rewrite(expr, _order_operands)
 
 
@@ -59,7 +59,7 @@ def _place(operator: str, operand: Expr) -> tuple[int, str]:
 
 
 def fields_of(expr: Expr) -> tuple[str, ...]:
-    """The names of the fields that it reads, sorted."""
+    """The names of the fields that the expression reads, sorted."""
     return tuple(sorted(part.name for part in subexpressions(expr) if isinstance(part, FieldRef)))
 
 

@@ -12,19 +12,25 @@ Attribute = bool | int | float | str | tuple[float, ...] | None
 
 @dataclass(frozen=True, slots=True)
 class Constant:
+    """A number, the same for every stock and day."""
+
     value: float
 
     @property
     def key(self) -> str:
+        """What identifies it among an expression's parts."""
         return f"#{float(self.value)!r}"
 
 
 @dataclass(frozen=True, slots=True)
 class FieldRef:
+    """A data field, by its lower-case name."""
+
     name: str
 
     @property
     def key(self) -> str:
+        """What identifies it among an expression's parts."""
         return self.name
 
 

@@ -1,6 +1,6 @@
 """BRAIN's unit warnings, for the fields whose units are known."""
 
-from sim_adapters.fastexpr.scaling import degree, fits_any_scale
+from sim_adapters.fastexpr.scaling import fits_any_scale, scale_degree
 from sim_adapters.fastexpr.tree import Call, Constant, Expr
 
 Unit = tuple[float, float]
@@ -31,7 +31,7 @@ class Units:
         units = [unit for x in call.inputs if (unit := self._of(x)) is not None]
         if len(units) < len(call.inputs):
             return None
-        price, share = (degree(call, [unit[axis] for unit in units]) for axis in (0, 1))
+        price, share = (scale_degree(call, [unit[axis] for unit in units]) for axis in (0, 1))
         if price is not None and share is not None:
             self._calls[call.key] = (price, share)
         if call.operator in ("add", "subtract", "log", "power"):

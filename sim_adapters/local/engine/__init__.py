@@ -1,6 +1,6 @@
 """Evaluates checked FASTEXPR trees on compiled kernels. See docs/engine.md."""
 
 from sim_adapters.local.engine.evaluator import Engine, Source
-from sim_adapters.local.engine.simd.jit import kernel
+from sim_adapters.local.engine.simd.jit import auto_vectorised
 
-__all__ = ["Engine", "Source", "kernel"]
+__all__ = ["Engine", "Source", "auto_vectorised"]

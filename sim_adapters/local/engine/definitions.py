@@ -1,4 +1,4 @@
-"""What each operator of the table means, in steps.
+"""What each operator means, as a graph of kernels and element-wise instructions.
 
 A definition takes the operator's inputs, and then its attributes by name. Inputs that are groups arrive as labels that
 the kernels can use. Conventions where BRAIN's documentation is silent are listed in docs/engine.md.
@@ -23,12 +23,12 @@ from sim_adapters.local.engine.kernels.cross_section import CrossSectionOp, Rank
 from sim_adapters.local.engine.kernels.elementwise import Op
 from sim_adapters.local.engine.kernels.groups import FILLED
 from sim_adapters.local.engine.kernels.launch import Launch
-from sim_adapters.local.engine.kernels.recurrences import Rule
-from sim_adapters.local.engine.kernels.vectors import Events
-from sim_adapters.local.engine.kernels.window_moments import Pair, Shape, Spread
+from sim_adapters.local.engine.kernels.recurrences import Recurrence
+from sim_adapters.local.engine.kernels.vectors import VectorOp
+from sim_adapters.local.engine.kernels.window_moments import Dispersion, Pair, Shape
 from sim_adapters.local.engine.kernels.window_scans import Scan
 from sim_adapters.local.engine.kernels.window_sums import Extreme, Span, Total
-from sim_adapters.local.engine.nodes import FieldInput, Operand, OpNode, apply, as_step, delay
+from sim_adapters.local.engine.nodes import FieldInput, Operand, OpNode, apply, as_node, delay
 
 Definition: TypeAlias = Callable[..., OpNode]
 
@@ -46,6 +46,8 @@ def _plus(x: OpNode, constant: float) -> OpNode:
 
 
 def _chain(op: Op, neutral: float = _NAN) -> Definition:
+    """Define an operator that combines its inputs from left to right. With `filter`, a gap counts as `neutral`."""
+
     def define(*inputs: OpNode, filter: bool = False) -> OpNode:
         return reduce(partial(apply, op), [_fill(x, neutral) if filter else x for x in inputs])
 
@@ -59,7 +61,7 @@ def _power(x: OpNode, y: OpNode, precise: bool = False) -> OpNode:
         return apply(Op.POWER, x, y)
     if exponent % 0.5:
         return apply(Op.ROOT, x, y)
-    base = x if exponent > 0 else as_step(1) / x
+    base = x if exponent > 0 else as_node(1) / x
     return reduce(OpNode.__mul__, [base] * int(abs(exponent)) + [_sqrt(base)] * bool(exponent % 1))
 
 
@@ -69,7 +71,7 @@ def _sigmoid(x: OpNode) -> OpNode:
 
 
 def _arc_cos(x: OpNode) -> OpNode:
-    return apply(Op.ANGLE, _sqrt(as_step(1) - x), _sqrt(x + 1)) * 2
+    return apply(Op.ANGLE, _sqrt(as_node(1) - x), _sqrt(x + 1)) * 2
 
 
 def _bucket(x: OpNode, buckets: tuple[float, ...], range: Any, **flags: bool) -> OpNode:
@@ -88,7 +90,7 @@ _ELEMENT_WISE: dict[str, Definition] = {
     "divide": _chain(Op.DIVIDE),
     "max": _chain(Op.MAX),
     "min": _chain(Op.MIN),
-    "inverse": lambda x: as_step(1) / x,
+    "inverse": lambda x: as_node(1) / x,
     "reverse": lambda x: x * -1,
     "abs": abs,
     "sign": _sign,
@@ -121,29 +123,32 @@ _ELEMENT_WISE: dict[str, Definition] = {
     "floor": partial(apply, Op.FLOOR),
     "round_down": lambda x, f: apply(Op.FLOOR, x / abs(f)) * abs(f),
     "fraction": lambda x: x - _sign(x) * apply(Op.FLOOR, abs(x)),
-    "arc_sin": lambda x: apply(Op.ANGLE, x, _sqrt((as_step(1) - x) * (x + 1))),
+    "arc_sin": lambda x: apply(Op.ANGLE, x, _sqrt((as_node(1) - x) * (x + 1))),
     "arc_cos": _arc_cos,
     "arc_tan": lambda x: apply(Op.ANGLE, x, 1),
 }
 
 
 def _window(launch: Launch, statistic: float = 0, *numbers: float) -> Definition:
+    """Define an operator that is one call of a time-series kernel."""
     return lambda *inputs, lookback=1: OpNode(launch, inputs, (lookback, statistic, *numbers))
 
 
-_sum, _mean, count = (_window(window_sums.totals, total) for total in (Total.SUM, Total.MEAN, Total.COUNT))
+_sum, _mean, count_values = (_window(window_sums.totals, total) for total in (Total.SUM, Total.MEAN, Total.COUNT))
 _high, _low = _window(window_sums.extreme, Extreme.VALUE, 1), _window(window_sums.extreme, Extreme.VALUE, -1)
 _low_plus_high = _window(window_sums.span, Span.LOW_PLUS_HIGH)
-_deviation, _project = _window(window_moments.spread, Spread.DEVIATION), _window(window_sums.projection)
+_deviation, _project = _window(window_moments.dispersion, Dispersion.DEVIATION), _window(window_sums.projection)
 
 
 def _quantile(tail: OpNode, driver: str) -> OpNode:
+    """Turn a rank, given as a signed tail probability, into the quantile of the distribution `driver`."""
     if driver == "uniform":
         return _sign(tail) * 0.5 - tail
     return apply(Op.GAUSSIAN if driver == "gaussian" else Op.CAUCHY, tail)
 
 
 def _without(x: OpNode, ignore: tuple[float, ...]) -> OpNode:
+    """x with a gap wherever it has one of the values in `ignore`."""
     for value in ignore:
         x = x if math.isnan(value) else _if_else(_equal(x, value), _NAN, x)
     return x
@@ -151,7 +156,7 @@ def _without(x: OpNode, ignore: tuple[float, ...]) -> OpNode:
 
 def _kth_element(x: OpNode, lookback: int, k: int, ignore: tuple[float, ...]) -> OpNode:
     if k == 1:
-        return OpNode(recurrences.carry, (_without(x, ignore),), (lookback, Rule.NEWEST))
+        return OpNode(recurrences.carry, (_without(x, ignore),), (lookback, Recurrence.NEWEST))
     return OpNode(window_scans.scan, (_without(x, ignore),), (lookback, Scan.KTH_NEWEST, k))
 
 
@@ -211,7 +216,7 @@ def _jump_decay(x: OpNode, lookback: int, sensitivity: float, force: float, stdd
 
 def _own_turnover(x: OpNode, lookback: int) -> OpNode:
     if lookback == 1:
-        return as_step(_NAN)
+        return as_node(_NAN)
     return _sum(abs(x - delay(x, 1)), lookback=lookback - 1) / _sum(abs(x), lookback=lookback - 1)
 
 
@@ -221,8 +226,8 @@ WINDOW_STATISTICS: dict[str, Definition] = {
     "ts_av_diff": _window(window_sums.totals, Total.ABOVE_MEAN),
     "ts_product": _window(window_sums.product),
     "ts_std_dev": _deviation,
-    "ts_zscore": _window(window_moments.spread, Spread.ZSCORE),
-    "ts_ir": _window(window_moments.spread, Spread.MEAN_OVER_DEVIATION),
+    "ts_zscore": _window(window_moments.dispersion, Dispersion.ZSCORE),
+    "ts_ir": _window(window_moments.dispersion, Dispersion.MEAN_OVER_DEVIATION),
     "ts_max": _high,
     "ts_min": _low,
     "ts_arg_max": _window(window_sums.extreme, Extreme.AGE, 1),
@@ -256,11 +261,11 @@ WINDOW_STATISTICS: dict[str, Definition] = {
     "ts_decay_exp_window": _exponential_decay,
     "ts_backfill": _backfill,
     "kth_element": _kth_element,
-    "last_diff_value": _window(recurrences.carry, Rule.LAST_DIFFERENT),
+    "last_diff_value": _window(recurrences.carry, Recurrence.LAST_DIFFERENT),
 }
-"""Those that give 0 for a window without values when NaN handling is on."""
+"""With NaN handling on, these give 0 for a window without values."""
 
-_DAY = OpNode(recurrences.carry, (as_step(0),), (1, Rule.DAY))
+_DAY = OpNode(recurrences.carry, (as_node(0),), (1, Recurrence.DAY))
 
 _OTHER_TIME_SERIES: dict[str, Definition] = {
     "ts_delay": delay,
@@ -273,10 +278,14 @@ _OTHER_TIME_SERIES: dict[str, Definition] = {
     "jump_decay": _jump_decay,
     "ts_count_nans": lambda x, lookback: _sum(apply(Op.IS_NAN, x), lookback=lookback),
     "ts_step": lambda x: _DAY,
-    "days_from_last_change": _window(recurrences.carry, Rule.SINCE_CHANGE),
-    "trade_when": _window(recurrences.carry, Rule.TRADE_WHEN),
-    "hump": lambda x, hump: OpNode(recurrences.carry, (x, _across(CrossSectionOp.SUM, abs(x)) * hump), (1, Rule.HUMP)),
-    "ts_delta_limit": lambda x, y, limit_volume: OpNode(recurrences.carry, (x, y * limit_volume), (1, Rule.FOLLOW)),
+    "days_from_last_change": _window(recurrences.carry, Recurrence.SINCE_CHANGE),
+    "trade_when": _window(recurrences.carry, Recurrence.TRADE_WHEN),
+    "hump": lambda x, hump: OpNode(
+        recurrences.carry, (x, _across(CrossSectionOp.SUM, abs(x)) * hump), (1, Recurrence.HUMP)
+    ),
+    "ts_delta_limit": lambda x, y, limit_volume: OpNode(
+        recurrences.carry, (x, y * limit_volume), (1, Recurrence.FOLLOW)
+    ),
 }
 
 
@@ -287,9 +296,10 @@ def _across(
     group: OpNode | None = None,
     constants: tuple[float, float] = (0, 0),
 ) -> OpNode:
+    """A statistic across each day's stocks, or across each group if `group` is given."""
     return OpNode(
-        cross_section.order if isinstance(statistic, RankOp) else cross_section.measure,
-        tuple(step for step in (x, y, group) if step is not None),
+        cross_section.ranks if isinstance(statistic, RankOp) else cross_section.moments,
+        tuple(node for node in (x, y, group) if node is not None),
         (group is not None, y is not None, False, statistic, *constants),
     )
 
@@ -298,15 +308,15 @@ def _within(statistic: CrossSectionOp | RankOp) -> Definition:
     return lambda x, group: _across(statistic, x, group=group)
 
 
-def filled(step: OpNode) -> OpNode:
-    """If the step gives each group one value, give it also to the members that have no x."""
-    if step.action not in (cross_section.measure, cross_section.order):
-        return step
-    return OpNode(step.action, step.inputs, (*step.numbers[:FILLED], True, *step.numbers[FILLED + 1 :]))
+def fill_members(node: OpNode) -> OpNode:
+    """If the node gives each group one value, give it also to the members whose own input is missing."""
+    if node.action not in (cross_section.moments, cross_section.ranks):
+        return node
+    return OpNode(node.action, node.inputs, (*node.numbers[:FILLED], True, *node.numbers[FILLED + 1 :]))
 
 
-def labels_from(x: OpNode) -> OpNode:
-    """Labels that the kernels can use, equal where x is equal."""
+def relabel(x: OpNode) -> OpNode:
+    """Turn any values into group labels that the kernels can use: small whole numbers, equal where x is equal."""
     return _across(RankOp.LABEL, x)
 
 
@@ -316,7 +326,7 @@ def _densify(group: OpNode) -> OpNode:
 
 def _cartesian_product(first: OpNode, second: OpNode) -> OpNode:
     second = _densify(second)
-    return _densify(labels_from(_densify(first) * (_across(CrossSectionOp.HIGH, second) + 1) + second))
+    return _densify(relabel(_densify(first) * (_across(CrossSectionOp.HIGH, second) + 1) + second))
 
 
 def _normalize(x: OpNode, usestd: bool, limit: float) -> OpNode:
@@ -341,10 +351,10 @@ def _group_normalize(x: OpNode, group: OpNode, constantcheck: bool, tolerance: f
 
 def _group_backfill(x: OpNode, group: OpNode, lookback: int, std: float) -> OpNode:
     """The group's figures over the window are pooled from each member's."""
-    n, mean, deviation = (define(x, lookback=lookback) for define in (count, _mean, _deviation))
+    n, mean, deviation = (define(x, lookback=lookback) for define in (count_values, _mean, _deviation))
 
     def pooled(values: OpNode) -> OpNode:
-        return filled(_across(CrossSectionOp.WEIGHTED_MEAN, values, n, group))
+        return fill_members(_across(CrossSectionOp.WEIGHTED_MEAN, values, n, group))
 
     centre, size = pooled(mean), _across(CrossSectionOp.SUM, n, group=group)
     reach = _sqrt(pooled(deviation * deviation + (mean - centre) * (mean - centre)) * (size / (size - 1))) * std
@@ -388,7 +398,7 @@ GROUP_OPERATORS: dict[str, Definition] = {
 }
 
 
-def _events(statistic: Events) -> Definition:
+def _events(statistic: VectorOp) -> Definition:
     def define(field: OpNode) -> OpNode:
         assert isinstance(field.action, FieldInput)
         return OpNode(vectors.reduce_events, (OpNode(FieldInput(field.action.name, vector=True)),), (statistic,))
@@ -397,15 +407,15 @@ def _events(statistic: Events) -> Definition:
 
 
 _VECTORS: dict[str, Definition] = {
-    "vec_avg": _events(Events.MEAN),
-    "vec_sum": _events(Events.SUM),
-    "vec_max": _events(Events.HIGH),
-    "vec_min": _events(Events.LOW),
-    "vec_count": _events(Events.COUNT),
-    "vec_range": _events(Events.RANGE),
-    "vec_stddev": _events(Events.DEVIATION),
-    "vec_norm": _events(Events.NORM),
+    "vec_avg": _events(VectorOp.MEAN),
+    "vec_sum": _events(VectorOp.SUM),
+    "vec_max": _events(VectorOp.HIGH),
+    "vec_min": _events(VectorOp.LOW),
+    "vec_count": _events(VectorOp.COUNT),
+    "vec_range": _events(VectorOp.RANGE),
+    "vec_stddev": _events(VectorOp.DEVIATION),
+    "vec_norm": _events(VectorOp.NORM),
 }
 
 DEFINITIONS = _ELEMENT_WISE | WINDOW_STATISTICS | _OTHER_TIME_SERIES | _CROSS_SECTIONS | GROUP_OPERATORS | _VECTORS
-"""By the kernel name that the operator table gives."""
+"""Every operator that runs locally, by name."""

@@ -1,4 +1,4 @@
-"""Running plans on a market."""
+"""The engine: evaluates expressions on a market by running their plans."""
 
 import time
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _NO_POOL = nullcontext(Executor())
 
 
 class Source(Protocol):
-    """A market's fields. Values are finite or NaN."""
+    """What the engine needs of a market: its fields by name. Values are finite or NaN."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -62,62 +62,66 @@ class Engine:
             self._members = _checked(np.empty((0, 0)), np.uint8, (0, 0))
         else:
             self._members = _checked(universe, np.bool_, self._shape).view(np.uint8)
-        self._memory = PanelCache(source.shape, memory_bytes, cache_bytes)
+        self._panels = PanelCache(source.shape, memory_bytes, cache_bytes)
         self._label_fields: dict[str, bool] = {}
 
     @contextmanager
     def evaluate(
         self, expr: Expr, nan_handling: bool = False, cached: bool = True, threads: int = 1
     ) -> Iterator[Panel]:
-        """Lend the expression's values, read-only. They are the same for any `cached` and `threads`.
+        """Lend the expression's values, days by stocks, read-only and valid until the block ends.
 
-        With `cached` off, the cache is neither read nor filled.
+        With `cached` off, the cache is neither read nor filled. The values are the same for any `cached` and `threads`.
+        Raises `RepairError` if the expression cannot be computed locally or does not fit in memory.
         """
         root = lower(expr, nan_handling, self._holds_labels)
         if is_field(root):
             yield self._arrays(root, {})[0]
             return
-        plan, held = self._memory.admit(partial(make_plan, root), cached)
+        plan, held = self._panels.admit(partial(make_plan, root), cached)
         try:
             try:
                 self._run(plan, held, cached, threads)
             finally:
-                self._memory.leave(plan)
+                self._panels.leave(plan)
             yield self._arrays(root, held)[0]
         finally:
             for buffer in held.values():
-                self._memory.release(buffer)
+                self._panels.release(buffer)
 
     def _run(self, plan: Plan, held: dict[OpNode, Buffer], cached: bool, threads: int) -> None:
+        """Run the plan's tasks in order. `held` has the panels that exist so far, and ends with the result alone."""
         with ThreadPoolExecutor(threads - 1) if threads > 1 else _NO_POOL as pool:
             for task in plan.tasks:
                 inputs = [array for x in task.inputs for array in self._arrays(x, held)]
                 spent = {x for x in task.inputs if plan.last_use.get(x) is task}
                 # Writing over an input that nobody else holds saves a third of the traffic to memory.
                 reused = next((x for x in task.overwritable if x in spent and held[x].holders == 1), None)
-                buffer = held[task.step] = held.pop(reused) if reused else self._memory.take()
-                job = partial(KernelArgs, inputs, np.array(task.numbers, np.float64), self._members, buffer.panel)
+                buffer = held[task.node] = held.pop(reused) if reused else self._panels.take()
+                args = partial(KernelArgs, inputs, np.array(task.numbers, np.float64), self._members, buffer.panel)
                 started = time.perf_counter()
-                others = [pool.submit(task.launch, job(part, threads)) for part in range(1, threads)]
-                task.launch(job(0, threads))
+                others = [pool.submit(task.launch, args(part, threads)) for part in range(1, threads)]
+                task.launch(args(0, threads))
                 for other in others:
                     other.result()
-                if cached and not is_fusable(task.step):  # a fused chain costs little more than reading it back
+                if cached and not is_fusable(task.node):  # a fused chain costs little more than reading it back
                     # The bound keeps a run that had to compile its kernel from looking precious.
-                    self._memory.keep(task.step, buffer, min(time.perf_counter() - started, 2e-8 * buffer.panel.size))
+                    self._panels.keep(task.node, buffer, min(time.perf_counter() - started, 2e-8 * buffer.panel.size))
                 for x in spent - {reused}:
-                    self._memory.release(held.pop(x))
+                    self._panels.release(held.pop(x))
 
-    def _arrays(self, step: OpNode, held: dict[OpNode, Buffer]) -> list[NDArray[Any]]:
-        if not isinstance(step.action, FieldInput):
-            return [read_only(held[step].panel)]
-        if not step.action.vector:
-            return [_checked(self.source.matrix(step.action.name), np.float32, self._shape)]
-        offsets, values = self.source.vector(step.action.name)
+    def _arrays(self, node: OpNode, held: dict[OpNode, Buffer]) -> list[NDArray[Any]]:
+        """What a kernel is given for the node: a panel, or a vector field's offsets and values."""
+        if not isinstance(node.action, FieldInput):
+            return [read_only(held[node].panel)]
+        if not node.action.vector:
+            return [_checked(self.source.matrix(node.action.name), np.float32, self._shape)]
+        offsets, values = self.source.vector(node.action.name)
         cells = self._shape[0] * self._shape[1]
         return [_checked(offsets, np.int64, (cells + 1,)), _checked(values, np.float32, (int(offsets[-1]),))]
 
     def _holds_labels(self, expr: Expr) -> bool:
+        """Whether the expression is known to give whole numbers below `label_limit`, as group kernels need."""
         limit = label_limit(self._shape[1])
         if isinstance(expr, Call):
             boundaries = expr.attributes.get("buckets")

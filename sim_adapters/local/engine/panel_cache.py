@@ -1,4 +1,4 @@
-"""Panels under a memory limit: reused between evaluations, and kept as a cache while there is room."""
+"""The engine's memory: panels that are reused between evaluations, and kept as a cache while there is room."""
 
 import threading
 from collections.abc import Callable, Container
@@ -13,17 +13,22 @@ from sim_adapters.local.engine.plan import Plan
 
 @dataclass(slots=True, eq=False)
 class Buffer:
+    """A panel with a count of its users."""
+
     panel: Panel
     holders: int = 1
-    """Evaluations that use it, and the cache."""
+    """How many evaluations use it, plus one if it is cached."""
     seconds: float = 0
+    """How long its values took to compute."""
     worth: float = 0
+    """Its priority in the cache: `seconds` plus the cache's age when it was last used."""
 
 
 class PanelCache:
-    """An evaluation is admitted once its plan fits beside those under way. The cache gives way to both.
+    """Hands out panels under a memory limit, and keeps computed ones for later evaluations.
 
-    The cache drops what is cheapest to make again, allowing for age (GreedyDual).
+    An evaluation is admitted once its plan fits beside those under way, and the cache gives way to both. The cache
+    drops what is cheapest to compute again, allowing for age (the GreedyDual policy).
     """
 
     def __init__(self, shape: tuple[int, int], memory_bytes: int, cache_bytes: int) -> None:
@@ -35,7 +40,7 @@ class PanelCache:
         self._free: list[Buffer] = []
         self._cache: dict[OpNode, Buffer] = {}
         self._queue: list[tuple[float, int, OpNode]] = []
-        """A heap of the cached steps, by the worth that each had when it was queued."""
+        """A heap of the cached nodes, by the worth that each had when it was queued."""
         self._allocated = self._reserved = 0
         self._age = 0.0
 
@@ -55,18 +60,20 @@ class PanelCache:
                     break
                 self._changed.wait()
             self._reserved += plan.panels
-            known = {step: self._cache[step] for step in plan.known}
-            for buffer in known.values():
+            hits = {node: self._cache[node] for node in plan.cached}
+            for buffer in hits.values():
                 buffer.holders += 1
                 buffer.worth = self._age + buffer.seconds
-            return plan, known
+            return plan, hits
 
     def leave(self, plan: Plan) -> None:
+        """Give back the room that `admit` reserved for the plan."""
         with self._changed:
             self._reserved -= plan.panels
             self._changed.notify_all()
 
     def take(self) -> Buffer:
+        """Give an uninitialised panel, to be handed back with `release`."""
         with self._changed:
             if not self._free and self._allocated >= self._limit:
                 self._evict()
@@ -76,6 +83,7 @@ class PanelCache:
         return Buffer(aligned(*self._shape))
 
     def release(self, buffer: Buffer) -> None:
+        """Stop using a panel. It is free for reuse once nobody holds it."""
         with self._changed:
             buffer.holders -= 1
             if buffer.holders:
@@ -85,31 +93,32 @@ class PanelCache:
             else:
                 self._free.append(buffer)
 
-    def keep(self, step: OpNode, buffer: Buffer, seconds: float) -> None:
+    def keep(self, node: OpNode, buffer: Buffer, seconds: float) -> None:
+        """Cache the node's panel, which took `seconds` to compute, if there is room or room can be made."""
         with self._changed:
-            if len(self._cache) >= self._cache_limit and step not in self._cache:
+            if len(self._cache) >= self._cache_limit and node not in self._cache:
                 self._evict()
-            if len(self._cache) < self._cache_limit and step not in self._cache:
+            if len(self._cache) < self._cache_limit and node not in self._cache:
                 buffer.holders += 1
                 buffer.seconds, buffer.worth = seconds, self._age + seconds
-                self._cache[step] = buffer
-                self._enqueue(step)
+                self._cache[node] = buffer
+                self._enqueue(node)
 
-    def _enqueue(self, step: OpNode) -> None:
-        heappush(self._queue, (self._cache[step].worth, id(step), step))
+    def _enqueue(self, node: OpNode) -> None:
+        heappush(self._queue, (self._cache[node].worth, id(node), node))
 
     def _evict(self) -> None:
         """Drop the idle panel of least worth. One whose worth has risen in the queue goes back to its new place."""
         busy = []
         while self._queue:
-            worth, _, step = heappop(self._queue)
-            if self._cache[step].holders > 1:
-                busy.append(step)
-            elif self._cache[step].worth > worth:
-                self._enqueue(step)
+            worth, _, node = heappop(self._queue)
+            if self._cache[node].holders > 1:
+                busy.append(node)
+            elif self._cache[node].worth > worth:
+                self._enqueue(node)
             else:
                 self._age = worth
-                self.release(self._cache.pop(step))
+                self.release(self._cache.pop(node))
                 break
-        for step in busy:
-            self._enqueue(step)
+        for node in busy:
+            self._enqueue(node)

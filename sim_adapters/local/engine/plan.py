@@ -1,4 +1,4 @@
-"""From steps to a plan: which panels to make, in what order, with element-wise steps fused."""
+"""Planning: which panels to compute and in what order, with chains of element-wise nodes fused into one pass."""
 
 from collections.abc import Callable, Container
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ _FUSED_PANELS = 3
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """One pass that makes the panel of `step`."""
+    """One launch of a kernel, which computes the panel of `node`."""
 
-    step: OpNode
+    node: OpNode
     launch: Launch
     inputs: tuple[OpNode, ...]
     numbers: tuple[float, ...]
@@ -29,119 +29,125 @@ class Task:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """The tasks that compute an expression, in order, and the memory that they need."""
+
     tasks: list[Task]
-    known: list[OpNode]
-    """Steps whose panels are taken from the cache."""
+    cached: list[OpNode]
+    """Nodes whose panels are taken from the cache."""
     last_use: dict[OpNode, Task]
+    """For each computed input, the task after which its panel is free."""
     panels: int
-    """The most that are held at once."""
+    """The most panels that are held at once."""
 
 
-def is_field(step: OpNode) -> bool:
-    return isinstance(step.action, FieldInput)
+def is_field(node: OpNode) -> bool:
+    """Whether the node reads a field, whose panel the market already has."""
+    return isinstance(node.action, FieldInput)
 
 
-def is_fusable(step: OpNode) -> bool:
-    return step.action is None or isinstance(step.action, Op)
+def is_fusable(node: OpNode) -> bool:
+    """Whether the node is a constant or element-wise, and so needs no panel of its own."""
+    return node.action is None or isinstance(node.action, Op)
 
 
 class _Planner:
     def __init__(self, cached: Container[OpNode]) -> None:
         self.cached = cached
-        self.known: list[OpNode] = []
+        self.hits: list[OpNode] = []
         self.order: dict[OpNode, Task] = {}
         self._tasks: dict[OpNode, Task] = {}
         self._needs: dict[OpNode, int] = {}
         self._reads: dict[OpNode, set[OpNode]] = {}
         self._cuts: set[OpNode] = set()
 
-    def schedule(self, step: OpNode) -> None:
-        if is_field(step) or step in self.order or step in self.known:
+    def schedule(self, node: OpNode) -> None:
+        if is_field(node) or node in self.order or node in self.hits:
             return
-        if step in self.cached:
-            self.known.append(step)
+        if node in self.cached:
+            self.hits.append(node)
             return
-        task = self._task(step)
+        task = self._task(node)
         for x in sorted(task.inputs, key=self._need, reverse=True):
             self.schedule(x)
-        self.order[step] = task
+        self.order[node] = task
 
-    def _need(self, step: OpNode) -> int:
+    def _need(self, node: OpNode) -> int:
         """Making the most demanding input first keeps the fewest panels waiting (Sethi and Ullman)."""
-        if is_field(step) or step in self.cached:
+        if is_field(node) or node in self.cached:
             return 0
-        if step not in self._needs:
-            needs = sorted(filter(None, map(self._need, self._task(step).inputs)), reverse=True)
-            self._needs[step] = max([len(needs) + 1, *(waiting + own for waiting, own in enumerate(needs))])
-        return self._needs[step]
+        if node not in self._needs:
+            needs = sorted(filter(None, map(self._need, self._task(node).inputs)), reverse=True)
+            self._needs[node] = max([len(needs) + 1, *(waiting + own for waiting, own in enumerate(needs))])
+        return self._needs[node]
 
-    def _task(self, step: OpNode) -> Task:
-        if callable(step.action):
-            by_day = step.action in (cross_section.measure, cross_section.order)
-            return Task(step, step.action, step.inputs, step.numbers, step.inputs if by_day else ())
-        if step not in self._tasks:
-            self._read(step)
-            self._tasks[step] = _fuse(step, lambda x: x is not step and (x in self._cuts or not is_fusable(x)))
-        return self._tasks[step]
+    def _task(self, node: OpNode) -> Task:
+        if callable(node.action):
+            by_day = node.action in (cross_section.moments, cross_section.ranks)
+            return Task(node, node.action, node.inputs, node.numbers, node.inputs if by_day else ())
+        if node not in self._tasks:
+            self._read(node)
+            self._tasks[node] = _fuse(node, lambda x: x is not node and (x in self._cuts or not is_fusable(x)))
+        return self._tasks[node]
 
-    def _read(self, step: OpNode) -> set[OpNode]:
-        """The computed panels that a chain reads on account of this step."""
-        if not is_fusable(step):
-            return set() if is_field(step) else {step}
-        if step.action is Op.LOAD:
-            return {x for x in step.inputs if not is_field(x)}
-        if step not in self._reads:
-            parts = {x: self._read(x) for x in step.inputs}
+    def _read(self, node: OpNode) -> set[OpNode]:
+        """The computed panels that a chain reads on account of this node."""
+        if not is_fusable(node):
+            return set() if is_field(node) else {node}
+        if node.action is Op.LOAD:
+            return {x for x in node.inputs if not is_field(x)}
+        if node not in self._reads:
+            parts = {x: self._read(x) for x in node.inputs}
             while len(panels := set().union(*parts.values())) > _FUSED_PANELS:
                 widest = max(parts, key=lambda x: len(parts[x]))
                 self._cuts.add(widest)
                 parts[widest] = {widest}
-            self._reads[step] = panels
-        return self._reads[step]
+            self._reads[node] = panels
+        return self._reads[node]
 
 
 def make_plan(root: OpNode, cached: Container[OpNode]) -> Plan:
+    """Plan how to compute `root`, given the nodes whose panels are already cached."""
     planner = _Planner(cached)
     planner.schedule(root)
-    tasks, known = list(planner.order.values()), planner.known
+    tasks, hits = list(planner.order.values()), planner.hits
     last_use = {x: each for each in tasks for x in each.inputs if not is_field(x)}
-    held = most = len(known)
+    held = most = len(hits)
     for each in tasks:
         most = max(most, held + 1)
         held += 1 - sum(last_use.get(x) is each for x in set(each.inputs))
-    return Plan(tasks, known, last_use, most)
+    return Plan(tasks, hits, last_use, most)
 
 
-def _visit(step: OpNode, is_panel: Callable[[OpNode], bool], visited: dict[OpNode, None]) -> None:
-    if step not in visited:
-        for x in () if is_panel(step) or step.action is Op.LOAD else step.inputs:
+def _visit(node: OpNode, is_panel: Callable[[OpNode], bool], visited: dict[OpNode, None]) -> None:
+    if node not in visited:
+        for x in () if is_panel(node) or node.action is Op.LOAD else node.inputs:
             _visit(x, is_panel, visited)
-        visited[step] = None
+        visited[node] = None
 
 
 def _fuse(root: OpNode, is_panel: Callable[[OpNode], bool]) -> Task:
-    """Write the element-wise steps under `root` as one program."""
+    """Write the element-wise nodes under `root` as one program."""
     visited: dict[OpNode, None] = {}
     _visit(root, is_panel, visited)
-    constants = [step for step in visited if step.action is None]
-    lines = [step for step in visited if step.action is not None]
-    registers = {step: i for i, step in enumerate(constants)}
-    last_line = {x: step for step in lines for x in step.inputs}
+    constants = [node for node in visited if node.action is None]
+    lines = [node for node in visited if node.action is not None]
+    registers = {node: i for i, node in enumerate(constants)}
+    last_line = {x: node for node in lines for x in node.inputs}
     panels: dict[OpNode, int] = {}
     free: list[int] = []
     program = []
-    for step in lines:
-        if is_panel(step):
-            op, operands = Op.LOAD, [panels.setdefault(step, len(panels))]
-        elif step.action is Op.LOAD:
-            op, operands = Op.LOAD, [panels.setdefault(step.inputs[0], len(panels)), int(step.numbers[0])]
+    for node in lines:
+        if is_panel(node):
+            op, operands = Op.LOAD, [panels.setdefault(node, len(panels))]
+        elif node.action is Op.LOAD:
+            op, operands = Op.LOAD, [panels.setdefault(node.inputs[0], len(panels)), int(node.numbers[0])]
         else:
-            assert isinstance(step.action, Op)
-            op, operands = step.action, [registers[x] for x in step.inputs]
-            free += {registers[x] for x in step.inputs if last_line[x] == step and x.action is not None}
-        registers[step] = free.pop() if free else max(registers.values(), default=-1) + 1
-        program.append([op.value, registers[step], *operands, 0, 0][:5])
+            assert isinstance(node.action, Op)
+            op, operands = node.action, [registers[x] for x in node.inputs]
+            free += {registers[x] for x in node.inputs if last_line[x] == node and x.action is not None}
+        registers[node] = free.pop() if free else max(registers.values(), default=-1) + 1
+        program.append([op.value, registers[node], *operands, 0, 0][:5])
     launch = partial(run_program, np.array(program, np.int64).reshape(-1, 5), max(registers.values()) + 1)
-    delayed = {step.inputs[0] for step in lines if step.action is Op.LOAD}
-    numbers = tuple(step.numbers[0] for step in constants)
+    delayed = {node.inputs[0] for node in lines if node.action is Op.LOAD}
+    numbers = tuple(node.numbers[0] for node in constants)
     return Task(root, launch, tuple(panels), numbers, tuple(x for x in panels if x not in delayed))

@@ -1,13 +1,10 @@
-"""What cross-sectional and group operators compute from one group's values."""
+"""Cross-sectional and group statistics. groups.py hands each function here one group's values at a time."""
 
 import math
 from enum import IntEnum, auto
 
-import numpy as np
-from numpy.typing import NDArray
-
 from sim_adapters.local.engine.kernels.groups import CONSTANTS, FILLED, STATISTIC, by_group, each_group
-from sim_adapters.local.engine.kernels.launch import Numbers, Panel, Scratch
+from sim_adapters.local.engine.kernels.launch import Members, Numbers, Panel, Scratch
 from sim_adapters.local.engine.kernels.window_moments import PERFECT_FIT
 from sim_adapters.local.engine.simd import sorting
 from sim_adapters.local.engine.simd.jit import inlined, pasted
@@ -26,13 +23,19 @@ from sim_adapters.local.engine.simd.lanes import (
     where,
 )
 from sim_adapters.local.engine.simd.maths import scaled_rank
-from sim_adapters.local.engine.simd.pointers import Pointer, ahead, as_ints, get, put
+from sim_adapters.local.engine.simd.pointers import Pointer, as_ints, get, offset, put
 
-_FEW = 56 * WIDTH
+_SHORT_LIST = 56 * WIDTH
 """Lists up to this long are ranked by comparing all pairs."""
 
 
 class CrossSectionOp(IntEnum):
+    """The statistics that need no sorting. Kernels compare members by their order, so a new one goes by its kind.
+
+    ORDINAL numbers the groups from 0, KEEP leaves the universe's values as they are, and PLACE runs from the low (0) to
+    the high (1).
+    """
+
     # One result for the group.
     COUNT = auto()
     ORDINAL = auto()
@@ -84,13 +87,15 @@ def _extent(values: Pointer, end: int) -> tuple[Lanes, Lanes]:
 
 
 @inlined
-def _share(values: Pointer, end: int, result: Lanes, filled: bool) -> None:
+def _give_all(values: Pointer, end: int, result: Lanes, filled: bool) -> None:
+    """Give the group's one result to each stock that has a value or, if `filled`, to all."""
     for i in range(0, end, WIDTH):
         put(values, i, result if filled else get(values, i) * 0 + result)
 
 
 @inlined
-def _summary(statistic: int, values: Pointer, weights: Pointer, end: int, room: Pointer) -> Lanes:
+def _summary(statistic: int, values: Pointer, weights: Pointer, end: int, work: Pointer) -> Lanes:
+    """A statistic that is one number for the whole group."""
     if statistic >= CrossSectionOp.LOW:
         low, high = _extent(values, end)
         return low if statistic == CrossSectionOp.LOW else high
@@ -106,8 +111,8 @@ def _summary(statistic: int, values: Pointer, weights: Pointer, end: int, room: 
     if statistic == CrossSectionOp.COUNT:
         result = n
     elif statistic == CrossSectionOp.ORDINAL:
-        result = doubles(get(room, WIDTH))
-        put(room, WIDTH, singles(result + lesser(n, 1)))
+        result = doubles(get(work, WIDTH))
+        put(work, WIDTH, singles(result + lesser(n, 1)))
     elif statistic == CrossSectionOp.DEVIATION:
         result = sqrt(_dot(values, result / n, values, result / n, end) / n)
     return where(n > 0, result, math.nan)
@@ -115,6 +120,7 @@ def _summary(statistic: int, values: Pointer, weights: Pointer, end: int, room: 
 
 @inlined
 def _fit(statistic: int, ys: Pointer, xs: Pointer, end: int) -> None:
+    """Replace ys with their least-squares fit on xs, or with its residual."""
     n, sum_x, sum_y = ints(0), doubles(0), doubles(0)
     for i in range(0, end, WIDTH):
         x, y = get(xs, i), get(ys, i)
@@ -148,6 +154,7 @@ def _rescale(values: Pointer, end: int, centre: Lanes, gain: Lanes) -> None:
 
 @inlined
 def _resize(statistic: int, values: Pointer, end: int, first: float, second: float) -> None:
+    """Scale or truncate by the sum of the absolute values."""
     size = doubles(0)
     for i in range(0, end, WIDTH):
         size += doubles(greater(get(values, i) if statistic == CrossSectionOp.SCALE_LEGS else abs(get(values, i)), 0))
@@ -164,10 +171,10 @@ def _resize(statistic: int, values: Pointer, end: int, first: float, second: flo
 
 
 @pasted
-def _measure(values: Pointer, others: Pointer, end: int, room: Pointer, stride: int, numbers: Pointer) -> None:
+def _moments(values: Pointer, others: Pointer, end: int, work: Pointer, stride: int, numbers: Pointer) -> None:
     statistic, first = int(numbers[STATISTIC]), numbers[CONSTANTS]
     if statistic < CrossSectionOp.KEEP:
-        _share(values, end, singles(_summary(statistic, values, others, end, room)), numbers[FILLED] > 0)
+        _give_all(values, end, singles(_summary(statistic, values, others, end, work)), numbers[FILLED] > 0)
     elif statistic >= CrossSectionOp.PROJECTION:
         _fit(statistic, values, others, end)
     elif statistic >= CrossSectionOp.SCALE:
@@ -186,21 +193,28 @@ def _measure(values: Pointer, others: Pointer, end: int, room: Pointer, stride: 
 
 
 @by_group
-def measure(
+def moments(
     x: Panel,
     y: Panel,
     g: Panel,
-    members: NDArray[np.uint8],
+    members: Members,
     out: Panel,
     scratch: Scratch,
     numbers: Numbers,
     first: int,
     last: int,
 ) -> None:
-    each_group(_measure, x, y, g, members, out, scratch, numbers, first, last)
+    """Compute a `CrossSectionOp` of x, and of y if it takes two inputs, within the groups g."""
+    each_group(_moments, x, y, g, members, out, scratch, numbers, first, last)
 
 
 class RankOp(IntEnum):
+    """The statistics that need sorting.
+
+    RANK runs from 0 to 1, TAIL is the rank as a signed tail probability, and LABEL is a whole number that equal values
+    share.
+    """
+
     RANK = auto()
     TAIL = auto()
     LABEL = auto()
@@ -216,23 +230,23 @@ def _ranked(statistic: int, twice: Lanes, count: Lanes) -> Lanes:
 @inlined
 def _compare_all(statistic: int, values: Pointer, end: int, count: Lanes, keys: Pointer) -> None:
     for i in range(0, end, WIDTH):
-        put(keys, i, sorting.ordered(get(values, i)))
+        put(keys, i, sorting.sort_key(get(values, i)))
     for i in range(0, end, WIDTH):
         twice = sorting.twice_position(get(keys, i), keys, end >> 3) - 1
         put(values, i, _ranked(statistic, singles(twice) + get(values, i) * 0, count))
 
 
 @pasted
-def _order(values: Pointer, others: Pointer, end: int, room: Pointer, stride: int, numbers: Pointer) -> None:
+def _ranks(values: Pointer, others: Pointer, end: int, work: Pointer, stride: int, numbers: Pointer) -> None:
     statistic, count = int(numbers[STATISTIC]), ints(0)
     for i in range(0, end, WIDTH):
         count += one_if(valid(get(values, i)))
-    if end <= _FEW and statistic != RankOp.MEDIAN:
-        _compare_all(statistic, values, end, singles(count), as_ints(ahead(room, stride)))
+    if end <= _SHORT_LIST and statistic != RankOp.MEDIAN:
+        _compare_all(statistic, values, end, singles(count), as_ints(offset(work, stride)))
         return
-    in_order, places, used = sorting.arrange(values, end, room, stride)
+    in_order, places, used = sorting.arrange(values, end, work, stride)
     if statistic == RankOp.MEDIAN:
-        _share(values, end, singles(sorting.quantile_of(in_order, singles(count), 0.5)), numbers[FILLED] > 0)
+        _give_all(values, end, singles(sorting.quantile_of(in_order, singles(count), 0.5)), numbers[FILLED] > 0)
         return
     before, first, last = singles(math.nan), singles(0), singles(0)
     for i in range(0, used, WIDTH):  # each value gives way to the position of the first that equals it
@@ -248,15 +262,16 @@ def _order(values: Pointer, others: Pointer, end: int, room: Pointer, stride: in
 
 
 @by_group
-def order(
+def ranks(
     x: Panel,
     y: Panel,
     g: Panel,
-    members: NDArray[np.uint8],
+    members: Members,
     out: Panel,
     scratch: Scratch,
     numbers: Numbers,
     first: int,
     last: int,
 ) -> None:
-    each_group(_order, x, x, g, members, out, scratch, numbers, first, last)
+    """Compute a `RankOp` of x within the groups g."""
+    each_group(_ranks, x, x, g, members, out, scratch, numbers, first, last)

@@ -33,15 +33,15 @@ from sim_adapters.local.engine.simd.lanes import (
 from sim_adapters.local.engine.simd.pointers import (
     Pointer,
     address_of,
-    ahead,
     as_doubles,
     floats_at,
     get,
+    get_state,
     load,
+    offset,
     prefetch,
     put,
-    recall,
-    remember,
+    put_state,
     row,
     store,
 )
@@ -51,7 +51,12 @@ _AHEAD = 512
 
 
 class Op(IntEnum):
-    """An instruction is (op, target, a, b, c), which are registers. LOAD's a and b are an input and a delay in days."""
+    """The element-wise instructions.
+
+    A line of a program is (op, target, a, b, c), which are registers. LOAD's a and b are an input and a delay in days.
+    FILL is a, or b where a is missing. ROOT is POWER for a small fractional exponent. ANGLE is atan2. GAUSSIAN and
+    CAUCHY turn a signed tail probability into a quantile.
+    """
 
     LOAD = auto()
     ADD = auto()
@@ -71,7 +76,7 @@ class Op(IntEnum):
     IS_NAN = auto()
     FILL = auto()
     IF_ELSE = auto()
-    # From here on, series.
+    # From here on, functions that are computed by polynomial approximation.
     LOG = auto()
     SIGNED_LOG = auto()
     GAUSSIAN = auto()
@@ -90,7 +95,7 @@ def _zero(a: Pointer, b: Pointer, i: int) -> Lanes:
 
 
 @pasted
-def _simple(op: int, target: Pointer, a: Pointer, b: Pointer, c: Pointer) -> None:
+def _arithmetic(op: int, target: Pointer, a: Pointer, b: Pointer, c: Pointer) -> None:
     """Each instruction has a loop of its own, as choosing costs more than the arithmetic."""
     cells = range(0, _CHUNK, WIDTH)
     if op == Op.ADD:
@@ -164,14 +169,14 @@ def _root(target: Pointer, xs: Pointer, ys: Pointer, spare: Pointer) -> None:
     """A power whose exponent is small and not whole, for which singles are precise enough. In two passes likewise."""
     for i in range(0, _CHUNK, WIDTH):
         rest, twos = maths.log_of_power(get(xs, i), get(ys, i))
-        remember(spare, i >> 3, (where(get(xs, i) > 0, rest, math.nan), twos))
+        put_state(spare, i >> 3, (where(get(xs, i) > 0, rest, math.nan), twos))
     for i in range(0, _CHUNK, WIDTH):
-        rest, twos = recall(spare, i >> 3, (singles(0), ints(0)))
+        rest, twos = get_state(spare, i >> 3, (singles(0), ints(0)))
         put(target, i, finite(where((get(xs, i) == 0) & (get(ys, i) > 0), 0, maths.exp_times(rest, twos))))
 
 
 @inlined
-def _series(op: int, a: Lanes, b: Lanes) -> Lanes:
+def _approximate(op: int, a: Lanes, b: Lanes) -> Lanes:
     if op == Op.LOG:
         return maths.log(a)
     if op == Op.SIGNED_LOG:
@@ -197,9 +202,9 @@ def _fetch_ahead(chunk: Pointer) -> None:
 @inlined
 def _locate(panel: Pointer, start: int, size: int, spare: Pointer) -> Pointer:
     """A chunk of cells from `start`, which a delay may put before the first day. Only a partial chunk is copied."""
-    _fetch_ahead(ahead(panel, start))
+    _fetch_ahead(offset(panel, start))
     if start >= 0 and size == _CHUNK:
-        return ahead(panel, start)
+        return offset(panel, start)
     for i in range(_CHUNK):
         spare[i] = panel[start + i] if -start <= i < size else math.nan
     return spare
@@ -208,14 +213,14 @@ def _locate(panel: Pointer, start: int, size: int, spare: Pointer) -> Pointer:
 @pasted
 def _execute(op: int, target: Pointer, a: Pointer, b: Pointer, c: Pointer, spare: Pointer) -> None:
     if op < Op.LOG:
-        _simple(op, target, a, b, c)
+        _arithmetic(op, target, a, b, c)
     elif op == Op.POWER:
         _power(target, a, b, spare)
     elif op == Op.ROOT:
         _root(target, a, b, spare)
     else:
         for i in range(0, _CHUNK, WIDTH):
-            put(target, i, finite(_series(op, get(a, i), get(b, i))))
+            put(target, i, finite(_approximate(op, get(a, i), get(b, i))))
 
 
 @kernel
@@ -225,7 +230,7 @@ def _run(
     """`addresses` has where each register's values lie, and then the inputs. The last two registers are spare."""
     spare = as_doubles(row(registers, len(registers) - 2))
     for start in range(first, last, _CHUNK):
-        size, results = min(_CHUNK, last - start), ahead(row(out, 0), start)
+        size, results = min(_CHUNK, last - start), offset(row(out, 0), start)
         target = row(registers, 0)
         _fetch_ahead(results)
         for line in range(len(program)):
@@ -245,13 +250,16 @@ def _run(
                 store(results, i, size, finite(get(target, i)))
 
 
-def run_program(program: NDArray[np.int64], used_registers: int, job: KernelArgs) -> None:
-    """The job's numbers fill the first registers. The result is the last instruction's, or else the first number."""
+def run_program(program: NDArray[np.int64], used_registers: int, args: KernelArgs) -> None:
+    """Run a fused chain. `args.numbers` are its constants, which fill the first registers.
+
+    The result is the last instruction's or, in an empty program, the first constant.
+    """
     registers = aligned(used_registers + 2, _CHUNK)
-    registers[: len(job.numbers)] = job.numbers[:, None]
+    registers[: len(args.numbers)] = args.numbers[:, None]
     start = registers.ctypes.data
-    addresses = [*range(start, start + registers.nbytes, 4 * _CHUNK), *(panel.ctypes.data for panel in job.inputs)]
-    _run(program, np.array(addresses, np.int64), job.out, registers, *job.share(job.out.size, _CHUNK))
+    addresses = [*range(start, start + registers.nbytes, 4 * _CHUNK), *(panel.ctypes.data for panel in args.inputs)]
+    _run(program, np.array(addresses, np.int64), args.out, registers, *args.portion(args.out.size, _CHUNK))
 
 
 @kernel
@@ -266,6 +274,6 @@ def _count_below(x: Panel, out: Panel, boundaries: Numbers, first: int, last: in
             store(row(out, t), j, stocks, count)
 
 
-def count_below(job: KernelArgs) -> None:
-    """How many of the job's numbers lie strictly below each value."""
-    _count_below(job.inputs[0], job.out, job.numbers, *job.share(len(job.out)))
+def count_below(args: KernelArgs) -> None:
+    """Count, for each value, how many of `args.numbers` lie strictly below it: its bucket."""
+    _count_below(args.inputs[0], args.out, args.numbers, *args.portion(len(args.out)))

@@ -1,19 +1,18 @@
-"""Taking stocks group by group, eight days at a time with a day in each lane. A cross-section is a single group.
+"""The loop that cross-sectional kernels share. A whole cross-section is a single group.
 
-Sums run over a group's stocks one by one, so they are the same to the last bit however many empty columns lie between.
+It takes eight days at a time, with a day in each lane, and the stocks group by group in order of label. Sums run over a
+group's stocks one by one, so they are the same to the last bit however many empty columns lie between.
 
-An operator is `compute(values, others, end, room, stride, numbers)`. `values[:end]` has lanes for each stock, NaN on
-days when it is not in the group, and takes the results. `others` is the second input. Groups come in order of label.
+A statistic is a function `compute(values, others, end, work, stride, numbers)`. `values[:end]` has lanes for each
+stock, NaN on days when it is not in the group, and takes the results. `others` is the second input, and `work` is
+scratch whose rows are `stride` apart.
 """
 
 import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from sim_adapters.local.engine.kernels.launch import KernelArgs, Launch, Numbers, Panel, Scratch, aligned
+from sim_adapters.local.engine.kernels.launch import KernelArgs, Launch, Members, Numbers, Panel, Scratch, aligned
 from sim_adapters.local.engine.simd.jit import inlined, kernel, pasted, subroutine
 from sim_adapters.local.engine.simd.lanes import (
     WIDTH,
@@ -29,37 +28,38 @@ from sim_adapters.local.engine.simd.lanes import (
 )
 from sim_adapters.local.engine.simd.pointers import (
     Pointer,
-    ahead,
     as_ints,
     get,
     load,
+    offset,
     prefetch,
     put,
     row,
     store,
     transpose,
 )
-from sim_adapters.local.engine.simd.sorting import ROOM_ROWS
+from sim_adapters.local.engine.simd.sorting import WORK_ROWS
 
 # The first numbers of every such kernel are flags. FILLED: a group's one result goes even to members that have no x.
 GROUPED, PAIRED, FILLED, STATISTIC, CONSTANTS = range(5)
 
-_XS, _YS, _RESULTS, _VALUES, _OTHERS, _ENTRIES, _LINKS, _HEADS, _CHOSEN, _ROOM = range(10)
+_XS, _YS, _RESULTS, _VALUES, _OTHERS, _ENTRIES, _LINKS, _HEADS, _CHOSEN, _WORK = range(10)
 """The rows of scratch."""
 _AHEAD = 16 * WIDTH
 
 
+@inlined
 def label_limit(stocks: int) -> int:
-    """Labels must be whole numbers from 0 to below this."""
+    """The bound on group labels, which must be whole numbers from 0 to below it."""
     return 2 * stocks + 32
 
 
 @subroutine
-def _turn_in(panel: Panel, members: NDArray[np.uint8], t: int, target: Pointer) -> None:
+def _transpose_in(panel: Panel, members: Members, t: int, target: Pointer) -> None:
     """Copy the members' values on the days from t, stock by stock."""
     days, stocks = panel.shape
     for j in range(0, stocks, WIDTH):
-        square = ahead(target, j * WIDTH)
+        square = offset(target, j * WIDTH)
         for lane in range(WIDTH):
             day = min(t + lane, days - 1)
             prefetch(row(panel, day), j + _AHEAD)
@@ -71,10 +71,10 @@ def _turn_in(panel: Panel, members: NDArray[np.uint8], t: int, target: Pointer) 
 
 
 @subroutine
-def _turn_out(source: Pointer, t: int, out: Panel) -> None:
+def _transpose_out(source: Pointer, t: int, out: Panel) -> None:
     days, stocks = out.shape
     for j in range(0, stocks, WIDTH):
-        square = ahead(source, j * WIDTH)
+        square = offset(source, j * WIDTH)
         transpose(square, square)
         for lane in range(min(WIDTH, days - t)):
             prefetch(row(out, t + lane), j + _AHEAD)
@@ -91,7 +91,7 @@ def _link(labels: Pointer, stocks: int, heads: Pointer, links: Pointer, entries:
     for stock in range(stocks - 1, -1, -1):
         label = get(labels, stock * WIDTH)
         put(as_ints(labels), stock * WIDTH, ints(-1))
-        left = ints(where(label < 2 * stocks + 32, label, -1))
+        left = ints(where(label < label_limit(stocks), label, -1))
         waiting = bits(left >= 0)
         while waiting:
             highest = greatest(left)
@@ -114,30 +114,31 @@ def each_group(
     x: Panel,
     y: Panel,
     g: Panel,
-    members: NDArray[np.uint8],
+    members: Members,
     out: Panel,
     scratch: Scratch,
     numbers: Numbers,
     first: int,
     last: int,
 ) -> None:
+    """Call `compute` on every group of the days from `first` to `last`, and write its results to `out`."""
     stocks, stride, paired, grouped = out.shape[1], scratch.shape[1], numbers[PAIRED] > 0, numbers[GROUPED] > 0
-    xs, ys, results, room = row(scratch, _XS), row(scratch, _YS), row(scratch, _RESULTS), row(scratch, _ROOM)
+    xs, ys, results, work = row(scratch, _XS), row(scratch, _YS), row(scratch, _RESULTS), row(scratch, _WORK)
     values, others = (row(scratch, _VALUES), row(scratch, _OTHERS)) if grouped else (xs, ys)
     heads, links = as_ints(row(scratch, _HEADS)), as_ints(row(scratch, _LINKS))
     entries, chosen = as_ints(row(scratch, _ENTRIES)), as_ints(row(scratch, _CHOSEN))
-    room[0] = 0
-    for i in range(0, 2 * stocks + 32, WIDTH):
+    work[0] = 0
+    for i in range(0, label_limit(stocks), WIDTH):
         put(heads, i, ints(0))
     for t in range(first, last, WIDTH):
-        put(room, WIDTH, singles(0))
+        put(work, WIDTH, singles(0))
         labels = 1
         if grouped:
-            _turn_in(g, members, t, results)
+            _transpose_in(g, members, t, results)
             labels = _link(results, stocks, heads, links, entries)
-        _turn_in(x, members, t, xs)
+        _transpose_in(x, members, t, xs)
         if paired:
-            _turn_in(y, members, t, ys)
+            _transpose_in(y, members, t, ys)
         for label in range(labels):
             link, end = heads[label], 0 if grouped else stocks * WIDTH
             while link:
@@ -148,21 +149,21 @@ def each_group(
                 link, end = links[link], end + WIDTH
             heads[label] = 0
             if end:
-                compute(values, others, end, room, stride, row(numbers, 0))
+                compute(values, others, end, work, stride, row(numbers, 0))
             for i in range(0, end if grouped else 0, WIDTH):
-                result = ahead(as_ints(results), (chosen[i >> 3] >> WIDTH) * WIDTH)
+                result = offset(as_ints(results), (chosen[i >> 3] >> WIDTH) * WIDTH)
                 put(result, 0, get(result, 0) & _on_its_days(chosen[i >> 3], get(values, i)))
-        _turn_out(results if grouped else xs, t, out)
+        _transpose_out(results if grouped else xs, t, out)
 
 
 def by_group(function: Callable[..., None]) -> Launch:
     """Launch a kernel built on `each_group`. Its inputs are x, then y if paired, then the labels if grouped."""
     compiled = kernel(function)
 
-    def launch(job: KernelArgs) -> None:
-        days, stocks = job.out.shape
-        x, y = job.three_inputs()[:2]
-        scratch = aligned(_ROOM + ROOM_ROWS, (stocks // WIDTH + 2) * WIDTH * WIDTH + 2 * WIDTH)
-        compiled(x, y, job.inputs[-1], job.members, job.out, scratch, job.numbers, *job.share(days, WIDTH))
+    def launch(args: KernelArgs) -> None:
+        days, stocks = args.out.shape
+        x, y = args.three_inputs()[:2]
+        scratch = aligned(_WORK + WORK_ROWS, (stocks // WIDTH + 2) * WIDTH * WIDTH + 2 * WIDTH)
+        compiled(x, y, args.inputs[-1], args.members, args.out, scratch, args.numbers, *args.portion(days, WIDTH))
 
     return launch

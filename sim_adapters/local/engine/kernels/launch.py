@@ -12,28 +12,33 @@ from sim_adapters.local.engine.simd.lanes import WIDTH
 Panel: TypeAlias = NDArray[np.float32]
 Scratch: TypeAlias = NDArray[np.float32]
 Numbers: TypeAlias = NDArray[np.float64]
+Members: TypeAlias = NDArray[np.uint8]
 
 _CACHE_LINE = 64
 
 
 @dataclass(frozen=True, slots=True)
 class KernelArgs:
-    """One thread's part in filling `out`. Inputs are read-only, so that each kernel is compiled for one signature."""
+    """What one thread needs to fill its part of `out`.
+
+    `numbers` are the node's fixed parameters, `members` is the universe (empty for all stocks), and this is part `part`
+    of `parts`. Inputs are read-only, so that each kernel is compiled for one signature.
+    """
 
     inputs: Sequence[NDArray[Any]]
     numbers: Numbers
-    members: NDArray[np.uint8]
+    members: Members
     out: Panel
     part: int
     parts: int
 
-    def share(self, size: int, unit: int = 1) -> tuple[int, int]:
-        """This thread's stretch of `size` things, which starts at a multiple of `unit`."""
+    def portion(self, size: int, unit: int = 1) -> tuple[int, int]:
+        """The start and end of this thread's portion of `size` things. It starts at a multiple of `unit`."""
         units = -(-size // unit)
         return units * self.part // self.parts * unit, min(size, units * (self.part + 1) // self.parts * unit)
 
     def three_inputs(self) -> list[Panel]:
-        """The first stands in for those that an operator lacks."""
+        """The inputs, padded to three by repeating the first, so that kernels share one signature."""
         return [*self.inputs, self.inputs[0], self.inputs[0]][:3]
 
 
@@ -41,6 +46,7 @@ Launch: TypeAlias = Callable[[KernelArgs], None]
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """Give a view of the array that cannot be written to."""
     view = array.view()
     view.flags.writeable = False
     return view
@@ -54,22 +60,23 @@ def aligned(rows: int, columns: int) -> NDArray[np.float32]:
 
 
 def down_columns(kernel: Callable[..., None], scratch_lanes: Callable[[int, int, int], int]) -> Launch:
-    """Launch a time-series kernel. `scratch_lanes(days, stocks, window)` counts its scratch, in lanes of singles.
+    """Make the launcher of a time-series kernel, whose threads each take some of the stocks.
 
-    The first number of every such kernel is its window. Its last lanes overlap those before so as to end with the row,
-    which must therefore be at least WIDTH long.
+    `scratch_lanes(days, stocks, window)` counts the kernel's scratch, in lanes of singles. The first number of every
+    such kernel is its window. Its last lanes overlap those before so as to end with the row, so a market of fewer than
+    WIDTH stocks is padded.
     """
 
-    def launch(job: KernelArgs) -> None:
-        days, stocks = job.out.shape
-        inputs, out, (first, last) = job.three_inputs(), job.out, job.share(stocks, WIDTH)
+    def launch(args: KernelArgs) -> None:
+        days, stocks = args.out.shape
+        inputs, out, (first, last) = args.three_inputs(), args.out, args.portion(stocks, WIDTH)
         if first >= last:
             return
         if stocks < WIDTH:
             inputs, out = [read_only(np.pad(x, [(0, 0), (0, WIDTH - stocks)])) for x in inputs], aligned(days, WIDTH)
-        scratch = aligned(scratch_lanes(days, stocks, min(days, int(job.numbers[0]))), WIDTH)
-        kernel(*inputs, out, scratch, job.numbers, first, last)
+        scratch = aligned(scratch_lanes(days, stocks, min(days, int(args.numbers[0]))), WIDTH)
+        kernel(*inputs, out, scratch, args.numbers, first, last)
         if stocks < WIDTH:
-            job.out[:] = out[:, :stocks]
+            args.out[:] = out[:, :stocks]
 
     return launch

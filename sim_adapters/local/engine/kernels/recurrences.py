@@ -12,7 +12,9 @@ _STATE = 4
 _AHEAD = 32 * WIDTH
 
 
-class Rule(IntEnum):
+class Recurrence(IntEnum):
+    """How today's result follows from the state. DAY counts days, NEWEST backfills, and FOLLOW is ts_delta_limit."""
+
     DAY = auto()
     NEWEST = auto()
     TRADE_WHEN = auto()
@@ -28,26 +30,26 @@ def _advance(rule: int, state: Pointer, x: Lanes, y: Lanes, z: Lanes, today: Lan
 
     `finite` keeps LLVM from making a masked store of a choice between new and old, which is slow on some processors.
     """
-    if rule == Rule.DAY:
+    if rule == Recurrence.DAY:
         return today
     held = get(state, 0)
-    if rule == Rule.TRADE_WHEN:
+    if rule == Recurrence.TRADE_WHEN:
         held = finite(where(z > 0, math.nan, where(x > 0, y, held)))
         put(state, 0, held)
         return held
-    if rule in (Rule.HUMP.value, Rule.FOLLOW.value):
+    if rule in (Recurrence.HUMP.value, Recurrence.FOLLOW.value):
         limit, change = abs(y), x - held
-        moved = where(abs(change) <= limit, held if rule == Rule.HUMP else x, held + copysign(limit, change))
+        moved = where(abs(change) <= limit, held if rule == Recurrence.HUMP else x, held + copysign(limit, change))
         held = where(valid(x) & valid(y), where(valid(held), moved, x), math.nan)
         put(state, 0, held)
         return held
     day, changed, newest = get(state, WIDTH), valid(x) & (x != held), where(valid(x), x, held)
-    newest_day = where(changed if rule == Rule.SINCE_CHANGE else valid(x), today, day)
+    newest_day = where(changed if rule == Recurrence.SINCE_CHANGE else valid(x), today, day)
     put(state, 0, newest)
     put(state, WIDTH, newest_day)
-    if rule == Rule.NEWEST:
+    if rule == Recurrence.NEWEST:
         return where(today - newest_day < window, newest, math.nan)
-    if rule == Rule.SINCE_CHANGE:
+    if rule == Recurrence.SINCE_CHANGE:
         return where(valid(x), today - newest_day, math.nan)
     other, other_day = where(changed, held, get(state, 2 * WIDTH)), where(changed, day, get(state, 3 * WIDTH))
     put(state, 2 * WIDTH, finite(other))

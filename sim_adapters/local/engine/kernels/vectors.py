@@ -24,7 +24,9 @@ from sim_adapters.local.engine.simd.lanes import (
 from sim_adapters.local.engine.simd.pointers import gather, load, row, store
 
 
-class Events(IntEnum):
+class VectorOp(IntEnum):
+    """The statistic of a cell's events. NORM is the sum of their absolute values."""
+
     COUNT = auto()
     SUM = auto()
     MEAN = auto()
@@ -45,24 +47,24 @@ def _reduce(offsets: NDArray[np.int64], values: Panel, out: Panel, statistic: in
         while bits(place < end):
             a = where(place < end, gather(row(values, base), where(place < end, place, 0)), math.nan)
             count, low, high = where(valid(a), count + 1, count), lesser(a, low), greater(a, high)
-            term = doubles(abs(a) if statistic == Events.NORM else a)
-            if statistic == Events.DEVIATION:
+            term = doubles(abs(a) if statistic == VectorOp.NORM else a)
+            if statistic == VectorOp.DEVIATION:
                 anchor = where(valid(anchor), anchor, a)
                 term -= doubles(anchor)
                 squares += where(valid(a), term * term, 0)
             total += where(valid(term), term, 0)
             place += 1
-        if statistic == Events.MEAN:
+        if statistic == VectorOp.MEAN:
             total /= doubles(count)
-        elif statistic == Events.DEVIATION:
+        elif statistic == VectorOp.DEVIATION:
             total = sqrt(squares * doubles(count) - total * total) / doubles(count)
-        elif statistic >= Events.LOW:
-            total = doubles(low if statistic == Events.LOW else high if statistic == Events.HIGH else high - low)
-        result = count if statistic == Events.COUNT else where(count > 0, singles(total), math.nan)
+        elif statistic >= VectorOp.LOW:
+            total = doubles(low if statistic == VectorOp.LOW else high if statistic == VectorOp.HIGH else high - low)
+        result = count if statistic == VectorOp.COUNT else where(count > 0, singles(total), math.nan)
         store(row(out, 0), cell, last, finite(result))
 
 
-def reduce_events(job: KernelArgs) -> None:
-    """The job's inputs are a field's offsets and values."""
-    offsets, values = job.inputs
-    _reduce(offsets, values, job.out, int(job.numbers[0]), *job.share(job.out.size, WIDTH))
+def reduce_events(args: KernelArgs) -> None:
+    """Reduce each cell's events to one number. The inputs are a vector field's offsets and values."""
+    offsets, values = args.inputs
+    _reduce(offsets, values, args.out, int(args.numbers[0]), *args.portion(args.out.size, WIDTH))

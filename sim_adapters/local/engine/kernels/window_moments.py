@@ -1,6 +1,6 @@
 """Window moments: deviation, correlation, regression, skewness and kurtosis.
 
-Windows are cut into blocks as in windows.py. Sums are taken about an anchor, a value that lies in the window, so no
+Windows are cut into blocks as in window_sums.py. Sums are taken about an anchor, a value that lies in the window, so no
 digits are lost to a large mean and a flat window has a spread of exactly 0.
 
 A statistic is an `empty` state, which starts with its count of days; `push(state, a, b)`, which adds a day's distances
@@ -32,7 +32,7 @@ from sim_adapters.local.engine.simd.lanes import (
     valid,
     where,
 )
-from sim_adapters.local.engine.simd.pointers import Pointer, ahead, get, prefetch, put, recall, remember, row
+from sim_adapters.local.engine.simd.pointers import Pointer, get, get_state, offset, prefetch, put, put_state, row
 
 PERFECT_FIT = 1e-12
 """A fit that leaves less than this share of the variance has no residual: what is left is rounding."""
@@ -73,15 +73,15 @@ def _slide_about(
         oldest = 1 - window if start else 0
         for own in range(first, last, WIDTH):
             j, state = min(own, stocks - WIDTH), empty
-            xs, ys, results = ahead(row(x, start), j), ahead(row(y, start), j), ahead(row(out, start), j)
+            xs, ys, results = offset(row(x, start), j), offset(row(y, start), j), offset(row(out, start), j)
             x0, y0, when = _anchors(xs, ys, stocks, 0, oldest, unset, unset)
             for day in range(-oldest, window):
-                remember(ends, day, empty)
+                put_state(ends, day, empty)
             for day in range(-1, oldest - 1, -1):
                 prefetch(xs, day * stocks + AHEAD)
                 prefetch(ys, day * stocks + AHEAD)
                 state = push(state, get(xs, day * stocks) - x0, get(ys, day * stocks) - y0)
-                remember(ends, window + day - 1, state)
+                put_state(ends, window + day - 1, state)
             state, leaves, day = empty, where(valid(x0), when + window, 0), 0
             exposed = bits(leaves < window)
             while day < min(window, days - start):
@@ -97,10 +97,10 @@ def _slide_about(
                     for earlier in range(day):
                         state = push(state, get(xs, earlier * stocks) - x0, get(ys, earlier * stocks) - y0)
                 state = push(state, a - x0, b - y0)
-                remember(ends, day, merge(recall(ends, day, empty), state, a - x0, b - y0, x0, y0, statistic))
+                put_state(ends, day, merge(get_state(ends, day, empty), state, a - x0, b - y0, x0, y0, statistic))
                 day += 1
             for i in range(day):
-                put(results, i * stocks, finite(finish(recall(ends, i, like), statistic)))
+                put(results, i * stocks, finite(finish(get_state(ends, i, like), statistic)))
         start += window
 
 
@@ -110,34 +110,36 @@ def _over_root(a: Lanes, b: Lanes) -> Lanes:
     return copysign(sqrt(singles(a * a / b)), singles(a))
 
 
-class Spread(IntEnum):
+class Dispersion(IntEnum):
+    """The statistics of `dispersion`. The deviation has divisor n."""
+
     DEVIATION = auto()
     ZSCORE = auto()
     MEAN_OVER_DEVIATION = auto()
 
 
 @inlined
-def _push_spread(state: State, a: Lanes, b: Lanes) -> State:
+def _push_dispersion(state: State, a: Lanes, b: Lanes) -> State:
     count, total, squares = state
     distance = doubles(where(valid(a), a, 0))
     return count + one_if(valid(a)), total + distance, multiply_add(distance, distance, squares)
 
 
 @inlined
-def _merge_spread(older: State, newer: State, a: Lanes, b: Lanes, x0: Lanes, y0: Lanes, statistic: int) -> State:
+def _merge_dispersion(older: State, newer: State, a: Lanes, b: Lanes, x0: Lanes, y0: Lanes, statistic: int) -> State:
     count, total = older[0] + newer[0], older[1] + newer[1]
     n = doubles(count)
     scatter = multiply_add(n, older[2] + newer[2], -total * total)  # n² times the variance
-    if statistic == Spread.DEVIATION:
+    if statistic == Dispersion.DEVIATION:
         return n, scatter
-    if statistic == Spread.ZSCORE:
+    if statistic == Dispersion.ZSCORE:
         return multiply_add(doubles(a), n, -total), scatter
     return multiply_add(doubles(x0), n, total), scatter
 
 
 @inlined
-def _finish_spread(figures: State, statistic: int) -> Lanes:
-    if statistic != Spread.DEVIATION:
+def _finish_dispersion(figures: State, statistic: int) -> Lanes:
+    if statistic != Dispersion.DEVIATION:
         return _over_root(figures[0], figures[1])
     n, scatter = figures
     result = sqrt(singles(scatter)) / singles(n)
@@ -146,12 +148,19 @@ def _finish_spread(figures: State, statistic: int) -> Lanes:
 
 
 @sliding
-def spread(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+def dispersion(
+    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
+) -> None:
+    """Compute a `Dispersion` of x. Numbers: the window and the statistic."""
     empty = ints(0), doubles(0), doubles(0)
-    _slide_about(empty, _push_spread, _merge_spread, _finish_spread, x, x, out, scratch, numbers, first, last)
+    _slide_about(
+        empty, _push_dispersion, _merge_dispersion, _finish_dispersion, x, x, out, scratch, numbers, first, last
+    )
 
 
 class Pair(IntEnum):
+    """The statistics of `pair`."""
+
     CORRELATION = auto()
     COVARIANCE = auto()
 
@@ -204,6 +213,7 @@ def _finish_pair(figures: State, statistic: int) -> Lanes:
 
 @sliding
 def pair(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+    """Compute a `Pair` statistic of x and y. Numbers: the window and the statistic."""
     empty = ints(0), doubles(0), doubles(0), doubles(0), doubles(0), doubles(0)
     _slide_about(empty, _push_pair, _merge_pair, _finish_pair, x, y, out, scratch, numbers, first, last)
 
@@ -243,12 +253,13 @@ def _finish_fit(result: Lanes, statistic: int) -> Lanes:
 
 @sliding
 def fit(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+    """Regress y on x over the window. Numbers: the window and a `Fit`."""
     empty = ints(0), doubles(0), doubles(0), doubles(0), doubles(0), doubles(0)
     _slide_about(empty, _push_pair, _merge_fit, _finish_fit, x, y, out, scratch, numbers, first, last)
 
 
 class Shape(IntEnum):
-    """The mean of y's z-score times a power of x's."""
+    """The statistics of `shape`: the mean of y's z-score times the square, or the cube, of x's."""
 
     SKEWNESS = auto()
     KURTOSIS = auto()
@@ -283,6 +294,7 @@ def _finish_shape(figures: State, statistic: int) -> Lanes:
 
 @sliding
 def shape(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+    """Compute a `Shape` of x and y, which may be x again. Numbers: the window and the statistic."""
     zero = doubles(0)
     empty = ints(0), zero, zero, zero, zero, zero, zero, zero, zero
     _slide_about(empty, _push_shape, _merge_shape, _finish_shape, x, y, out, scratch, numbers, first, last)

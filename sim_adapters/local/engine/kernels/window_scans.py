@@ -30,9 +30,10 @@ from sim_adapters.local.engine.simd.lanes import (
     valid,
     where,
 )
-from sim_adapters.local.engine.simd.pointers import Pointer, ahead, as_ints, get, prefetch, put, row
-from sim_adapters.local.engine.simd.sorting import from_ordered, ordered, quantile_of, twice_position
+from sim_adapters.local.engine.simd.pointers import Pointer, as_ints, get, offset, prefetch, put, row
+from sim_adapters.local.engine.simd.sorting import from_sort_key, quantile_of, sort_key, twice_position
 
+MAX_THEIL_SEN_WINDOW = 60
 _BINS = 10
 _BIN_BITS = 6
 _DAYS_AHEAD = 24
@@ -42,6 +43,7 @@ _DAYS_AHEAD = 24
 def _walk(
     measure: Any, x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
 ) -> None:
+    """Call `measure` on every window of the stocks from `first` to `last`, day by day."""
     days, stocks = out.shape
     history, work, window = row(scratch, 0), row(scratch, days), int(numbers[0])
     for own in range(first, last, WIDTH):
@@ -60,36 +62,34 @@ def _walk(
 
 
 def _walking(function: Callable[..., None]) -> Launch:
-    return down_columns(kernel(function), lambda days, stocks, window: days + window + 2)
+    """Compile a kernel and make its launcher. Its scratch holds two histories, and a window, the bins or all pairs."""
+    return down_columns(kernel(function), lambda days, stocks, window: 2 * days + MAX_THEIL_SEN_WINDOW**2 // 2)
 
 
 @inlined
 def _rank_days(
     xs: Pointer, results: Pointer, stocks: int, begin: int, end: int, keys: Pointer, numbers: Pointer
 ) -> None:
-    window, as_tail, count, gap = int(numbers[0]), numbers[1] != 0, ints(0), ordered(singles(math.inf))
+    window, as_tail, count, gap = int(numbers[0]), numbers[1] != 0, ints(0), sort_key(singles(math.inf))
     for t in range(max(0, begin - window + 1), end):
         prefetch(xs, t * stocks + AHEAD)
-        put(keys, t * WIDTH, ordered(get(xs, t * stocks)))
+        put(keys, t * WIDTH, sort_key(get(xs, t * stocks)))
         if t < begin:
             count += one_if(get(keys, t * WIDTH) < gap)
     for t in range(begin, end):
         prefetch(results, t * stocks + AHEAD)
         start, today = max(0, t - window + 1), get(keys, t * WIDTH)
         count += one_if(today < gap)
-        position = singles(twice_position(today, ahead(keys, start * WIDTH), t - start)) * 0.5
-        put(
-            results,
-            t * stocks,
-            finite(maths.scaled_rank(where(today < gap, position, math.nan), singles(count), as_tail)),
-        )
+        position = singles(twice_position(today, offset(keys, start * WIDTH), t - start)) * 0.5
+        result = maths.scaled_rank(where(today < gap, position, math.nan), singles(count), as_tail)
+        put(results, t * stocks, finite(result))
         if t >= window - 1:
             count -= one_if(get(keys, start * WIDTH) < gap)
 
 
 @_walking
 def rank(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
-    """Numbers: the window, and whether to give the rank as a tail.
+    """Rank today's x in its window. Numbers: the window, and whether to give a signed tail probability.
 
     A short window costs less than fetching a whole history does, so this takes a few windows' days at a time.
     """
@@ -98,7 +98,7 @@ def rank(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Nu
     for begin in range(0, days, stretch):
         for own in range(first, last, WIDTH):
             j, end = min(own, stocks - WIDTH), min(days, begin + stretch)
-            _rank_days(ahead(row(x, 0), j), ahead(row(out, 0), j), stocks, begin, end, keys, row(numbers, 0))
+            _rank_days(offset(row(x, 0), j), offset(row(out, 0), j), stocks, begin, end, keys, row(numbers, 0))
 
 
 @inlined
@@ -124,11 +124,13 @@ def _percentile(
 def percentile(
     x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
 ) -> None:
-    """Numbers: the window, and the share below."""
+    """Give the value with a share of the window below it. Numbers: the window and that share."""
     _walk(_percentile, x, x, x, out, scratch, numbers, first, last)
 
 
 class Scan(IntEnum):
+    """The statistics of `scan`. CLIPPED_MEAN clips each value to the bounds first, and MOMENT is about the mean."""
+
     KTH_NEWEST = auto()
     CLIPPED_MEAN = auto()
     MOMENT = auto()
@@ -214,29 +216,24 @@ def _scan(
     return _entropy(history, work, start, t, count, y, z)
 
 
-@kernel
-def _scan_kernel(
-    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
-) -> None:
+@_walking
+def scan(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+    """Compute a `Scan` of x, with y and z as a low and a high bound. Numbers: the window, the statistic and k."""
     _walk(_scan, x, y, z, out, scratch, numbers, first, last)
-
-
-scan = down_columns(_scan_kernel, lambda days, stocks, window: days + _BINS + 2)
-"""Numbers: the window, the statistic and k. The second and third inputs are a low and a high bound."""
 
 
 @inlined
 def _kth_smallest(values: Pointer, size: int, k: Lanes) -> Lanes:
     """Bisect on the bits of the answer until no more than k + 1 values lie at or below the upper bound."""
-    low, high, settled = longs(ordered(singles(-math.inf))), longs(ordered(singles(math.inf))), k < 0
+    low, high, settled = longs(sort_key(singles(-math.inf))), longs(sort_key(singles(math.inf))), k < 0
     while bits(~settled):
         middle = (low + high) >> 1
-        bound, count = from_ordered(ints(middle)), ints(0)
+        bound, count = from_sort_key(ints(middle)), ints(0)
         for i in range(size):
             count = where(get(values, i * WIDTH) <= bound, count + 1, count)
         low, high = where(~settled & (count <= k), middle + 1, low), where(~settled & (count > k), middle, high)
         settled |= (count == k + 1) | (low >= high)
-    bound, result = from_ordered(ints(high)), singles(-math.inf)
+    bound, result = from_sort_key(ints(high)), singles(-math.inf)
     for i in range(size):
         result = where(get(values, i * WIDTH) <= bound, greater(get(values, i * WIDTH), result), result)
     return result
@@ -248,7 +245,7 @@ def _median_slope(
 ) -> Lanes:
     """`work` holds a slope for each pair of places in a ring of days, and after those the history of y."""
     window = int(numbers[0])
-    ys, pairs = ahead(work, window * (window - 1) // 2 * WIDTH), (t - start + 1) * (t - start) // 2
+    ys, pairs = offset(work, window * (window - 1) // 2 * WIDTH), (t - start + 1) * (t - start) // 2
     put(ys, t * WIDTH, y)
     for day in range(start, t):
         a, b = max(day % window, t % window), min(day % window, t % window)
@@ -266,12 +263,9 @@ def _median_slope(
     return (doubles(lower) + doubles(where(not_above > slopes >> 1, lower, following))) * 0.5
 
 
-@kernel
-def _theil_sen(
+@_walking
+def theil_sen(
     x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
 ) -> None:
+    """Give the median slope of x on y over all pairs of the window's days. Numbers: the window."""
     _walk(_median_slope, x, y, x, out, scratch, numbers, first, last)
-
-
-MAX_THEIL_SEN_WINDOW = 60
-theil_sen = down_columns(_theil_sen, lambda days, stocks, window: 2 * days + MAX_THEIL_SEN_WINDOW**2 // 2)

@@ -17,15 +17,20 @@ _SOURCES = hashlib.sha256(
 ).digest()
 
 
-def kernel(function: _Function) -> _Function:
+def kernel(function: _Function, **options: Any) -> _Function:
     """Compile on first use and keep on disk: beside the source or, if that is read-only, in the user's cache."""
-    compiled = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    compiled = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     with suppress(RuntimeError):  # with no folder to write to, each process compiles for itself
         compiled.enable_caching()
         # Numba watches only the function's own file, and would go on running old code after a change to a helper.
         index = compiled._cache._cache_file
         index._source_stamp = (index._source_stamp, _SOURCES)
     return cast(_Function, compiled)
+
+
+def auto_vectorised(function: _Function) -> _Function:
+    """A kernel of plain loops, whose sums LLVM may reorder so as to use SIMD instructions."""
+    return kernel(function, fastmath={"reassoc"})
 
 
 def inlined(function: _Function) -> _Function:

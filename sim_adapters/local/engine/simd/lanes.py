@@ -19,7 +19,7 @@ from numba.extending import lower_builtin, models, register_model
 WIDTH = 8
 
 Lanes: TypeAlias = Any
-Code: TypeAlias = Any
+Builder: TypeAlias = Any
 """The LLVM builder that a primitive writes its instructions to."""
 Typer: TypeAlias = Callable[..., Any]
 
@@ -27,6 +27,8 @@ I32 = ir.IntType(32)
 
 
 class LanesType(types.Type):  # type: ignore[misc]
+    """Numba's type for eight numbers of one `dtype`."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"lanes({dtype})")
@@ -57,7 +59,7 @@ def primitive(typer: Typer, name: Any = None) -> Callable[[Callable[..., Any]], 
                     return typer(*map(types.unliteral, arguments))
                 return None
 
-        def lower(context: Any, code: Code, signature: Any, values: Any) -> Any:
+        def lower(context: Any, code: Builder, signature: Any, values: Any) -> Any:
             code.context, code.signature = context, signature
             code.result = context.get_value_type(signature.return_type)
             result = emit(code, *values)
@@ -74,18 +76,19 @@ def primitive(typer: Typer, name: Any = None) -> Callable[[Callable[..., Any]], 
 
 
 def constant(values: Any, element: Any = I32) -> Any:
+    """Make an LLVM vector of these values."""
     return ir.Constant(ir.VectorType(element, WIDTH), list(values))
 
 
-def spread(code: Code, value: Any) -> Any:
-    """A scalar in every lane; lanes as they are."""
+def broadcast(code: Builder, value: Any) -> Any:
+    """Put a scalar in every lane. Lanes stay as they are."""
     if isinstance(value.type, ir.VectorType):
         return value
     blank = ir.Constant(ir.VectorType(value.type, WIDTH), ir.Undefined)
     return code.shuffle_vector(code.insert_element(blank, value, I32(0)), blank, constant([0] * WIDTH))
 
 
-def call(code: Code, name: str, result: Any, vector: Any, *arguments: Any) -> Any:
+def call(code: Builder, name: str, result: Any, vector: Any, *arguments: Any) -> Any:
     """Call the LLVM intrinsic `name`, in its form for the type `vector`."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     full_name = f"llvm.{name}.v{WIDTH}{vector.element.intrinsic_name}"
@@ -102,16 +105,16 @@ def _alike(*kinds: Any) -> Any:
     return lanes(*(lanes if isinstance(kind, LanesType) else lanes.dtype for kind in kinds))
 
 
-def _compare(code: Code, symbol: str, a: Any, b: Any) -> Any:
-    a, b = spread(code, a), spread(code, b)
+def _compare(code: Builder, symbol: str, a: Any, b: Any) -> Any:
+    a, b = broadcast(code, a), broadcast(code, b)
     if _is_whole(a.type):
         return code.icmp_signed(symbol, a, b)
     return code.fcmp_unordered(symbol, a, b) if symbol == "!=" else code.fcmp_ordered(symbol, a, b)
 
 
 def _declare_arithmetic(name: str, whole: str, real: str) -> None:
-    def emit(code: Code, a: Any, b: Any) -> Any:
-        return getattr(code, whole if _is_whole(code.result) else real)(spread(code, a), spread(code, b))
+    def emit(code: Builder, a: Any, b: Any) -> Any:
+        return getattr(code, whole if _is_whole(code.result) else real)(broadcast(code, a), broadcast(code, b))
 
     primitive(_alike, getattr(operator, name))(emit)
     primitive(_alike, getattr(operator, "i" + name.rstrip("_")))(emit)
@@ -136,8 +139,8 @@ primitive(_alike, abs)(lambda code, a: call(code, "fabs", a.type, a.type, a))
 
 
 def _declare_function(name: str) -> Callable[..., Any]:
-    def emit(code: Code, *values: Any) -> Any:
-        return call(code, name, code.result, code.result, *(spread(code, value) for value in values))
+    def emit(code: Builder, *values: Any) -> Any:
+        return call(code, name, code.result, code.result, *(broadcast(code, value) for value in values))
 
     return primitive(_alike)(emit)
 
@@ -147,41 +150,44 @@ multiply_add = _declare_function("fmuladd")
 
 
 @primitive(lambda mask, a, b: _alike(a, b).return_type(mask, *_alike(a, b).args))
-def where(code: Code, mask: Any, a: Any, b: Any) -> Any:
-    return code.select(mask, spread(code, a), spread(code, b))
+def where(code: Builder, mask: Any, a: Any, b: Any) -> Any:
+    """Take `a` in the lanes where the mask is true, and `b` in the rest."""
+    return code.select(mask, broadcast(code, a), broadcast(code, b))
 
 
 @primitive(_alike)
-def lesser(code: Code, a: Any, b: Any) -> Any:
+def lesser(code: Builder, a: Any, b: Any) -> Any:
     """The lesser of each pair, and `b` if either is NaN."""
-    return code.select(_compare(code, "<", a, b), spread(code, a), spread(code, b))
+    return code.select(_compare(code, "<", a, b), broadcast(code, a), broadcast(code, b))
 
 
 @primitive(_alike)
-def greater(code: Code, a: Any, b: Any) -> Any:
+def greater(code: Builder, a: Any, b: Any) -> Any:
     """The greater of each pair, and `b` if either is NaN."""
-    return code.select(_compare(code, ">", a, b), spread(code, a), spread(code, b))
+    return code.select(_compare(code, ">", a, b), broadcast(code, a), broadcast(code, b))
 
 
 @primitive(INTS)
-def one_if(code: Code, mask: Any) -> Any:
+def one_if(code: Builder, mask: Any) -> Any:
+    """Give integers: 1 where the mask is true, else 0."""
     return code.zext(mask, code.result)
 
 
 @primitive(MASK)
-def valid(code: Code, a: Any) -> Any:
+def valid(code: Builder, a: Any) -> Any:
+    """Give the mask of the lanes that are not NaN."""
     return _compare(code, "==", a, a)
 
 
 @primitive(_alike)
-def finite(code: Code, a: Any) -> Any:
+def finite(code: Builder, a: Any) -> Any:
     """NaN in place of infinity, and 0 in place of -0."""
     return multiply_add(code, a, a.type.element(-0.0), a)
 
 
 def _declare_conversion(dtype: Any) -> Callable[..., Any]:
-    def emit(code: Code, a: Any) -> Any:
-        a, target = spread(code, a), code.result
+    def emit(code: Builder, a: Any) -> Any:
+        a, target = broadcast(code, a), code.result
         if a.type == target:
             return a
         if _is_whole(a.type) and _is_whole(target):
@@ -202,27 +208,30 @@ _TWINS |= {whole: real for real, whole in _TWINS.items()}
 
 
 @primitive(lambda a: LanesType(_TWINS[a.dtype])(a))
-def reinterpret(code: Code, a: Any) -> Any:
+def reinterpret(code: Builder, a: Any) -> Any:
     """The bits of floats as integers of the same size, or the reverse."""
     return code.bitcast(a, code.result)
 
 
 @primitive(INTS)
-def lane_numbers(code: Code) -> Any:
+def lane_numbers(code: Builder) -> Any:
+    """Give the integers 0 to 7."""
     return constant(range(WIDTH))
 
 
 @primitive(lambda count: MASK(types.int32))
-def first_lanes(code: Code, count: Any) -> Any:
+def first_lanes(code: Builder, count: Any) -> Any:
+    """Give the mask of the first `count` lanes."""
     return _compare(code, "<", constant(range(WIDTH)), count)
 
 
 @primitive(types.int64)
-def bits(code: Code, mask: Any) -> Any:
-    """A number whose bit i is lane i."""
+def bits(code: Builder, mask: Any) -> Any:
+    """Pack a mask into a number whose bit i is lane i, and which is 0 if no lane is true."""
     return code.zext(code.bitcast(mask, ir.IntType(WIDTH)), code.result)
 
 
 @primitive(lambda a: a.dtype(a))
-def greatest(code: Code, a: Any) -> Any:
+def greatest(code: Builder, a: Any) -> Any:
+    """Give the greatest of eight integers, as a scalar."""
     return call(code, "vector.reduce.smax", code.result, a.type, a)

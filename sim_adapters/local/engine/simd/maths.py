@@ -1,4 +1,5 @@
-"""Functions of lanes. The C library's take one number at a time, which is five to ten times slower.
+"""Logarithms, exponentials and the like for lanes. The C library's take one number at a time, at 5 to 10 times the
+cost.
 
 They take singles and are good to the last bit or two. Those for doubles are good to about ten digits.
 """
@@ -66,10 +67,8 @@ _ERFINV_TAILS = (
 def _polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
     """Odd and even powers are summed apart, so that the processor can work on both at once."""
     square = x * x
-    behind, leading = (
-        multiply_add(square, coefficients[0], coefficients[2]),
-        multiply_add(square, coefficients[1], coefficients[3]),
-    )
+    behind = multiply_add(square, coefficients[0], coefficients[2])
+    leading = multiply_add(square, coefficients[1], coefficients[3])
     for i in range(4, len(coefficients)):
         behind, leading = leading, multiply_add(behind, square, coefficients[i])
     return multiply_add(behind, x, leading)
@@ -84,11 +83,13 @@ def split_exponent(x: Lanes) -> tuple[Lanes, Lanes]:
 
 @inlined
 def power_of_two(exponent: Lanes) -> Lanes:
+    """2 to a whole exponent (64-bit integers), as doubles."""
     return reinterpret((exponent << 52) + _ONE)
 
 
 @inlined
 def double_log(x: Lanes) -> Lanes:
+    """The natural logarithm of doubles; NaN unless x is positive."""
     m, exponent = split_exponent(x)
     z = (m - 1) / (m + 1)
     return where(x > 0, multiply_add(doubles(ints(exponent)), math.log(2), z * _polynomial(z * z, _ATANH)), math.nan)
@@ -107,6 +108,7 @@ def _split_log(x: Lanes) -> tuple[Lanes, Lanes]:
 
 @inlined
 def log(x: Lanes) -> Lanes:
+    """The natural logarithm; NaN unless x is positive."""
     rest, twos = _split_log(x)
     return where(x > 0, multiply_add(twos, math.log(2), rest), math.nan)
 
@@ -123,6 +125,7 @@ def log_of_power(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
 
 @inlined
 def double_exp(x: Lanes) -> Lanes:
+    """e^x for doubles. x is clipped at 200 either way, which is beyond the range of singles."""
     x = lesser(200, greater(-200, x))
     rounded = multiply_add(x, 1 / math.log(2), _ROUNDER)
     return _polynomial(multiply_add(rounded - _ROUNDER, -math.log(2), x), _EXP) * power_of_two(reinterpret(rounded))
@@ -146,11 +149,13 @@ def exp_times(x: Lanes, twos: Lanes) -> Lanes:
 
 @inlined
 def exp(x: Lanes) -> Lanes:
+    """e^x."""
     return exp_times(lesser(110, greater(-110, x)), ints(0))
 
 
 @inlined
 def tanh(x: Lanes) -> Lanes:
+    """The hyperbolic tangent."""
     small, twos = _reduced(2 * lesser(10, abs(x)))
     scale = reinterpret((twos + 127) << 23)
     growth = multiply_add(small, scale, scale - 1)
@@ -180,7 +185,7 @@ def gaussian_quantile(tail: Lanes) -> Lanes:
 
 @inlined
 def cauchy_quantile(tail: Lanes) -> Lanes:
-    """For doubles."""
+    """As `gaussian_quantile`, for the Cauchy distribution and for doubles."""
     a, b = math.pi * (0.5 - abs(tail)), math.pi * tail
     return a * _polynomial(a * a, _SINE) / (b * _polynomial(b * b, _SINE))
 

@@ -10,7 +10,7 @@ from typing import Any
 from numba import types
 
 from sim_adapters.local.engine.simd.jit import inlined, subroutine
-from sim_adapters.local.engine.simd.lanes import WIDTH, Code, greater, lesser, primitive
+from sim_adapters.local.engine.simd.lanes import WIDTH, Builder, greater, lesser, primitive
 from sim_adapters.local.engine.simd.pointers import Pointer, get, put
 
 _TILE = 512
@@ -20,7 +20,7 @@ _TILE = 512
 def _network(size: int, *rounds: int) -> Callable[..., Any]:
     """A piece of network on `size` keys. A round orders each key i with key i ^ round."""
 
-    def emit(code: Code, keys: Any, low: Any, high: Any, step: Any) -> None:
+    def emit(code: Builder, keys: Any, low: Any, high: Any, step: Any) -> None:
         """Half of the keys start at `low` and half at `high`, each `step` after the last."""
         places = [code.add(start, code.mul(step, step.type(i))) for start in (low, high) for i in range(size // 2)]
         held = [get(code, keys, place) for place in places]

@@ -1,7 +1,7 @@
 """Ordering and ranking eight lists at once, one in each lane. A list is `values[:end]`, and NaN is a gap in it.
 
-Sorting needs a `room` of ROOM_ROWS rows, `stride` apart and each as long as the values. Its first number starts as 0,
-and the rest of its first row is free for other uses.
+Sorting needs scratch, `work`, of WORK_ROWS rows that are `stride` apart and each as long as the values. Its first
+number starts as 0, and the rest of its first row is free for other uses.
 """
 
 import math
@@ -24,9 +24,9 @@ from sim_adapters.local.engine.simd.lanes import (
     where,
 )
 from sim_adapters.local.engine.simd.networks import sort
-from sim_adapters.local.engine.simd.pointers import Pointer, ahead, as_doubles, as_ints, gather, get, put
+from sim_adapters.local.engine.simd.pointers import Pointer, as_doubles, as_ints, gather, get, offset, put
 
-ROOM_ROWS = 7
+WORK_ROWS = 7
 _LAST_KEY = 2**31 - 1
 _PLACE_BITS = 29
 _PATIENCE = 16
@@ -34,20 +34,21 @@ _PATIENCE = 16
 
 
 @inlined
-def ordered(x: Lanes) -> Lanes:
+def sort_key(x: Lanes) -> Lanes:
     """Integers in the same order as the singles x, with NaN last."""
     size = reinterpret(abs(x))
     return where(x < 0, -size, size)
 
 
 @inlined
-def from_ordered(key: Lanes) -> Lanes:
+def from_sort_key(key: Lanes) -> Lanes:
+    """The singles that `sort_key` made these keys from."""
     return where(key < 0, -reinterpret(-key), reinterpret(key))
 
 
 @inlined
 def twice_position(key: Lanes, keys: Pointer, size: int) -> Lanes:
-    """Twice the number of `ordered` keys below this one, plus the number equal to it. Gaps are above all.
+    """Twice the number of `sort_key` keys below this one, plus the number equal to it. Gaps are above all.
 
     Each key is clipped to within 1 of this one and summed, which takes fewer instructions than two comparisons.
     """
@@ -59,7 +60,7 @@ def twice_position(key: Lanes, keys: Pointer, size: int) -> Lanes:
 
 @inlined
 def _squeezed(x: Lanes, unused: Lanes) -> Lanes:
-    """As `ordered`, with the `unused` sizes next to 0 left out."""
+    """As `sort_key`, with the `unused` sizes next to 0 left out."""
     size = greater(reinterpret(abs(x)) - unused, 0)
     return where(x < 0, -size, size)
 
@@ -115,27 +116,27 @@ def _sort_exactly(values: Pointer, end: int, keys: Pointer, result: Pointer, pla
     used = 0
     for i in range(0, end, WIDTH):
         a = get(values, i)
-        key = (longs(ordered(lesser(a, math.inf))) << _PLACE_BITS) + longs(lane_numbers() + i)
+        key = (longs(sort_key(lesser(a, math.inf))) << _PLACE_BITS) + longs(lane_numbers() + i)
         put(keys, used, reinterpret(key + (1 << 62)))
         used += WIDTH if bits(valid(a)) else 0
     sort(keys, used, doubles(math.inf))
     for i in range(0, used, WIDTH):
         key = reinterpret(get(keys, i))
-        put(result, i, from_ordered(ints(key >> _PLACE_BITS)))
+        put(result, i, from_sort_key(ints(key >> _PLACE_BITS)))
         put(places, i, ints(key) & ((1 << _PLACE_BITS) - 1))
     return used
 
 
 @subroutine
-def arrange(values: Pointer, end: int, room: Pointer, stride: int) -> tuple[Pointer, Pointer, int]:
+def arrange(values: Pointer, end: int, work: Pointer, stride: int) -> tuple[Pointer, Pointer, int]:
     """The values in order with gaps last as infinity, the place that each came from, and where both lists end.
 
     Keys of 32 bits sort twice as fast as whole values with their places, and nearly always leave little to put right.
     Both ways give the same order, apart from that among equal values.
     """
-    result, places, keys = ahead(room, stride), as_ints(ahead(room, 2 * stride)), ahead(room, 3 * stride)
-    room[0] = max(room[0] - 1, 0)
-    if room[0] == 0:
+    result, places, keys = offset(work, stride), as_ints(offset(work, 2 * stride)), offset(work, 3 * stride)
+    work[0] = max(work[0] - 1, 0)
+    if work[0] == 0:
         index_bits = 1
         while WIDTH << index_bits < end:
             index_bits += 1
@@ -143,7 +144,7 @@ def arrange(values: Pointer, end: int, room: Pointer, stride: int) -> tuple[Poin
         sort(places, used, ints(_LAST_KEY))
         if _settle(values, places, used, index_bits, result):
             return result, places, used
-        room[0] = _PATIENCE
+        work[0] = _PATIENCE
     return result, places, _sort_exactly(values, end, as_doubles(keys), result, places)
 
 

@@ -15,7 +15,7 @@ SCRIPT = """
 import numpy as np
 from sim_adapters.local.engine.kernels import elementwise, launch
 out, x = launch.aligned(1, 3), launch.read_only(np.float32([[0, 2, 4]]))
-elementwise.count_below(launch.Job([x], np.array([1.0, 3.0]), None, out, 0, 1))
+elementwise.count_below(launch.KernelArgs([x], np.array([1.0, 3.0]), None, out, 0, 1))
 print(out.tolist(), len(elementwise._count_below.stats.cache_hits))
 """
 

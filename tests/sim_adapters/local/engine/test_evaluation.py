@@ -121,15 +121,15 @@ def test_a_field_of_another_shape_never_reaches_a_kernel():
 
 def test_the_cache_drops_the_idle_panel_of_least_worth():
     memory = PanelCache((1, 1), memory_bytes=400, cache_bytes=12)
-    steps = {name: OpNode(print, numbers=(i,)) for i, name in enumerate("abcde")}
+    nodes = {name: OpNode(print, numbers=(i,)) for i, name in enumerate("abcde")}
 
     def keep(name, seconds):
         buffer = memory.take()
-        memory.keep(steps[name], buffer, seconds)
+        memory.keep(nodes[name], buffer, seconds)
         return buffer
 
     def is_cached(name):
-        _, known = memory.admit(partial(make_plan, steps[name]), True)
+        _, known = memory.admit(partial(make_plan, nodes[name]), True)
         for buffer in known.values():
             memory.release(buffer)
         return bool(known)
@@ -139,4 +139,4 @@ def test_the_cache_drops_the_idle_panel_of_least_worth():
         memory.release(keep(name, seconds))
     assert is_cached("b")  # which makes it worth 2 + 3, more than d
     memory.release(keep("e", 9))
-    assert [name for name in steps if is_cached(name)] == ["a", "b", "e"]
+    assert [name for name in nodes if is_cached(name)] == ["a", "b", "e"]

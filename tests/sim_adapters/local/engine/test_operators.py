@@ -6,7 +6,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sim_adapters.errors import RepairError
-from sim_adapters.fastexpr import LOCAL_OPERATORS, OPERATORS, parse
+from sim_adapters.fastexpr import LOCAL_OPERATORS, parse
 from sim_adapters.local.engine.definitions import DEFINITIONS
 from tests.sim_adapters.local.engine.reference import reference
 from tests.support.calls import CALLS
@@ -14,7 +14,7 @@ from tests.support.panels import evaluate, random_fields
 
 
 def test_the_table_the_kernels_and_these_tests_cover_the_same_operators():
-    assert {operator.kernel for operator in OPERATORS.values()} - {None} == set(DEFINITIONS)
+    assert set(DEFINITIONS) == LOCAL_OPERATORS
     assert {parse(call.format(d=5)).operator for call in CALLS} == LOCAL_OPERATORS
 
 
