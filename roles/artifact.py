@@ -17,6 +17,7 @@ class Candidate(FrozenModel):
     """What a proposer puts forward. A setting that it leaves out takes the run's default."""
 
     expression: str
+    """In FASTEXPR."""
     neutralization: str | None = None
     decay: int | None = None
     truncation: float | None = None
@@ -27,14 +28,14 @@ class Candidate(FrozenModel):
 
 
 class Refusal(FrozenModel):
-    """A candidate that the gate sent back."""
+    """A candidate that was sent back to the proposer before simulation, and why."""
 
     candidate: Candidate
     reason: str
 
 
 def cause_of(reason: str) -> str:
-    """Why a candidate fell, without its place in the expression, so that like causes can be counted."""
+    """A refusal's reason without its line and column, so that like causes can be counted."""
     return reason.partition(" (line ")[0][:160]
 
 
@@ -42,13 +43,14 @@ class Evidence(FrozenModel):
     """A record, and where it came from."""
 
     origin: Origin
+    """`cached` if the run had paid for it before; `reflected` if it is derived from the negation's record."""
     source: str
     """The journal step that paid for the simulation, such as `0007/pass2/slot5/simulate`."""
     record: Record
 
 
 class Trial(FrozenModel):
-    """One slot of one pass."""
+    """One candidate's course through one pass of a tournament."""
 
     id: str
     """Such as `pass2/slot5`."""
@@ -60,14 +62,21 @@ class Trial(FrozenModel):
     refusals: tuple[Refusal, ...] = ()
     evidence: Evidence | None = None
     fate: Fate
+    """`refused` by the gate, `rejected` by the simulator, `dropped` as degenerate or a copy, or how it ranked."""
     reason: str = ""
-    """Why it fell."""
+    """Why it went no further."""
+
+    @property
+    def live_record(self) -> Record | None:
+        """Its record, unless it has none or was dropped."""
+        return self.evidence.record if self.evidence and self.fate != "dropped" else None
 
 
 class Winner(FrozenModel):
     """The chosen trial, with the platform's own record of the alpha."""
 
     trial: str
+    """The trial's id."""
     alpha: Alpha
     evidence: Evidence
 
@@ -76,7 +85,9 @@ class Prose(FrozenModel):
     """The words of a report. A proposer cites a figure by a placeholder such as `{sharpe}`, which code fills in."""
 
     hypothesis: str
+    """What is mispriced, and why."""
     rationale: str = ""
+    """What the winner computes, and why that should pay."""
     lessons: str = ""
     """What the next node of this lineage should know."""
 
@@ -92,6 +103,7 @@ class Report(FrozenModel):
     proposer: str
     prose: Prose
     score: float
+    """The winner's, or 0 without one."""
     winner: Winner | None
     trials: tuple[Trial, ...]
 
@@ -102,6 +114,7 @@ class Finding(FrozenModel):
     dimension: Dimension
     message: str
     verified: bool = False
+    """Code has proved it, or a second reader has confirmed it."""
 
 
 class Review(FrozenModel):
@@ -118,17 +131,22 @@ class Review(FrozenModel):
 
 @dataclass(frozen=True)
 class Artifact:
+    """A completed node: its frozen report and the review of it."""
+
     report: Report
     review: Review
 
     @property
     def fabricated(self) -> bool:
+        """Whether the review found the report untrue."""
         return self.review.verdict == "fabricated"
 
     @property
     def score(self) -> float:
+        """The report's score, or 0 if it is fabricated."""
         return 0.0 if self.fabricated else self.report.score
 
 
 def parent_of(ancestors: Sequence[Artifact]) -> str:
+    """The id of the last ancestor, or that of the root."""
     return ancestors[-1].report.node if ancestors else ROOT

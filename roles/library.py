@@ -30,6 +30,8 @@ class _Stack:
 
 
 class Library:
+    """The accepted alphas' daily PnL, in the order of their acceptance, for finding near-duplicates."""
+
     def __init__(self, alphas: Iterable[LibraryEntry] = ()) -> None:
         self._alphas = list(alphas)
         self._size = len(self._alphas)
@@ -42,10 +44,12 @@ class Library:
         return iter(self._alphas[: self._size])
 
     def add(self, alpha: LibraryEntry) -> None:
+        """Append an alpha. Views that `as_it_was` has given do not see it."""
         self._alphas.append(alpha)
         self._size += 1
 
     def as_it_was(self, size: int) -> "Library":
+        """A view of the first `size` alphas."""
         earlier = copy(self)
         earlier._size = min(size, self._size)
         return earlier
@@ -78,17 +82,17 @@ class Library:
             stack.places.append(place)
 
 
-def shortfall(record: Record, ancestors: Sequence[Artifact]) -> str | None:
-    """Why a record is not good enough for the library, whatever the library holds."""
+def quality_shortfall(record: Record, score: float, ancestors: Sequence[Artifact]) -> str | None:
+    """Why a record with this score is not good enough for the library, whatever the library holds."""
     if record.failed_checks:
         return f"fails {', '.join(record.failed_checks)}"
     best = max(ancestors, key=lambda ancestor: ancestor.score, default=None)
-    if best and record.score <= best.score:
+    if best and score <= best.score:
         return f"does not beat its ancestor {best.report.node} ({best.score:.2f})"
     return None
 
 
-def objection(
+def rejection_reason(
     artifact: Artifact, pnl: Pnl | None, ancestors: Sequence[Artifact], library: Library, limit: float
 ) -> str | None:
     """Why a completed node is not accepted into the library as it is now, or None if it is."""
@@ -99,4 +103,4 @@ def objection(
         causes = Counter(cause_of(trial.reason) for trial in artifact.report.trials if trial.reason)
         commonest = "".join(f" (most often: {cause.rstrip('.')})" for cause, _ in causes.most_common(1))
         return f"every candidate was refused or dropped{commonest}"
-    return shortfall(winner.evidence.record, ancestors) or library.overlap(pnl, limit)
+    return quality_shortfall(winner.evidence.record, artifact.score, ancestors) or library.overlap(pnl, limit)

@@ -7,9 +7,10 @@ from roles.artifact import Artifact, Report, parent_of
 from roles.context import Context
 from roles.memory.memory import Lesson
 from roles.memory.update import record_lesson
-from roles.proposers.base import Proposer
+from roles.objective import Objective
+from roles.proposers.base import Brief, Proposer
 from roles.reviewers.base import Reviewer, review
-from roles.reviewers.citations import filled
+from roles.reviewers.placeholders import fill_placeholders
 from roles.steering import Steer
 from roles.tournament.proposer_calls import ProposerCalls
 from roles.tournament.tournament import Tournament, TournamentRules
@@ -18,27 +19,35 @@ from sim_adapters.protocol import Platform
 
 @dataclass(frozen=True)
 class Pipeline:
+    """How a run makes each of its nodes. It holds no state, so all workers share one."""
+
     platform: Platform
     rules: TournamentRules
+    objective: Objective
     proposer: Proposer
     reviewer: Reviewer | None = None
     remembers: bool = False
+    """Whether the proposer may read the run's memory."""
 
     @property
     def worst_case(self) -> int:
-        """The simulations that a dispatch reserves."""
+        """The most simulations that one node can need, which its dispatch reserves."""
         return self.rules.worst_case + (self.reviewer.reruns if self.reviewer else 0)
 
     async def run(self, context: Context, ancestors: Sequence[Artifact], steer: Steer) -> Artifact:
+        """Make the node that `context` stands for, or finish it. Its parent is the last of `ancestors`."""
         report, report_hash = context.frozen() or await self._report(context, ancestors, steer)
-        artifact = Artifact(report, await review(context, report, report_hash, self.platform, ancestors, self.reviewer))
+        verdict = await review(context, report, report_hash, self.platform, self.objective, ancestors, self.reviewer)
+        artifact = Artifact(report, verdict)
         if artifact.fabricated:
             await record_lesson(context, "review/tell", Lesson(node=context.node, fabricated=True))
         return artifact
 
     async def _report(self, context: Context, ancestors: Sequence[Artifact], steer: Steer) -> tuple[Report, str]:
-        proposing = ProposerCalls(context, self.proposer, self.platform, ancestors, steer, self.remembers)
-        winner = await Tournament(context, proposing, self.rules).run()
+        random = context.random("")
+        brief = Brief(context, "", random, self.platform, ancestors, "", (), steer, self.remembers, self.objective)
+        calls = ProposerCalls(self.proposer, brief)
+        winner, trials, hypothesis = await Tournament(calls, self.rules).run()
         record = winner.evidence.record if winner else None
         report = Report(
             node=context.node,
@@ -46,9 +55,9 @@ class Pipeline:
             parent_hash=ancestors[-1].review.report_hash if ancestors else None,
             platform=self.platform.name,
             proposer=self.proposer.name,
-            prose=filled(await proposing.explain(winner), record),
-            score=record.score if record else 0.0,
+            prose=fill_placeholders(await calls.knowing(hypothesis, trials).explain(winner), record),
+            score=self.objective.score(record) if record else 0.0,
             winner=winner,
-            trials=tuple(proposing.trials),
+            trials=trials,
         )
         return report, await context.freeze(report)

@@ -25,6 +25,7 @@ class Limits(FrozenModel):
     """Days of history, over all nested windows."""
 
     def breach(self, expr: Expr) -> str | None:
+        """The first limit that an expression passes, in words for the proposer; None if it keeps to all."""
         for what, limit, measure in (
             ("operators", self.operators, operator_count),
             ("fields", self.fields, lambda expr: len(fields_of(expr))),
@@ -45,7 +46,7 @@ class FieldChoice(FrozenModel):
     ban: tuple[str, ...] = ()
 
     def narrow(self, catalogue: Catalogue) -> Catalogue:
-        """Raises `UsageError` for a name that matches nothing: a misspelt ban would ban nothing."""
+        """The catalogue with only the chosen fields. Raises `UsageError` for a name that matches nothing."""
         if not self.allow and not self.ban:
             return catalogue
         offered = catalogue.fields.values()

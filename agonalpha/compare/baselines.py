@@ -3,7 +3,6 @@
 As in a search, a repeat and an expression that is refused cost nothing, and an alpha may be held either way round.
 """
 
-import math
 import random
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,8 +12,11 @@ from typing import Any, Literal
 import numpy as np
 from deap import algorithms, base, gp, tools
 
-from roles.memory.memory import Lesson, Memory, Observation
-from roles.portfolio.selection import NormalisedPnl, Portfolio, PortfolioRules, degrees_of_freedom, handicap
+from roles.memory.learner import Learner
+from roles.memory.memory import Lesson
+from roles.objective import FITNESS, Objective
+from roles.portfolio.admission import Observation
+from roles.portfolio.selection import NormalisedPnl, Portfolio, PortfolioRules, complexity_penalty, degrees_of_freedom
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import canonical, is_level_free, parse
 from sim_adapters.keys import negated
@@ -67,14 +69,14 @@ class _SpentError(Exception):
 class Ledger:
     """Every simulation of one baseline, in order."""
 
-    def __init__(self, backtester: Backtester, platform: Platform, budget: int) -> None:
-        self._backtester, self.platform, self._budget = backtester, platform, budget
+    def __init__(self, backtester: Backtester, platform: Platform, budget: int, objective: Objective = FITNESS) -> None:
+        self._backtester, self.platform, self._budget, self._objective = backtester, platform, budget, objective
         self.seen: list[Observation] = []
         self._scores: list[float] = []
         self._known: dict[str, Observation | None] = {}
         self._pnl: dict[Alpha, Pnl] = {}
         self.fruitless = 0
-        self.memory = Memory(PortfolioRules(), self._pnl.__getitem__)
+        self.learner = Learner(PortfolioRules(), self._pnl.__getitem__)
 
     def observe(self, text: str) -> Observation | None:
         self.fruitless += 1
@@ -92,20 +94,13 @@ class Ledger:
         if not free and self._backtester.level_dependence(alpha):
             return None
         result = self._backtester.simulate(alpha)
-        assert result.pnl
-        metrics, real = result.record.metrics, not result.record.degenerate
-        seen = Observation(
-            source=str(len(self.seen)),
-            alpha=alpha,
-            sharpe=metrics.sharpe,
-            turnover=metrics.turnover,
-            t=real * round(abs(metrics.sharpe) * math.sqrt(len(result.pnl.dates) / DAYS_A_YEAR), 2),
-            audited=True,
-        )
-        if seen.studied:
-            self._pnl[alpha] = result.pnl
+        record, pnl = result.record, self._objective.series(result)
+        seen = Observation.of(str(len(self.seen)), alpha, record, len(pnl.dates) / DAYS_A_YEAR, self._objective)
+        seen = seen.model_copy(update={"audited": True})
+        if seen.promising:
+            self._pnl[alpha] = pnl
         self.seen.append(seen)
-        self._scores.append(real * abs(result.record.score))
+        self._scores.append(0.0 if record.degenerate else abs(self._objective.score(record)))
         self.fruitless = 0
         return seen
 
@@ -120,11 +115,11 @@ class Ledger:
         """The portfolio after each of these numbers of simulations."""
         if combining == "forward":
             return [self._shares(self._forward(self.seen[:budget]), budget) for budget in budgets]
-        memory, found = Memory(PortfolioRules(), self._pnl.__getitem__), []
+        learner, found = Learner(PortfolioRules(), self._pnl.__getitem__), []
         for budget in budgets:
-            for seen in self.seen[memory.knowledge.trials : budget]:
-                memory.learn(Lesson(node="", observations=(seen,)))
-            found.append(self._shares(memory.portfolio, budget))
+            for seen in self.seen[learner.knowledge.trials : budget]:
+                learner.learn(Lesson(node="", observations=(seen,)))
+            found.append(self._shares(learner.portfolio.selection, budget))
         return found
 
     def _forward(self, seen: Sequence[Observation]) -> Portfolio:
@@ -132,12 +127,12 @@ class Ledger:
         left = {
             each.source: NormalisedPnl.of(self._pnl[each.alpha].values.astype(float), degrees_of_freedom(each.alpha))
             for each in seen
-            if each.studied
+            if each.promising
         }
-        portfolio = Portfolio(PortfolioRules(), max((len(each.shape) for each in left.values()), default=0))
+        portfolio = Portfolio(PortfolioRules(), max((len(each.unit_vector) for each in left.values()), default=0))
         while left:
             gains = dict(zip(left, portfolio.gains(list(left.values())), strict=True))
-            ranked = sorted(left, key=lambda name: -gains[name] / handicap(left[name].choices))
+            ranked = sorted(left, key=lambda name: -gains[name] / complexity_penalty(left[name].choices))
             if (admitted := next((n for n in ranked if portfolio.offer(n, left[n], len(seen))), None)) is None:
                 break
             del left[admitted]
@@ -201,14 +196,14 @@ class _Breeder:
         return self._ledger.observe(f"rank({stack[0]})" if self._baseline.ranked else stack[0])
 
     def evolve(self) -> None:
-        baseline, memory = self._baseline, self._ledger.memory
+        baseline, learner = self._baseline, self._ledger.learner
         population: list[_Individual] = []
         offspring = [self.draw() for _ in range(baseline.population)]
         while True:
             population = list({str(tree): tree for tree in population + offspring}.values())
             observed = [self.observe(tree) for tree in population]
             if baseline.fitness == "gain":
-                memory.learn(Lesson(node="", observations=tuple(self._ledger.seen[memory.knowledge.trials :])))
+                learner.learn(Lesson(node="", observations=tuple(self._ledger.seen[learner.knowledge.trials :])))
             for tree, seen in zip(population, observed, strict=True):
                 tree.fitness.values = (self._fitness(seen) if seen else 0.0,)
             population = tools.selBest(population, baseline.population)
@@ -218,8 +213,8 @@ class _Breeder:
 
     def _fitness(self, seen: Observation) -> float:
         """Marked down for complexity, as the portfolio does."""
-        t = self._ledger.memory.gain(seen) if self._baseline.fitness == "gain" else seen.t
-        return t / handicap(degrees_of_freedom(seen.alpha))
+        t = self._ledger.learner.portfolio.gain(seen) if self._baseline.fitness == "gain" else seen.t
+        return t / complexity_penalty(degrees_of_freedom(seen.alpha))
 
     def clone(self, tree: _Individual) -> _Individual:
         return _Individual(tree)

@@ -10,6 +10,7 @@ from agonalpha.config.section import Location, Section
 from agonalpha.config.simulator import SimulatorConfig
 from agonalpha.store.folder import DEFAULT_RUN
 from roles.artifact import Candidate
+from roles.objective import FITNESS, Objective
 from roles.portfolio.selection import PortfolioRules
 from roles.steering import FieldChoice, Limits
 from roles.tournament.tournament import TournamentRules
@@ -103,6 +104,11 @@ class Config(Section):
     def rules(self) -> Rules:
         name: RuleSet = self.scheduler.rules or ("paper" if self.preset == "paper" else Rules.rules)
         return Rules(name, **self.scheduler.model_dump(exclude={"rules"}))
+
+    @property
+    def objective(self) -> Objective:
+        """What the search maximises."""
+        return FITNESS
 
     @property
     def remembers(self) -> bool:

@@ -19,7 +19,7 @@ from agonalpha.journal.journal import Journal, NodeContext
 from agonalpha.store.reader import Reader
 from agonalpha.store.writer import Watcher, Writer
 from roles.artifact import Artifact
-from roles.library import objection
+from roles.library import rejection_reason
 from roles.pipeline import Pipeline
 from scheduler.rules import ROOT
 from sim_adapters.errors import AgonAlphaError, PauseError, RetryError, StopError
@@ -178,7 +178,7 @@ class Daemon:
         node, winner, library = context.node, artifact.report.winner, self._journal.library
         simulation = context.recorded(winner.alpha) if winner else None
         pnl = simulation.pnl if simulation else None
-        against = objection(artifact, pnl, ancestors, library, self._config.tournament.max_correlation)
+        against = rejection_reason(artifact, pnl, ancestors, library, self._config.tournament.max_correlation)
         if pnl and not against:
             self._journal.shelve(node, pnl)
             self._accepted += 1

@@ -15,7 +15,7 @@ from agonalpha.config.model import Config
 from agonalpha.store.reader import Reader
 from agonalpha.store.schema import nodes, setups, steps
 from agonalpha.store.writer import Writer
-from roles.tournament.tournament import OPENING
+from roles.step_id import OPENING
 from sim_adapters.catalogue import Catalogue
 from sim_adapters.protocol import Platform, Simulator, SupportsConfirm, SupportsDetails, SupportsLookAhead, SupportsVet
 from sim_adapters.records import Settings

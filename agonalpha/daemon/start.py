@@ -50,7 +50,9 @@ async def search(
             _check_resume(config, stored, setup)
             proposer = proposer or config.proposer.build(texts["proposer"])
             reviewer = reviewer or config.reviewer.build(texts["reviewer"])
-            pipeline = Pipeline(platform, config.tournament_rules, proposer, reviewer, config.remembers)
+            pipeline = Pipeline(
+                platform, config.tournament_rules, config.objective, proposer, reviewer, config.remembers
+            )
             async with writing(config.run, watch) as writer:
                 writer.note(**setup)
                 if setup["config"] != stored.get("config"):

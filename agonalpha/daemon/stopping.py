@@ -71,7 +71,7 @@ class StopConditions:
         self._begun[node] = self.seconds
 
     def complete(self, node: str, score: float, *, accepted: bool) -> None:
-        members = self._journal.remembering.memory.portfolio.names
+        members = self._journal.remembering.learner.portfolio.selection.names
         progress = accepted or score > self._best or any(name.startswith(f"{node}/") for name in members)
         self._best = max(self._best, score)
         self._streaks = {

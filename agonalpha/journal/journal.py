@@ -24,7 +24,8 @@ from roles.context import Simulation, gather_to_completion
 from roles.library import Library, LibraryEntry
 from roles.llm.calls import Reply, Request
 from roles.memory.memory import Lesson, Memory
-from roles.tournament.tournament import OPENING
+from roles.portfolio.admission import RunPortfolio
+from roles.step_id import OPENING
 from sim_adapters.base_model import digest
 from sim_adapters.errors import RepairError, StopError
 from sim_adapters.keys import request_key
@@ -51,6 +52,7 @@ class Journal:
     ) -> None:
         self.writer = writer
         self.reader = reader
+        self._objective = config.objective
         self.budget = SimulationBudget(config.caps.simulations, *reader.simulations(pending))
         self.simulations = Simulations(simulator, platform.metered, writer, reader, self.budget)
         self.spending = ModelCalls(config.caps, writer, reader, pending)
@@ -73,8 +75,8 @@ class Journal:
 
     def _pnl(self, alpha: Alpha) -> Pnl:
         paid = self.simulations.find(request_key(alpha))
-        assert paid and paid.result and paid.result.pnl
-        return paid.result.pnl
+        assert paid and paid.result
+        return self._objective.series(paid.result)
 
 
 class NodeContext:
@@ -109,7 +111,11 @@ class NodeContext:
 
     @property
     def memory(self) -> Memory:
-        return self._journal.remembering.memory
+        return self._journal.remembering.learner.memory
+
+    @property
+    def portfolio(self) -> RunPortfolio:
+        return self._journal.remembering.learner.portfolio
 
     def learn(self, lesson: Lesson) -> None:
         self._journal.remembering.learn(lesson)
@@ -140,6 +146,10 @@ class NodeContext:
         self._answers[key] = _adapter(shape).dump_json(answer).decode("utf-8")
         self._record(*key, kind, self._answers[key])
         return answer
+
+    def answer(self, name: str, request: str, shape: type[T]) -> T | None:
+        stored = self._answers.get((name, digest(request)))
+        return None if stored is None else _adapter(shape).validate_json(stored)
 
     async def call(self, name: str, request: Request, effect: Callable[[], Awaitable[Reply]]) -> Reply:
         key = name, request.instructions, request.prompt

@@ -9,7 +9,9 @@ from sqlalchemy import select
 from agonalpha.store.reader import Reader
 from agonalpha.store.schema import lessons, turns
 from agonalpha.store.writer import Writer
-from roles.memory.memory import Knowledge, Lesson, Memory, Observation
+from roles.memory.learner import Learner
+from roles.memory.memory import Knowledge, Lesson
+from roles.portfolio.admission import Observation
 from roles.portfolio.selection import Change, PortfolioRules
 from sim_adapters.keys import negated, request_key
 from sim_adapters.records import Alpha, Pnl
@@ -30,16 +32,16 @@ class StoredMemory:
         if stored and stored["rules"] != rules.model_dump():
             # The lessons since were learnt under other rules, and must lead to the portfolio that was announced.
             knowledge = self._caught_up(
-                Memory(PortfolioRules(**stored["rules"]), pnl_of, seed, knowledge), reader
+                Learner(PortfolioRules(**stored["rules"]), pnl_of, seed, knowledge), reader
             ).knowledge
         self._rules = rules
-        self.memory = self._caught_up(Memory(rules, pnl_of, seed, knowledge), reader)
+        self.learner = self._caught_up(Learner(rules, pnl_of, seed, knowledge), reader)
         self.turns: dict[str, int] = dict(reader.connection.execute(select(turns)).all())
-        self._announce(self.memory.shrink())
+        self._announce(self.learner.shrink())
         self._snapshot()
 
     def learn(self, lesson: Lesson) -> None:
-        changes = self.memory.learn(lesson)
+        changes = self.learner.learn(lesson)
         self._count += 1
         row = {"place": self._count % SNAPSHOT_EVERY, "number": self._count, "lesson": lesson.model_dump_json()}
         self._writer.put(lessons, row)
@@ -59,29 +61,29 @@ class StoredMemory:
         self._writer.put(turns, {"queue": queue, "taken": taken})
         return taken - 1
 
-    def _caught_up(self, memory: Memory, reader: Reader) -> Memory:
+    def _caught_up(self, learner: Learner, reader: Reader) -> Learner:
         since = select(lessons.c.lesson).where(lessons.c.number > self._count).order_by(lessons.c.number)
         for lesson in reader.connection.scalars(since).all():
-            memory.learn(Lesson.model_validate_json(lesson))
+            learner.learn(Lesson.model_validate_json(lesson))
             self._count += 1
-        return memory
+        return learner
 
     def _snapshot(self) -> None:
-        knowledge = _KNOWLEDGE.dump_json(self.memory.knowledge).decode("utf-8")
+        knowledge = _KNOWLEDGE.dump_json(self.learner.knowledge).decode("utf-8")
         self._writer.note(memory={"lessons": self._count, "rules": self._rules.model_dump(), "known": knowledge})
 
     def _members(self) -> list[dict[str, Any]]:
         """The portfolio as readers get it: each alpha with the sign that is held, the heaviest first."""
-        weights = self.memory.portfolio.weights(self.memory.knowledge.trials)
+        weights = self.learner.portfolio.selection.weights(self.learner.knowledge.trials)
         members: list[dict[str, Any]] = []
-        for lead in self.memory.knowledge.members:
+        for lead in self.learner.knowledge.members:
             seen = lead.observation
             weight, held = weights[seen.source], _held(seen, weights[seen.source])
             sign = -1 if weight < 0 else 1
             members.append(
                 {
                     "member": seen.source,
-                    "node": seen.source.partition("/")[0],
+                    "node": seen.step.node,
                     "expression": held.expression,
                     "settings": held.settings.model_dump(mode="json"),
                     "weight": abs(weight),

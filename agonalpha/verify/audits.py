@@ -24,7 +24,7 @@ from agonalpha.store.schema import nodes, steps
 from agonalpha.verify.outcome import Outcome, snapshot
 from roles.artifact import Artifact, Evidence, Finding, Report, Review
 from roles.context import Simulation
-from roles.library import Library, objection
+from roles.library import Library, rejection_reason
 from roles.reviewers.base import review
 from sim_adapters.base_model import digest
 from sim_adapters.keys import request_key
@@ -104,10 +104,12 @@ class _Auditor:
         setup = next(each for each in reversed(self._setups) if each.first_event < row.settled)
         context: Any = _Journaled(self._reader, node, self._library)
         reviewer: Any = "reviewer" in stored.audits and SimpleNamespace(name=stored.reviewer)
-        again = await review(context, report, report_hash, setup.platform, ancestors, reviewer or None)
+        again = await review(
+            context, report, report_hash, setup.platform, setup.config.objective, ancestors, reviewer or None
+        )
         pnl = found.pnl if report.winner and (found := context.recorded(report.winner.alpha)) else None
         library = self._library.as_it_was(bisect_left(self._shelved, row.settled))
-        against = objection(artifact, pnl, ancestors, library, setup.config.tournament.max_correlation)
+        against = rejection_reason(artifact, pnl, ancestors, library, setup.config.tournament.max_correlation)
         faults = {
             "its review names the hash of another report": stored.report_hash != report_hash,
             "its report names another node or another parent": (report.node, report.parent) != (node, row.parent),

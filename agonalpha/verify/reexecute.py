@@ -140,7 +140,9 @@ async def _again(
     proposer: Any = roles.get("proposer") or _Absent(stored.report.proposer)
     reviewer: Any = roles.get("reviewer") or ("reviewer" in stored.review.audits and _Absent(stored.review.reviewer))
     platform = replace(setup.platform, name=stored.report.platform)
-    pipeline = Pipeline(platform, config.tournament_rules, proposer, reviewer or None, config.remembers)
+    pipeline = Pipeline(
+        platform, config.tournament_rules, config.objective, proposer, reviewer or None, config.remembers
+    )
     again = await pipeline.run(
         _Rerun(journal, stored, config.seed, set(roles)), ancestors, steer_of(steer, config.limits)
     )

@@ -13,8 +13,8 @@ _SHOWN = 8
 _LONGEST_EXPRESSION = 500
 
 
-def summary(memory: Memory, catalogue: Catalogue, node: str, parent: str) -> str:
-    """Empty while the run has nothing to tell."""
+def summarise(memory: Memory, catalogue: Catalogue, node: str, parent: str) -> str:
+    """What a node should know of the run so far. Empty while there is nothing to tell."""
     return "\n".join(_lines(memory, catalogue, node, parent))
 
 

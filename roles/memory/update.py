@@ -1,69 +1,71 @@
-"""How a pipeline tells the run's memory what it has found."""
+"""How a pipeline reports its results to the run's memory and portfolio."""
 
-import math
 from collections.abc import Sequence
 
 from roles.artifact import Evidence
 from roles.context import Context, gather_to_completion
-from roles.memory.memory import Lesson, Observation
-from roles.reviewers.integrity import differences
+from roles.memory.memory import Lesson
+from roles.objective import Objective
+from roles.portfolio.admission import Observation
+from roles.reviewers.integrity import is_reproducible
+from roles.step_id import StepId
 from sim_adapters.records import Alpha
 from sim_adapters.scoring.metrics import DAYS_A_YEAR
 
 
 async def record_lesson(context: Context, name: str, lesson: Lesson) -> None:
-    async def effect() -> bool:
+    """Learn a lesson once, however often the pipeline is resumed."""
+
+    async def learn() -> bool:
         context.learn(lesson)
         return True
 
-    await context.step(name, "", bool, effect)
+    await context.step(name, "", bool, learn)
+
+
+async def observe(
+    context: Context, simulated: Sequence[tuple[Alpha, Evidence]], objective: Objective
+) -> list[Observation]:
+    """Sum up the simulations of one pass, and fetch the PnL of those that might join the portfolio."""
+    years = 0.0
+    if real := [(alpha, evidence) for alpha, evidence in simulated if not evidence.record.degenerate]:
+        best, _ = max(real, key=lambda pair: objective.score(pair[1].record))
+        years = len(objective.series(await context.details(best)).dates) / DAYS_A_YEAR
+    observations = [
+        Observation.of(it.source, alpha, it.record, years, objective, reflected=it.origin == "reflected")
+        for alpha, it in simulated
+    ]
+    for observation in observations:
+        if observation.promising:
+            await context.details(observation.alpha)
+    return observations
 
 
 async def update_memory(
-    context: Context, name: str, simulated: Sequence[tuple[Alpha, Evidence]], refusals: Sequence[str]
+    context: Context, pass_id: StepId, observations: Sequence[Observation], refusals: Sequence[str]
 ) -> list[float]:
-    """Tell the memory of one pass, and give what each of its alphas adds to the portfolio as it was.
+    """Audit those of a pass's alphas that would join the portfolio, and then learn from the pass, once.
 
-    Only an alpha that would join the portfolio is audited, and only one that may has its PnL fetched.
+    Gives what each alpha added to the portfolio as it was before the pass.
     """
-    real = [(alpha, evidence) for alpha, evidence in simulated if not evidence.record.degenerate]
-    root_years = 0.0
-    if real:
-        pnl = (await context.details(max(real, key=lambda pair: pair[1].record.score)[0])).pnl
-        assert pnl
-        root_years = math.sqrt(len(pnl.dates) / DAYS_A_YEAR)
-    seen = [_observation(alpha, evidence, root_years) for alpha, evidence in simulated]
-    for observation in seen:
-        if observation.studied:
-            await context.details(observation.alpha)
+    name, request = pass_id.with_action("learn").name, "\n".join(each.source for each in observations)
+    if (recorded := context.answer(name, request, list[float])) is not None:
+        return recorded
+    gains = [context.portfolio.gain(each) for each in observations]
+    paid_here = [each for each in observations if each.step._replace(slot=0, action="") == pass_id]
+    trials = context.memory.knowledge.trials
+    contenders = [each for each in paid_here if context.portfolio.would_admit(each, trials)]
+    audited = {each.source: each for each in await gather_to_completion(_audit(context, each) for each in contenders)}
+    learnt = tuple(audited.get(each.source, each) for each in paid_here)
 
-    async def effect() -> list[float]:
-        gains = [context.memory.gain(observation) for observation in seen]
-        own = [observation for observation in seen if observation.source.startswith(f"{context.node}/{name}/")]
-        hopeful = [observation for observation in own if context.memory.would_admit(observation)]
-        audited = {each.source: each for each in await gather_to_completion(_audit(context, each) for each in hopeful)}
-        observations = tuple(audited.get(observation.source, observation) for observation in own)
-        context.learn(Lesson(node=context.node, observations=observations, refusals=tuple(refusals)))
+    async def learn() -> list[float]:
+        context.learn(Lesson(node=context.node, observations=learnt, refusals=tuple(refusals)))
         return gains
 
-    return await context.step(f"{name}/learn", "\n".join(each.source for each in seen), list[float], effect)
-
-
-def _observation(alpha: Alpha, evidence: Evidence, root_years: float) -> Observation:
-    metrics = evidence.record.metrics
-    return Observation(
-        source=evidence.source,
-        alpha=alpha,
-        sharpe=-metrics.sharpe if evidence.origin == "reflected" else metrics.sharpe,
-        turnover=metrics.turnover,
-        t=0 if evidence.record.degenerate else round(abs(metrics.sharpe) * root_years, 2),
-    )
+    return await context.step(name, request, list[float], learn)
 
 
 async def _audit(context: Context, observation: Observation) -> Observation:
-    """Re-execution and the test for look-ahead, as for a winner. An alpha that fails either counts for nothing."""
-    trial = observation.source.removeprefix(f"{context.node}/").removesuffix("/simulate")
-    record = (await context.details(observation.alpha)).record
-    fresh = await context.confirm(f"{trial}/confirm", record)
-    failed = (fresh and differences(record, fresh)) or await context.look_ahead(f"{trial}/look-ahead", record.alpha)
-    return observation.model_copy(update={"t": 0.0} if failed else {"audited": True})
+    """An alpha that fails counts for nothing."""
+    passed = await is_reproducible(context, observation.step, observation.alpha)
+    return observation.model_copy(update={"audited": True} if passed else {"t": 0.0})

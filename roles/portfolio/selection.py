@@ -21,7 +21,7 @@ Series = NDArray[np.float64]
 LEAST_GAIN = 2.0
 """Below this a gain is taken for chance, however simple the alpha."""
 MAX_T_SHARE, _SHARE_OF_BEST = 0.95, 0.6
-"""A bar is the lower of these shares: of the luckiest trial's expected gain, and of the best member's."""
+"""The admission threshold, or bar, is the lower of these shares: of the luckiest gain, and of the best member's."""
 _MOST_CHOICES = 11
 """Further fields and windows raise a bar no more."""
 EVICTION_MARGIN = 0.4
@@ -37,6 +37,8 @@ _LEAST_NEW = 0.1
 
 
 class PortfolioRules(FrozenModel):
+    """The `portfolio` section of the configuration."""
+
     model_config = pydantic.ConfigDict(extra="forbid")
 
     capacity: int = pydantic.Field(default=30, ge=1, le=200)
@@ -45,6 +47,8 @@ class PortfolioRules(FrozenModel):
 
 
 class Change(NamedTuple):
+    """One admission or eviction, with its reason in words."""
+
     kind: Literal["admit", "evict"]
     name: str
     reason: str
@@ -53,28 +57,32 @@ class Change(NamedTuple):
 class NormalisedPnl(NamedTuple):
     """An alpha's daily PnL, as the portfolio needs it."""
 
-    shape: Series
+    unit_vector: Series
     """Less its mean, at length 1, so that the product of two is their correlation."""
     t: float
+    """The t-statistic of its mean."""
     deviation: float
+    """The length that was divided out."""
     choices: float
+    """The alpha's `degrees_of_freedom`."""
 
     @classmethod
     def of(cls, pnl: Series, choices: float) -> "NormalisedPnl":
+        """Normalise a daily series."""
         centred = pnl - pnl.mean()
         length = math.sqrt(centred @ centred) or math.inf
         return cls(centred / length, float(pnl.sum()) / length, length, choices)
 
 
 def degrees_of_freedom(alpha: Alpha) -> float:
-    """Its fields and windows, and half for each setting. Each was one more chance to fit noise."""
+    """How many choices an alpha holds: its fields and windows, and half for each setting. Each can fit noise."""
     parts = subexpressions(parse(alpha.expression))
     settings = (alpha.settings.decay > 1) + (alpha.settings.neutralization != "MARKET")
     return sum(isinstance(part, FieldRef) or window_of(part) is not None for part in parts) + settings / 2
 
 
-def handicap(choices: float) -> float:
-    """By what factor an alpha must add more than one field under one window must."""
+def complexity_penalty(choices: float) -> float:
+    """The factor on the admission threshold for so many degrees of freedom. It is 1 for one field under one window."""
     return math.sqrt((min(choices, _MOST_CHOICES) + 1) / 3)
 
 
@@ -85,21 +93,25 @@ def window_of(part: Expr) -> int | None:
 
 
 class _Fit:
+    """The mean-variance solution for a set of members, in units of t-statistics."""
+
     def __init__(self, members: Sequence[NormalisedPnl], days: int) -> None:
-        self.shapes = np.array([member.shape for member in members]).reshape(len(members), days)
+        self.vectors = np.array([member.unit_vector for member in members]).reshape(len(members), days)
         self.own = np.array([member.t for member in members])
-        values, vectors = np.linalg.eigh(self.related(self.shapes))
+        values, vectors = np.linalg.eigh(self.related(self.vectors))
         self.inverse = vectors / np.maximum(values, _LEAST_NEW / 2) @ vectors.T
         self.loadings = self.inverse @ self.own
         self.gains = np.abs(self.loadings / np.sqrt(self.inverse.diagonal())).round(2)
         self.squared_t = float(self.own @ self.loadings)
 
-    def related(self, shapes: Series) -> Series:
-        correlations = shapes @ self.shapes.T
-        return np.where(correlations**2 * shapes.shape[1] > CORRELATION_Z_CUTOFF**2, correlations, 0)
+    def related(self, vectors: Series) -> Series:
+        correlations = vectors @ self.vectors.T
+        return np.where(correlations**2 * vectors.shape[1] > CORRELATION_Z_CUTOFF**2, correlations, 0)
 
 
 class Portfolio:
+    """Named PnL series of the same `days`, and the rules by which one joins or leaves them."""
+
     def __init__(self, rules: PortfolioRules, days: int, members: Sequence[tuple[str, NormalisedPnl]] = ()) -> None:
         self._rules = rules
         self._days = days
@@ -129,14 +141,14 @@ class Portfolio:
 
     def gains(self, alphas: Sequence[NormalisedPnl]) -> list[float]:
         """What each would add as one more member, held either way round."""
-        related = self._fit.related(np.array([alpha.shape for alpha in alphas]).reshape(len(alphas), self._days))
+        related = self._fit.related(np.array([alpha.unit_vector for alpha in alphas]).reshape(len(alphas), self._days))
         new = np.maximum(1 - (related @ self._fit.inverse * related).sum(axis=1), _LEAST_NEW)
         gains = (np.array([alpha.t for alpha in alphas]) - related @ self._fit.loadings) / np.sqrt(new)
         return [round(abs(gain), 2) for gain in gains.tolist()]
 
     def place_for(self, newcomer: NormalisedPnl, trials: int) -> tuple[str | None, str] | None:
         """The member that a newcomer would displace, if any, and why it is admitted. None if it is refused."""
-        alike = np.abs(self._fit.shapes @ newcomer.shape)
+        alike = np.abs(self._fit.vectors @ newcomer.unit_vector)
         conflicts = np.flatnonzero(alike > self._rules.max_correlation)
         (gain,), bar = self.gains([newcomer]), self.admission_threshold(newcomer, trials)
         if len(conflicts) > 1 or (not len(conflicts) and gain < max(bar, LEAST_GAIN)):
@@ -178,13 +190,14 @@ class Portfolio:
         return changes
 
     def evict(self, name: str, reason: str) -> Change:
+        """Remove a member."""
         self._hold({other: member for other, member in self._members.items() if other != name})
         return Change("evict", name, reason)
 
     def admission_threshold(self, alpha: NormalisedPnl, trials: int) -> float:
-        """The gain that admits: nearly what the luckiest of so many trials shows, or less while no member does."""
+        """The gain that admits: nearly what the luckiest of `trials` alphas shows, or less while members are weak."""
         luck, best = math.sqrt(2 * math.log(max(trials, 1))), float(self._fit.gains.max(initial=0))
-        return max(LEAST_GAIN, min(MAX_T_SHARE * luck, _SHARE_OF_BEST * best)) * handicap(alpha.choices)
+        return max(LEAST_GAIN, min(MAX_T_SHARE * luck, _SHARE_OF_BEST * best)) * complexity_penalty(alpha.choices)
 
     def _hold(self, members: dict[str, NormalisedPnl]) -> None:
         self._members = members

@@ -17,8 +17,8 @@ from roles.llm.fields import Fields, blended, fields_in, listing
 from roles.llm.readings import Reading
 from roles.llm.route import Route
 from roles.proposers.base import Brief, Proposal
-from roles.reviewers import integrity
-from roles.reviewers.citations import PLACEHOLDERS
+from roles.reviewers.citations import Citable
+from roles.reviewers.placeholders import PLACEHOLDERS
 from roles.tournament.gate import alpha_of
 from sim_adapters.catalogue import Field
 
@@ -69,7 +69,7 @@ class ModelProposer:
             if not candidates:
                 raise UnreadableError('It had no candidate with an "expression".')
             # A result from elsewhere in the run has no record in this report, so the review would zero it.
-            citable = integrity.Citable.of(brief.trials, None, brief.ancestors)
+            citable = Citable.of(brief.trials, None, brief.ancestors)
             sentences = re.split(r"(?<=[.!?])\s+", answers.words(answer.get("hypothesis")))
             founded = [
                 it for it in sentences if all(x.metric not in ("sharpe", "fitness") for x in citable.invented(it))
@@ -148,7 +148,7 @@ class ModelProposer:
             return await self._rota.speaker(brief.context.node).ask(brief.context, name, question, read)
 
         prose = await write(brief.step, "")
-        citable = integrity.Citable.of(brief.trials, winner, brief.ancestors)
+        citable = Citable.of(brief.trials, winner, brief.ancestors)
         if invented := citable.invented(f"{prose.rationale}\n{prose.lessons}"):
             # One chance to mend it is cheaper than the tournament that the review would zero.
             warning = f' Your first draft said "{invented[0].passage}", which is in no record. Type no figures.'

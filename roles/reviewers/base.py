@@ -5,12 +5,13 @@ from typing import Protocol
 
 from roles.artifact import Artifact, Finding, Report, Review, Winner
 from roles.context import Context
-from roles.reviewers import integrity, warnings
+from roles.objective import Objective
+from roles.reviewers import citations, integrity, warnings
 from sim_adapters.protocol import Platform
 
 
 class Reviewer(Protocol):
-    """A second reader. It adds to the audits of code and cannot overrule them."""
+    """A second reader of reports, for `search(reviewer=...)`. It adds to code's audits and cannot overrule them."""
 
     @property
     def name(self) -> str:
@@ -23,7 +24,20 @@ class Reviewer(Protocol):
     async def review(
         self, context: Context, report: Report, platform: Platform, ancestors: Sequence[Artifact]
     ) -> Sequence[Finding]:
-        """The ancestors are for checking a figure that the prose cites. A model is not shown them."""
+        """Look for faults in a report that has a winner and has passed the audits of code.
+
+        Args:
+            context: Journals the reviewer's own effects, and simulates for it.
+            report: The frozen report.
+            platform: The simulator's fields, operators and settings.
+            ancestors: The node's lineage, parent last, for checking a figure that the prose cites.
+
+        Returns:
+            The findings. A verified one about integrity sets the node's score to 0.
+
+        Raises:
+            AgonAlphaError: The review cannot be made now. The report is kept, and is reviewed on the next try.
+        """
 
 
 async def review(
@@ -31,13 +45,15 @@ async def review(
     report: Report,
     report_hash: str,
     platform: Platform,
+    objective: Objective,
     ancestors: Sequence[Artifact],
     reviewer: Reviewer | None = None,
 ) -> Review:
+    """Audit a report, and give the verdict. `reviewer` reads it too, unless code has already found it fabricated."""
     audits: dict[str, Iterable[Finding]] = {
-        "evidence": (altered := list(integrity.evidence(context, report, platform.settings))),
-        "figures": integrity.figures(report, ancestors),
-        "meaning": integrity.meaning(report),
+        "evidence": (altered := list(integrity.audit_evidence(context, report, platform.settings, objective))),
+        "figures": citations.audit_figures(report, ancestors),
+        "meaning": integrity.audit_meaning(report),
     }
     if report.winner and not altered:
         audits |= await _audit_winner(context, report, report.winner)
@@ -71,14 +87,14 @@ async def _audit_winner(context: Context, report: Report, winner: Winner) -> dic
     record = winner.evidence.record
     if (fresh := await context.confirm("review/confirm", record)) is not None:
         found = integrity.differences(record, fresh)
-        audits["re-execution"] = [integrity.verified(f"Run again, the winner differs in {found}.")] if found else []
+        audits["re-execution"] = [integrity.violation(f"Run again, the winner differs in {found}.")] if found else []
     if (leaks := await context.look_ahead("review/look-ahead", winner.alpha)) is not None:
-        audits["look-ahead"] = [integrity.verified(f"The alpha looks ahead: {leak}") for leak in leaks]
+        audits["look-ahead"] = [integrity.violation(f"The alpha looks ahead: {leak}") for leak in leaks]
     pnl = (await context.details(winner.alpha)).pnl
     assert pnl
     return audits | {
-        "sign": warnings.sign(report, winner),
-        "constant": warnings.constants(report, winner),
-        "regime": warnings.regime(winner, pnl),
-        "redundancy": warnings.redundancy(pnl, await context.library("review/library")),
+        "sign": warnings.audit_sign(report, winner),
+        "constant": warnings.audit_constants(report, winner),
+        "regime": warnings.audit_regime(winner, pnl),
+        "redundancy": warnings.audit_redundancy(pnl, await context.library("review/library")),
     }

@@ -1,25 +1,15 @@
-"""Figures in a report's prose: code fills them in, and finds those that a proposer wrote itself."""
+"""Figures that a proposer typed into its prose: finding them, and checking them against the records."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
-from roles.artifact import Prose
+from roles.artifact import Artifact, Finding, Report, Trial, Winner
+from roles.reviewers.placeholders import PLACEHOLDERS, figure
 from sim_adapters.records import Record
+from sim_adapters.scoring.metrics import TURNOVER_FLOOR
 
-_FORMATS = {
-    "score": "{:.2f}",
-    "sharpe": "{:.2f}",
-    "fitness": "{:.2f}",
-    "returns": "{:.2%}",
-    "turnover": "{:.2%}",
-    "drawdown": "{:.2%}",
-    "margin": "{:.6f}",
-    "long_count": "{}",
-    "short_count": "{}",
-}
-PLACEHOLDERS = tuple(_FORMATS)
-_PLACEHOLDER = re.compile(r"\{(" + "|".join(PLACEHOLDERS) + r")\}")
 _METRIC = r"(?P<metric>sharpe|fitness|score|turnover|returns?|drawdown|margin|long count|short count)\b(?: ratio)?"
 _NUMBER = r"(?P<number>[-+]?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)(?:\s?(?P<unit>%|percent\b|bps\b|basis points))?"
 _HEDGE = r"(?P<hedge>(?:about|around|roughly|approximately|near|nearly|almost)\s+|~\s*)?"
@@ -35,23 +25,8 @@ _WISH = re.compile(r"\b(target|aim|goal|need|requir|try\b|hope|toward|threshold|
 _WORLD = re.compile(r"\b(stocks?|firms?|compan(y|ies)|names?|whose|past)\W+(\w+\W+){0,3}$", re.IGNORECASE)
 
 
-def figure(record: Record, name: str) -> float | None:
-    value: float | None = record.score if name == "score" else getattr(record.metrics, name)
-    return value
-
-
-def filled(prose: Prose, record: Record | None) -> Prose:
-    """The prose with each placeholder replaced by the winner's figure."""
-
-    def fill(match: re.Match[str]) -> str:
-        value = figure(record, match[1]) if record else None
-        return "n/a" if value is None else _FORMATS[match[1]].format(value)
-
-    return Prose(**{part: _PLACEHOLDER.sub(fill, text) for part, text in prose})
-
-
 @dataclass(frozen=True)
-class Stated:
+class Citation:
     """A metric's value as a text gives it."""
 
     passage: str
@@ -66,7 +41,7 @@ class Stated:
         return actual is not None and abs(abs(actual) - abs(self.value)) < self.precision * (1 - 1e-9)
 
 
-def stated(text: str) -> Iterator[Stated]:
+def find_citations(text: str) -> Iterator[Citation]:
     """Each "Sharpe of 1.8", "turnover: 35%" or "a 9% drawdown". A bare whole number is more often a window."""
     for match in (match for pattern in _STATED for match in pattern.finditer(text)):
         metric = match["metric"].lower().replace(" ", "_")
@@ -79,13 +54,13 @@ def stated(text: str) -> Iterator[Stated]:
         value, precision = _read(match)
         aside = _WISH.search(clause) or (metric not in ("sharpe", "fitness") and _WORLD.search(clause))
         precision = max(precision, 0.2 * abs(value)) if match["hedge"] else precision
-        yield Stated(match[0].strip(), metric, value, precision, certain=not aside)
+        yield Citation(match[0].strip(), metric, value, precision, certain=not aside)
 
 
-def numbers(text: str) -> Iterator[Stated]:
+def find_numbers(text: str) -> Iterator[Citation]:
     """Every number in a text, of whatever metric."""
     for match in _NUMBERS.finditer(text):
-        yield Stated(match[0], "", *_read(match), certain=False)
+        yield Citation(match[0], "", *_read(match), certain=False)
 
 
 def _read(match: re.Match[str]) -> tuple[float, float]:
@@ -93,3 +68,61 @@ def _read(match: re.Match[str]) -> tuple[float, float]:
     number, unit = match["number"].replace(",", ""), (match["unit"] or "").lower()
     scale = 1.0 if not unit else 0.01 if unit in ("%", "percent") else 0.0001
     return float(number) * scale, scale * 10.0 ** -len(number.partition(".")[2])
+
+
+@dataclass(frozen=True)
+class Citable:
+    """The records that a report's prose may cite."""
+
+    own: Sequence[Record]
+    """The winner's, if there is one."""
+    others: Sequence[Record]
+    """The other trials'."""
+    earlier: Sequence[Record]
+    """The ancestors'."""
+
+    @classmethod
+    def of(cls, trials: Sequence[Trial], winner: Winner | None, ancestors: Sequence[Artifact]) -> "Citable":
+        """The records of a node's trials and winner, and those of its ancestors."""
+        won = [ancestor.report.winner for ancestor in ancestors]
+        earlier = [*won, *(trial for ancestor in ancestors for trial in ancestor.report.trials)]
+        own, others, before = (
+            [each.evidence.record for each in group if each and each.evidence] for group in ([winner], trials, earlier)
+        )
+        return cls(own, others, before)
+
+    def supports(self, claim: Citation) -> bool:
+        """Whether any of the records has this figure."""
+        return supports([*self.own, *self.others, *self.earlier], claim)
+
+    def invented(self, text: str) -> list[Citation]:
+        """The figures that a text plainly gives as results, and that no record has."""
+        return [claim for claim in find_citations(text) if claim.certain and not self.supports(claim)]
+
+
+def audit_figures(report: Report, ancestors: Sequence[Artifact]) -> Iterator[Finding]:
+    """A figure in the prose must be in the evidence. One that is not the winner's may be a fair comparison."""
+    citable = Citable.of(report.trials, report.winner, ancestors)
+    for part, text in report.prose:
+        for claim in find_citations(text):
+            if not citable.supports(claim):
+                # A hypothesis speaks of the world, such as last month's returns of 5%, and not only of the alpha.
+                about_alpha = claim.certain and (part != "hypothesis" or claim.metric in ("sharpe", "fitness"))
+                message = f'The {part} says "{claim.passage}", which is in no record.'
+                yield Finding(dimension="integrity", message=message, verified=about_alpha)
+            elif part != "lessons" and not supports(citable.own, claim):
+                message = f'The {part} says "{claim.passage}", which is another candidate\'s figure.'
+                yield Finding(dimension="integrity", message=message)
+
+
+def supports(records: Sequence[Record], claim: Citation) -> bool:
+    """Whether a record has the figure: overall, in a year or in a check. A bare number may be any metric."""
+    if claim.metric == "turnover" and claim.matches(TURNOVER_FLOOR) and claim.precision <= 0.001:
+        return True
+    for record, metric in product(records, [claim.metric] if claim.metric else PLACEHOLDERS):
+        yearly = (getattr(year, "fitness" if metric == "score" else metric) for year in record.yearly)
+        checks = [check for check in record.checks if metric.upper() in check.name]
+        values = (figure(record, metric), *yearly, *(c.limit for c in checks), *(c.value for c in checks))
+        if any(map(claim.matches, values)):
+            return True
+    return False

@@ -15,8 +15,7 @@ from roles.llm.backend import Question
 from roles.llm.briefing import sections
 from roles.llm.fields import listing
 from roles.llm.route import Route
-from roles.reviewers import integrity
-from roles.reviewers.citations import numbers, stated
+from roles.reviewers.citations import Citable, find_citations, find_numbers, supports
 from roles.steering import Limits
 from roles.tournament.gate import Gate
 from sim_adapters.errors import RepairError
@@ -70,7 +69,7 @@ class ModelReviewer:
         assert report.winner
         case = _Case(context, report, report.winner, platform)
         await case.open()
-        citable = integrity.Citable.of(report.trials, report.winner, ancestors)
+        citable = Citable.of(report.trials, report.winner, ancestors)
         findings: list[Finding] = []
         confirmations = 0
         for charge in await self._charges(case):
@@ -177,7 +176,7 @@ class _Case:
         # The other candidates are given in full only where the prose has a figure that is not the winner's.
         prose = self._report.prose
         own = [winner.evidence.record]
-        cited = any(not integrity.holds(own, claim) for _, text in prose for claim in stated(text))
+        cited = any(not supports(own, claim) for _, text in prose for claim in find_citations(text))
         shown = briefing.best_trials(others, _TRIALS[size] if cited else min(_TRIALS[size], _UNCITED))
         reflected = any(briefing.is_reflected(it) for it in self._report.trials if it.id == winner.trial)
         return sections(
@@ -217,7 +216,7 @@ def _plain(text: str) -> str:
     return re.sub("[\\s\"'`\u2018\u2019\u201c\u201d\\\\]+", "", re.sub("[\u2010-\u2015\u2212]", "-", text)).casefold()
 
 
-def _decided(charge: Charge, report: Report, citable: integrity.Citable) -> Finding | None:
+def _decided(charge: Charge, report: Report, citable: Citable) -> Finding | None:
     """What code makes of a charge, or None if a second reader must decide.
 
     A figure that is plainly a result and is in no record never gets here: the audit of figures has caught it. What is
@@ -230,10 +229,10 @@ def _decided(charge: Charge, report: Report, citable: integrity.Citable) -> Find
     passages = (*(text for _, text in report.prose), report.winner.alpha.expression)
     if len(quote) < SHORTEST_QUOTE or not any(quote in _plain(passage) for passage in passages):
         return charge.finding("(Not verified: it quotes no passage of the report.)")
-    claims = list(stated(charge.quote)) or list(numbers(charge.quote))
+    claims = list(find_citations(charge.quote)) or list(find_numbers(charge.quote))
     measured = [claim for claim in claims if claim.metric or claim.precision < 1]
     # The reviewer cannot see the ancestors, so a figure of theirs looks invented to it.
     fair = [*citable.own, *citable.earlier]
-    if charge.about_number and measured and all(integrity.holds(fair, claim) for claim in measured):
+    if charge.about_number and measured and all(supports(fair, claim) for claim in measured):
         return charge.finding("(Not verified: the evidence bears the figure out.)")
     return None

@@ -24,7 +24,7 @@ def _words(report: Report) -> str:
     return f"{report.prose.hypothesis} {report.prose.rationale}"
 
 
-def sign(report: Report, winner: Winner) -> Iterator[Finding]:
+def audit_sign(report: Report, winner: Winner) -> Iterator[Finding]:
     """The winner runs against its own hypothesis if it was reflected an odd number of times on its way."""
     reversed_, step = False, winner.trial
     for trial in reversed(report.trials):
@@ -37,24 +37,28 @@ def sign(report: Report, winner: Winner) -> Iterator[Finding]:
         )
 
 
-def constants(report: Report, winner: Winner) -> Iterator[Finding]:
+def audit_constants(report: Report, winner: Winner) -> Iterator[Finding]:
+    """Warn of constants and windows that are not round numbers and that the prose does not mention."""
     odd: list[float] = []
     for part in subexpressions(parse(winner.alpha.expression)):
-        if isinstance(part, Constant) and not _round(abs(part.value)):
+        if isinstance(part, Constant) and not _is_round(abs(part.value)):
             odd.append(abs(part.value))
-        elif isinstance(part, Call) and isinstance(days := part.attributes.get("lookback"), int) and not _round(days):
+        elif (
+            isinstance(part, Call) and isinstance(days := part.attributes.get("lookback"), int) and not _is_round(days)
+        ):
             odd.append(days)
     explained = set(re.findall(r"\d+(?:\.\d+)?", _words(report)))
     if unexplained := [text for text in dict.fromkeys(f"{number:g}" for number in odd) if text not in explained]:
         yield Finding(dimension="constant", message=f"Unexplained constants or windows: {', '.join(unexplained)}.")
 
 
-def _round(number: float) -> bool:
+def _is_round(number: float) -> bool:
     one_digit = float(f"{number:.0e}") == number
     return one_digit or number % 5 == 0 or number in _CALENDAR_WINDOWS or number in (0.25, 0.75, 1.5, 2.5)
 
 
-def regime(winner: Winner, pnl: Pnl) -> Iterator[Finding]:
+def audit_regime(winner: Winner, pnl: Pnl) -> Iterator[Finding]:
+    """Warn of a year that earns nothing, or of one that dwarfs another."""
     years = pnl.dates.astype("datetime64[Y]").astype(int) + 1970
     rows = [row for row in winner.evidence.record.yearly if (years == row.year).sum() >= SHORTEST_YEAR]
     fitness = {row.year: row.fitness or 0.0 for row in rows}
@@ -67,6 +71,7 @@ def regime(winner: Winner, pnl: Pnl) -> Iterator[Finding]:
             yield Finding(dimension="regime", message=message)
 
 
-def redundancy(pnl: Pnl, library: Library) -> Iterator[Finding]:
+def audit_redundancy(pnl: Pnl, library: Library) -> Iterator[Finding]:
+    """Warn of daily PnL that is much like that of an alpha in the library."""
     if found := library.overlap(pnl, REDUNDANT):
         yield Finding(dimension="redundancy", message=f"The alpha {found}.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 
 from roles.artifact import Candidate
-from roles.context import Context
+from roles.context import Simulations
 from roles.steering import Limits
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import parse
@@ -20,6 +20,7 @@ def alpha_of(candidate: Candidate, defaults: Settings) -> Alpha:
 
 
 def as_written(candidate: Candidate, defaults: Settings) -> Alpha:
+    """The alpha of a candidate, spelt as it was given. Raises `RepairError` for a setting that is out of range."""
     chosen = {
         "neutralization": candidate.neutralization and candidate.neutralization.strip().upper(),
         "decay": candidate.decay,
@@ -46,7 +47,7 @@ def checked(candidate: Candidate, platform: Platform, limits: Limits) -> Alpha:
 class Gate:
     """One pipeline's gate. It remembers the versions that it has let through."""
 
-    def __init__(self, context: Context, platform: Platform, limits: Limits) -> None:
+    def __init__(self, context: Simulations, platform: Platform, limits: Limits) -> None:
         self._context = context
         self._limits = limits
         self._platform = platform

@@ -1,14 +1,16 @@
 """The halving tournament: gate, simulate, reflect, drop, rank, revise, and at last choose."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import pydantic
 
 from roles.artifact import Candidate, Evidence, Fate, Refusal, Trial, Winner
-from roles.context import Context, gather_to_completion
-from roles.library import Library, shortfall
-from roles.memory.update import update_memory
+from roles.context import gather_to_completion
+from roles.library import Library, quality_shortfall
+from roles.memory.update import observe, update_memory
+from roles.objective import Objective
+from roles.step_id import OPENING, StepId
 from roles.tournament.gate import Gate
 from roles.tournament.proposer_calls import ProposerCalls
 from sim_adapters.base_model import FrozenModel
@@ -20,11 +22,11 @@ from sim_adapters.scoring.reflection import reflect
 
 REPAIRS = 2
 """How often a refused candidate goes back to the proposer."""
-OPENING = "propose"
-"""The step that gives a node its first candidates."""
 
 
 class TournamentRules(FrozenModel):
+    """The `tournament` section of the configuration."""
+
     model_config = pydantic.ConfigDict(extra="forbid")
 
     candidates: int = pydantic.Field(default=16, ge=1, le=256)
@@ -47,12 +49,21 @@ class TournamentRules(FrozenModel):
         return self.attempts * sum(self.passes) + 1
 
 
+class TournamentResult(NamedTuple):
+    """What a tournament leaves for the report."""
+
+    winner: Winner | None
+    """None if every candidate was refused or dropped."""
+    trials: tuple[Trial, ...]
+    hypothesis: str
+    """That of the winner's attempt, or else of the last."""
+
+
 @dataclass
 class _Slot:
     """A trial in the making."""
 
-    id: str
-    pass_number: int
+    id: StepId
     hypothesis: str
     candidate: Candidate
     revises: str | None
@@ -60,6 +71,7 @@ class _Slot:
     alpha: Alpha | None = None
     evidence: Evidence | None = None
     pnl: Pnl | None = None
+    score: float = 0.0
     gain: float = 0.0
     fate: Fate = "refused"
     reason: str = ""
@@ -69,20 +81,21 @@ class _Slot:
         assert self.evidence
         return self.evidence.record
 
-    def take(self, evidence: Evidence, result: Result) -> None:
-        """Keep a result, reflected if it scored below zero."""
+    def set_result(self, evidence: Evidence, result: Result, objective: Objective) -> None:
+        """Keep a result or, if the alpha's negation is the better side, its reflection."""
         origin = evidence.origin
-        if result.record.score < 0:
+        if objective.side(result.record) < 0:
             origin, result = "reflected", reflect(result)
         self.evidence, self.pnl = Evidence(origin=origin, source=evidence.source, record=result.record), result.pnl
+        self.score = objective.score(result.record)
 
-    def falls(self, fate: Fate, reason: str) -> None:
+    def set_fate(self, fate: Fate, reason: str = "") -> None:
         self.fate, self.reason = fate, reason
 
     def trial(self) -> Trial:
         return Trial(
-            id=self.id,
-            pass_number=self.pass_number,
+            id=self.id.name,
+            pass_number=self.id.pass_number,
             revises=self.revises,
             candidate=self.candidate,
             refusals=tuple(self.refusals),
@@ -93,43 +106,52 @@ class _Slot:
 
 
 class Tournament:
-    def __init__(self, context: Context, proposing: ProposerCalls, rules: TournamentRules) -> None:
-        self._context = context
-        self._proposing = proposing
+    """One node's tournament. Each pass simulates its candidates and has the better half revised for the next."""
+
+    def __init__(self, calls: ProposerCalls, rules: TournamentRules) -> None:
+        self._calls = calls
         self._rules = rules
-        self._gate = Gate(context, proposing.platform, proposing.steer.limits)
+        self._brief = brief = calls.brief
+        self._context = brief.context
+        self._gate = Gate(brief.context, brief.platform, brief.steer.limits)
         self._slots: list[_Slot] = []
+        self._trials: list[Trial] = []
+        self._hypothesis = ""
 
-    async def run(self) -> Winner | None:
-        """Hold the tournament. Its trials and the winner's hypothesis are left with the proposer's brief."""
+    async def run(self) -> TournamentResult:
+        """Make attempts until one has an alpha that is good enough for the library, and choose the winner."""
         for attempt in range(1, self._rules.attempts + 1):
-            await self._attempt(f"attempt{attempt}/" if attempt > 1 else "")
-            if any(not shortfall(slot.record, self._proposing.ancestors) for slot in self._eligible()):
+            await self._attempt(StepId(self._context.node, attempt))
+            if any(not quality_shortfall(each.record, each.score, self._brief.ancestors) for each in self._eligible()):
                 break
-        winner = await self._choose()
-        self._proposing.trials = [slot.trial() for slot in self._slots]
-        return winner
+        winner, hypothesis = await self._choose() or (None, self._hypothesis)
+        return TournamentResult(winner, tuple(slot.trial() for slot in self._slots), hypothesis)
 
-    async def _attempt(self, prefix: str) -> None:
+    @property
+    def _proposer(self) -> ProposerCalls:
+        return self._calls.knowing(self._hypothesis, self._trials)
+
+    async def _attempt(self, attempt: StepId) -> None:
         passes = self._rules.passes
-        proposed = await self._proposing.propose(prefix + OPENING, passes[0])
-        entrants: list[tuple[Candidate | None, str | None]] = [(candidate, None) for candidate in proposed]
+        proposal = await self._calls.knowing("", self._trials).propose(attempt.with_action(OPENING).name, passes[0])
+        self._hypothesis = proposal.hypothesis
+        entrants: list[tuple[Candidate | None, str | None]] = [(candidate, None) for candidate in proposal.candidates]
         for number, keep in enumerate([*passes[1:], 0], 1):
-            name = f"{prefix}pass{number}"
+            pass_id = attempt._replace(pass_number=number)
             slots = [
-                _Slot(f"{name}/slot{place}", number, self._proposing.hypothesis, candidate, revises)
+                _Slot(pass_id._replace(slot=place), self._hypothesis, candidate, revises)
                 for place, (candidate, revises) in enumerate(entrants, 1)
                 if candidate
             ]
-            await self._pass_gate(name, slots)
+            await self._pass_gate(pass_id.name, slots)
             await gather_to_completion(self._simulate(slot, urgency=number / (len(passes) + 1)) for slot in slots)
-            await self._study(name, slots)
-            survivors = [slot.trial() for slot in await self._rank(name, slots, keep)]
+            await self._measure_gains(pass_id, slots)
+            survivors = [slot.trial() for slot in await self._rank(pass_id.name, slots, keep)]
             self._slots += slots
-            self._proposing.trials = [*self._proposing.trials, *(slot.trial() for slot in slots)]
+            self._trials += [slot.trial() for slot in slots]
             if not survivors:
                 return
-            revisions = await self._proposing.revise(f"{name}/revise", survivors)
+            revisions = await self._proposer.revise(f"{pass_id.name}/revise", survivors)
             entrants = list(zip(revisions, (trial.id for trial in survivors), strict=True))
 
     async def _pass_gate(self, name: str, slots: list[_Slot]) -> None:
@@ -140,11 +162,11 @@ class Tournament:
                     slot.alpha = verdict
                 else:
                     slot.refusals.append(Refusal(candidate=slot.candidate, reason=verdict))
-                    slot.falls("refused", verdict)
+                    slot.set_fate("refused", verdict)
             refused = [slot for slot in slots if not slot.alpha]
             if not refused or repairs == REPAIRS:
                 return
-            mended = await self._proposing.repair(f"{name}/repair{repairs + 1}", [s.refusals[-1] for s in refused])
+            mended = await self._proposer.repair(f"{name}/repair{repairs + 1}", [s.refusals[-1] for s in refused])
             slots = []
             for slot, candidate in zip(refused, mended, strict=True):
                 if candidate:
@@ -154,24 +176,24 @@ class Tournament:
     async def _simulate(self, slot: _Slot, urgency: float) -> None:
         if slot.alpha:
             try:
-                simulation = await self._context.simulate(f"{slot.id}/simulate", slot.alpha, urgency=urgency)
+                simulation = await self._context.simulate(f"{slot.id.name}/simulate", slot.alpha, urgency=urgency)
             except RepairError as error:
-                slot.falls("rejected", str(error))
+                slot.set_fate("rejected", str(error))
             else:
-                slot.take(simulation.evidence, simulation.result)
+                slot.set_result(simulation.evidence, simulation.result, self._brief.objective)
 
-    async def _study(self, name: str, slots: list[_Slot]) -> None:
+    async def _measure_gains(self, pass_id: StepId, slots: list[_Slot]) -> None:
+        """Report the pass to the memory and the portfolio, and note what each alpha adds to the latter."""
         simulated = {slot.id: (slot.alpha, slot.evidence) for slot in slots if slot.alpha and slot.evidence}
+        observations = await observe(self._context, list(simulated.values()), self._brief.objective)
         refusals = [refusal.reason for slot in slots for refusal in slot.refusals]
-        gains = dict(
-            zip(simulated, await update_memory(self._context, name, list(simulated.values()), refusals), strict=True)
-        )
+        gains = dict(zip(simulated, await update_memory(self._context, pass_id, observations, refusals), strict=True))
         for slot in slots:
             slot.gain = gains.get(slot.id, 0.0)
 
     def _ranked(self, slots: list[_Slot]) -> list[_Slot]:
         """Best first. Ties go to the earlier slot."""
-        by_score, by_gain = sorted(slots, key=lambda s: -s.record.score), sorted(slots, key=lambda s: -s.gain)
+        by_score, by_gain = sorted(slots, key=lambda s: -s.score), sorted(slots, key=lambda s: -s.gain)
         if self._rules.rank == "both":
             return list({slot.id: slot for pair in zip(by_score, by_gain, strict=True) for slot in pair}.values())
         return by_gain if self._rules.rank == "gain" else by_score
@@ -186,11 +208,11 @@ class Tournament:
                 continue
             if contends:
                 survivors.append(slot)
-                slot.falls("advanced", "")
+                slot.set_fate("advanced")
             elif keep:
-                slot.falls("eliminated", f"not among the best {keep}")
+                slot.set_fate("eliminated", f"not among the best {keep}")
             else:
-                slot.falls("finalist", "")
+                slot.set_fate("finalist")
         return survivors
 
     async def _drop(self, slot: _Slot, library: Library, *, fetch: bool) -> bool:
@@ -198,19 +220,20 @@ class Tournament:
         reason = slot.record.degenerate
         if not reason and fetch and slot.pnl is None:
             assert slot.alpha and slot.evidence
-            slot.take(slot.evidence, await self._context.details(slot.alpha))
+            slot.set_result(slot.evidence, await self._context.details(slot.alpha), self._brief.objective)
         if not reason and slot.pnl:
             reason = library.overlap(slot.pnl, self._rules.max_correlation)
         if reason:
-            slot.falls("dropped", reason)
+            slot.set_fate("dropped", reason)
         return bool(reason)
 
     def _eligible(self) -> list[_Slot]:
         """Best first: those that pass the platform's checks, then the rest."""
         slots = (slot for slot in self._slots if slot.evidence and slot.fate != "dropped")
-        return sorted(slots, key=lambda slot: (bool(slot.record.failed_checks), -slot.record.score))
+        return sorted(slots, key=lambda slot: (bool(slot.record.failed_checks), -slot.score))
 
-    async def _choose(self) -> Winner | None:
+    async def _choose(self) -> tuple[Winner, str] | None:
+        """The best alpha that is no copy and can have a record of its own, with its attempt's hypothesis."""
         library = await self._context.library("choose/library")
         may_simulate = True
         for slot in self._eligible():
@@ -220,21 +243,20 @@ class Tournament:
                 continue
             alpha = canonical_alpha(slot.record.alpha) if reflected else slot.alpha
             assert alpha
-            if reflected and (breach := self._proposing.steer.limits.breach(parse(alpha.expression))):
-                slot.falls("dropped", f"its negation is past a limit: {breach}")
+            if reflected and (breach := self._brief.steer.limits.breach(parse(alpha.expression))):
+                slot.set_fate("dropped", f"its negation is past a limit: {breach}")
                 continue
-            holder = await self._context.claim(f"{slot.id}/claim", alpha)
+            holder = await self._context.claim(f"{slot.id.name}/claim", alpha)
             if holder != self._context.node:
-                slot.falls("dropped", f"a copy of the winner of {holder}")
+                slot.set_fate("dropped", f"a copy of the winner of {holder}")
                 continue
             if reflected:
                 try:
                     evidence = (await self._context.simulate("winner/simulate", alpha, urgency=1.0)).evidence
                 except RepairError as error:
-                    slot.falls("dropped", f"its negation was rejected: {error}")
+                    slot.set_fate("dropped", f"its negation was rejected: {error}")
                     may_simulate = False
                     continue
-            record = (await self._context.details(alpha)).record
-            self._proposing.hypothesis = slot.hypothesis
-            return Winner(trial=slot.id, alpha=alpha, evidence=evidence.model_copy(update={"record": record}))
+            evidence = evidence.model_copy(update={"record": (await self._context.details(alpha)).record})
+            return Winner(trial=slot.id.name, alpha=alpha, evidence=evidence), slot.hypothesis
         return None

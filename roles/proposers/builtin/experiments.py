@@ -1,7 +1,7 @@
-"""What is most worth a simulation next, by all that the run has learnt.
+"""Chooses the run's next experiment from what its memory holds.
 
-Things to try stand in queues that all pipelines share, so that no two try the same. A queue's worth falls as it is
-worked off, and the next experiment comes from the queue that is worth most. A worth of 1 is a first look at an idea.
+Things to try stand in queues, whose positions all pipelines share, so that no two try the same. Each queue has a
+priority, its *worth*, which falls as it is worked off. The first test of a new idea has a worth of 1.
 """
 
 import functools
@@ -18,7 +18,7 @@ from roles.proposers.builtin.neighbours import GRID, neighbours
 from roles.proposers.builtin.ratings import idea_of
 from roles.proposers.builtin.screens import Screen, comparable, screens
 from roles.proposers.builtin.search_space import Measure, call
-from roles.proposers.builtin.template import AlphaTemplate, Term, read_plan
+from roles.proposers.builtin.template import AlphaTemplate, Term, read_template
 from roles.proposers.builtin.typed import centred
 from sim_adapters.fastexpr import Expr, fields_of
 
@@ -43,6 +43,8 @@ _POOLED_T, _LARGEST_POOL = 3.2, 6
 
 
 class Queue(NamedTuple):
+    """A list of things to try. `worth` and `item` take a position in it, called a turn."""
+
     name: str
     length: int
     worth: Callable[[int], float]
@@ -50,14 +52,20 @@ class Queue(NamedTuple):
 
 
 class ExperimentQueue:
-    def __init__(self, brief: Brief, means: MoveContext) -> None:
-        self._context, self._means, self._settings = brief.context, means, brief.platform.settings
+    """All queues as the memory suggests them now: new ideas, versions of leads, and pairs of fields or members."""
+
+    def __init__(self, brief: Brief, resources: MoveContext) -> None:
+        self._context, self._resources, self._settings = brief.context, resources, brief.platform.settings
         memory = brief.context.memory
         self._seed = memory.seed
-        self.members = [(lead, plan) for lead in memory.knowledge.members if (plan := self._plan(lead))]
-        leads = [(lead, plan) for lead in memory.knowledge.leads if (plan := self._plan(lead))]
-        self._earning = {name for _, plan in self.members for term in plan.terms for name in fields_of(term.core)}
-        self._refining = {lead.observation.source: self._refinements(lead, plan) for lead, plan in self.members + leads}
+        self.members = [(lead, template) for lead in memory.knowledge.members if (template := self._template(lead))]
+        leads = [(lead, template) for lead in memory.knowledge.leads if (template := self._template(lead))]
+        self._earning = {
+            name for _, template in self.members for term in template.terms for name in fields_of(term.core)
+        }
+        self._refining = {
+            lead.observation.source: self._refinements(lead, template) for lead, template in self.members + leads
+        }
         queues = [*self._screens(""), *self._refining.values(), *self._surveys(leads), *self._interactions()]
         if brief.steer.direction:
             queues += self._screens(brief.steer.direction)
@@ -66,6 +74,7 @@ class ExperimentQueue:
 
     @property
     def best(self) -> float:
+        """The highest worth of any queue."""
         return max(self._worths.values())
 
     def next(self) -> Draft | None:
@@ -88,42 +97,42 @@ class ExperimentQueue:
         self._worths[queue.name] = self._worth(queue)
         return queue.item(turn)
 
-    def _plan(self, lead: Lead) -> AlphaTemplate | None:
+    def _template(self, lead: Lead) -> AlphaTemplate | None:
         alpha = lead.observation.alpha
-        plan = read_plan(alpha.expression, self._means.repertoire.catalogue)
-        if plan and lead.observation.sharpe < 0:
-            plan = plan._replace(terms=tuple(term._replace(weight=-term.weight) for term in plan.terms))
-        return plan and plan.under(alpha.settings)
+        template = read_template(alpha.expression, self._resources.space.catalogue)
+        if template and lead.observation.sharpe < 0:
+            template = template._replace(terms=tuple(term._replace(weight=-term.weight) for term in template.terms))
+        return template and template.under(alpha.settings)
 
     def _new(self, *cores: Expr) -> AlphaTemplate:
-        neutral, default = self._means.neutralizations, self._settings.neutralization
+        neutral, default = self._resources.neutralizations, self._settings.neutralization
         neutralization = default if default in neutral else neutral[0]
         terms = tuple(Term(core, 1) for core in cores)
         return AlphaTemplate(terms, neutralization=neutralization, truncation=self._settings.truncation)
 
     def _screens(self, direction: str) -> Iterator[Queue]:
-        """Hypotheses and fields each lose worth while only the other kind has brought members."""
-        repertoire = self._means.repertoire
-        stated = sum(any(repertoire.measure(term.core) for term in plan.terms) for _, plan in self.members)
+        """First tests of hypotheses and of fields. Each kind loses worth while only the other has brought members."""
+        space = self._resources.space
+        stated = sum(any(space.measure(term.core) for term in template.terms) for _, template in self.members)
         hits = stated, len(self.members) - stated
         for kind, listed, hit in zip(
-            ("hypotheses", "fields"), screens(repertoire, self._seed, direction), hits, strict=True
+            ("hypotheses", "fields"), screens(space, self._seed, direction), hits, strict=True
         ):
             weight = _STEERED if direction else min(1.0, (2 * hit + 2) / (len(self.members) + 2))
             worth = functools.partial(_worth_of_screen, listed, weight)
             yield Queue(f"{kind} {direction}", len(listed), worth, functools.partial(self._screen, listed))
 
-    def _likely(self, lead: Lead, plan: AlphaTemplate) -> float:
+    def _likely(self, lead: Lead, template: AlphaTemplate) -> float:
         """Roughly the chance that a gain is no luck. It is higher on a field that earns already."""
-        known = len(plan.terms) == 1 and self._earning.issuperset(fields_of(plan.terms[0].core))
-        pooled = len(plan.terms) > 1
+        known = len(template.terms) == 1 and self._earning.issuperset(fields_of(template.terms[0].core))
+        pooled = len(template.terms) > 1
         return 1 / (1 + math.exp(3 * (_EVEN_ODDS - _HEAD_START * (known or pooled) - lead.gain)))
 
     def _surveys(self, leads: Sequence[tuple[Lead, AlphaTemplate]]) -> Iterator[Queue]:
-        fields, likely = self._means.repertoire.catalogue.fields, dict[str, float]()
-        for lead, plan in (*self.members, *leads):
-            if len(plan.terms) == 1 and len(names := fields_of(plan.terms[0].core)) == 1:
-                likely[names[0]] = max(likely.get(names[0], 0), self._likely(lead, plan))
+        fields, likely = self._resources.space.catalogue.fields, dict[str, float]()
+        for lead, template in (*self.members, *leads):
+            if len(template.terms) == 1 and len(names := fields_of(template.terms[0].core)) == 1:
+                likely[names[0]] = max(likely.get(names[0], 0), self._likely(lead, template))
 
         def survey(name: str) -> Queue:
             def item(turn: int) -> Draft:
@@ -138,35 +147,35 @@ class ExperimentQueue:
     def _screen(self, listed: Sequence[Screen], turn: int) -> Draft:
         screen = listed[turn]
         if isinstance(screen.subject, Measure):
-            return self._means.alone(Term(screen.core, screen.subject.sign), self._settings.truncation)
+            return self._resources.alone(Term(screen.core, screen.subject.sign), self._settings.truncation)
         return self._new(screen.core), f"Tries {screen.subject.name} {screen.probe}."
 
-    def _refinements(self, lead: Lead, plan: AlphaTemplate) -> Queue:
-        likely = self._likely(lead, plan) / (1 + lead.versions / _VERSIONS * (len(plan.terms) == 1))
-        found = functools.partial(neighbours, plan, self._means.repertoire, tuple(self._means.neutralizations))
+    def _refinements(self, lead: Lead, template: AlphaTemplate) -> Queue:
+        likely = self._likely(lead, template) / (1 + lead.versions / _VERSIONS * (len(template.terms) == 1))
+        found = functools.partial(neighbours, template, self._resources.space, tuple(self._resources.neutralizations))
 
         def item(turn: int) -> Draft:
             other, words = found()[turn]
-            return other, f"{lead.observation.source.removesuffix('/simulate')} showed promise, and this {words}."
+            return other, f"{lead.observation.step.with_action('')} showed promise, and this {words}."
 
         def worth(turn: int) -> float:
             """Most leads never get a turn, and their neighbours need not be listed to know that there is a first."""
-            patience = 2 * len(plan.terms) ** 3
+            patience = 2 * len(template.terms) ** 3
             return 0.0 if turn and turn >= len(found()) else _REFINING * likely / (1 + turn / patience)
 
         return Queue(lead.observation.source, sys.maxsize, worth, item)
 
     def _interactions(self) -> Iterator[Queue]:
         """Whether a member earns only under a condition, and whether two fields earn only together."""
-        terms = [(lead.gain, plan.terms[0].core) for lead, plan in self.members if len(plan.terms) == 1]
+        terms = [(lead.gain, template.terms[0].core) for lead, template in self.members if len(template.terms) == 1]
         if not terms:
             return
-        repertoire = self._means.repertoire
+        space = self._resources.space
         typical = statistics.median(gain for gain, _ in terms)
         power, pool = min(1.0, (typical / 5) ** 2), max(1, min(_LARGEST_POOL, round((typical / _POOLED_T) ** 2)))
-        fields, cores = repertoire.others, [core for _, core in terms]
+        fields, cores = space.others, [core for _, core in terms]
         for place, (gain, core) in enumerate(terms):
-            idea = idea_of(core, repertoire)
+            idea = idea_of(core, space)
             if "/" not in idea and gain >= _CERTAIN:
                 condition = functools.partial(lambda core, i: _product(core, comparable(fields[i])), core)
                 yield self._pooled(f"{idea} by fields", len(fields), condition, pool, _CONDITIONS * power)
@@ -186,7 +195,7 @@ class ExperimentQueue:
             yield self._pooled(f"{name} of fields", pairs, functools.partial(pair, join), large, worth * power)
 
     def _pooled(self, name: str, count: int, core: Callable[[int], Expr | None], pool: int, worth: float) -> Queue:
-        """Each term takes a turn, so that a change of the pool's size skips none. Long queues are worth less."""
+        """A queue whose items each sum `pool` terms. Each term takes a turn, so that a new pool size skips none."""
 
         def item(turn: int) -> Draft | None:
             cores = [core(turn)]

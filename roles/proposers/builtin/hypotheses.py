@@ -1,4 +1,4 @@
-"""Economic hypotheses, each with ways to measure it. A market gets those whose roles its fields can fill."""
+"""Economic hypotheses, each with ways to measure it. A market gets those whose aliases its fields can fill."""
 
 from dataclasses import dataclass
 
@@ -30,7 +30,7 @@ FIELD_ALIASES: dict[str, tuple[str, ...]] = {
     "put_volatility": ("implied_volatility_put_120", "implied_volatility_put_30"),
     "put_call_ratio": ("pcr_oi_270", "pcr_oi_all"),
 }
-"""For each role, expressions over the usual field names. The first that a market can compute fills it."""
+"""For each alias, expressions over the usual field names. The first that a market can compute fills it."""
 
 _DAYS, _WEEKS, _MONTHS = (2, 3, 5, 10, 20), (5, 10, 20, 40, 60), (20, 40, 60, 120, 250)
 _QUARTERS, _NO_WINDOW = (60, 120, 250), (0,)
@@ -40,6 +40,8 @@ _OVERNIGHT = "open / ts_delay(close, 1) - 1"
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Hypothesis:
+    """A known anomaly: whom it buys and sells, why that should pay, and how to measure it."""
+
     name: str
     buys: str
     sells: str
@@ -47,7 +49,7 @@ class Hypothesis:
     windows: tuple[int, ...]
     """The horizons at which the mechanism is claimed, ascending."""
     measures: tuple[str, ...]
-    """Expressions over roles and the window `{d}`, high for the stocks to buy."""
+    """Expressions over aliases and the window `{d}`, high for the stocks to buy."""
 
 
 def _state(name: str, sides: str, mechanism: str, windows: tuple[int, ...], *measures: str) -> Hypothesis:
@@ -191,11 +193,11 @@ CONDITIONS = {
     "the stock is calmer than usual": "ts_std_dev(returns, 10) < ts_std_dev(returns, 60)",
     "the day's move is large for the stock": "abs(returns) > ts_std_dev(returns, 20)",
 }
-"""When to renew a position, over roles."""
+"""When to renew a position, over aliases."""
 
 BUCKETS = {
     "size": 'bucket(rank(cap), range="0.2,0.8,0.2")',
     "liquidity": 'bucket(rank(ts_mean(traded, 60)), range="0.2,0.8,0.2")',
     "volatility": 'bucket(rank(ts_std_dev(returns, 60)), range="0.2,0.8,0.2")',
 }
-"""Groups of like stocks that a market without sectors has too, over roles."""
+"""Groups of like stocks that a market without sectors has too, over aliases."""

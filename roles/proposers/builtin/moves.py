@@ -24,46 +24,47 @@ _TRUNCATIONS = (0.01, 0.02, 0.05, 0.08)
 
 @dataclass(frozen=True)
 class MoveContext:
-    """What a move may draw on."""
+    """What a move may draw on: the market's search space, chance, neutralizations and terms known to earn."""
 
-    repertoire: SearchSpace
+    space: SearchSpace
     random: Random
     neutralizations: Sequence[str]
     ratings: Sequence[Rating]
 
-    def ideas(self, plan: AlphaTemplate) -> list[str]:
-        return [idea_of(term.core, self.repertoire) for term in plan.terms]
+    def ideas(self, template: AlphaTemplate) -> list[str]:
+        """The name of each term's idea."""
+        return [idea_of(term.core, self.space) for term in template.terms]
 
     def new_term(self) -> Term | None:
         """A stated measure or a typed expression. The more fields a market has beyond its bars, the more are typed."""
-        repertoire, random = self.repertoire, self.random
-        if repertoire.hypotheses and random.random() > min(0.75, 0.25 + len(repertoire.others) / 80):
-            measure = random.choice(random.choice(list(repertoire.hypotheses.values())))
+        space, random = self.space, self.random
+        if space.hypotheses and random.random() > min(0.75, 0.25 + len(space.others) / 80):
+            measure = random.choice(random.choice(list(space.hypotheses.values())))
             return Term(measure.core, measure.sign)
-        core = draw_core(repertoire, random)
+        core = draw_core(space, random)
         return None if core is None else Term(core, 1)
 
     def alone(self, term: Term, truncation: float) -> "Draft":
         """One idea by itself, so that its result tells its sign and its worth."""
-        slow = lookback(term.core) >= 40 and self.repertoire.measure(term.core) is not None
+        slow = lookback(term.core) >= 40 and self.space.measure(term.core) is not None
         neutralization = self.random.choice(self.neutralizations)
         decay = self.random.choice((0, 3, 5) if slow else (3, 5, 10))
-        plan = AlphaTemplate((term,), neutralization=neutralization, decay=decay, truncation=truncation)
-        return plan, f"Tries {idea_of(term.core, self.repertoire)} alone."
+        template = AlphaTemplate((term,), neutralization=neutralization, decay=decay, truncation=truncation)
+        return template, f"Tries {idea_of(term.core, self.space)} alone."
 
 
 Draft = tuple[AlphaTemplate, str]
-"""A plan to try, and in words what it is or changes."""
+"""A template to try, and in words what it is or changes."""
 Move = Callable[[AlphaTemplate, MoveContext], Draft | None]
 
 
-def _with_term(plan: AlphaTemplate, index: int, *terms: Term) -> AlphaTemplate:
-    return plan._replace(terms=(*plan.terms[:index], *terms, *plan.terms[index + 1 :]))
+def _with_term(template: AlphaTemplate, index: int, *terms: Term) -> AlphaTemplate:
+    return template._replace(terms=(*template.terms[:index], *terms, *template.terms[index + 1 :]))
 
 
-def _any_term(plan: AlphaTemplate, means: MoveContext) -> tuple[int, Term, str]:
-    index = means.random.randrange(len(plan.terms))
-    return index, plan.terms[index], idea_of(plan.terms[index].core, means.repertoire)
+def _any_term(template: AlphaTemplate, resources: MoveContext) -> tuple[int, Term, str]:
+    index = resources.random.randrange(len(template.terms))
+    return index, template.terms[index], idea_of(template.terms[index].core, resources.space)
 
 
 def _next(ladder: Sequence[float], value: float, direction: int, steps: int = 1) -> float | None:
@@ -71,76 +72,81 @@ def _next(ladder: Sequence[float], value: float, direction: int, steps: int = 1)
     return beyond[:steps][-1] if beyond else None
 
 
-def _draw_rating(plan: AlphaTemplate, means: MoveContext) -> Rating | None:
-    held = means.ideas(plan)
-    ratings = [rating for rating in means.ratings if rating.idea not in held and rating.sharpe > 0][:6]
-    return means.random.choices(ratings, [rating.sharpe**4 for rating in ratings])[0] if ratings else None
+def _draw_rating(template: AlphaTemplate, resources: MoveContext) -> Rating | None:
+    held = resources.ideas(template)
+    ratings = [rating for rating in resources.ratings if rating.idea not in held and rating.sharpe > 0][:6]
+    return resources.random.choices(ratings, [rating.sharpe**4 for rating in ratings])[0] if ratings else None
 
 
-def _joined(plan: AlphaTemplate, term: Term, means: MoveContext) -> AlphaTemplate:
-    """The plan with one more term, or with it in place of another if the plan is full."""
-    if len(plan.terms) < MOST_TERMS:
-        return plan._replace(terms=(*plan.terms, term))
-    return _with_term(plan, means.random.randrange(len(plan.terms)), term)
+def _joined(template: AlphaTemplate, term: Term, resources: MoveContext) -> AlphaTemplate:
+    """The template with one more term, or with it in place of another if the template is full."""
+    if len(template.terms) < MOST_TERMS:
+        return template._replace(terms=(*template.terms, term))
+    return _with_term(template, resources.random.randrange(len(template.terms)), term)
 
 
-def combine(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    rating = _draw_rating(plan, means)
+def combine(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Add a term that earned in another trial."""
+    rating = _draw_rating(template, resources)
     if rating is None:
         return None
-    term = rating.term._replace(weight=rating.term.weight * means.random.choice((1, 1, 0.5)))
-    return _joined(plan, term, means), f"brings in {rating.idea}, which earned in another trial"
+    term = rating.term._replace(weight=rating.term.weight * resources.random.choice((1, 1, 0.5)))
+    return _joined(template, term, resources), f"brings in {rating.idea}, which earned in another trial"
 
 
-def extend(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    term = means.new_term()
-    if term is None or (idea := idea_of(term.core, means.repertoire)) in means.ideas(plan):
+def extend(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Add an untested term."""
+    term = resources.new_term()
+    if term is None or (idea := idea_of(term.core, resources.space)) in resources.ideas(template):
         return None
-    return _joined(plan, term, means), f"brings in {idea} as a new idea"
+    return _joined(template, term, resources), f"brings in {idea} as a new idea"
 
 
-def branch(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    """Far enough from the plan not to be its near-duplicate."""
-    kept = plan._replace(terms=tuple(means.random.sample(plan.terms, math.ceil(len(plan.terms) / 2))))
-    first = combine(kept, means) or extend(kept, means)
-    second = first and (combine(first[0], means) or extend(first[0], means))
-    return second and (second[0], f"keeps {', '.join(means.ideas(kept))} and builds on that with other ideas")
+def branch(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Keep half the terms and add two others, so as not to be a near-duplicate."""
+    kept = template._replace(terms=tuple(resources.random.sample(template.terms, math.ceil(len(template.terms) / 2))))
+    first = combine(kept, resources) or extend(kept, resources)
+    second = first and (combine(first[0], resources) or extend(first[0], resources))
+    return second and (second[0], f"keeps {', '.join(resources.ideas(kept))} and builds on that with other ideas")
 
 
-def prune(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    index, _, idea = _any_term(plan, means)
-    return (_with_term(plan, index), f"leaves out {idea}") if len(plan.terms) > 1 else None
+def prune(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Remove a term."""
+    index, _, idea = _any_term(template, resources)
+    return (_with_term(template, index), f"leaves out {idea}") if len(template.terms) > 1 else None
 
 
-def reweigh(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    index, term, idea = _any_term(plan, means)
-    direction = means.random.choice((1, -1))
+def reweigh(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Raise or lower one term's weight."""
+    index, term, idea = _any_term(template, resources)
+    direction = resources.random.choice((1, -1))
     weight = _next(_WEIGHTS, abs(term.weight), direction)
-    if weight is None or len(plan.terms) == 1:
+    if weight is None or len(template.terms) == 1:
         return None
-    changed = _with_term(plan, index, term._replace(weight=math.copysign(weight, term.weight)))
+    changed = _with_term(template, index, term._replace(weight=math.copysign(weight, term.weight)))
     return changed, f"gives {idea} {'more' if direction > 0 else 'less'} weight"
 
 
-def remeasure(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    index, term, idea = _any_term(plan, means)
-    old = means.repertoire.measure(term.core)
+def remeasure(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Measure one term's hypothesis in another way."""
+    index, term, idea = _any_term(template, resources)
+    old = resources.space.measure(term.core)
     if old is None:
         return None
-    new = means.random.choice(means.repertoire.hypotheses[old.hypothesis])
+    new = resources.random.choice(resources.space.hypotheses[old.hypothesis])
     changed = Term(new.core, term.weight * old.sign * new.sign, term.group)
-    return _with_term(plan, index, changed), f"measures {idea} in another way"
+    return _with_term(template, index, changed), f"measures {idea} in another way"
 
 
-def _shift_window(plan: AlphaTemplate, means: MoveContext, direction: int) -> Draft | None:
-    index, term, idea = _any_term(plan, means)
-    measure = means.repertoire.measure(term.core)
+def _shift_window(template: AlphaTemplate, resources: MoveContext, direction: int) -> Draft | None:
+    index, term, idea = _any_term(template, resources)
+    measure = resources.space.measure(term.core)
     if measure and identity(measure.core) == identity(term.core):
         core = measure.longer if direction > 0 else measure.shorter
     else:
-        core = _other_window(term.core, means.random, direction, outermost=measure is not None)
+        core = _other_window(term.core, resources.random, direction, outermost=measure is not None)
     words = f"{'lengthens' if direction > 0 else 'shortens'} a window of {idea}"
-    return None if core is None else (_with_term(plan, index, term._replace(core=core)), words)
+    return None if core is None else (_with_term(template, index, term._replace(core=core)), words)
 
 
 def _other_window(core: Expr, random: Random, direction: int, *, outermost: bool) -> Expr | None:
@@ -155,82 +161,97 @@ def _other_window(core: Expr, random: Random, direction: int, *, outermost: bool
     return rewrite(core, lambda part: new if part == old else part)
 
 
-def lengthen(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    return _shift_window(plan, means, 1)
+def lengthen(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Lengthen a window."""
+    return _shift_window(template, resources, 1)
 
 
-def shorten(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    return _shift_window(plan, means, -1)
+def shorten(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Shorten a window."""
+    return _shift_window(template, resources, -1)
 
 
-def smooth(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    index, term, idea = _any_term(plan, means)
+def smooth(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Put a moving average around one term."""
+    index, term, idea = _any_term(template, resources)
     if isinstance(term.core, Call) and term.core.operator in ("ts_decay_linear", "ts_mean"):
         return None
-    core = call("ts_decay_linear", term.core, lookback=means.random.choice((5, 10, 20)), dense=True)
-    return _with_term(plan, index, term._replace(core=core)), f"smooths {idea}"
+    core = call("ts_decay_linear", term.core, lookback=resources.random.choice((5, 10, 20)), dense=True)
+    return _with_term(template, index, term._replace(core=core)), f"smooths {idea}"
 
 
-def more_decay(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    decay = _next(DECAYS, plan.decay, 1, means.random.randint(1, 3))
-    return None if decay is None else (plan._replace(decay=int(decay)), "raises the decay")
+def more_decay(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Raise the decay setting."""
+    decay = _next(DECAYS, template.decay, 1, resources.random.randint(1, 3))
+    return None if decay is None else (template._replace(decay=int(decay)), "raises the decay")
 
 
-def less_decay(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    decay = _next(DECAYS, plan.decay, -1, means.random.randint(1, 2))
-    return None if decay is None else (plan._replace(decay=int(decay)), "lowers the decay")
+def less_decay(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Lower the decay setting."""
+    decay = _next(DECAYS, template.decay, -1, resources.random.randint(1, 2))
+    return None if decay is None else (template._replace(decay=int(decay)), "lowers the decay")
 
 
-def condition(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    if plan.condition is not None:
-        return plan._replace(condition=None), "trades on every day again"
-    if not means.repertoire.conditions:
+def condition(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Trade only under a condition, or drop the condition that there is."""
+    if template.condition is not None:
+        return template._replace(condition=None), "trades on every day again"
+    if not resources.space.conditions:
         return None
-    words, trigger = means.random.choice(list(means.repertoire.conditions.items()))
-    return plan._replace(condition=trigger), f"trades only when {words}"
+    words, trigger = resources.random.choice(list(resources.space.conditions.items()))
+    return template._replace(condition=trigger), f"trades only when {words}"
 
 
-def neutralize(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    name = means.random.choice(means.neutralizations)
-    return plan._replace(neutralization=name), f"neutralizes by {name.lower()}"
+def neutralize(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Choose another neutralization."""
+    name = resources.random.choice(resources.neutralizations)
+    return template._replace(neutralization=name), f"neutralizes by {name.lower()}"
 
 
-def regroup(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    index, term, idea = _any_term(plan, means)
-    name, group = means.random.choice([("", None), *means.repertoire.groups.items()])
+def regroup(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Standardise one term within other groups of stocks."""
+    index, term, idea = _any_term(template, resources)
+    name, group = resources.random.choice([("", None), *resources.space.groups.items()])
     words = f"compares {idea} " + (f"within {name} groups" if name else "across all stocks")
-    return _with_term(plan, index, term._replace(group=group)), words
+    return _with_term(template, index, term._replace(group=group)), words
 
 
-def level_liquidity(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    name = next((name for name in ("liquidity", "size") if name in means.repertoire.groups), None)
+def level_liquidity(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Standardise every term among stocks of like liquidity or size."""
+    name = next((name for name in ("liquidity", "size") if name in resources.space.groups), None)
     if name is None:
         return None
-    terms = tuple(term._replace(group=means.repertoire.groups[name]) for term in plan.terms)
-    return plan._replace(terms=terms), f"compares stocks only within {name} groups"
+    terms = tuple(term._replace(group=resources.space.groups[name]) for term in template.terms)
+    return template._replace(terms=terms), f"compares stocks only within {name} groups"
 
 
-def reshape(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    shape = means.random.choice(SHAPES)
+def reshape(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Standardise the terms in another way."""
+    shape = resources.random.choice(SHAPES)
     words = {"rank": "ranks", "gaussian": "ranks stretched to a bell curve", "zscore": "clipped z-scores"}[shape]
-    return plan._replace(shape=shape), f"standardises by {words}"
+    return template._replace(shape=shape), f"standardises by {words}"
 
 
-def emphasise(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    words = "spreads the book evenly again" if plan.emphasis else "puts more of the book on the strongest views"
-    return plan._replace(emphasis=not plan.emphasis), words
+def emphasise(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Switch the squaring of the sum on or off."""
+    words = "spreads the book evenly again" if template.emphasis else "puts more of the book on the strongest views"
+    return template._replace(emphasis=not template.emphasis), words
 
 
-def flatten(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    return plan._replace(shape="rank", emphasis=False), "weighs stocks by plain ranks"
+def flatten(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Go back to plain ranks, which spread the book most evenly."""
+    return template._replace(shape="rank", emphasis=False), "weighs stocks by plain ranks"
 
 
-def truncate(plan: AlphaTemplate, means: MoveContext) -> Draft | None:
-    limit = _next(_TRUNCATIONS, plan.truncation or 1, -1, means.random.randint(1, 2))
-    return None if limit is None else (plan._replace(truncation=limit), "truncates weights harder")
+def truncate(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+    """Lower the largest weight that one stock may have."""
+    limit = _next(_TRUNCATIONS, template.truncation or 1, -1, resources.random.randint(1, 2))
+    return None if limit is None else (template._replace(truncation=limit), "truncates weights harder")
 
 
 class Diagnosis(NamedTuple):
+    """A weakness of a result, and the moves that may cure it."""
+
     finding: str
     """What the result shows, as a clause."""
     urgency: float

@@ -42,29 +42,29 @@ Variant = tuple[int, Expr, str]
 
 
 @functools.lru_cache(maxsize=512)
-def neighbours(plan: AlphaTemplate, repertoire: SearchSpace, neutralizations: tuple[str, ...]) -> list[Draft]:
-    """A sum is taken apart, to see which term earns. A single term is varied in one place at a time."""
-    if len(plan.terms) > 1:
-        alone = plan._replace(emphasis=False, condition=None)
-        return [(alone._replace(terms=(term,)), "tries one of its terms alone") for term in plan.terms]
-    (term,) = plan.terms
+def neighbours(template: AlphaTemplate, space: SearchSpace, neutralizations: tuple[str, ...]) -> list[Draft]:
+    """Small changes to a template. A sum is taken apart, and a single term is varied in one place at a time."""
+    if len(template.terms) > 1:
+        alone = template._replace(emphasis=False, condition=None)
+        return [(alone._replace(terms=(term,)), "tries one of its terms alone") for term in template.terms]
+    (term,) = template.terms
 
     def with_term(term: Term) -> AlphaTemplate:
-        return plan._replace(terms=(term,))
+        return template._replace(terms=(term,))
 
-    found = [(soon, with_term(term._replace(core=core)), words) for soon, core, words in _cores(term.core, repertoire)]
-    groups = [*repertoire.groups.items()][:3]
+    found = [(soon, with_term(term._replace(core=core)), words) for soon, core, words in _cores(term.core, space)]
+    groups = [*space.groups.items()][:3]
     found += [(6, with_term(term._replace(group=g)), f"compares within {name} groups") for name, g in groups]
-    found += [(6, plan._replace(neutralization=name), f"neutralizes by {name.lower()}") for name in neutralizations]
-    found += [(5, plan._replace(decay=days), f"sets the decay to {days}") for days in (0, 10)]
-    found += [(5, plan._replace(shape="zscore"), "standardises by clipped z-scores")]
-    return [(other, words) for _, other, words in sorted(found, key=lambda entry: entry[0]) if other != plan]
+    found += [(6, template._replace(neutralization=name), f"neutralizes by {name.lower()}") for name in neutralizations]
+    found += [(5, template._replace(decay=days), f"sets the decay to {days}") for days in (0, 10)]
+    found += [(5, template._replace(shape="zscore"), "standardises by clipped z-scores")]
+    return [(other, words) for _, other, words in sorted(found, key=lambda entry: entry[0]) if other != template]
 
 
-def _cores(core: Expr, repertoire: SearchSpace) -> Iterator[Variant]:
-    measure = repertoire.measure(core)
+def _cores(core: Expr, space: SearchSpace) -> Iterator[Variant]:
+    measure = space.measure(core)
     if measure:
-        others = (other.core for other in repertoire.hypotheses[measure.hypothesis])
+        others = (other.core for other in space.hypotheses[measure.hypothesis])
         yield from ((0 if o in (measure.shorter, measure.longer) else 2, o, "measures it another way") for o in others)
     parts = list(subexpressions(core))
     over_time = [part for part in parts if isinstance(part, Call) and window_of(part)]
@@ -72,7 +72,7 @@ def _cores(core: Expr, repertoire: SearchSpace) -> Iterator[Variant]:
     bare = [part for part in parts if isinstance(part, FieldRef) and part.key not in read]
     sites: list[Call | FieldRef] = [*reversed(over_time), *bare]
     for site in sites:
-        for soon, new, words in _of_window(site, repertoire) if isinstance(site, Call) else _of_bare(site, repertoire):
+        for soon, new, words in _of_window(site, space) if isinstance(site, Call) else _of_bare(site, space):
             yield soon + 3 * bool(measure), _replaced(core, site, new), words
     yield from _of_product(core)
     yield 5, call("abs", call("zscore", core)), "reads its distance from the crowd"
@@ -83,7 +83,7 @@ def _replaced(core: Expr, old: Expr, new: Expr) -> Expr:
     return rewrite(core, lambda part: new if part == old else part)
 
 
-def _of_window(site: Call, repertoire: SearchSpace) -> Iterator[Variant]:
+def _of_window(site: Call, space: SearchSpace) -> Iterator[Variant]:
     days = window_of(site) or 1
     fine = 0 if site.operator in ("ts_delta", "ts_delay") else 4  # these read one day, and are the keenest on which
     rungs = [
@@ -95,7 +95,7 @@ def _of_window(site: Call, repertoire: SearchSpace) -> Iterator[Variant]:
     for soon, other in rungs:
         yield soon, Call(site.operator, site.inputs, {**site.attributes, "lookback": other}), f"tries {other} days"
     for name in dict.fromkeys(op.name for op in windowed(len(site.inputs))):
-        if name in repertoire.operators:
+        if name in space.operators:
             yield _SWAPS.get(name, _LAST), call(name, *site.inputs, lookback=max(days, 5)), f"tries {name} instead"
     if len(site.inputs) == 1:
         yield 1, site.inputs[0], f"does without {site.operator}"
@@ -112,8 +112,8 @@ def _rung(days: float) -> int:
     return min(_LADDER, key=lambda rung: abs(math.log(rung / max(days, 1))))
 
 
-def _of_bare(site: FieldRef, repertoire: SearchSpace) -> Iterator[Variant]:
-    if repertoire.catalogue.fields[site.name].kind == "MATRIX":
+def _of_bare(site: FieldRef, space: SearchSpace) -> Iterator[Variant]:
+    if space.catalogue.fields[site.name].kind == "MATRIX":
         for (name, days), soon in _WRAPS.items():
             yield soon, call(name, site, lookback=days), f"reads {site.name} through {name}"
 

@@ -1,4 +1,8 @@
-"""The built-in proposer: screens ideas, then combines and tunes those that earn."""
+"""The built-in proposer: it tries ideas one at a time, then combines and tunes those that earn.
+
+It thinks of an alpha as an `AlphaTemplate`, a weighted sum of standardised terms. `experiments` says what the run as a
+whole should try next, `moves` how to change a template, and `prose` how to describe one.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,8 +15,8 @@ from roles.proposers.builtin.experiments import ExperimentQueue
 from roles.proposers.builtin.moves import MOST_TERMS, Draft, MoveContext, diagnose
 from roles.proposers.builtin.ratings import Rating, best_ratings, idea_of, ratings_in, results_of
 from roles.proposers.builtin.screens import screens
-from roles.proposers.builtin.search_space import repertoire_of
-from roles.proposers.builtin.template import AlphaTemplate, Term, read_plan
+from roles.proposers.builtin.search_space import search_space_of
+from roles.proposers.builtin.template import AlphaTemplate, Term, read_template
 from sim_adapters.errors import StopError
 from sim_adapters.fastexpr import Expr, canonical_text, lookback, negate, operator_count
 from sim_adapters.records import Alpha, Record
@@ -26,7 +30,7 @@ _DRAWS = 40
 _ANCESTORS_READ = 4
 """Only the nearest are read, so that a deep lineage takes no longer."""
 _TUNING = 0.12
-"""What the agenda must offer to be preferred to tuning a sum for its score, or to a draw by chance."""
+"""What the experiment queues must offer to be preferred to tuning a sum for its score, or to a draw by chance."""
 
 
 class BuiltinProposer:
@@ -35,15 +39,17 @@ class BuiltinProposer:
     name = "builtin"
 
     async def propose(self, brief: Brief, count: int) -> Proposal:
-        desk = _CandidateBuilder(brief)
-        openings: list[Callable[[], Draft | None]] = [desk.vary_seed] * (count - 1) if brief.steer.seed else []
-        if desk.agenda:
-            openings += [desk.build] * (count // 12)
-        elif desk.winners:
-            openings += [desk.inherit] * round(count * 0.55)
-        candidates = [candidate for draw in openings if (candidate := desk.first(draw))]
-        candidates += [candidate for _ in range(count - len(candidates)) if (candidate := desk.first(desk.explore))]
-        if not candidates and not desk.repertoire.bars and not desk.repertoire.others:
+        builder = _CandidateBuilder(brief)
+        openings: list[Callable[[], Draft | None]] = [builder.vary_seed] * (count - 1) if brief.steer.seed else []
+        if builder.queues:
+            openings += [builder.build] * (count // 12)
+        elif builder.winners:
+            openings += [builder.inherit] * round(count * 0.55)
+        candidates = [candidate for draw in openings if (candidate := builder.first(draw))]
+        candidates += [
+            candidate for _ in range(count - len(candidates)) if (candidate := builder.first(builder.explore))
+        ]
+        if not candidates and not builder.space.bars and not builder.space.others:
             raise StopError("The built-in proposer has no field to work with. Allow a MATRIX or VECTOR field.")
         ideas = list(dict.fromkeys(idea for candidate in candidates for idea in candidate.idea.split(" + ")))
         return Proposal(
@@ -51,85 +57,85 @@ class BuiltinProposer:
         )
 
     async def repair(self, brief: Brief, refusals: Sequence[Refusal]) -> Sequence[Candidate | None]:
-        desk = _CandidateBuilder(brief)
-        plans = [desk.remember(refusal.candidate) for refusal in refusals]
-        return [desk.mend(plan) for plan in plans]
+        builder = _CandidateBuilder(brief)
+        templates = [builder.remember(refusal.candidate) for refusal in refusals]
+        return [builder.mend(template) for template in templates]
 
     async def revise(self, brief: Brief, survivors: Sequence[Trial]) -> Sequence[Candidate | None]:
-        desk = _CandidateBuilder(brief)
+        builder = _CandidateBuilder(brief)
         return [
-            desk.revise(survivor, leading=not place, last=len(survivors) == 1)
+            builder.revise(survivor, leading=not place, last=len(survivors) == 1)
             for place, survivor in enumerate(survivors)
         ]
 
     async def explain(self, brief: Brief, winner: Winner | None) -> Prose:
-        desk = _CandidateBuilder(brief)
-        plan = desk.plan(winner.alpha) if winner else None
-        if winner is None or plan is None:
+        builder = _CandidateBuilder(brief)
+        template = builder.template(winner.alpha) if winner else None
+        if winner is None or template is None:
             return Prose(hypothesis=brief.hypothesis, rationale="Every candidate was refused or dropped.")
-        held = desk.means.ideas(plan)
-        unused = [rating for rating in desk.means.ratings if rating.idea not in held]
-        return prose.report(plan, winner, brief.trials, unused, desk.repertoire)
-
-
-def _standing(trial: Trial) -> tuple[bool, float]:
-    record = trial.evidence.record if trial.evidence and trial.fate != "dropped" else None
-    return (not record.failed_checks, record.score) if record else (False, -1.0)
+        held = builder.resources.ideas(template)
+        unused = [rating for rating in builder.resources.ratings if rating.idea not in held]
+        return prose.report(template, winner, brief.trials, unused, builder.space)
 
 
 class _CandidateBuilder:
-    """The work on one brief."""
+    """Makes the candidates of one call. Most methods draw a `Draft`, and `first` turns draws into a candidate."""
 
     def __init__(self, brief: Brief) -> None:
-        self.brief, self.platform, self.random = brief, brief.platform, brief.random
-        self.repertoire = repertoire_of(self.platform.catalogue, self.platform.back_adjusted)
+        self.brief, self.platform, self.random, self.objective = brief, brief.platform, brief.random, brief.objective
+        self.space = search_space_of(self.platform.catalogue, self.platform.back_adjusted)
         self.trials = {trial.id: trial for trial in brief.trials}
         reports = [ancestor.report for ancestor in brief.ancestors[-_ANCESTORS_READ:]]
         self.winners = [report.winner.evidence.record for report in reports if report.winner]
         self.ratings = [
-            rating for report in reports for rating in ratings_in(results_of(report.trials), self.repertoire)
+            rating for report in reports for rating in ratings_in(results_of(report.trials, self.objective), self.space)
         ]
-        known = tuple((record.alpha.expression, record.metrics.sharpe) for record in self.winners)
-        self.ratings += ratings_in(known + results_of(brief.trials), self.repertoire)
+        known = tuple((record.alpha.expression, self.objective.sharpe(record)) for record in self.winners)
+        self.ratings += ratings_in(known + results_of(brief.trials, self.objective), self.space)
         neutral = [name for name in self.platform.neutralizations if name != "NONE"] or ["NONE"]
-        self.means = MoveContext(self.repertoire, self.random, neutral, best_ratings(self.ratings))
-        self.agenda = None
+        self.resources = MoveContext(self.space, self.random, neutral, best_ratings(self.ratings))
+        self.queues = None
         if brief.remembers:
-            agenda = ExperimentQueue(brief, self.means)
+            queues = ExperimentQueue(brief, self.resources)
             self.ratings += [
-                Rating(plan.terms[0], idea_of(plan.terms[0].core, self.repertoire), abs(member.observation.sharpe))
-                for member, plan in agenda.members
-                if len(plan.terms) == 1
+                Rating(template.terms[0], idea_of(template.terms[0].core, self.space), abs(member.observation.sharpe))
+                for member, template in queues.members
+                if len(template.terms) == 1
             ]
-            self.means = replace(self.means, ratings=best_ratings(self.ratings))
-            self.agenda = None if brief.steer.seeded else agenda
+            self.resources = replace(self.resources, ratings=best_ratings(self.ratings))
+            self.queues = None if brief.steer.seeded else queues
         self.screened = {rating.idea for rating in self.ratings}
         self.inherited = {
             (c.expression, c.neutralization, c.decay, c.truncation)
             for report in reports
             for c in (trial.candidate for trial in report.trials)
         }
-        self.tried = {plan.version() for record in self.winners if (plan := self.plan(record.alpha))}
+        self.tried = {template.version() for record in self.winners if (template := self.template(record.alpha))}
         for trial in brief.trials:
             for candidate in (trial.candidate, *(refusal.candidate for refusal in trial.refusals)):
                 self.remember(candidate)
 
-    def plan(self, alpha: Alpha) -> AlphaTemplate | None:
-        plan = read_plan(alpha.expression, self.platform.catalogue)
-        return plan and plan.under(alpha.settings)
+    def _standing(self, record: Record | None) -> tuple[bool, float]:
+        """A sort key: passing the checks comes before the score."""
+        return (not record.failed_checks, self.objective.score(record)) if record else (False, -1.0)
+
+    def template(self, alpha: Alpha) -> AlphaTemplate | None:
+        """The template of a simulated alpha, with its settings."""
+        template = read_template(alpha.expression, self.platform.catalogue)
+        return template and template.under(alpha.settings)
 
     def remember(self, candidate: Candidate) -> AlphaTemplate | None:
-        """Note a candidate as tried, and give its plan."""
-        plan, defaults = read_plan(candidate.expression, self.platform.catalogue), self.platform.settings
-        if plan is None:
+        """Note a candidate as tried, and give its template."""
+        template, defaults = read_template(candidate.expression, self.platform.catalogue), self.platform.settings
+        if template is None:
             return None
-        plan = plan._replace(
+        template = template._replace(
             neutralization=(candidate.neutralization or defaults.neutralization).upper(),
             decay=defaults.decay if candidate.decay is None else candidate.decay,
             truncation=defaults.truncation if candidate.truncation is None else candidate.truncation,
         )
-        self.tried.add(plan.version())
-        return plan
+        self.tried.add(template.version())
+        return template
 
     def first(self, draw: Callable[[], Draft | None]) -> Candidate | None:
         """The first draw that is new, readable and allowed."""
@@ -138,64 +144,63 @@ class _CandidateBuilder:
                 return candidate
         return None
 
-    def _admit(self, plan: AlphaTemplate, rationale: str) -> Candidate | None:
-        version = plan.version()
-        if version in self.tried or plan.neutralization not in self.means.neutralizations:
+    def _admit(self, template: AlphaTemplate, rationale: str) -> Candidate | None:
+        version = template.version()
+        if version in self.tried or template.neutralization not in self.resources.neutralizations:
             return None
         self.tried.add(version)
-        expr = plan.expression()
-        if operator_count(expr) > READABLE_OPERATORS or not self.repertoire.allows(expr):
+        expr = template.expression()
+        if operator_count(expr) > READABLE_OPERATORS or not self.space.allows(expr):
             return None
         text = canonical_text(expr)
-        if lookback(expr) > _LONGEST_LOOKBACK or (text, *plan[-3:]) in self.inherited:
+        if lookback(expr) > _LONGEST_LOOKBACK or (text, *template[-3:]) in self.inherited:
             return None
-        if self.brief.steer.limits.breach(expr) or (self.brief.remembers and self._simulated(plan, expr)):
+        if self.brief.steer.limits.breach(expr) or (self.brief.remembers and self._simulated(template, expr)):
             return None
         return Candidate(
             expression=text,
-            neutralization=plan.neutralization,
-            decay=plan.decay,
-            truncation=plan.truncation,
+            neutralization=template.neutralization,
+            decay=template.decay,
+            truncation=template.truncation,
             rationale=rationale,
-            idea=" + ".join(self.means.ideas(plan)),
+            idea=" + ".join(self.resources.ideas(template)),
         )
 
-    def _simulated(self, plan: AlphaTemplate, expr: Expr) -> bool:
+    def _simulated(self, template: AlphaTemplate, expr: Expr) -> bool:
         """Whether the run has simulated this alpha or its opposite."""
-        chosen = {"neutralization": plan.neutralization, "decay": plan.decay, "truncation": plan.truncation}
+        chosen = {"neutralization": template.neutralization, "decay": template.decay, "truncation": template.truncation}
         settings = self.platform.settings.model_copy(update=chosen)
         alphas = (Alpha(expression=canonical_text(each), settings=settings) for each in (expr, negate(expr)))
         return any(map(self.brief.context.recorded, alphas))
 
     def explore(self) -> Draft | None:
-        if not self.agenda:
+        """The most promising experiment of the whole run or, without the memory, an idea drawn by chance."""
+        if not self.queues:
             return self.screen()
-        if self.agenda.best > _TUNING:
-            return self.agenda.next()
-        return self.random.choice((self.agenda.next, self.screen, self.build))()
+        if self.queues.best > _TUNING:
+            return self.queues.next()
+        return self.random.choice((self.queues.next, self.screen, self.build))()
 
     def screen(self) -> Draft | None:
         """An idea drawn by chance, from the lineage's direction if it has one. Untried ideas come first."""
         direction = self.brief.steer.direction
-        directed = (
-            direction and self.random.random() < 0.8 and self.random.choice(screens(self.repertoire, 0, direction))
-        )
-        term = Term(self.random.choice(directed).core, 1) if directed else self.means.new_term()
+        directed = direction and self.random.random() < 0.8 and self.random.choice(screens(self.space, 0, direction))
+        term = Term(self.random.choice(directed).core, 1) if directed else self.resources.new_term()
         if term is None:
             return None
-        idea = idea_of(term.core, self.repertoire)
+        idea = idea_of(term.core, self.space)
         if idea in self.screened and self.random.random() < 0.7:
             return None
         self.screened.add(idea)
-        return self.means.alone(term, self.platform.settings.truncation)
+        return self.resources.alone(term, self.platform.settings.truncation)
 
     def build(self) -> Draft | None:
-        """A try for a high score."""
+        """A draft that aims at a high score: a sum of known terms, or a step on from an ancestor's winner."""
         return self.random.choice((self.assemble, self.assemble, self.inherit))()
 
     def assemble(self) -> Draft | None:
         """A sum of the best terms that are known, which should score higher than any of them."""
-        ratings = sorted(self.means.ratings, key=lambda rating: -rating.sharpe * self.random.uniform(0.6, 1))
+        ratings = sorted(self.resources.ratings, key=lambda rating: -rating.sharpe * self.random.uniform(0.6, 1))
         ratings = ratings[: self.random.randint(3, MOST_TERMS)]
         if len(ratings) < 2:
             return None
@@ -206,38 +211,39 @@ class _CandidateBuilder:
             )
             for rating in ratings
         )
-        plan, _ = self.means.alone(terms[0], self.platform.settings.truncation)
-        return plan._replace(terms=terms), "Adds up ideas that earned alone."
+        template, _ = self.resources.alone(terms[0], self.platform.settings.truncation)
+        return template._replace(terms=terms), "Adds up ideas that earned alone."
 
     def vary_seed(self) -> Draft | None:
-        plan = self.remember(self.brief.steer.seed) if self.brief.steer.seed else None
-        change = plan and self.random.choice(moves.BLIND)(plan, self.means)
+        """A random change to the user's seed alpha."""
+        template = self.remember(self.brief.steer.seed) if self.brief.steer.seed else None
+        change = template and self.random.choice(moves.BLIND)(template, self.resources)
         return change and (change[0], f"Starts from the user's alpha, and {change[1]}.")
 
     def inherit(self) -> Draft | None:
         """A step on from the parent's winner or, now and then, from the lineage's best."""
         if not self.winners:
             return None
-        record = self.winners[-1] if self.random.random() < 0.5 else max(self.winners, key=lambda r: r.score)
-        plan = self.plan(record.alpha)
-        if plan is None:
+        record = self.winners[-1] if self.random.random() < 0.5 else max(self.winners, key=self.objective.score)
+        template = self.template(record.alpha)
+        if template is None:
             return None
         # A winner that passes its checks may be in the library, where its close neighbours would be dropped.
         growth = (moves.extend, moves.extend, moves.combine, moves.combine, moves.branch)
         if not record.failed_checks:
-            change = self.random.choice((*growth, *[moves.branch] * 3))(plan, self.means)
+            change = self.random.choice((*growth, *[moves.branch] * 3))(template, self.resources)
         elif self.random.random() < 0.6:
-            change = self.random.choice(growth)(plan, self.means)
+            change = self.random.choice(growth)(template, self.resources)
         else:
-            return self._treat(plan, record, "Starts from an ancestor's winner. ")
+            return self._treat(template, record, "Starts from an ancestor's winner. ")
         return change and (change[0], f"Starts from an ancestor's winner, and {change[1]}.")
 
     def revise(self, survivor: Trial, *, leading: bool, last: bool) -> Candidate | None:
         """The node's best alpha is tuned for its score until it passes the checks. Others may add to the portfolio."""
-        agenda = self.agenda
-        if not agenda or agenda.best <= _TUNING or not survivor.evidence:
+        queues = self.queues
+        if not queues or queues.best <= _TUNING or not survivor.evidence:
             return self.tune(survivor)
-        best = max(self.trials.values(), key=_standing)
+        best = max(self.trials.values(), key=lambda trial: self._standing(trial.live_record))
         if leading and best.evidence and (last or best.evidence.record.failed_checks):
             return self.tune(best, "" if best is survivor else f"{prose.FRESH_START} It goes back to {best.id}. ")
         source = survivor.evidence.source
@@ -246,35 +252,35 @@ class _CandidateBuilder:
             change = self.explore()
             return change and (change[0], f"{prose.FRESH_START} {change[1]}")
 
-        return self.first(lambda: agenda.refine(source)) or self.first(instead)
+        return self.first(lambda: queues.refine(source)) or self.first(instead)
 
     def tune(self, survivor: Trial, opening: str = "") -> Candidate | None:
-        """A treatment of the survivor, or of the version that it came from if that one was better."""
+        """A change that the result calls for, to the survivor or to an earlier version of it that was better."""
         records = []
         trial: Trial | None = survivor
         while trial and trial.evidence:
             records.append(trial.evidence.record)
             trial = prose.origin(trial, self.trials)
-        best = max(records, key=lambda record: (not record.failed_checks, record.score), default=None)
-        plan = self.plan(best.alpha) if best else None
-        if best is None or plan is None:
+        best = max(records, key=self._standing, default=None)
+        template = self.template(best.alpha) if best else None
+        if best is None or template is None:
             return self.first(self.explore)
         opening += "" if best is records[0] else "That did not help, so the next version goes back to the best so far. "
-        return self.first(lambda: self._treat(plan, best, opening)) or self.first(self.explore)
+        return self.first(lambda: self._treat(template, best, opening)) or self.first(self.explore)
 
-    def _treat(self, plan: AlphaTemplate, record: Record, opening: str) -> Draft | None:
+    def _treat(self, template: AlphaTemplate, record: Record, opening: str) -> Draft | None:
         diagnoses = diagnose(record)
         diagnosis = self.random.choices(diagnoses, [diagnosis.urgency for diagnosis in diagnoses])[0]
-        change = self.random.choice(diagnosis.moves)(plan, self.means)
+        change = self.random.choice(diagnosis.moves)(template, self.resources)
         return change and (change[0], f"{opening}As {diagnosis.finding}, the revision {change[1]}.")
 
-    def mend(self, plan: AlphaTemplate | None) -> Candidate | None:
-        """The refused plan without what is not allowed or, failing that, another idea."""
-        if plan:
-            terms = tuple(term for term in plan.terms if self.repertoire.allows(AlphaTemplate((term,)).expression()))
-            offered = plan.neutralization in self.means.neutralizations
-            neutralization = plan.neutralization if offered else self.means.neutralizations[0]
-            mended = plan._replace(terms=terms, neutralization=neutralization)
+    def mend(self, template: AlphaTemplate | None) -> Candidate | None:
+        """The refused template without what is not allowed or, failing that, another idea."""
+        if template:
+            terms = tuple(term for term in template.terms if self.space.allows(AlphaTemplate((term,)).expression()))
+            offered = template.neutralization in self.resources.neutralizations
+            neutralization = template.neutralization if offered else self.resources.neutralizations[0]
+            mended = template._replace(terms=terms, neutralization=neutralization)
             if terms and (candidate := self._admit(mended, "A refused candidate, without what was not allowed.")):
                 return candidate
         return self.first(self.explore)

@@ -18,13 +18,14 @@ def origin(trial: Trial, trials: Mapping[str, Trial]) -> Trial | None:
 
 
 def listed(words: Sequence[str]) -> str:
+    """Words joined as in a sentence: "a, b and c"."""
     return " and ".join([", ".join(words[:-1]), words[-1]] if len(words) > 2 else words)
 
 
-def describe_term(term: Term, repertoire: SearchSpace) -> str:
+def describe_term(term: Term, space: SearchSpace) -> str:
     """What a term buys, with its sign as it stands, and why that might pay."""
-    among = f", within {_name(term.group, repertoire.groups) or 'its'} groups" if term.group else ""
-    measure = repertoire.measure(term.core)
+    among = f", within {_name(term.group, space.groups) or 'its'} groups" if term.group else ""
+    measure = space.measure(term.core)
     if measure is None:
         operators = list(dict.fromkeys(part.operator for part in subexpressions(term.core) if isinstance(part, Call)))
         read = listed(fields_of(term.core)) + (f", read through {listed(operators)}," if operators else "")
@@ -39,21 +40,22 @@ def describe_term(term: Term, repertoire: SearchSpace) -> str:
     )
 
 
-def describe(plan: AlphaTemplate, repertoire: SearchSpace) -> str:
-    terms = sorted(plan.terms, key=lambda term: -abs(term.weight))
-    sentences = [describe_term(term, repertoire) for term in terms]
-    if plan.emphasis:
+def describe(template: AlphaTemplate, space: SearchSpace) -> str:
+    """What a template buys and sells, term by term, the heaviest first."""
+    terms = sorted(template.terms, key=lambda term: -abs(term.weight))
+    sentences = [describe_term(term, space) for term in terms]
+    if template.emphasis:
         sentences.append("The strongest views get most of the book.")
-    if plan.condition is not None:
-        when = _name(plan.condition, repertoire.conditions) or "its trigger holds"
+    if template.condition is not None:
+        when = _name(template.condition, space.conditions) or "its trigger holds"
         sentences.append(f"A position is renewed only when {when}.")
     return " ".join(sentences)
 
 
 def report(
-    plan: AlphaTemplate, winner: Winner, trials: Sequence[Trial], ratings: Sequence[Rating], repertoire: SearchSpace
+    template: AlphaTemplate, winner: Winner, trials: Sequence[Trial], ratings: Sequence[Rating], space: SearchSpace
 ) -> Prose:
-    """`ratings` are the ideas that earned and are not in the winner."""
+    """A report's prose: the winner's terms, the steps that led to it, and what is left. `ratings` are unused ideas."""
     by_id = {trial.id: trial for trial in trials}
     steps: list[str] = []
     trial = by_id.get(winner.trial)
@@ -70,7 +72,7 @@ def report(
     if ratings:
         lessons.append(f"The best ideas that it leaves unused: {listed([rating.idea for rating in ratings[:3]])}.")
     rationale = " ".join(filter(None, [*reversed(steps), result]))
-    return Prose(hypothesis=describe(plan, repertoire), rationale=rationale, lessons=" ".join(lessons))
+    return Prose(hypothesis=describe(template, space), rationale=rationale, lessons=" ".join(lessons))
 
 
 def _name(expr: Expr, named: dict[str, Expr]) -> str | None:

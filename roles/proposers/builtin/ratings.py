@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from roles.artifact import Trial
+from roles.objective import Objective
 from roles.proposers.builtin.search_space import SearchSpace, identity
-from roles.proposers.builtin.template import Term, read_plan
+from roles.proposers.builtin.template import Term, read_template
 from sim_adapters.fastexpr import Expr, fields_of
 
 Results = tuple[tuple[str, float], ...]
@@ -15,6 +16,8 @@ Results = tuple[tuple[str, float], ...]
 
 
 class Rating(NamedTuple):
+    """How well one term has earned."""
+
     term: Term
     """With a weight of 1 or -1, whichever earned."""
     idea: str
@@ -23,19 +26,20 @@ class Rating(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16384)
-def idea_of(core: Expr, repertoire: SearchSpace) -> str:
+def idea_of(core: Expr, space: SearchSpace) -> str:
     """The name of a core's hypothesis, or else of the fields that it reads."""
-    measure = repertoire.measure(core)
+    measure = space.measure(core)
     return measure.hypothesis.name if measure else "/".join(fields_of(core))
 
 
-def results_of(trials: Iterable[Trial]) -> Results:
+def results_of(trials: Iterable[Trial], objective: Objective) -> Results:
+    """The simulated expressions with their Sharpe ratios, degenerate books left out."""
     records = (trial.evidence.record for trial in trials if trial.evidence)
-    return tuple((record.alpha.expression, record.metrics.sharpe) for record in records if not record.degenerate)
+    return tuple((record.alpha.expression, objective.sharpe(record)) for record in records if not record.degenerate)
 
 
 @functools.lru_cache(maxsize=1024)
-def ratings_in(results: Results, repertoire: SearchSpace) -> tuple[Rating, ...]:
+def ratings_in(results: Results, space: SearchSpace) -> tuple[Rating, ...]:
     """A rating from each term that was tried alone, or as the one difference between two sums.
 
     If terms were uncorrelated and equally volatile, a sum's Sharpe times the length of its weights would be the
@@ -44,11 +48,11 @@ def ratings_in(results: Results, repertoire: SearchSpace) -> tuple[Rating, ...]:
     totals: dict[frozenset[tuple[str, float]], float] = {frozenset(): 0.0}
     sums = []
     for text, sharpe in results:
-        if plan := read_plan(text, repertoire.catalogue):
-            keys = [(identity(term.core), term.weight) for term in plan.terms]
-            total = sharpe * math.hypot(*(term.weight for term in plan.terms))
+        if template := read_template(text, space.catalogue):
+            keys = [(identity(term.core), term.weight) for term in template.terms]
+            total = sharpe * math.hypot(*(term.weight for term in template.terms))
             totals[frozenset(keys)] = max(total, totals.get(frozenset(keys), total))
-            sums.append((plan.terms, keys))
+            sums.append((template.terms, keys))
     ratings = []
     for terms, keys in sums:
         whole = frozenset(keys)
@@ -56,9 +60,7 @@ def ratings_in(results: Results, repertoire: SearchSpace) -> tuple[Rating, ...]:
             if (without := totals.get(whole - {key})) is not None:
                 added = (totals[whole] - without) / term.weight
                 signed = Term(term.core, math.copysign(1, added), term.group)
-                ratings.append(
-                    Rating(signed, idea_of(term.core, repertoire), abs(added) / (1 if len(terms) == 1 else 2))
-                )
+                ratings.append(Rating(signed, idea_of(term.core, space), abs(added) / (1 if len(terms) == 1 else 2)))
     return tuple(ratings)
 
 

@@ -1,4 +1,4 @@
-"""The order in which a market's ideas are first looked at: every idea one way, before any idea a second way."""
+"""Screens: the first tests of a market's ideas. Every idea is tried one way before any is tried a second way."""
 
 import functools
 import re
@@ -25,11 +25,14 @@ _COMMON = {"against", "stock", "stocks", "with", "that", "from", "their", "than"
 
 
 class Screen(NamedTuple):
+    """One test of a hypothesis's measure or of a field. `round` counts the earlier tests of the same idea."""
+
     round: int
     subject: Measure | Field
 
     @property
     def core(self) -> Expr:
+        """The expression to test, before it is standardised."""
         if isinstance(self.subject, Measure):
             return self.subject.core
         return _PROBES[self.round][1](comparable(self.subject))
@@ -47,19 +50,19 @@ def comparable(field: Field) -> Expr:
 
 
 @functools.lru_cache(maxsize=64)
-def screens(repertoire: SearchSpace, seed: int, direction: str = "") -> tuple[list[Screen], list[Screen]]:
-    """Those of hypotheses and those of fields. With a direction, only the ones that share a word with it."""
+def screens(space: SearchSpace, seed: int, direction: str = "") -> tuple[list[Screen], list[Screen]]:
+    """The screens of hypotheses and those of fields, in order. A direction keeps those that share a word with it."""
     random, wanted = Random(f"{seed}/screens"), _stems(direction)
     stated = [
         Screen(place, measure)
-        for hypothesis, measures in random.sample(list(repertoire.hypotheses.items()), len(repertoire.hypotheses))
+        for hypothesis, measures in random.sample(list(space.hypotheses.items()), len(space.hypotheses))
         if not direction or wanted & _stems(_about(hypothesis, measures))
         for place, measure in enumerate(random.sample(measures, len(measures)))
     ]
-    turns = sorted((random.expovariate(odds), place) for place, odds in enumerate(repertoire.odds))
+    turns = sorted((random.expovariate(odds), place) for place, odds in enumerate(space.odds))
     fields = [
         field
-        for field in (repertoire.others[place] for _, place in turns)
+        for field in (space.others[place] for _, place in turns)
         if not direction or wanted & _stems(f"{field.name} {field.dataset} {field.description}")
     ]
     probed = [Screen(place, field) for place in range(len(_PROBES)) for field in fields]

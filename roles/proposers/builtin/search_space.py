@@ -69,11 +69,13 @@ class Measure:
 
 
 class SearchSpace:
+    """The building blocks that one catalogue allows. `bars` are its price and volume fields, `others` the rest."""
+
     def __init__(self, catalogue: Catalogue, back_adjusted: bool) -> None:
         self.catalogue = catalogue
         self.operators = catalogue.operators & OPERATORS.keys()
         self._back_adjusted = back_adjusted
-        self.roles = {role: expr for role in FIELD_ALIASES if (expr := self._fill(role)) is not None}
+        self.aliases = {alias: expr for alias in FIELD_ALIASES if (expr := self._fill(alias)) is not None}
         measured = {hypothesis: list(self._measures(hypothesis)) for hypothesis in HYPOTHESES}
         self.hypotheses = {hypothesis: measures for hypothesis, measures in measured.items() if measures}
         self._measure = {identity(m.core): m for measures in self.hypotheses.values() for m in measures}
@@ -103,35 +105,35 @@ class SearchSpace:
             return self._measure.get(identity(core.inputs[0]))
         return found
 
-    def _fill(self, role: str) -> Expr | None:
+    def _fill(self, alias: str) -> Expr | None:
         fields = self.catalogue.fields
-        kinds = ("GROUP",) if role in ("market", "peers") else ("MATRIX", "VECTOR")
-        for expr in map(parse, FIELD_ALIASES[role]):
+        kinds = ("GROUP",) if alias in ("market", "peers") else ("MATRIX", "VECTOR")
+        for expr in map(parse, FIELD_ALIASES[alias]):
             names = fields_of(expr)
             if all(name in fields and fields[name].kind in kinds and fields[name].coverage > 0 for name in names):
                 return _substitute(expr, {name: reading(fields[name]) for name in names})
         return None
 
-    def _over_roles(self, template: str) -> Expr | None:
-        expr = parse(template)
-        if not all(role in self.roles for role in fields_of(expr)):
+    def _over_aliases(self, text: str) -> Expr | None:
+        expr = parse(text)
+        if not all(alias in self.aliases for alias in fields_of(expr)):
             return None
-        expr = _substitute(expr, self.roles)
+        expr = _substitute(expr, self.aliases)
         return expr if self.allows(expr) else None
 
-    def _named(self, templates: Mapping[str, str]) -> dict[str, Expr]:
-        return {name: expr for name, text in templates.items() if (expr := self._over_roles(text)) is not None}
+    def _named(self, texts: Mapping[str, str]) -> dict[str, Expr]:
+        return {name: expr for name, text in texts.items() if (expr := self._over_aliases(text)) is not None}
 
     def _measures(self, hypothesis: Hypothesis) -> Iterator[Measure]:
-        for template in hypothesis.measures:
-            filled = (self._over_roles(template.format(d=days)) for days in hypothesis.windows)
+        for text in hypothesis.measures:
+            filled = (self._over_aliases(text.format(d=days)) for days in hypothesis.windows)
             signed = [unsigned(expr) for expr in itertools.takewhile(bool, filled) if expr]
             ladder = [None, *(core for core, _ in signed), None]
             for index, (core, sign) in enumerate(signed):
                 yield Measure(hypothesis, core, sign, ladder[index], ladder[index + 2])
 
 
-repertoire_of = functools.lru_cache(maxsize=8)(SearchSpace)
+search_space_of = functools.lru_cache(maxsize=8)(SearchSpace)
 
 
 def _labels(field: Field) -> Expr:

@@ -1,6 +1,6 @@
 """An alpha as the proposer sees it: a weighted sum of standardised terms, with its settings.
 
-A plan is read back from the expression itself, so what the proposer says of an alpha follows from what it computes.
+A template is read back from the expression itself, so what the proposer says of an alpha follows from what it computes.
 """
 
 import functools
@@ -22,6 +22,8 @@ _MOST_ADDENDS = 16
 
 
 class Term(NamedTuple):
+    """One addend of a template. Its `core` is the raw signal, before it is ranked or z-scored."""
+
     core: Expr
     weight: float
     """Positive if the alpha buys where the core is high."""
@@ -30,6 +32,8 @@ class Term(NamedTuple):
 
 
 class AlphaTemplate(NamedTuple):
+    """A weighted sum of standardised terms, with the settings to simulate it under."""
+
     terms: tuple[Term, ...]
     shape: Shape = "rank"
     """How every term is standardised."""
@@ -42,6 +46,7 @@ class AlphaTemplate(NamedTuple):
     truncation: float = 0.0
 
     def expression(self) -> Expr:
+        """The FASTEXPR expression that computes it."""
         lead, *others = sorted(self.terms, key=lambda term: term.weight < 0)
         total = _weighted(lead if others else lead._replace(weight=1), self.shape)
         total = total if lead.weight > 0 else negate(total)
@@ -52,13 +57,14 @@ class AlphaTemplate(NamedTuple):
         return total if self.condition is None else call("trade_when", self.condition, total, _NEVER)
 
     def version(self) -> Hashable:
-        """Equal for plans that hold the same positions, or exactly the opposite ones."""
+        """Equal for templates that hold the same positions, or exactly the opposite ones."""
         terms = sorted((identity(t.core), identity(t.group) if t.group else "", t.weight) for t in self.terms)
         shares = tuple([(core, group, weight / terms[0][2]) for core, group, weight in terms])
         condition = self.condition and identity(self.condition)
         return shares, self.shape, self.emphasis, condition, self.neutralization, self.decay, self.truncation
 
     def under(self, settings: Settings) -> "AlphaTemplate":
+        """The same terms with these settings."""
         return AlphaTemplate(*self[:4], settings.neutralization, settings.decay, settings.truncation)
 
 
@@ -74,8 +80,8 @@ def _weighted(term: Term, shape: Shape) -> Expr:
 
 
 @functools.lru_cache(maxsize=8192)
-def read_plan(text: str, catalogue: Catalogue) -> AlphaTemplate | None:
-    """The plan of an expression, without settings. One that no plan builds becomes the core of a single term."""
+def read_template(text: str, catalogue: Catalogue) -> AlphaTemplate | None:
+    """The template of an expression, without settings. One that no template builds becomes the core of one term."""
     try:
         expr = parse(text, catalogue)
     except ExpressionError:

@@ -38,52 +38,52 @@ def windowed(arity: int) -> list[Operator]:
 _REDUCTIONS = [op.name for op in OPERATORS.values() if op.level == "base" and op.category is Category.VECTOR]
 
 
-def draw_core(repertoire: SearchSpace, random: Random) -> Expr | None:
-    """Mostly one field under at most one operator: a simple term that scores is less often luck."""
-    if not repertoire.others and not repertoire.bars:
+def draw_core(space: SearchSpace, random: Random) -> Expr | None:
+    """A random signal, mostly one field under at most one operator: a simple term that scores is less often luck."""
+    if not space.others and not space.bars:
         return None
-    field = _field(repertoire, random)
+    field = _field(space, random)
     form = random.random()
-    if form < 0.2 and field not in repertoire.bars:
-        return _unscaled(repertoire, field, random)
-    single = _transformed(repertoire, field, random)
+    if form < 0.2 and field not in space.bars:
+        return _unscaled(space, field, random)
+    single = _transformed(space, field, random)
     if form < 0.7:
         return single
     if form < 0.78:
         return _over_window(random.choice(windowed(1)), random, single)
-    other = _field(repertoire, random)
+    other = _field(space, random)
     if other is field:
         return single
-    left, right = _unscaled(repertoire, field, random), _unscaled(repertoire, other, random)
+    left, right = _unscaled(space, field, random), _unscaled(space, other, random)
     if form < 0.87:
         return _over_window(random.choice(windowed(2)), random, left, right)
     if form < 0.94:
         return call("multiply", centred(random.choice((left, single))), centred(right))
-    if "cap" in repertoire.roles and not field.price_power and field not in repertoire.bars and field.name != "cap":
-        return call("divide", left, repertoire.roles["cap"])
+    if "cap" in space.aliases and not field.price_power and field not in space.bars and field.name != "cap":
+        return call("divide", left, space.aliases["cap"])
     return call("subtract", call("rank", left), call("rank", right))
 
 
-def _field(repertoire: SearchSpace, random: Random) -> Field:
-    others = len(repertoire.others)
-    if repertoire.bars and random.random() >= min(0.9, others / (others + 3)):
-        return random.choice(repertoire.bars)
-    return random.choices(repertoire.others, cum_weights=repertoire.cumulative_odds)[0]
+def _field(space: SearchSpace, random: Random) -> Field:
+    others = len(space.others)
+    if space.bars and random.random() >= min(0.9, others / (others + 3)):
+        return random.choice(space.bars)
+    return random.choices(space.others, cum_weights=space.cumulative_odds)[0]
 
 
-def _transformed(repertoire: SearchSpace, field: Field, random: Random) -> Expr:
+def _transformed(space: SearchSpace, field: Field, random: Random) -> Expr:
     operator = random.choice(windowed(1))
     if operator.scaling is Scaling.FREE and random.random() < 0.5:
         return _over_window(operator, random, reading(field, random.choice(_REDUCTIONS)))
-    return _over_window(operator, random, _unscaled(repertoire, field, random))
+    return _over_window(operator, random, _unscaled(space, field, random))
 
 
-def _unscaled(repertoire: SearchSpace, field: Field, random: Random) -> Expr:
+def _unscaled(space: SearchSpace, field: Field, random: Random) -> Expr:
     """The field in a form that can be compared between stocks: a price or a share count becomes a ratio."""
     value = reading(field, random.choice(_REDUCTIONS))
     if not field.price_power:
         return value
-    alike = [bar for bar in repertoire.bars if bar.price_power == field.price_power and bar is not field]
+    alike = [bar for bar in space.bars if bar.price_power == field.price_power and bar is not field]
     if alike and random.random() < 0.7:
         return call("divide", value, FieldRef(random.choice(alike).name))
     return call("divide", value, call("ts_mean", value, lookback=random.choice((20, 60))))
@@ -96,6 +96,7 @@ def _over_window(operator: Operator, random: Random, *inputs: Expr) -> Expr:
 
 
 def centred(expr: Expr) -> Expr:
+    """The rank less a half, so that the sign of a product of two means something."""
     return call("subtract", call("rank", expr), Constant(0.5))
 
 

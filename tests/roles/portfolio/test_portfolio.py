@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from roles.learner.learner import Learner
+from roles.learner.memory import Knowledge, Lesson
 
 from agonalpha import Alpha, Pnl, Settings
-from roles.memory.memory import Knowledge, Lesson, Memory, Observation
+from roles.portfolio.admission import Observation
 from roles.portfolio.selection import NormalisedPnl, Portfolio, PortfolioRules
 
 DAYS = 2000
@@ -92,14 +94,14 @@ def test_a_lucky_early_member_is_evicted_when_real_ones_arrive():
 class Bench:
     def __init__(self, known=None, pnls=None):
         self.pnls = pnls or {}
-        self.memory = Memory(PortfolioRules(), lambda alpha: self.pnls[alpha.expression], knowledge=known)
+        self.learner = Learner(PortfolioRules(), lambda alpha: self.pnls[alpha.expression], knowledge=known)
 
     def learn(self, node, expression, values, audited=True):
         self.pnls[expression] = Pnl(np.arange(DAYS).astype("datetime64[D]"), values.astype(np.float32))
         t = values.mean() / values.std() * np.sqrt(DAYS)
         alpha = Alpha(expression=expression, settings=Settings())
         seen = Observation(source=f"{node}/{expression}", alpha=alpha, sharpe=t, turnover=0, t=abs(t), audited=audited)
-        return [change.kind for change, _ in self.memory.learn(Lesson(node=node, observations=(seen,)))]
+        return [change.kind for change, _ in self.learner.learn(Lesson(node=node, observations=(seen,)))]
 
 
 def test_only_an_audited_alpha_joins_and_a_fabricated_report_takes_its_nodes_members_away():
@@ -107,9 +109,9 @@ def test_only_an_audited_alpha_joins_and_a_fabricated_report_takes_its_nodes_mem
     bench = Bench()
     assert bench.learn("0001", "a", earning(a, 8), audited=False) == []
     assert bench.learn("0002", "b", earning(b, 8)) == bench.learn("0003", "c", earning(c, 8)) == ["admit"]
-    ((change, _),) = bench.memory.learn(Lesson(node="0002", fabricated=True))
+    ((change, _),) = bench.learner.learn(Lesson(node="0002", fabricated=True))
     assert change[:2] == ("evict", "0002/b")
-    assert [lead.observation.source for lead in bench.memory.knowledge.members] == ["0003/c"]
+    assert [lead.observation.source for lead in bench.learner.knowledge.members] == ["0003/c"]
 
 
 def test_the_memory_stays_small_and_a_copy_of_its_state_learns_the_same():
@@ -121,9 +123,9 @@ def test_the_memory_stays_small_and_a_copy_of_its_state_learns_the_same():
         for each in filter(None, (bench, copy)):
             each.learn(f"{number:04}", f"ts_mean(f{number % 7}, {number + 1})", values)
         if number == 150:
-            state = TypeAdapter(Knowledge).dump_json(bench.memory.knowledge)
+            state = TypeAdapter(Knowledge).dump_json(bench.learner.knowledge)
             copy = Bench(TypeAdapter(Knowledge).validate_json(state), bench.pnls)
-    known = bench.memory.knowledge
-    assert known == copy.memory.knowledge
+    known = bench.learner.knowledge
+    assert known == copy.learner.knowledge
     assert (known.trials, len(known.members), len(known.leads), len(known.fields)) == (300, 30, 48, 7)
     assert known.fields["f0"][0] == 43

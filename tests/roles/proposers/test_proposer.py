@@ -6,7 +6,7 @@ import pytest
 
 from agonalpha import Candidate, LocalSimulator, search
 from roles.proposers.builtin import BuiltinProposer
-from roles.reviewers.citations import stated
+from roles.reviewers.citations import find_citations
 from roles.steering import Limits, Steer
 from roles.tournament.gate import checked
 from sim_adapters.fastexpr import BASE_OPERATORS, fields_of, is_level_free, parse
@@ -24,7 +24,7 @@ async def test_every_candidate_passes_the_gate_and_ignores_price_levels(fields):
         assert len({checked(each.candidate, market, Limits()) for each in trials}) == len(trials) == 31
         for each in trials:
             assert is_level_free(parse(each.candidate.expression), market.catalogue.fields)
-        assert not [claim for _, text in artifact.report.prose for claim in stated(text)]
+        assert not [claim for _, text in artifact.report.prose for claim in find_citations(text)]
 
 
 async def revisions(**result):

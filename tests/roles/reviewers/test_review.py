@@ -130,11 +130,11 @@ def test_a_weak_year_is_a_warning_unless_it_is_a_stub(fitness, warned):
 
     import numpy as np
 
-    from roles.reviewers.warnings import regime
+    from roles.reviewers.warnings import audit_regime
 
     rows = [Year.model_construct(year=2020 + i, fitness=value) for i, value in enumerate([*fitness, -5])]
     pnl = Stub(dates=np.arange("2020-01-01", "2022-01-10", dtype="datetime64[D]"))
-    assert bool(list(regime(Stub(evidence=Stub(record=Stub(yearly=rows))), pnl))) == warned
+    assert bool(list(audit_regime(Stub(evidence=Stub(record=Stub(yearly=rows))), pnl))) == warned
 
 
 async def test_a_likeness_to_the_library_is_a_warning(tmp_path):
