@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from roles.learner.learner import Learner
-from roles.learner.memory import Knowledge, Lesson
 
 from agonalpha import Alpha, Pnl, Settings
+from roles.memory.learner import Learner
+from roles.memory.memory import Knowledge, Lesson
 from roles.portfolio.admission import Observation
 from roles.portfolio.selection import NormalisedPnl, Portfolio, PortfolioRules
 
