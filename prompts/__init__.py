@@ -4,10 +4,11 @@ from importlib.resources import files
 
 
 def prompt(role: str) -> str:
+    """The standard prompt of the proposer or of the reviewer."""
     return (files(__name__) / f"{role}.md").read_text(encoding="utf-8")
 
 
 def notes() -> dict[str, str]:
-    """By name."""
+    """The notes on economic mechanisms, by name."""
     found = sorted((files(__name__) / "readings").iterdir(), key=lambda file: file.name)
     return {file.name[:-3]: file.read_text(encoding="utf-8") for file in found if file.name.endswith(".md")}

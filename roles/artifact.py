@@ -72,6 +72,12 @@ class Trial(FrozenModel):
         return self.evidence.record if self.evidence and self.fate != "dropped" else None
 
 
+def versions_of(trial_id: str, trials: Sequence[Trial]) -> list[Trial]:
+    """A trial and those that it was revised from, the earliest first."""
+    trial = next((each for each in trials if each.id == trial_id), None)
+    return [*versions_of(trial.revises or "", trials), trial] if trial else []
+
+
 class Winner(FrozenModel):
     """The chosen trial, with the platform's own record of the alpha."""
 

@@ -58,7 +58,7 @@ def chosen(names: Sequence[str], files: Sequence[Path], folder: Path) -> dict[st
 
 
 def terms_for(arms: Mapping[str, Arm], simulations: int, *flags: Any) -> Terms:
-    """`flags` are the market, the universe and the first sealed day. One that is None is left to the files."""
+    """What the arms share. `flags` are the market, universe and first sealed day; None leaves one to the files."""
     sections = [arm.simulator for arm in arms.values() if isinstance(arm, Config)]
     terms: dict[str, Any] = {}
     for key, flag in zip(("market", "universe", "holdout_start", "delay"), (*flags, None), strict=True):

@@ -47,7 +47,7 @@ _DEEPEN, _FRUITLESS = 200, 2000
 
 @dataclass(frozen=True)
 class Baseline:
-    """Without a population, every expression is drawn afresh."""
+    """A baseline's settings. With a population it is genetic programming; without one, random search."""
 
     depths: tuple[int, int]
     operators: Literal["core", "wide"] = "core"
@@ -79,6 +79,7 @@ class Ledger:
         self.learner = Learner(PortfolioRules(), self._pnl.__getitem__)
 
     def observe(self, text: str) -> Observation | None:
+        """Simulate an expression, unless it is refused or known. Raises `_SpentError` once the baseline must end."""
         self.fruitless += 1
         if len(self.seen) >= self._budget or self.fruitless > _FRUITLESS:
             raise _SpentError

@@ -52,12 +52,15 @@ class Terms:
 
 
 def baseline_cell(baseline: Baseline, terms: Terms, seed: int) -> Row:
+    """Run a baseline, and score its portfolios on the hold-out."""
     ledger = explored(baseline, terms, seed)
     portfolios = ledger.portfolios(terms.budgets, baseline.combining)
     return {"simulations": len(ledger.seen)} | scored(terms, portfolios, ledger.best())
 
 
 def explored(baseline: Baseline, terms: Terms, seed: int) -> Ledger:
+    """Run a baseline to the end of its budget, and give all that it simulated."""
+
     async def describe() -> Any:
         simulator = terms.simulator()
         try:

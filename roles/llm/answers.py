@@ -65,6 +65,7 @@ def _values(text: str, errors: list[str]) -> Iterator[Any]:
 
 
 def lowered(value: Mapping[str, Any]) -> Json:
+    """An object with its keys trimmed and in lower case."""
     return {key.strip().lower(): item for key, item in value.items()}
 
 
@@ -76,11 +77,12 @@ def words(value: object) -> str:
 
 
 def listed(value: object) -> list[Any]:
+    """A value as a list, where a model gave one item in place of several."""
     return value if isinstance(value, list) else [value] if value else []
 
 
 def candidate(item: object, like: Candidate) -> Candidate | None:
-    """None if the item has no expression. A setting that is absent or makes no sense is taken from `like`."""
+    """Read a candidate; None if the item has no expression. A setting that is absent or unreadable is `like`'s."""
     given = lowered(item) if isinstance(item, dict) else {"expression": item}
     if isinstance(settings := given.get("settings"), dict):
         given = lowered(settings) | given
@@ -106,13 +108,16 @@ def by_number(items: Sequence[Any], originals: Sequence[Candidate]) -> list[Cand
 
 
 def text_schema(longest: int) -> Json:
+    """The JSON schema of a string. Bounds keep a small model from running to its token limit."""
     return {"type": "string", "maxLength": longest}
 
 
 def list_schema(item: Json, least: int, most: int) -> Json:
+    """The JSON schema of a list of so many items."""
     return {"type": "array", "items": item, "minItems": least, "maxItems": most}
 
 
 def object_schema(required: Json, optional: Json | None = None) -> Json:
+    """The JSON schema of an object with these properties and no others."""
     properties = required | (optional or {})
     return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}

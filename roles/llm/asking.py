@@ -27,7 +27,7 @@ AFTER_EMPTY = 2.0
 """Seconds to back off after an empty reply, for each failure so far."""
 
 
-class Speaker:
+class RoleModel:
     """One model in one role."""
 
     def __init__(self, role: Role, route: Route) -> None:
@@ -112,12 +112,13 @@ class Speaker:
         )
 
 
-class Rota:
+class ModelRotation:
     """A role's models, which take turns by node. One node keeps to one model, and so to one cache."""
 
     def __init__(self, role: Role, routes: Sequence[Route]) -> None:
-        self._speakers = [Speaker(role, route) for route in routes]
+        self._models = [RoleModel(role, route) for route in routes]
         self.name = ", ".join(route.name for route in routes)
 
-    def speaker(self, node: str, later: int = 0) -> Speaker:
-        return self._speakers[(int(node) - 1 + later) % len(self._speakers)]
+    def for_node(self, node: str, later: int = 0) -> RoleModel:
+        """The model whose turn it is at this node, or the one so many places after it."""
+        return self._models[(int(node) - 1 + later) % len(self._models)]

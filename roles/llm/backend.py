@@ -1,4 +1,4 @@
-"""What every back end takes: a question with the form of its answer."""
+"""The interface to a language model, whether it is reached over HTTP or run as a program."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ TOO_LONG = "too_long"
 
 @dataclass(frozen=True)
 class Question:
+    """What a model is asked: `instructions` that many calls share, and this call's `prompt`."""
+
     instructions: str
     prompt: str
     schema: Mapping[str, Any]
@@ -26,15 +28,18 @@ class Question:
 
 
 class Backend(Protocol):
+    """One way to reach a model."""
+
     async def send(self, question: Question, when: datetime) -> Reply:
         """Get at most one billed reply, at the prices of `when`. Secrets are removed from replies and errors."""
 
 
 def backend_for(route: Route) -> Backend:
+    """The back end that a route calls for."""
     if route.command:
-        from roles.llm.command import Command
+        from roles.llm.command import CommandBackend
 
-        return Command(route)
-    from roles.llm.service import Service
+        return CommandBackend(route)
+    from roles.llm.service import HttpBackend
 
-    return Service(route)
+    return HttpBackend(route)

@@ -1,4 +1,4 @@
-"""Reference matter in words: the simulator, its operators, results and ancestors."""
+"""Puts into words what a prompt tells a model: the simulator, its operators, results and ancestors."""
 
 import math
 import re
@@ -19,7 +19,7 @@ _NO_METRICS = Metrics(**dict.fromkeys(Metrics.model_fields, 0))
 
 
 def sections(*parts: tuple[str, str]) -> str:
-    """Those that have a text, each under its heading."""
+    """Markdown sections from pairs of a heading and a text. Those without a text are left out."""
     return "\n\n".join(f"## {heading}\n{text}" for heading, text in parts if text)
 
 
@@ -29,6 +29,7 @@ def names_in(texts: Iterable[str]) -> list[str]:
 
 
 def simulator(platform: Platform) -> str:
+    """The market, the period and the default settings."""
     settings = platform.settings
     period = f", {settings.start_date} to {settings.end_date}" if settings.start_date and settings.end_date else ""
     return (
@@ -39,6 +40,7 @@ def simulator(platform: Platform) -> str:
 
 
 def checks(delay: int) -> str:
+    """The limits of BRAIN's submission checks at this delay."""
     limits = {check.name: check.limit for check in metric_checks(_NO_METRICS, delay)}
     return (
         f"BRAIN's checks ask for a Sharpe of at least {limits['LOW_SHARPE']}, fitness of at least "
@@ -71,11 +73,13 @@ def operators(catalogue: Catalogue, size: int, *, vectors: bool) -> str:
 
 
 def alpha(it: Alpha) -> str:
+    """An expression with the settings that a proposer chooses."""
     settings = it.settings
     return f"{it.expression} [{settings.neutralization}, decay {settings.decay}, truncation {settings.truncation}]"
 
 
 def results(record: Record, *, full: bool = False) -> str:
+    """A record's main figures or, if `full`, all of them with its years and checks."""
     metrics = record.metrics
     parts = [f"score {record.score:.2f}", f"Sharpe {metrics.sharpe:.2f}", f"turnover {metrics.turnover:.2%}"]
     if full:
@@ -105,11 +109,12 @@ async def likeness(context: Context, step: str, simulated: Alpha, *, reflected: 
 
 
 def is_reflected(it: Trial) -> bool:
+    """Whether a trial's results are those of its candidate's negation."""
     return bool(it.evidence and it.evidence.origin == "reflected")
 
 
 def trial(it: Trial, *, full: bool = False, before: Trial | None = None) -> str:
-    """With `before`, the trial that it revises, a long expression is given by what has changed."""
+    """A trial on one line. With `before`, the trial that it revises, a long expression is given by what has changed."""
     origin = f" (from {it.revises})" if it.revises else ""
     if not it.evidence:
         return f"{it.id}{origin}: {clipped(it.candidate.expression, 200)} -> {it.fate}: {clipped(it.reason, 160)}"
@@ -123,6 +128,7 @@ def trial(it: Trial, *, full: bool = False, before: Trial | None = None) -> str:
 
 
 def history(trials: Sequence[Trial], *, full: bool = False) -> str:
+    """A line for each trial."""
     by_id = {it.id: it for it in trials}
     return "\n".join(trial(it, full=full, before=by_id.get(it.revises or "")) for it in trials)
 
@@ -144,13 +150,13 @@ def _changes(old: str, new: str) -> str:
 
 
 def best_trials(trials: Sequence[Trial], most: int) -> list[Trial]:
-    """In their own order."""
-    ranked = sorted(trials, key=lambda it: -it.evidence.record.score if it.evidence and it.fate != "dropped" else 1)
+    """The `most` trials with the highest scores, in their own order."""
+    ranked = sorted(trials, key=lambda it: -it.live_record.score if it.live_record else 1)
     return [it for it in trials if it in ranked[:most]]
 
 
 def lineage(ancestors: Sequence[Artifact], detailed: int, brief: int, longest: int = 4000) -> str:
-    """The last `detailed` in full, `brief` more by their alphas, and the rest by their best score."""
+    """The ancestors: the last `detailed` in full, `brief` more by their alphas, and the rest by their best score."""
     shown = ancestors[-(detailed + brief) :]
     lines = []
     if older := ancestors[: -len(shown)]:
@@ -179,5 +185,6 @@ def _ancestor(ancestor: Artifact, parent: bool, detailed: bool, longest: int) ->
 
 
 def clipped(text: str, longest: int) -> str:
+    """A text on one line, cut to so many characters."""
     text = " ".join(text.split())
     return text if len(text) <= longest else text[: longest - 3] + "..."

@@ -13,6 +13,8 @@ class LostReplyError(RetryError):
 
 
 class Usage(FrozenModel):
+    """The tokens and dollars of one call, or of several."""
+
     input_tokens: int = 0
     """Cached ones included."""
     output_tokens: int = 0
@@ -34,6 +36,8 @@ class Usage(FrozenModel):
 
 
 class Request(FrozenModel):
+    """What was sent to a model."""
+
     role: Role
     model: str
     """As configured."""
@@ -45,6 +49,8 @@ class Request(FrozenModel):
 
 
 class Reply(FrozenModel):
+    """What a model answered, and what that cost."""
+
     answered_by: str
     """The model's name as the provider gave it."""
     text: str
@@ -54,6 +60,8 @@ class Reply(FrozenModel):
 
 
 class ModelCall(FrozenModel):
+    """A stored call with its outcome."""
+
     name: str
     request: Request
     reply: Reply | None

@@ -23,7 +23,9 @@ _ORDINARY = (
 """A command gets these and the variables that the user lists, so no other credential reaches it, whatever its name."""
 
 
-class Command:
+class CommandBackend:
+    """Runs the route's program once for each question, without a shell and in an empty folder."""
+
     def __init__(self, route: Route) -> None:
         self._route = route
 

@@ -20,6 +20,8 @@ def terms(text: str) -> list[str]:
 
 
 class Fields:
+    """A catalogue's data and group fields, by name and by dataset, with a keyword search."""
+
     def __init__(self, catalogue: Catalogue) -> None:
         self.all = {name: f for name, f in sorted(catalogue.fields.items()) if f.kind in ("MATRIX", "VECTOR", "GROUP")}
         self.basic = [self.all[name] for name in _BASIC.split() if name in self.all]
@@ -45,6 +47,7 @@ class Fields:
 
 @lru_cache(maxsize=4)
 def fields_in(catalogue: Catalogue) -> Fields:
+    """The `Fields` of a catalogue, built once."""
     return Fields(catalogue)
 
 
@@ -54,6 +57,7 @@ def blended(lists: Iterable[Sequence[Field]], most: int) -> list[Field]:
 
 
 def listing(fields: Iterable[Field], *, described: bool = True) -> str:
+    """Fields for a prompt: a line each with its description, or only their names."""
     lines = []
     for field in fields:
         remarks = [field.kind.lower()] * (field.kind != "MATRIX") + [f"{field.coverage:.0%} filled"] * (

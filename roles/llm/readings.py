@@ -19,6 +19,8 @@ _DATA = re.compile(r"^Data: (.*)\n", re.MULTILINE)
 
 @dataclass(frozen=True)
 class Reading:
+    """A text that may give a model an idea. Its `kind` is note (ours), own (the user's) or sheet (on a dataset)."""
+
     name: str
     kind: str
     text: str
@@ -27,8 +29,8 @@ class Reading:
     fields: Sequence[Field] = ()
 
 
-def shelf(notes: Mapping[str, str], own: Mapping[str, str], fields: Fields) -> list[Reading]:
-    """Our notes name the data that they need, and are left out where there is none."""
+def available(notes: Mapping[str, str], own: Mapping[str, str], fields: Fields) -> list[Reading]:
+    """Every reading for a market. Our notes name the data that they need, and are left out where there is none."""
     readings = []
     for name, text in notes.items():
         needs = match[1] if (match := _DATA.search(text)) else ""

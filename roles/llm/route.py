@@ -29,6 +29,8 @@ _ANTHROPIC_CACHE_PREMIUM = 0.25
 
 @dataclass(frozen=True)
 class Provider:
+    """A known provider's URL, and the environment variable that holds its key."""
+
     url: str
     key_variable: str | None
 
@@ -43,6 +45,7 @@ PROVIDERS = {
 
 
 def estimated_tokens(text: str) -> int:
+    """A generous count of a text's tokens."""
     return -(-len(text.encode("utf-8")) // BYTES_PER_TOKEN)
 
 
@@ -74,6 +77,8 @@ class Price(FrozenModel):
 
 
 class RouteOptions(FrozenModel):
+    """The configuration keys that say how a model is reached and called."""
+
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     command: tuple[str, ...] = ()
@@ -90,6 +95,8 @@ class RouteOptions(FrozenModel):
 
 
 class Route(RouteOptions):
+    """One model with its options: where it is, which secrets it needs, and what it costs."""
+
     model: str = ""
     """`provider:name`, or with `base_url` any name. For a command, a label."""
 

@@ -70,7 +70,9 @@ def _library(anthropic: bool) -> tuple[Callable[[Route, str, "AsyncClient"], "Mo
     return make, httpx2.create_ssl_context()
 
 
-class Service:
+class HttpBackend:
+    """Calls a provider or a compatible server, and turns its refusals into our errors."""
+
     def __init__(self, route: Route) -> None:
         self._route = route
         self._anthropic = route.provider == "anthropic"
@@ -147,12 +149,8 @@ class Service:
         text = route.redacted(response.text or "") if response else ""
         if response and response.usage.input_tokens:
             used = response.usage
-            sent, got, read, written = (
-                used.input_tokens,
-                used.output_tokens,
-                used.cache_read_tokens,
-                used.cache_write_tokens,
-            )
+            sent, got = used.input_tokens, used.output_tokens
+            read, written = used.cache_read_tokens, used.cache_write_tokens
         else:
             written_out = text + ((response and response.thinking) or "")
             sent, got = estimated_tokens(question.text), min(estimated_tokens(written_out), route.output_limit)

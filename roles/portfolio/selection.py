@@ -132,9 +132,8 @@ class Portfolio:
         They are those of the highest Sharpe ratio, with each member shrunk by the odds that it is luck.
         """
         fit, members = self._fit, self._members.values()
-        odds = np.exp(
-            SHRINKAGE_SLOPE * (np.array([self.admission_threshold(member, trials) for member in members]) - fit.gains)
-        )
+        bars = np.array([self.admission_threshold(member, trials) for member in members])
+        odds = np.exp(SHRINKAGE_SLOPE * (bars - fit.gains))
         weights = np.linalg.solve(np.linalg.inv(fit.inverse) + np.diag(odds / fit.inverse.diagonal()), fit.own)
         weights /= np.array([member.deviation for member in members])
         return dict(zip(self._members, (weights / np.abs(weights).sum()).round(4).tolist(), strict=True))
@@ -178,11 +177,8 @@ class Portfolio:
             changes.append(self.evict(displaced, f"{name} does better in its place"))
         self._hold(self._members | {name: newcomer})
         while len(self._members) > 1:
-            adds = self.member_gains
-            owes = {
-                other: self.admission_threshold(member, trials) - EVICTION_MARGIN
-                for other, member in self._members.items()
-            }
+            adds, bar = self.member_gains, self.admission_threshold
+            owes = {other: bar(member, trials) - EVICTION_MARGIN for other, member in self._members.items()}
             weakest = min(adds, key=lambda other: adds[other] - owes[other])
             if adds[weakest] >= owes[weakest]:
                 break

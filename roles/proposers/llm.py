@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeVar
 
-from roles.artifact import Candidate, Prose, Refusal, Trial, Winner
+from roles.artifact import Candidate, Prose, Refusal, Trial, Winner, versions_of
 from roles.llm import answers, briefing, readings
 from roles.llm.answers import Json, UnreadableError, list_schema, object_schema, text_schema
-from roles.llm.asking import Rota
+from roles.llm.asking import ModelRotation
 from roles.llm.backend import Question
 from roles.llm.briefing import sections
 from roles.llm.fields import Fields, blended, fields_in, listing
@@ -41,11 +41,15 @@ _SEPARATOR = " | "
 
 
 class ModelProposer:
+    """A `Proposer` that asks models. `notes` are our readings by name, and `own` the user's."""
+
     def __init__(self, routes: Sequence[Route], prompt: str, notes: Mapping[str, str], own: Mapping[str, str]) -> None:
-        self._rota = Rota("proposer", routes)
+        self._models = ModelRotation("proposer", routes)
         self._prompt = prompt.strip()
-        self._shelf: Callable[[Fields], list[Reading]] = lru_cache(1)(lambda fields: readings.shelf(notes, own, fields))
-        self.name = self._rota.name
+        self._available: Callable[[Fields], list[Reading]] = lru_cache(1)(
+            lambda fields: readings.available(notes, own, fields)
+        )
+        self.name = self._models.name
 
     async def propose(self, brief: Brief, count: int) -> Proposal:
         drawn = self._readings(brief)
@@ -145,7 +149,7 @@ class ModelProposer:
                 )
                 return Question(self._prompt, prompt, object_schema(dict.fromkeys(form, text_schema(1500))))
 
-            return await self._rota.speaker(brief.context.node).ask(brief.context, name, question, read)
+            return await self._models.for_node(brief.context.node).ask(brief.context, name, question, read)
 
         prose = await write(brief.step, "")
         citable = Citable.of(brief.trials, winner, brief.ancestors)
@@ -213,10 +217,10 @@ class ModelProposer:
                 return wanted
             return (read(answer if "candidates" in answer else answer | {"candidates": [answer]}),)
 
-        speaker = self._rota.speaker(brief.context.node)
+        model = self._models.for_node(brief.context.node)
         while True:
             name = f"{brief.step}/searched{rounds}" if rounds else brief.step
-            outcome = await speaker.ask(brief.context, name, question, read_or_search)
+            outcome = await model.ask(brief.context, name, question, read_or_search)
             if isinstance(outcome, tuple):
                 return outcome[0]
             queries, rounds = list(dict.fromkeys(queries + outcome)), rounds + 1
@@ -247,7 +251,7 @@ class ModelProposer:
             names = {name for trial in report.trials for name in trial.candidate.idea.split(_SEPARATOR)}
             won = briefing.names_in([report.winner.alpha.expression] if report.winner else [])
             used.update(names | {f"dataset {fields.all[name].dataset}" for name in won if name in fields.all})
-        return readings.draw(self._shelf(fields), used, brief.steer.direction, brief.context.random("readings"))
+        return readings.draw(self._available(fields), used, brief.steer.direction, brief.context.random("readings"))
 
     def _relevant(self, brief: Brief, fields: Fields, originals: Sequence[Candidate]) -> list[Field]:
         """Fields in use and basic ones, then in turn those of the direction, the hypothesis and the readings."""
@@ -277,13 +281,12 @@ async def _likeness(brief: Brief, trial: Trial) -> str:
 
 def _path(trials: Sequence[Trial], winner: Winner) -> str:
     """The reason for each version that led to the winner, with its results."""
-    by_id, lines = {trial.id: trial for trial in trials}, list[str]()
-    trial = by_id.get(winner.trial)
-    while trial and trial.evidence:
-        results = "won" if trial.id == winner.trial else briefing.results(trial.evidence.record, full=True)
-        lines.insert(0, f"{trial.id}: {trial.candidate.rationale or 'no reason given'} -> {results}")
-        trial = by_id.get(trial.revises or "")
-    return "\n".join(lines)
+    return "\n".join(
+        f"{it.id}: {it.candidate.rationale or 'no reason given'} -> "
+        + ("won" if it.id == winner.trial else briefing.results(it.evidence.record, full=True))
+        for it in versions_of(winner.trial, trials)
+        if it.evidence
+    )
 
 
 def _numbered(lines: Sequence[str]) -> str:

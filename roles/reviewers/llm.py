@@ -10,7 +10,7 @@ from roles.artifact import Artifact, Candidate, Dimension, Finding, Report, Winn
 from roles.context import Context
 from roles.llm import answers, briefing
 from roles.llm.answers import Json, UnreadableError, list_schema, object_schema, text_schema
-from roles.llm.asking import Rota
+from roles.llm.asking import ModelRotation
 from roles.llm.backend import Question
 from roles.llm.briefing import sections
 from roles.llm.fields import listing
@@ -46,6 +46,8 @@ _FINDING = object_schema(
 
 @dataclass(frozen=True)
 class Charge:
+    """A fault that the model alleges, before it is checked."""
+
     dimension: Dimension
     about_number: bool
     quote: str
@@ -57,10 +59,12 @@ class Charge:
 
 
 class ModelReviewer:
+    """A `Reviewer` that asks models. A charge against integrity counts only if a second, fresh call confirms it."""
+
     def __init__(self, routes: Sequence[Route], prompt: str, reruns: int) -> None:
-        self._rota = Rota("reviewer", routes)
+        self._models = ModelRotation("reviewer", routes)
         self._prompt = prompt.strip()
-        self.name = self._rota.name
+        self.name = self._models.name
         self.reruns = reruns
 
     async def review(
@@ -104,12 +108,12 @@ class ModelReviewer:
                 raise UnreadableError('It had no list of "findings".')
             return [_charge(item) for item in answers.listed(answer.get("findings"))], reruns
 
-        speaker = self._rota.speaker(case.context.node)
-        charges, reruns = await speaker.ask(case.context, "review/read", question, read)
+        model = self._models.for_node(case.context.node)
+        charges, reruns = await model.ask(case.context, "review/read", question, read)
         if reruns:
             await case.rerun(reruns)
             may_rerun = 0
-            charges, _ = await speaker.ask(case.context, "review/reread", question, read)
+            charges, _ = await model.ask(case.context, "review/reread", question, read)
         return sorted(dict.fromkeys(charges), key=lambda charge: charge.dimension != "integrity")[:MOST_FINDINGS]
 
     async def _confirm(self, case: "_Case", charge: Charge, number: int) -> Finding:
@@ -135,8 +139,8 @@ class ModelReviewer:
             reason = briefing.clipped(answers.words(answer.get("reason")), 600)
             return charge.finding(f"({outcome} by a second reader. {reason}".strip() + ")", verified=confirmed)
 
-        speaker = self._rota.speaker(case.context.node, later=1)
-        return await speaker.ask(case.context, f"review/confirm{number}", question, read)
+        model = self._models.for_node(case.context.node, later=1)
+        return await model.ask(case.context, f"review/confirm{number}", question, read)
 
 
 class _Case:

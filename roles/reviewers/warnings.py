@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from roles.artifact import Finding, Report, Winner
+from roles.artifact import Finding, Report, Winner, versions_of
 from roles.library import Library
 from sim_adapters.fastexpr import parse
 from sim_adapters.fastexpr.tree import Call, Constant, subexpressions
@@ -26,15 +26,10 @@ def _words(report: Report) -> str:
 
 def audit_sign(report: Report, winner: Winner) -> Iterator[Finding]:
     """The winner runs against its own hypothesis if it was reflected an odd number of times on its way."""
-    reversed_, step = False, winner.trial
-    for trial in reversed(report.trials):
-        if trial.id == step:
-            reversed_ ^= bool(trial.evidence and trial.evidence.origin == "reflected")
-            step = trial.revises or ""
-    if reversed_ and not _REVERSAL.search(_words(report)):
-        yield Finding(
-            dimension="sign", message="The alpha works with the opposite sign to its hypothesis, unexplained."
-        )
+    origins = [trial.evidence.origin for trial in versions_of(winner.trial, report.trials) if trial.evidence]
+    if origins.count("reflected") % 2 and not _REVERSAL.search(_words(report)):
+        message = "The alpha works with the opposite sign to its hypothesis, unexplained."
+        yield Finding(dimension="sign", message=message)
 
 
 def audit_constants(report: Report, winner: Winner) -> Iterator[Finding]:

@@ -86,7 +86,7 @@ async def test_a_child_sees_its_lineage_the_steering_and_other_readings(tmp_path
 
 def test_readings_suit_the_data_and_favour_the_unused_and_the_direction():
     fields = Fields(Catalogue({name: Field(name) for name in ("close", "volume", "returns")}, frozenset()))
-    shelf = readings.shelf(prompts.notes(), {}, fields)
+    shelf = readings.available(prompts.notes(), {}, fields)
     assert {"momentum", "liquidity"} <= {reading.name for reading in shelf}
     assert not {"value", "options", "overnight"} & {reading.name for reading in shelf}
 
