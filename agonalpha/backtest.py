@@ -25,7 +25,7 @@ from sim_adapters.market.contents import Array, Dates, Panel
 from sim_adapters.market.store import is_store
 from sim_adapters.records import Alpha, Check, Metrics, Pnl, Record, Settings
 from sim_adapters.scoring.costs import DEFAULT_COST_BPS
-from sim_adapters.scoring.metrics import net_sharpe
+from sim_adapters.scoring.metrics import net_sharpe, rounded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,30 +35,37 @@ __all__ = ["Backtest", "evaluate", "open_market", "simulate"]
 
 @dataclass(frozen=True, eq=False)
 class Backtest:
-    """One simulation. `rank_ic`, `signal` and `weights` are computed when they are read."""
+    """The outcome of `simulate`. The rank IC, `signal` and `weights` are computed when they are read.
+
+    Attributes:
+        record: The figures, checks and warnings, as a search would store them.
+    """
 
     record: Record
     net_sharpe: float
     """The Sharpe when each dollar traded costs `cost_bps` basis points."""
     cost_bps: float
     _backtester: Backtester
-    _job: PreparedAlpha
+    _prepared: PreparedAlpha
     _pnl: Pnl
 
     def __repr__(self) -> str:
         figures = ", ".join(f"{name} {getattr(self.metrics, name)}" for name in ("sharpe", "fitness", "turnover"))
-        return f"<Backtest of {self.record.alpha.expression!r} on {self._job.scope.market.name}: {figures}>"
+        return f"<Backtest of {self.record.alpha.expression!r} on {self._prepared.view.market.name}: {figures}>"
 
     @property
     def metrics(self) -> Metrics:
+        """The whole period's figures, by BRAIN's definitions."""
         return self.record.metrics
 
     @property
     def checks(self) -> tuple[Check, ...]:
+        """BRAIN's submission checks."""
         return self.record.checks
 
     @property
     def yearly(self) -> "pd.DataFrame":
+        """The figures of each calendar year, a row each."""
         import pandas as pd
 
         return pd.DataFrame([year.model_dump() for year in self.record.yearly]).set_index("year")
@@ -66,33 +73,59 @@ class Backtest:
     @property
     def pnl(self) -> "pd.Series[float]":
         """Dollars made on each day, not cumulative."""
-        return frame_of(self._pnl.values[:, None].astype(np.float64), self._pnl.dates, ("pnl",))["pnl"]
+        return self._series(self._pnl.values, "pnl")
+
+    @property
+    def daily_rank_ic(self) -> "pd.Series[float]":
+        """The rank correlation of each day's returns with the signal that earns them; NaN where there is none."""
+        return self._series(self._rank_ics(), "rank_ic")
 
     @property
     def rank_ic(self) -> float | None:
-        """The mean daily rank correlation of the signal with the return that it earns; None if no day has one."""
-        job = self._job
-        with self._backtester.explained(), job.scope.signal(job.expr, job.settings) as signal:
-            return ic.rank_ic(job.scope, signal, job.settings.delay, job.days)
+        """The mean of `daily_rank_ic`; None if no day has one."""
+        daily = self._rank_ics()
+        defined = daily[np.isfinite(daily)]
+        return rounded(defined.mean(), 4) if len(defined) else None
 
     @functools.cached_property
     def signal(self) -> "pd.DataFrame":
         """The members' values after decay, dated by the close that they come from."""
-        job = self._job
-        with self._backtester.explained(), job.scope.signal(job.expr, job.settings, threads=cores()) as signal:
-            return self._scored(np.where(job.scope.members[job.days.start :], signal[job.days.start :], np.nan))
+        days = slice(self._prepared.days.start, None)
+        with self._backtester.signal(self._prepared, threads=cores()) as signal:
+            return self._scored(np.where(self._prepared.view.members[days], signal[days], np.nan))
 
     @functools.cached_property
     def weights(self) -> "pd.DataFrame":
         """Shares of the book, dated by the day whose return they earn."""
-        return self._scored(self._backtester.trade(self._job, cores())[1])
+        return self._scored(self._backtester.trade(self._prepared, cores())[1])
+
+    def _rank_ics(self) -> Array:
+        prepared = self._prepared
+        with self._backtester.signal(prepared) as signal:
+            return ic.daily_rank_ic(prepared.view, signal, prepared.settings.delay, prepared.days)
+
+    def _series(self, values: Array, name: str) -> "pd.Series[float]":
+        return frame_of(values[:, None].astype(np.float64), self._pnl.dates, (name,))[name]
 
     def _scored(self, values: Panel) -> "pd.DataFrame":
-        return frame_of(values, self._pnl.dates, self._job.scope.market.symbols)
+        return frame_of(values, self._pnl.dates, self._prepared.view.market.symbols)
 
 
 def evaluate(expression: str, market: MarketSource = None, *, memory_mb: int = DEFAULT_MEMORY_MB) -> "pd.DataFrame":
-    """The expression's values, dates by symbols: every day and every stock of the market, with no delay."""
+    """Compute an expression on every day and stock of a market, sealed days included, with no delay.
+
+    Args:
+        expression: In FASTEXPR.
+        market: Whatever `open_market` takes. By default the demo.
+        memory_mb: The memory to stay within.
+
+    Returns:
+        The values, dates by symbols.
+
+    Raises:
+        RepairError: The expression is wrong, or names a field that the market lacks.
+        StopError: The market cannot be opened, or is too large for the memory.
+    """
     market = _opened(market)
     expr = parse(expression, Catalogue(market.fields, LOCAL_OPERATORS))
     with Engine(market, None, 0, memory_mb << 20).evaluate(expr, cached=False, threads=cores()) as values:
@@ -115,12 +148,31 @@ def simulate(
     cost_bps: float = DEFAULT_COST_BPS,
     memory_mb: int = DEFAULT_MEMORY_MB,
 ) -> Backtest:
-    """Backtest an expression, by default on the demo market, from the end of the warm-up to the seal.
+    """Backtest an expression. Calls on the same open market share their sub-expressions.
 
-    A doubt about the result is raised as a Python warning and kept in its record. Calls on the same open market
-    share their sub-expressions.
+    Args:
+        expression: In FASTEXPR.
+        market: Whatever `open_market` takes. By default the demo.
+        universe: ALL or TOPn. By default TOP1000, or all of a smaller market.
+        delay: Days from a signal's close to the close at which it is traded.
+        decay: Days over which the signal is averaged, the newest weighing most.
+        neutralization: NONE, MARKET, or a group such as SECTOR.
+        truncation: The largest share of the book in one stock; 0 for no limit.
+        pasteurization: ON hides stocks outside the universe from cross-sectional operators.
+        nan_handling: ON fills empty windows with 0, and a group's gaps with its value.
+        start: The first day that is scored. By default the end of the warm-up.
+        end: The last. By default the day before the hold-out.
+        cost_bps: What each dollar traded costs, in basis points.
+        memory_mb: The memory to stay within.
+
+    Returns:
+        The figures, PnL and weights. A doubt about them is a Python warning, and is kept in the record.
+
+    Raises:
+        RepairError: The expression is wrong, or names a field that the market lacks.
+        StopError: A setting is wrong (`UsageError`), or the market cannot be opened or is too large for the memory.
     """
-    lab = BacktestSession(
+    session = BacktestSession(
         _backtester(_opened(market), memory_mb),
         cost_bps,
         universe=universe,
@@ -133,7 +185,7 @@ def simulate(
         start_date=start,
         end_date=end,
     )
-    backtest = lab.simulate(expression, cores())
+    backtest = session.simulate(expression, cores())
     degenerate = [f"The book is degenerate: {backtest.record.degenerate}."] if backtest.record.degenerate else []
     for doubt in (*backtest.record.warnings, *degenerate):
         warnings.warn(doubt, stacklevel=2)
@@ -141,7 +193,7 @@ def simulate(
 
 
 class BacktestSession:
-    """Backtests for a user, all with the same settings: a search's simulation, and what a person wants beside it."""
+    """Backtests any number of expressions with the same settings. Raises `UsageError` if one is wrong."""
 
     def __init__(self, backtester: Backtester, cost_bps: float, **chosen: Any) -> None:
         if not 0 <= cost_bps < math.inf:
@@ -150,24 +202,25 @@ class BacktestSession:
         chosen |= {key: _day(chosen[key]) for key in ("start_date", "end_date") if chosen[key] is not None}
         try:
             settings = Settings(**{key: x.upper() if isinstance(x, str) else x for key, x in chosen.items()})
-            self.settings, scope, _ = backtester.prepare(settings)
+            self.settings, view, _ = backtester.resolve(settings)
         except pydantic.ValidationError as error:
             problems = (f"{x['loc'][0]} cannot be {x['input']!r}: {x['msg']}." for x in error.errors())
             raise UsageError(" ".join(f"The setting {problem}" for problem in problems)) from error
         except RepairError as error:
             raise UsageError(str(error)) from error
-        self.simulations_at_once = scope.simulations_at_once
+        self.simulations_at_once = view.simulations_at_once
         self._backtester, self._cost_bps = backtester, cost_bps
 
     def simulate(self, expression: str, threads: int) -> Backtest:
+        """Backtest an expression, with a warning for whatever a search would refuse it for."""
         backtester = self._backtester
-        job = backtester.job(Alpha(expression=expression, settings=self.settings))
-        ledger = backtester.ledger(job, threads=threads)
-        record, daily = backtester.result(job, ledger).record, job.daily(ledger)
-        level = backtester.level_dependence(job.alpha, threads)
-        doubts = (*record.warnings, *filter(None, [level]), *map(str, check(expression, job.scope.catalogue).warnings))
-        record = record.model_copy(update={"warnings": doubts})
-        return Backtest(record, net_sharpe(daily, self._cost_bps), self._cost_bps, backtester, job, daily.pnl)
+        prepared = backtester.prepare(Alpha(expression=expression, settings=self.settings))
+        ledger = backtester.ledger(prepared, threads=threads)
+        record, daily = backtester.result(prepared, ledger).record, prepared.daily(ledger)
+        level = backtester.level_dependence(prepared.alpha, threads)
+        lint = map(str, check(expression, prepared.view.catalogue).warnings)
+        record = record.model_copy(update={"warnings": (*record.warnings, *filter(None, [level]), *lint)})
+        return Backtest(record, net_sharpe(daily, self._cost_bps), self._cost_bps, backtester, prepared, daily.pnl)
 
 
 def _day(given: object) -> date:
@@ -197,6 +250,7 @@ def _backtester(market: Market, memory_mb: int) -> Backtester:
 
 
 def frame_of(values: Array, dates: Dates, columns: tuple[str, ...]) -> "pd.DataFrame":
+    """A DataFrame over the array, with dates as its index and symbols as its columns."""
     import pandas as pd
 
     return pd.DataFrame(values, pd.DatetimeIndex(dates, name="date"), pd.Index(columns, name="symbol"), copy=False)

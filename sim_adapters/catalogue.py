@@ -9,7 +9,14 @@ FieldKind = Literal["MATRIX", "VECTOR", "GROUP", "UNIVERSE", "SYMBOL"]
 
 @dataclass(frozen=True, slots=True)
 class Field:
-    """One data field. Names are lower case."""
+    """One data field that expressions can name.
+
+    Attributes:
+        name: In lower case.
+        kind: MATRIX is a number for each stock and day, VECTOR a list of numbers, and GROUP a label such as a sector.
+        dataset: The set of fields that it belongs to, such as "pv" for prices and volumes.
+        description: What it measures, as shown to proposers.
+    """
 
     name: str
     kind: FieldKind = "MATRIX"

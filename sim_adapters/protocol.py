@@ -12,7 +12,7 @@ from sim_adapters.records import Alpha, Pnl, Record, Result, Settings, Standing
 
 @dataclass(frozen=True)
 class Platform:
-    """What a search needs to know of its simulator. Nothing here depends on days that the search may not see."""
+    """What a simulator offers a search: data, operators and settings. None of it depends on days kept unseen."""
 
     name: str
     """Shown with every result, such as "demo (synthetic)"."""
@@ -35,8 +35,17 @@ class Platform:
 
 
 class Simulator(Protocol):
+    """Whatever backtests alphas for a search: the local engine, BRAIN, or one of your own.
+
+    Raises:
+        RepairError: The alpha cannot be simulated. Its proposer is told why.
+        RetryError: A passing fault. The same call is made again.
+        PauseError: Work cannot go on for now.
+        StopError: The user must act.
+    """
+
     async def describe(self) -> Platform:
-        """Connect or load, and say what is on offer. Called once, before anything else."""
+        """Connect or load, and return what is on offer. Called once, before anything else."""
 
     async def start(self, alpha: Alpha, *, urgency: float = 0.0) -> str:
         """Begin a simulation and give a handle that outlives this process.
@@ -53,24 +62,32 @@ class Simulator(Protocol):
 
 @runtime_checkable
 class SupportsVet(Protocol):
+    """A simulator that can refuse an alpha before it is paid for."""
+
     async def vet(self, alpha: Alpha) -> None:
         """Raise `RepairError`, free of charge, for a well-formed alpha whose score could not be trusted."""
 
 
 @runtime_checkable
 class SupportsDetails(Protocol):
+    """A simulator whose `result` leaves out the PnL and the yearly table, since they cost further requests."""
+
     async def details(self, record: Record) -> Result:
         """The record with its yearly table and PnL, where `result` left them out."""
 
 
 @runtime_checkable
 class SupportsConfirm(Protocol):
+    """A simulator that can repeat a simulation for an audit."""
+
     async def confirm(self, record: Record) -> Record:
         """The platform's record of the same alpha, got anew past every cache and free of charge."""
 
 
 @runtime_checkable
 class SupportsLookAhead(Protocol):
+    """A simulator that can test whether an alpha reads later days."""
+
     async def look_ahead(self, alpha: Alpha) -> str | None:
         """Simulate on data cut short, free of charge, and describe how earlier weights changed, if they did."""
 
@@ -87,12 +104,16 @@ class Meter(Protocol):
 
 @runtime_checkable
 class SupportsMeteredStart(Protocol):
+    """A simulator that queues for a free slot, and spends quota only when it gets one."""
+
     async def start_metered(self, alpha: Alpha, meter: Meter, *, urgency: float = 0.0) -> str:
         """`start`, for a simulator where waiting for a slot is free and only sending the request is charged."""
 
 
 @runtime_checkable
 class SupportsSubmit(Protocol):
+    """A simulator whose platform takes submissions of alphas, as BRAIN does."""
+
     async def name(self, handle: str, alpha_id: str, name: str) -> bool:
         """Name the alpha if this simulation created it and it has no name yet, and say whether it bears the name."""
 

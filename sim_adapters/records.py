@@ -19,7 +19,20 @@ class BrainModel(FrozenModel):
 
 
 class Settings(BrainModel):
-    """How an expression is simulated. Without dates, the simulator takes its own period."""
+    """How an expression is turned into positions, and on which days.
+
+    Attributes:
+        region: BRAIN's region. The local simulator ignores it.
+        universe: The stocks that may be held: ALL, or the most liquid, such as TOP1000.
+        delay: Days from a signal's close to the close at which it is traded.
+        decay: Days over which the signal is averaged, the newest weighing most.
+        neutralization: The group whose mean is subtracted from the signal: NONE, MARKET, or a field such as SECTOR.
+        truncation: The largest share of the book in one stock; 0 for no limit.
+        pasteurization: ON hides stocks outside the universe from cross-sectional operators.
+        nan_handling: ON fills empty windows with 0, and a group's gaps with its value.
+        start_date: The first day that is scored. Without it the simulator chooses.
+        end_date: The last, likewise.
+    """
 
     region: str = "USA"
     universe: str = "TOP1000"
@@ -41,7 +54,20 @@ class Alpha(FrozenModel):
 
 
 class Metrics(BrainModel):
-    """BRAIN's figures for a period, at its rounding. Fitness is None for an alpha that never held a position."""
+    """A period's performance, by BRAIN's definitions and at its rounding.
+
+    Attributes:
+        pnl: The total profit in dollars.
+        book_size: Dollars long plus dollars short.
+        long_count: The mean number of stocks held long.
+        short_count: The mean number held short.
+        turnover: The mean share of the book that is traded a day.
+        returns: The annual profit over half the book.
+        drawdown: The largest fall of cumulative profit, over half the book.
+        margin: The profit for each dollar traded.
+        sharpe: The annual Sharpe ratio.
+        fitness: Sharpe times the root of returns over turnover. None for an alpha that never held a position.
+    """
 
     pnl: int
     book_size: int
@@ -74,7 +100,17 @@ class Check(BrainModel):
 
 
 class Record(FrozenModel):
-    """The platform's account of one simulation."""
+    """What a simulator reports of one simulation, less the daily PnL.
+
+    Attributes:
+        id: The simulator's name for it.
+        alpha: What was simulated.
+        grade: BRAIN's word for its fitness, from INFERIOR to SPECTACULAR.
+        metrics: The whole period's figures.
+        checks: The submission checks.
+        yearly: The figures of each calendar year.
+        warnings: Doubts about the result, in words.
+    """
 
     id: str
     alpha: Alpha
@@ -90,6 +126,7 @@ class Record(FrozenModel):
 
     @property
     def failed_checks(self) -> list[str]:
+        """The names of the checks that would stop a submission."""
         return [check.name for check in self.checks if check.result in ("FAIL", "ERROR")]
 
 
@@ -113,7 +150,7 @@ class Pnl:
 
 @dataclass(frozen=True)
 class Result:
-    """A record with its PnL. A `Details` simulator leaves out the PnL and the yearly table until they are asked for."""
+    """A simulation's record and daily PnL. `pnl` is None where the simulator gives it only on request."""
 
     record: Record
     pnl: Pnl | None

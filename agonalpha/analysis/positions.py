@@ -49,17 +49,18 @@ class PositionSimulator:
         self.dates = market.dates[first.start : last.stop]
 
     def symbols(self, alpha: Alpha) -> tuple[str, ...]:
-        return self._job(alpha).scope.market.symbols
+        return self._prepare(alpha).view.market.symbols
 
     def daily(self, alpha: Alpha, period: Period | None = None) -> Daily:
-        job = self._job(alpha)
-        job = replace(job, days=range(period.start, period.stop)) if period else job
-        return job.daily(self._backtester.ledger(job, threads=self._threads))
+        prepared = self._prepare(alpha)
+        prepared = replace(prepared, days=range(period.start, period.stop)) if period else prepared
+        return prepared.daily(self._backtester.ledger(prepared, threads=self._threads))
 
     def weights(self, alpha: Alpha) -> Weights:
         """Shares of the book by the day whose return they earn, from the day before the first."""
-        job = self._job(alpha)
-        return self._backtester.trade(replace(job, days=range(job.days.start - 1, job.days.stop)), self._threads)[1]
+        prepared = self._prepare(alpha)
+        earlier = replace(prepared, days=range(prepared.days.start - 1, prepared.days.stop))
+        return self._backtester.trade(earlier, self._threads)[1]
 
     def netted(self, members: Sequence[tuple[float, Alpha]]) -> Weights:
         return netted((share, self.weights(alpha)) for share, alpha in members)
@@ -68,14 +69,14 @@ class PositionSimulator:
         """What `weights` did in a period. `alpha` is any of those that they were made from."""
         rows = slice(period.start - self._start, period.stop - self._start)
         held, before = weights[1:][rows], weights[:-1][rows]
-        returns = np.nan_to_num(self._job(alpha).scope.returns[period.start : period.stop])
+        returns = np.nan_to_num(self._prepare(alpha).view.returns[period.start : period.stop])
         pnl = Pnl(self.dates[rows], ((held * returns).sum(axis=1, dtype=float) * metrics.BOOK).astype(np.float32))
         turnover = np.abs(held - before).sum(axis=1, dtype=np.float64)
         return Daily(pnl, turnover, (held > 0).sum(axis=1, dtype=float), (held < 0).sum(axis=1, dtype=float))
 
-    def _job(self, alpha: Alpha) -> PreparedAlpha:
+    def _prepare(self, alpha: Alpha) -> PreparedAlpha:
         settings = alpha.settings.model_copy(update=self._dates)
-        return self._backtester.job(Alpha(expression=alpha.expression, settings=settings))
+        return self._backtester.prepare(Alpha(expression=alpha.expression, settings=settings))
 
 
 def figures(daily: Daily, cost_bps: float) -> Row:

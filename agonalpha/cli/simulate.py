@@ -64,7 +64,7 @@ def simulate(
             note(line)
     elif opened.notes:
         note(f"The import left {len(opened.notes)} notes on this market, which `agonalpha data info {market}` shows.")
-    lab = BacktestSession(
+    session = BacktestSession(
         Backtester(opened, None, memory_mb or DEFAULT_MEMORY_MB),
         cost_bps,
         universe=universe,
@@ -77,9 +77,9 @@ def simulate(
         start_date=start,
         end_date=end,
     )
-    (note if as_json else say)(_heading(opened, lab))
+    (note if as_json else say)(_heading(opened, session))
     done: dict[str, Backtest] = {}
-    for text, outcome in zip(texts, _outcomes(lab, texts), strict=True):
+    for text, outcome in zip(texts, _outcomes(session, texts), strict=True):
         if as_json:
             emit({"expression": text, **_as_json(outcome, opened)})
         else:
@@ -92,15 +92,15 @@ def simulate(
         raise typer.Exit(1)
 
 
-def _outcomes(lab: "BacktestSession", texts: list[str]) -> Iterator["Outcome"]:
+def _outcomes(session: "BacktestSession", texts: list[str]) -> Iterator["Outcome"]:
     """In the order given. Cores that the batch leaves idle go to work inside each simulation."""
     from sim_adapters.local.pool import cores
 
-    at_once = min(cores(), len(texts), lab.simulations_at_once)
+    at_once = min(cores(), len(texts), session.simulations_at_once)
 
     def attempt(text: str) -> "Outcome":
         try:
-            backtest = lab.simulate(text, cores() // at_once)
+            backtest = session.simulate(text, cores() // at_once)
             return backtest, backtest.rank_ic
         except RepairError as error:
             return error
@@ -115,8 +115,8 @@ def _outcomes(lab: "BacktestSession", texts: list[str]) -> Iterator["Outcome"]:
             yield future.result()
 
 
-def _heading(market: "Market", lab: "BacktestSession") -> str:
-    s = lab.settings
+def _heading(market: "Market", session: "BacktestSession") -> str:
+    s = session.settings
     return (
         f"Market {market.name}, universe {s.universe}, {s.start_date} to {s.end_date}, delay {s.delay}, "
         f"decay {s.decay}, neutralization {s.neutralization}, truncation {s.truncation:g}"

@@ -12,8 +12,10 @@ import numpy as np
 from sim_adapters.base_model import digest
 from sim_adapters.errors import RepairError, StopError, UsageError
 from sim_adapters.fastexpr import Expr, canonical_text, ordered, parse
-from sim_adapters.local import book, guards
+from sim_adapters.local import guards
+from sim_adapters.local.ledger import LARGEST, LONGS, PROFIT, SHORTS, SUB_HELD, SUB_PROFIT, TURNOVER
 from sim_adapters.local.universe_view import NO_WEIGHTS, UniverseView
+from sim_adapters.local.weights import RAW, Doubles
 from sim_adapters.market import Market
 from sim_adapters.market.contents import Panel
 from sim_adapters.market.periods import days_before, warmup_days
@@ -26,122 +28,140 @@ METHOD = 1
 
 @dataclass(frozen=True)
 class PreparedAlpha:
-    """An alpha that was found fit to simulate, with both its dates, and the days that they span."""
+    """An alpha that is ready to simulate: parsed, with both its dates, its view of the market and its days."""
 
     alpha: Alpha
     expr: Expr
-    scope: UniverseView
+    view: UniverseView
     days: range
 
     @property
     def settings(self) -> Settings:
+        """The alpha's settings, with both dates."""
         return self.alpha.settings
 
-    def daily(self, ledger: book.Doubles) -> metrics.Daily:
-        dollars = (ledger[:, book.PROFIT] * metrics.BOOK).astype(np.float32)
-        pnl = Pnl(self.scope.market.dates[self.days.start : self.days.stop], dollars)
-        return metrics.Daily(pnl, ledger[:, book.TURNOVER], ledger[:, book.LONGS], ledger[:, book.SHORTS])
+    def daily(self, ledger: Doubles) -> metrics.Daily:
+        """The ledger as daily series, with PnL in dollars."""
+        dollars = (ledger[:, PROFIT] * metrics.BOOK).astype(np.float32)
+        pnl = Pnl(self.view.market.dates[self.days.start : self.days.stop], dollars)
+        return metrics.Daily(pnl, ledger[:, TURNOVER], ledger[:, LONGS], ledger[:, SHORTS])
 
 
 class Backtester:
+    """Simulates alphas on one market, and keeps sub-expressions between them."""
+
     def __init__(self, market: Market, holdout_start: date | None, memory_mb: int) -> None:
         self.market, self._memory_mb = market, memory_mb
         self._holdout_start = holdout_start or market.holdout_start
         self._seal = min(market.seal(holdout_start), market.shape[0])
         self._span = functools.lru_cache(64)(self._find_span)
-        self._scopes: dict[tuple[str, bool, int], UniverseView] = {}
+        self._views: dict[tuple[str, bool, int], UniverseView] = {}
         self._lock = threading.Lock()
 
-    def prepare(self, settings: Settings) -> tuple[Settings, UniverseView, range]:
-        """Load what the settings need. Without dates they run from the end of the warm-up to the seal."""
+    def resolve(self, settings: Settings) -> tuple[Settings, UniverseView, range]:
+        """The settings with both dates, the view of the market that they need, and the days that they score.
+
+        Without dates they run from the end of the warm-up to the seal.
+        """
         days = self._span(settings.start_date, settings.end_date)
         if settings.start_date is None or settings.end_date is None:
             first, last = self.market.dates[[days[0], days[-1]]].tolist()
             dates = {"start_date": settings.start_date or first, "end_date": settings.end_date or last}
             settings = settings.model_copy(update=dates)
         key = settings.universe.upper(), settings.pasteurization == "ON", days.stop
-        with self._lock, self.explained():
-            if key not in self._scopes:
-                # The first scope is the run's own and stays. Of any others, one at a time keeps a little in memory.
-                self._scopes = dict(list(self._scopes.items())[:1])
-                keep = 0.25 if self._scopes else 1.0
-                self._scopes[key] = UniverseView(
+        with self._lock, self.translate_errors():
+            if key not in self._views:
+                # The first view is the run's own and stays. Of any others, one at a time keeps a little in memory.
+                self._views = dict(list(self._views.items())[:1])
+                keep = 0.25 if self._views else 1.0
+                self._views[key] = UniverseView(
                     self.market.head(days.stop), key[0], key[1], self._memory_mb << 20, keep
                 )
-            scope = self._scopes[key]
-        scope.groups(settings.neutralization)
-        return settings, scope, days
+            view = self._views[key]
+        view.count_groups(settings.neutralization)
+        return settings, view, days
 
     def fingerprint(self, settings: Settings) -> str:
         """A hash of the method and of all the data that simulations with these settings can read."""
-        _, scope, _ = self.prepare(settings)
-        return digest(f"{METHOD} {scope.market.fingerprint}")
+        _, view, _ = self.resolve(settings)
+        return digest(f"{METHOD} {view.market.fingerprint}")
 
-    def job(self, alpha: Alpha) -> PreparedAlpha:
-        """Raises `RepairError` if the expression or its settings do not fit this market."""
+    def prepare(self, alpha: Alpha) -> PreparedAlpha:
+        """Parse the alpha. Raises `RepairError` if its expression or settings do not fit this market."""
         try:
-            settings, scope, days = self.prepare(alpha.settings)
+            settings, view, days = self.resolve(alpha.settings)
         except UsageError as error:
             raise RepairError(str(error)) from error
         if settings is not alpha.settings:
             alpha = Alpha(expression=alpha.expression, settings=settings)
-        return PreparedAlpha(alpha, _ordered(parse(alpha.expression, scope.catalogue)), scope, days)
+        return PreparedAlpha(alpha, _ordered(parse(alpha.expression, view.catalogue)), view, days)
 
     def simulate(self, alpha: Alpha, cached: bool = True, threads: int = 1) -> Result:
-        job = self.job(alpha)
-        return self.result(job, self.ledger(job, cached=cached, threads=threads))
+        """The alpha's record and daily PnL. Without `cached`, every sub-expression is computed anew."""
+        prepared = self.prepare(alpha)
+        return self.result(prepared, self.ledger(prepared, cached=cached, threads=threads))
+
+    @contextmanager
+    def signal(self, prepared: PreparedAlpha, cached: bool = True, threads: int = 1) -> Iterator[Panel]:
+        """The alpha's values after decay, on every day and stock of its view, valid until the block ends."""
+        view, expr = prepared.view, prepared.expr
+        with self.translate_errors(), view.signal(expr, prepared.settings, cached=cached, threads=threads) as signal:
+            yield signal
 
     def ledger(
-        self, job: PreparedAlpha, weights: Panel = NO_WEIGHTS, cached: bool = True, threads: int = 1
-    ) -> book.Doubles:
-        """Trade the job's days. `weights`, if given, is filled with a row for each: the shares that earn its return."""
-        with self.explained(), job.scope.signal(job.expr, job.settings, cached=cached, threads=threads) as signal:
-            return job.scope.trade(signal, job.settings, job.days, weights, threads)
+        self, prepared: PreparedAlpha, weights: Panel = NO_WEIGHTS, cached: bool = True, threads: int = 1
+    ) -> Doubles:
+        """Trade the alpha's days. `weights`, if given, gets a row for each: the shares that earn its return."""
+        with self.signal(prepared, cached, threads) as signal:
+            return prepared.view.trade(signal, prepared.settings, prepared.days, weights, threads)
 
-    def trade(self, job: PreparedAlpha, threads: int = 1) -> tuple[metrics.Daily, Panel]:
-        """What the book did on each of the job's days, and its weights: days by the stocks of the job's scope."""
-        weights = np.zeros((len(job.days), job.scope.market.shape[1]), np.float32)
-        return job.daily(self.ledger(job, weights, threads=threads)), weights
+    def trade(self, prepared: PreparedAlpha, threads: int = 1) -> tuple[metrics.Daily, Panel]:
+        """What the book did on each of the alpha's days, and its weights: days by the stocks of its view."""
+        weights = np.zeros((len(prepared.days), prepared.view.market.shape[1]), np.float32)
+        return prepared.daily(self.ledger(prepared, weights, threads=threads)), weights
 
     def level_dependence(self, alpha: Alpha, threads: int = 1) -> str | None:
-        job = self.job(alpha)
-        with self.explained():
-            return guards.level_dependence(job.scope, job.expr, job.settings, job.days, threads)
+        """Why the alpha depends on back-adjusted price levels, or None if it does not."""
+        prepared = self.prepare(alpha)
+        with self.translate_errors():
+            return guards.level_dependence(prepared.view, prepared.expr, prepared.settings, prepared.days, threads)
 
     def look_ahead(self, alpha: Alpha) -> str | None:
-        job = self.job(alpha)
-        with self.explained():
-            return guards.look_ahead(job.scope, job.expr, job.settings, job.days)
+        """How the alpha's weights change when later days are taken away, or None if they do not."""
+        prepared = self.prepare(alpha)
+        with self.translate_errors():
+            return guards.look_ahead(prepared.view, prepared.expr, prepared.settings, prepared.days)
 
-    def result(self, job: PreparedAlpha, ledger: book.Doubles) -> Result:
-        settings, scope, rows = job.settings, job.scope, slice(job.days.start, job.days.stop)
-        daily = job.daily(ledger)
+    def result(self, prepared: PreparedAlpha, ledger: Doubles) -> Result:
+        """Measure and check a ledger."""
+        settings, view, rows = prepared.settings, prepared.view, slice(prepared.days.start, prepared.days.stop)
+        daily = prepared.daily(ledger)
         figures, yearly, score = metrics.measure(daily)
-        heaviest = ledger[:, book.LARGEST].argmax()
+        heaviest = ledger[:, LARGEST].argmax()
         found = [
             *checks.metric_checks(figures, settings.delay),
-            checks.concentrated_weight(ledger[heaviest, book.LARGEST], str(daily.pnl.dates[heaviest])),
+            checks.concentrated_weight(ledger[heaviest, LARGEST], str(daily.pnl.dates[heaviest])),
         ]
-        if scope.liquid_share is not None:
-            value = metrics.sharpe(ledger[:, book.SUB_PROFIT], int(ledger[:, book.SUB_HELD].sum()))
-            found.append(checks.sub_universe_sharpe(value, figures.sharpe, scope.liquid_share))
-        neutralized = scope.groups(settings.neutralization) != book.RAW
+        if view.liquid_share is not None:
+            value = metrics.sharpe(ledger[:, SUB_PROFIT], int(ledger[:, SUB_HELD].sum()))
+            found.append(checks.sub_universe_sharpe(value, figures.sharpe, view.liquid_share))
+        neutralized = view.count_groups(settings.neutralization) != RAW
         record = Record(
-            id=digest(canonical_text(job.expr) + settings.model_dump_json().upper())[:12],
-            alpha=job.alpha,
+            id=digest(canonical_text(prepared.expr) + settings.model_dump_json().upper())[:12],
+            alpha=prepared.alpha,
             score=score,
             grade=checks.grade(figures.fitness, settings.delay),
             metrics=figures,
             checks=tuple(found),
             yearly=yearly,
-            degenerate=guards.degeneracy(ledger, scope.sizes[rows].sum() / len(ledger), neutralized),
-            warnings=(self._past_the_seal(),) if job.days.stop > self._seal else (),
+            degenerate=guards.degeneracy(ledger, view.sizes[rows].sum() / len(ledger), neutralized),
+            warnings=(self._past_the_seal(),) if prepared.days.stop > self._seal else (),
         )
         return Result(record, daily.pnl)
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
-        """A fault of the machine stops the work: it says nothing about the alpha."""
+    def translate_errors(self) -> Iterator[None]:
+        """Turn a fault of the machine into a `StopError`, so that it is never blamed on the alpha."""
         try:
             yield
         except MemoryError as error:

@@ -41,6 +41,7 @@ class WorkerSpec:
     def of(
         cls, source: Market | str | Path | None, holdout_start: date | None, memory_mb: int, platform: Platform
     ) -> "WorkerSpec":
+        """The spec of a run's market. Raises `UsageError` for one in memory, which no worker could open."""
         if isinstance(source, Market):
             raise UsageError("A cluster's workers open the market themselves: give its path, not an open market.")
         place = "demo" if source is None or str(source) == "demo" else str(Path(source).expanduser().absolute())
@@ -48,11 +49,14 @@ class WorkerSpec:
 
 
 class Cluster:
-    def __init__(self, address: str, client: Any, order: WorkerSpec) -> None:
-        self._address, self._client, self._order = address, client, order
+    """A connection to a Dask scheduler, whose workers run the backtester."""
+
+    def __init__(self, address: str, client: Any, spec: WorkerSpec) -> None:
+        self._address, self._client, self._spec = address, client, spec
 
     @classmethod
-    async def connect(cls, address: str, order: WorkerSpec) -> "Cluster":
+    async def connect(cls, address: str, spec: WorkerSpec) -> "Cluster":
+        """Raises `StopError` if no scheduler answers."""
         try:
             import distributed
         except ImportError as error:
@@ -65,12 +69,12 @@ class Cluster:
             raise StopError(
                 f"No Dask scheduler answers at {address}: {error}. Start one, or mend simulator.cluster."
             ) from error
-        return cls(address, client, order)
+        return cls(address, client, spec)
 
     async def run(self, method: str, alpha: Alpha, options: dict[str, Any], urgency: float) -> Any:
-        """What that method of a worker's backtester gives."""
+        """Call that method of a worker's `Backtester`, and return its result."""
         try:
-            task = self._client.submit(_work, self._order, method, alpha, options, priority=urgency, pure=False)
+            task = self._client.submit(_work, self._spec, method, alpha, options, priority=urgency, pure=False)
             try:
                 return await self._outcome(task)
             finally:
@@ -96,25 +100,26 @@ class Cluster:
             outcome.cancel()
 
     async def aclose(self) -> None:
+        """Disconnect. The scheduler and its workers go on."""
         await self._client.close()
 
 
-def _work(order: WorkerSpec, method: str, alpha: Alpha, options: dict[str, Any]) -> Any:
+def _work(spec: WorkerSpec, method: str, alpha: Alpha, options: dict[str, Any]) -> Any:
     with _opening:
-        backtester = _open(order)
+        backtester = _open(spec)
     return getattr(backtester, method)(alpha, **options)
 
 
 @functools.lru_cache(maxsize=2)
-def _open(order: WorkerSpec) -> "Backtester":
+def _open(spec: WorkerSpec) -> "Backtester":
     from sim_adapters.local.backtester import Backtester
 
-    mend = f"Every worker needs the run's market at {order.source}, and the same version of agonalpha."
+    mend = f"Every worker needs the run's market at {spec.source}, and the same version of agonalpha."
     try:
-        backtester = Backtester(open_market(order.source), order.holdout_start, order.memory_mb)
-        fingerprint = backtester.fingerprint(order.settings)
+        backtester = Backtester(open_market(spec.source), spec.holdout_start, spec.memory_mb)
+        fingerprint = backtester.fingerprint(spec.settings)
     except AgonAlphaError as error:
         raise StopError(f"A worker cannot open the market. {error} {mend}") from error
-    if fingerprint != order.fingerprint:
+    if fingerprint != spec.fingerprint:
         raise StopError(f"A worker's market differs from the run's: their fingerprints do not match. {mend}")
     return backtester

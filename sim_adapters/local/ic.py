@@ -1,17 +1,16 @@
-"""The rank IC, which BRAIN does not give."""
+"""The rank information coefficient (IC): how well a signal orders the stocks by the returns that follow."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from sim_adapters.fastexpr import parse
-from sim_adapters.local import book
-from sim_adapters.local.engine import Engine
+from sim_adapters.local.engine import Engine, auto_vectorised
 from sim_adapters.local.engine.kernels.launch import read_only
 from sim_adapters.local.universe_view import UniverseView
+from sim_adapters.local.weights import Doubles
 from sim_adapters.market.contents import Indexes, Panel
 from sim_adapters.market.derived import blocks
-from sim_adapters.scoring import metrics
 
 
 @dataclass(frozen=True)
@@ -28,17 +27,29 @@ class _Pair:
         raise KeyError(name)
 
 
-def rank_ic(scope: UniverseView, signal: Panel, delay: int, days: range) -> float | None:
-    """The mean daily Spearman correlation, among members, of the signal with the return that it earns."""
-    lag = delay + 1
+def daily_rank_ic(view: UniverseView, signal: Panel, delay: int, days: range) -> Doubles:
+    """Each day's Spearman correlation, among members, of its returns with the signal that earns them, or NaN."""
+    lag, daily = delay + 1, np.full(len(days), np.nan)
     earned = range(max(days.start, lag), days.stop)
-    daily = np.full(len(earned), np.nan)
     for rows in blocks(len(earned), signal.shape[1]):
         later = slice(earned.start + rows.start, earned.start + rows.stop)
         earlier = slice(later.start - lag, later.stop - lag)
-        x, y = signal[earlier], scope.returns[later]
-        engine = Engine(_Pair({"x": x, "y": y}, x.shape), scope.members[earlier] & (x == x) & (y == y), 0)
+        x, y = signal[earlier], view.returns[later]
+        engine = Engine(_Pair({"x": x, "y": y}, x.shape), view.members[earlier] & (x == x) & (y == y), 0)
         with engine.evaluate(parse("rank(x)")) as x_ranks, engine.evaluate(parse("rank(y)")) as y_ranks:
-            book.correlate_ranks(read_only(x_ranks), read_only(y_ranks), daily[rows])
-    defined = daily[np.isfinite(daily)]
-    return metrics.rounded(defined.mean(), 4) if len(defined) else None
+            _correlate_ranks(read_only(x_ranks), read_only(y_ranks), daily[earned.start - days.start :][rows])
+    return daily
+
+
+@auto_vectorised
+def _correlate_ranks(x: Panel, y: Panel, out: Doubles) -> None:
+    """Each row's correlation of two rankings from 0 to 1 of the same stocks; NaN where either is all one tie."""
+    for row in range(len(out)):
+        both, first, second = 0.0, 0.0, 0.0
+        for j in range(x.shape[1]):
+            ranked = x[row, j] == x[row, j]
+            a, b = (x[row, j] - 0.5 if ranked else 0.0), (y[row, j] - 0.5 if ranked else 0.0)
+            both += a * b
+            first += a * a
+            second += b * b
+        out[row] = both / np.sqrt(first * second)

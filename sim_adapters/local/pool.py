@@ -21,6 +21,8 @@ def cores() -> int:
 
 
 class Pool:
+    """A thread pool for simulations that takes the most urgent first."""
+
     def __init__(self, threads: int) -> None:
         self._executor = ThreadPoolExecutor(threads, thread_name_prefix="simulator")
         self._waiting: list[tuple[float, int, Future[Any], Callable[[], Any]]] = []
@@ -29,7 +31,7 @@ class Pool:
         self._closed = False
 
     async def run(self, work: Callable[[], T], urgency: float) -> T:
-        """Equally urgent work is done in order of arrival. Work whose caller is cancelled is never begun."""
+        """Do the work on a thread. Ties go by arrival, and work whose caller is cancelled is never begun."""
         future: Future[T] = Future()
         with self._lock:
             if self._closed:

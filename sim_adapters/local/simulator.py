@@ -30,7 +30,20 @@ _AUDIT = 1.0
 
 
 class LocalSimulator:
-    """Alphas without dates are simulated on the search period. With `cluster`, a Dask scheduler's workers do it."""
+    """A `Simulator` that backtests on a market of your own. Alphas without dates are simulated on the search period.
+
+    Args:
+        market: An open market, or the path of an imported one or of a data file. None is the demo.
+        universe: ALL or TOPn. By default TOP1000, or all of a smaller market.
+        delay: Days from a signal's close to the close at which it is traded.
+        holdout_start: The first sealed day, in place of the market's own.
+        threads: Simulations at once. By default, one for each core.
+        memory_mb: The memory for running simulations and the cache.
+        cluster: The address of a Dask scheduler, whose workers then simulate.
+
+    Raises:
+        StopError: From `describe`, if the market cannot be opened or searched with these arguments.
+    """
 
     def __init__(
         self,
@@ -54,9 +67,11 @@ class LocalSimulator:
 
     @cached_property
     def periods(self) -> Periods:
+        """The market's warm-up, search, validation and hold-out periods."""
         return self.market.periods(self._holdout_start)
 
     async def describe(self) -> Platform:
+        """Load the market, and return the fields and settings of its search period."""
         if self._loading is None:
             self._loading = asyncio.create_task(self._connect())
         await asyncio.shield(self._loading)
@@ -67,6 +82,7 @@ class LocalSimulator:
         return f"{float(urgency)} {alpha.model_dump_json()}"
 
     async def result(self, handle: str) -> Result:
+        """Run the simulation that the handle names."""
         try:
             number, request = handle.split(" ", 1)
             alpha, urgency = Alpha.model_validate_json(request), float(number)
@@ -76,6 +92,7 @@ class LocalSimulator:
         return result
 
     async def vet(self, alpha: Alpha) -> None:
+        """Raise `RepairError` for an alpha that depends on back-adjusted price levels, which know of later splits."""
         platform = await self.describe()
         if platform.back_adjusted:
             expr = parse(alpha.expression, platform.catalogue)
@@ -85,14 +102,17 @@ class LocalSimulator:
                 raise RepairError(refusal)
 
     async def confirm(self, record: Record) -> Record:
+        """Simulate the record's alpha again, past the cache."""
         result: Result = await self._run("simulate", record.alpha, _AUDIT, cached=False)
         return result.record
 
     async def look_ahead(self, alpha: Alpha) -> str | None:
+        """How the alpha's weights change when later days are taken away, or None if they do not."""
         finding: str | None = await self._run("look_ahead", alpha, _AUDIT)
         return finding
 
     async def aclose(self) -> None:
+        """Let go of the threads or the cluster."""
         if self._loading is not None:
             self._loading.cancel()
         if self._workers is not None:
@@ -112,14 +132,14 @@ class LocalSimulator:
         return await self._workers.run(method, alpha, options, urgency)
 
     async def _connect(self) -> None:
-        self._backtester, scope, self._platform = await asyncio.to_thread(self._load)
+        self._backtester, view, self._platform = await asyncio.to_thread(self._load)
         if self._address is None:
-            self._workers = Pool(min(self._threads, scope.simulations_at_once))
+            self._workers = Pool(min(self._threads, view.simulations_at_once))
         else:
             from sim_adapters.local.cluster import Cluster, WorkerSpec
 
-            order = WorkerSpec.of(self._source, self._holdout_start, self._memory_mb, self._platform)
-            self._workers = await Cluster.connect(self._address, order)
+            spec = WorkerSpec.of(self._source, self._holdout_start, self._memory_mb, self._platform)
+            self._workers = await Cluster.connect(self._address, spec)
 
     def _load(self) -> tuple["Backtester", "UniverseView", Platform]:
         from sim_adapters.local.backtester import Backtester
@@ -129,16 +149,16 @@ class LocalSimulator:
         backtester, search = Backtester(self.market, self._holdout_start, self._memory_mb), self.periods.search
         universe = (self._universe or self.market.default_universe).upper()
         settings = Settings(universe=universe, delay=self._delay, start_date=search.first, end_date=search.last)
-        _, scope, days = backtester.prepare(settings)
+        _, view, days = backtester.resolve(settings)
         fields = {
             name: field
-            for name, field in scope.catalogue.fields.items()
-            if field.kind != "GROUP" or _labelled(scope, name, days) >= MIN_LABELLED
+            for name, field in view.catalogue.fields.items()
+            if field.kind != "GROUP" or _labelled(view, name, days) >= MIN_LABELLED
         }
-        same = len(fields) == len(scope.catalogue.fields)
+        same = len(fields) == len(view.catalogue.fields)
         platform = Platform(
             name=self.market.name,
-            catalogue=scope.catalogue if same else Catalogue(fields, scope.catalogue.operators),
+            catalogue=view.catalogue if same else Catalogue(fields, view.catalogue.operators),
             settings=settings,
             neutralizations=("MARKET", *(x.upper() for x in ("sector", "industry", "subindustry") if x in fields)),
             fingerprint=backtester.fingerprint(settings),
@@ -146,11 +166,11 @@ class LocalSimulator:
             back_adjusted=self.market.back_adjusted,
             notes=self.market.notes,
         )
-        return backtester, scope, platform
+        return backtester, view, platform
 
 
-def _labelled(scope: "UniverseView", group: str, days: range) -> float:
+def _labelled(view: "UniverseView", group: str, days: range) -> float:
     """The share of the universe that has a label on those days."""
-    members = scope.members[days.start :]
-    labelled = members & ~np.isnan(scope.fields.matrix(group)[days.start :])
+    members = view.members[days.start :]
+    labelled = members & ~np.isnan(view.fields.matrix(group)[days.start :])
     return int(np.count_nonzero(labelled)) / max(1, int(np.count_nonzero(members)))

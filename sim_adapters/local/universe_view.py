@@ -11,9 +11,10 @@ import numpy as np
 from sim_adapters.catalogue import Catalogue
 from sim_adapters.errors import RepairError, StopError, UsageError
 from sim_adapters.fastexpr import LOCAL_OPERATORS, Call, Expr, FieldRef, parse, rewrite
-from sim_adapters.local import book
 from sim_adapters.local.engine import Engine
 from sim_adapters.local.engine.kernels.launch import read_only
+from sim_adapters.local.ledger import COLUMNS, trade
+from sim_adapters.local.weights import BY_MARKET, RAW, Doubles
 from sim_adapters.market import Market
 from sim_adapters.market.contents import Array, Indexes, Mask, Panel
 from sim_adapters.records import Settings
@@ -97,7 +98,7 @@ class UniverseView:
         limits = spare // 2, max(PANELS_AT_WORK * panel, memory - spare // 2 - reading - 2 * panel)
         self._new_engine = functools.partial(Engine, self.fields, self.members if pasteurized else None, *limits)
         self.engine = self._new_engine()
-        self._group_counts = {"none": book.RAW, "market": book.BY_MARKET}
+        self._group_counts = {"none": RAW, "market": BY_MARKET}
 
     def _tiers(self) -> tuple[Array, float | None]:
         """Each stock's tier on each day, and the size of the sub-universe as a share, if there is one."""
@@ -109,13 +110,13 @@ class UniverseView:
         return read_only(tiers + self.market.universe(f"TOP{top}")), top / size
 
     def cut_short(self, days: int) -> "UniverseView":
-        """The first days alone. It keeps nothing in memory, and where memory is short this scope lets go of its own."""
+        """A view of the first days alone, with no cache. Where memory is short, this view empties its own."""
         if self.simulations_at_once < 3:
             self.engine = self._new_engine()
             self.fields.matrix.cache_clear()
         return UniverseView(self.market.head(days), self.universe, self.pasteurized, self._memory, 0)
 
-    def rescaled(self, expr: Expr) -> Expr:
+    def rescale_prices(self, expr: Expr) -> Expr:
         """The expression on other price levels: each stock's prices times its factor, and share counts over it."""
 
         def rescale(part: Expr) -> Expr:
@@ -131,8 +132,8 @@ class UniverseView:
 
         return rewrite(expr, rescale)
 
-    def groups(self, neutralization: str) -> int:
-        """The number of groups, as `book.trade` takes it."""
+    def count_groups(self, neutralization: str) -> int:
+        """The number of groups of a neutralization, or RAW or BY_MARKET. Raises `RepairError` for an unknown one."""
         name = neutralization.lower()
         if name not in self._group_counts:
             known = ["none", "market", *(field.name for field in self.market.fields.values() if field.kind == "GROUP")]
@@ -159,7 +160,7 @@ class UniverseView:
 
     def trade(
         self, signal: Panel, settings: Settings, days: range, weights: Panel = NO_WEIGHTS, threads: int = 1
-    ) -> book.Doubles:
+    ) -> Doubles:
         """The ledger of those days. With delay d, the signal of close t is held from close t+d to close t+d+1."""
         return self._run(signal, settings, settings.delay + 1, days, weights, threads)
 
@@ -169,17 +170,15 @@ class UniverseView:
         self._run(signal, settings, 0, days, weights, 1)
         return weights
 
-    def _run(
-        self, signal: Panel, settings: Settings, lag: int, days: range, weights: Panel, threads: int
-    ) -> book.Doubles:
-        groups = self.groups(settings.neutralization)
+    def _run(self, signal: Panel, settings: Settings, lag: int, days: range, weights: Panel, threads: int) -> Doubles:
+        groups = self.count_groups(settings.neutralization)
         labels = self.fields.matrix(settings.neutralization.lower()) if groups > 0 else self.returns
         tiers = self.tiers, self.liquid_share is not None
         inputs = read_only(signal), *tiers, labels, groups, float(settings.truncation), self.returns, lag
-        ledger = np.zeros((len(days), book.COLUMNS))
+        ledger = np.zeros((len(days), COLUMNS))
 
         def fill(rows: tuple[int, int]) -> None:
-            book.trade(*inputs, days.start + rows[0], ledger[slice(*rows)], weights[slice(*rows)])
+            trade(*inputs, days.start + rows[0], ledger[slice(*rows)], weights[slice(*rows)])
 
         if threads == 1:
             fill((0, len(days)))

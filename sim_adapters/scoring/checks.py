@@ -10,6 +10,7 @@ MAX_WEIGHT = 0.1
 
 
 def grade(fitness: float | None, delay: int) -> str:
+    """BRAIN's word for a fitness. Delay 0 needs more for each."""
     if fitness is None:
         return "UNKNOWN"
     bounds = (1.0, 1.5, 2.0, 2.5) if delay else (1.3, 1.95, 2.6, 3.25)
@@ -17,10 +18,12 @@ def grade(fitness: float | None, delay: int) -> str:
 
 
 def at_least(name: str, value: float | None, limit: float) -> Check:
+    """A check that passes when the value reaches the limit."""
     return Check(name=name, result="PASS" if value is not None and value >= limit else "FAIL", limit=limit, value=value)
 
 
 def at_most(name: str, value: float, limit: float) -> Check:
+    """A check that passes unless the value exceeds the limit."""
     return Check(name=name, result="PASS" if value <= limit else "FAIL", limit=limit, value=value)
 
 
@@ -35,7 +38,7 @@ def metric_checks(metrics: Metrics, delay: int) -> tuple[Check, ...]:
 
 
 def concentrated_weight(largest: float, day: str) -> Check:
-    """`largest` is the greatest share of the book that one stock ever had, on `day`."""
+    """The check that no stock is too large. `largest` is the greatest share of the book ever in one, on `day`."""
     value = rounded(largest, 6)
     if value <= MAX_WEIGHT:
         return Check(name="CONCENTRATED_WEIGHT", result="PASS")
@@ -43,5 +46,5 @@ def concentrated_weight(largest: float, day: str) -> Check:
 
 
 def sub_universe_sharpe(value: float, sharpe: float, share: float) -> Check:
-    """`value` is the Sharpe in a sub-universe of the most liquid stocks, whose size is `share` of the universe's."""
+    """The check that the Sharpe holds up, at `value`, in the most liquid `share` of the universe."""
     return at_least("LOW_SUB_UNIVERSE_SHARPE", value, rounded(0.75 * math.sqrt(share) * sharpe, 2))

@@ -37,11 +37,12 @@ def rounded(value: float, decimals: int) -> float:
 
 
 def fitness(sharpe: float, returns: float, turnover: float) -> float:
-    """BRAIN takes it from the three figures after they were rounded."""
+    """BRAIN's Fitness, which it computes from the three figures after they were rounded."""
     return rounded(sharpe * math.sqrt(abs(returns) / max(turnover, TURNOVER_FLOOR)), 2)
 
 
 def annual_returns(pnl: float, days: float) -> float:
+    """The profit of so many days, scaled to a year, as a share of half the book."""
     return rounded(pnl / days * DAYS_A_YEAR / (BOOK / 2), 4)
 
 

@@ -14,7 +14,7 @@ _FLOORS = {"LOW_SHARPE", "LOW_FITNESS", "LOW_2Y_SHARPE", "LOW_SUB_UNIVERSE_SHARP
 
 
 def reflect(result: Result) -> Result:
-    """The platform holds no record of the negation, so its id is the original's with a minus sign."""
+    """The result of the negated alpha. The platform holds no record of it, so its id is the original's, negated."""
     record = result.record
     pnl = None if result.pnl is None else Pnl(result.pnl.dates, 0 - result.pnl.values)
     fall, falls = (None, {}) if pnl is None else drawdowns(pnl)

@@ -12,7 +12,7 @@ IMPROVEMENT = 1.1
 
 @dataclass(frozen=True)
 class Entry:
-    """An alpha, as far as the rule is concerned."""
+    """An alpha with what the self-correlation rule looks at: its Sharpe and its daily PnL."""
 
     name: str
     sharpe: float
@@ -25,13 +25,13 @@ def improves(sharpe: float, other: float) -> bool:
 
 
 def likeness(alpha: Entry, pool: Sequence[Entry]) -> list[tuple[Entry, float]]:
-    """Each of the pool with its correlation, the highest first."""
+    """Each alpha of the pool with its correlation to this one, the highest first."""
     values = correlations(alpha.pnl, [other.pnl for other in pool]).tolist()
     return sorted(zip(pool, values, strict=True), key=lambda pair: -pair[1])
 
 
 def obstacle(alpha: Entry, pool: Sequence[Entry]) -> str | None:
-    """In words, what in the pool of submitted alphas would have this one refused."""
+    """Why the pool of submitted alphas would have this one refused, or None if it would not."""
     for other, value in likeness(alpha, pool):
         if value > LIMIT and not improves(alpha.sharpe, other.sharpe):
             return (
@@ -42,6 +42,7 @@ def obstacle(alpha: Entry, pool: Sequence[Entry]) -> str | None:
 
 
 def self_correlation(alpha: Entry, pool: Sequence[Entry]) -> Check:
+    """BRAIN's SELF_CORRELATION check of an alpha against those already submitted."""
     highest = likeness(alpha, pool)[0][1] if pool else 0.0
     return Check(
         name="SELF_CORRELATION", result="FAIL" if obstacle(alpha, pool) else "PASS", limit=LIMIT, value=highest

@@ -19,6 +19,8 @@ SOLVER_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class SubmissionOrder:
+    """Which alphas can all be submitted, in what order, and why the others cannot."""
+
     admitted: tuple[str, ...]
     """Names, in the order in which to submit them."""
     blocked: dict[str, str]
@@ -26,7 +28,10 @@ class SubmissionOrder:
 
 
 def submission_order(candidates: Sequence[Entry], submitted: Sequence[Entry] = ()) -> SubmissionOrder:
-    """Of the largest sets it takes that with the highest total Sharpe. The candidates should pass every other check."""
+    """The order that gets the most candidates past the self-correlation rule; of equals, the highest total Sharpe.
+
+    The candidates should pass every other check.
+    """
     free = sorted((each for each in candidates if not obstacle(each, submitted)), key=lambda each: each.sharpe)
     admitted = [free[index] for index in _largest_set([each.sharpe for each in free], list(_clashes(free)))]
     names = {each.name for each in admitted}

@@ -116,6 +116,7 @@ def test_rank_ic_and_the_net_sharpe_agree_with_plain_ones(delay):
     found = agonalpha.simulate("x", market, universe="TOP40", delay=delay, cost_bps=30)
     signal = np.where(market.universe("TOP40"), x, np.nan)
     daily = [spearmanr(signal[day - delay - 1], returns[day], nan_policy="omit")[0] for day in range(80, 320)]
+    np.testing.assert_allclose(found.daily_rank_ic, daily, atol=1e-6)
     assert found.rank_ic == pytest.approx(np.mean(daily), abs=6e-5)
     held = reference.held(reference.weights_of(x, market.universe("TOP40"), np.zeros(x.shape), 0.08), delay)
     costs = np.abs(np.diff(held, axis=0))[79:319].sum(axis=1) * BOOK * 0.003

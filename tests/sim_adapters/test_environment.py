@@ -40,6 +40,6 @@ def test_the_book_loads_with_no_folder_to_keep_its_kernels_in(tmp_path):
     (blocked := package / "local" / "__pycache__").touch()
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     environment |= dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], str(blocked))
-    command = [sys.executable, "-c", "from sim_adapters.local import book; print(book.__file__)"]
+    command = [sys.executable, "-c", "from sim_adapters.local import weights; print(weights.__file__)"]
     loaded = subprocess.check_output(command, cwd=tmp_path, env=environment, encoding="utf-8")
-    assert Path(loaded.strip()).samefile(package / "local" / "book.py")
+    assert Path(loaded.strip()).samefile(package / "local" / "weights.py")

@@ -140,8 +140,8 @@ async def test_confirming_goes_past_a_cache_that_is_wrong():
         request = Alpha(expression="ts_mean(returns, 5)", settings=(await simulator.describe()).settings)
         handle = await simulator.start(request)
         true = (await simulator.result(handle)).record
-        job = simulator._backtester.job(request)
-        with job.scope.signal(job.expr, job.settings) as kept:
+        prepared = simulator._backtester.prepare(request)
+        with prepared.view.signal(prepared.expr, prepared.settings) as kept:
             spoiled = kept.view()
             spoiled.flags.writeable = True
             spoiled *= -1

@@ -1,0 +1,137 @@
+"""From a day's signal to its weights: neutralize, scale and truncate, on rows that stay in the processor's cache.
+
+Every step treats long and short alike, so the negated signal gives exactly the negated weights.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim_adapters.local.engine import auto_vectorised
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Tiers = NDArray[np.uint8]
+
+MEMBER, LIQUID = 1, 2
+"""A stock's tier on a day: 0 outside the universe, MEMBER in it, LIQUID in the sub-universe too."""
+RAW, BY_MARKET = -1, 0
+"""In place of a number of groups: no neutralization, and one group of all."""
+
+_VALUE_NOISE = 2.0**-22
+"""A value this close to its group's mean, as a share of the day's mean size, differs from it by rounding alone."""
+_DAY_NOISE = 2.0**-20
+"""The same for the mean distance of a whole day's values."""
+LANES = 4
+"""Neighbouring stocks add to different copies of a group's sum, so that no addition waits for the one before."""
+_ZERO = np.float32(0)
+
+
+@auto_vectorised
+def weigh_day(
+    values: Floats,
+    tier: Tiers,
+    labels: Floats,
+    groups: int,
+    cap: float,
+    scratch: tuple[NDArray[np.uint32], NDArray[np.complex128], Doubles],
+    weights: Floats,
+) -> float:
+    """Fill `weights` from one day's signal values, and give the largest in size."""
+    slots, sums, centres = scratch
+    mean, size, count = _means(values, tier)
+    unit, noise = 1 / size if size > 0 else 0.0, 0.0 if groups == RAW else 1.0
+    if groups > 0:
+        _group_means(values, tier, labels, slots, sums, centres)
+        for j in range(len(values)):
+            weights[j] = (values[j] - centres[j]) * unit
+    else:
+        centre = mean * noise
+        for j in range(len(values)):
+            weights[j] = (values[j] - centre) * unit
+    gross, largest = _sift(weights, tier, np.float32(noise * _VALUE_NOISE))
+    return _scale(weights, gross if gross > noise * _DAY_NOISE * count else 0.0, largest, cap)
+
+
+@auto_vectorised
+def _means(values: Floats, tier: Tiers) -> tuple[float, float, int]:
+    """The mean of the members' values, the mean of their sizes, and their number."""
+    total, size, count = 0.0, 0.0, 0
+    for j in range(len(values)):
+        valid = (tier[j] != 0) & (values[j] == values[j])
+        value = np.float64(values[j] if valid else _ZERO)
+        total += value
+        size += abs(value)
+        count += valid
+    return total / max(count, 1), size / max(count, 1), count
+
+
+@auto_vectorised
+def _group_means(
+    values: Floats,
+    tier: Tiers,
+    labels: Floats,
+    slots: NDArray[np.uint32],
+    sums: NDArray[np.complex128],
+    centres: Doubles,
+) -> None:
+    """Stocks without a label form a group: to drop them would let a listing made later choose the stocks."""
+    for j in range(len(values)):
+        valid = (tier[j] != 0) & (values[j] == values[j])
+        group = np.int32(labels[j] + np.float32(2) if labels[j] == labels[j] else np.float32(1))
+        slots[j] = (group if valid else 0) * LANES + (j & (LANES - 1))
+    sums[:] = 0
+    for j in range(len(values)):
+        sums[slots[j]] += complex(values[j], 1.0)
+    for first in range(0, len(sums), LANES):
+        both = sums[first] + sums[first + 1] + sums[first + 2] + sums[first + 3]
+        for lane in range(LANES):
+            sums[first + lane] = both.real / both.imag
+    for j in range(len(values)):
+        centres[j] = sums[slots[j]].real
+
+
+@auto_vectorised
+def _sift(distances: Floats, tier: Tiers, floor: np.float32) -> tuple[float, float]:
+    """Keep the members' distances from their centres that are over `floor`. Give their absolute sum and the largest."""
+    bits, top = distances.view(np.int32), np.int32(0)
+    for j in range(len(bits)):
+        size = np.int32(bits[j] & 0x7FFFFFFF)
+        kept = np.int32(0) - np.int32((tier[j] != 0) & (np.int32(size).view(np.float32) > floor))
+        bits[j] &= kept  # A conditional store would be several times slower on some processors.
+        top = max(top, np.int32(size & kept))
+    gross = 0.0
+    for j in range(len(distances)):
+        gross += np.float64(abs(distances[j]))
+    return gross, float(np.int32(top).view(np.float32))
+
+
+@auto_vectorised
+def _scale(weights: Floats, gross: float, largest: float, cap: float) -> float:
+    """Scale to a book of 1 with no weight above `cap`, and give the largest. Too few stocks get equal weights."""
+    if gross == 0:
+        weights[:] = 0
+        return 0.0
+    if cap > 0 and largest > cap * gross:
+        largest, gross = _water_level(weights, gross, cap)
+        for j in range(len(weights)):
+            weights[j] = min(max(np.float64(weights[j]), -largest), largest) * (1 / gross)
+    else:
+        factor = np.float32(1 / gross)
+        for j in range(len(weights)):
+            weights[j] *= factor
+    return largest / gross
+
+
+@auto_vectorised
+def _water_level(weights: Floats, gross: float, cap: float) -> tuple[float, float]:
+    """The size to clip at so that no stock is above `cap` of what is left, and the absolute sum after clipping."""
+    level, clipped = cap * gross, 0
+    while True:
+        above, below = 0, 0.0
+        for j in range(len(weights)):
+            size = np.float64(abs(weights[j]))
+            above += int(size >= level)
+            below += 0.0 if size >= level else size
+        if above <= clipped or below == 0 or above * cap >= 1:
+            return level, below + above * level
+        level, clipped = cap * below / (1 - above * cap), above
