@@ -38,6 +38,8 @@ def holdout(
 
 
 def _draw(found: Row) -> None:
+    from sim_adapters.market.calendar import DAYS_A_YEAR
+
     if not (period := found["period"]):
         say("The run has no alpha to score, so the hold-out stays sealed.")
         return
@@ -49,9 +51,9 @@ def _draw(found: Row) -> None:
     ]
     say(f"The hold-out, {period['first']} to {period['last']}. Net figures pay {found['cost_bps']:g} bps of trades.\n")
     draw(table(_HEADERS, (_cells(name, row) for name, row in rows if row)))
-    count = len(found["holdout"]["openings"])
+    count, luck = len(found["holdout"]["openings"]), (DAYS_A_YEAR / period["days"]) ** 0.5
     say(
-        f"\nOver {period['days']:,} days luck alone moves a Sharpe by about {(250 / period['days']) ** 0.5:.1f}. "
+        f"\nOver {period['days']:,} days luck alone moves a Sharpe by about {luck:.1f}. "
         f"The run has recorded this as opening {count}. An alpha chosen by this table has no unseen days left."
     )
     for caveat in found["caveats"]:

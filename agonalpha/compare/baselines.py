@@ -21,9 +21,9 @@ from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import canonical, is_level_free, parse
 from sim_adapters.keys import negated
 from sim_adapters.local.backtester import Backtester
+from sim_adapters.market.calendar import DAYS_A_YEAR
 from sim_adapters.protocol import Platform
 from sim_adapters.records import Alpha, Pnl
-from sim_adapters.scoring.metrics import DAYS_A_YEAR
 
 Shares = list[tuple[float, Alpha]]
 

@@ -9,8 +9,8 @@ from roles.objective import Objective
 from roles.portfolio.admission import Observation
 from roles.reviewers.integrity import is_reproducible
 from roles.step_id import StepId
+from sim_adapters.market.calendar import DAYS_A_YEAR
 from sim_adapters.records import Alpha
-from sim_adapters.scoring.metrics import DAYS_A_YEAR
 
 
 async def record_lesson(context: Context, name: str, lesson: Lesson) -> None:

@@ -13,9 +13,10 @@ import numpy as np
 from sim_adapters.catalogue import Field, FieldKind
 from sim_adapters.errors import AgonAlphaError, LostError, RepairError, StopError
 from sim_adapters.fastexpr.problems import Problem, shorten
+from sim_adapters.market.calendar import DAYS_A_YEAR
 from sim_adapters.records import Alpha, Check, Metrics, Pnl, Record, Settings, Year
 from sim_adapters.scoring.checks import grade
-from sim_adapters.scoring.metrics import BOOK, DAYS_A_YEAR
+from sim_adapters.scoring.metrics import BOOK
 
 Json = Mapping[str, Any]
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sim_adapters.market.calendar import DAYS_A_YEAR
 from sim_adapters.records import Metrics, Pnl, Year
 
 BOOK = 20_000_000
 """Dollars long plus dollars short."""
-DAYS_A_YEAR = 250
 TURNOVER_FLOOR = 0.125
 
 Series = NDArray[np.floating[Any]]
