@@ -11,6 +11,10 @@ class Objective(Protocol):
     All but `series` take a record alone: reports keep no PnL, and BRAIN gives it only on request.
     """
 
+    @property
+    def description(self) -> str:
+        """What the score is, in a sentence or two for a language model's prompt."""
+
     def score(self, record: Record) -> float:
         """What trials and nodes are ranked by, for the alpha as it was simulated. Higher is better."""
 
@@ -26,6 +30,11 @@ class Objective(Protocol):
 
 class Fitness:
     """BRAIN's Fitness, with PnL and Sharpe ratios before trading costs."""
+
+    description = (
+        "An alpha's score is its fitness: Sharpe * sqrt(|annual return| / max(daily turnover, 0.125)). So turnover "
+        "above 12.5% costs score, and turnover below that is free."
+    )
 
     def score(self, record: Record) -> float:
         return record.score

@@ -1,6 +1,6 @@
 """The Proposer protocol. The tournament journals each answer, so a finished call is never made again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Protocol
@@ -45,6 +45,8 @@ class Brief:
     """Whether the proposer may read the run's memory, `context.memory`."""
     objective: Objective = FITNESS
     """Gives a record's score."""
+    gains: Mapping[str, float] = field(default_factory=dict)
+    """By trial id, the t-statistic of what each finished trial added to the portfolio as it then was."""
 
     async def summary(self) -> str:
         """What the run has learnt, as a short text that stays the same on a resume. It may be empty."""

@@ -1,6 +1,6 @@
 """A pipeline's calls to its proposer, each a step of the journal."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -31,9 +31,11 @@ class ProposerCalls:
     proposer: Proposer
     brief: Brief
 
-    def knowing(self, hypothesis: str, trials: Sequence[Trial]) -> "ProposerCalls":
+    def knowing(
+        self, hypothesis: str, trials: Sequence[Trial], gains: Mapping[str, float] | None = None
+    ) -> "ProposerCalls":
         """The same calls, with a brief that tells how far the tournament has come."""
-        return replace(self, brief=replace(self.brief, hypothesis=hypothesis, trials=tuple(trials)))
+        return replace(self, brief=replace(self.brief, hypothesis=hypothesis, trials=tuple(trials), gains=gains or {}))
 
     async def propose(self, name: str, count: int) -> Proposal:
         """At most `count` candidates. In a node's first attempt the user's seed, if any, comes first."""

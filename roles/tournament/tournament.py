@@ -129,7 +129,7 @@ class Tournament:
 
     @property
     def _proposer(self) -> ProposerCalls:
-        return self._calls.knowing(self._hypothesis, self._trials)
+        return self._calls.knowing(self._hypothesis, self._trials, {slot.id.name: slot.gain for slot in self._slots})
 
     async def _attempt(self, attempt: StepId) -> None:
         passes = self._rules.passes
