@@ -1,17 +1,17 @@
 """The query layer: everything that shows a run, finished or live, reads it through `Run`."""
 
-from contextlib import closing
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
-
-from sqlalchemy import func, select
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from agonalpha.analysis import listing
-from agonalpha.analysis.listing import OTHERS, Row
+from agonalpha.analysis.caveats import disclosure
+from agonalpha.analysis.listing import OTHERS
+from agonalpha.results import Findings, HoldoutScores, Status, TreeNode
 from agonalpha.store.folder import DEFAULT_RUN, is_served
-from agonalpha.store.reader import NoRunError, Reader
-from agonalpha.store.schema import nodes
+from agonalpha.store.reader import Reader
+from agonalpha.store.records import Json, Member, PlatformSummary
 from scheduler.rules import ROOT
 from sim_adapters.errors import StopError
 from sim_adapters.scoring.costs import DEFAULT_COST_BPS
@@ -28,28 +28,40 @@ _LISTED = ("id", "parent", "status", "score", "reward", "expression", "verdict",
 
 
 def open_run(path: str | PathLike[str] = DEFAULT_RUN) -> "Run":
-    """Open a run for reading, even while it is being served."""
+    """Open a run for reading, even while it is being served.
+
+    Args:
+        path: The run's folder.
+
+    Returns:
+        The run. Close it, or use it in a `with` block.
+
+    Raises:
+        StopError: The folder holds no run, or one that is damaged or from a newer version.
+    """
     return Run(Path(path))
 
 
-def stored_meta(folder: Path) -> Row:
-    """What a run remembers of its own setup; nothing if there is no run yet."""
-    try:
-        with closing(Reader(folder)) as reader:
-            return reader.meta()
-    except NoRunError:
-        return {}
-
-
 class Run:
-    """A run folder. Each call reads the latest commit."""
+    """A run, open for reading: its tree, reports, library and portfolio. Each call reads the latest commit.
+
+    Methods return plain dicts and lists, the same that the commands print with `--json`. Properties return pandas
+    tables. A node is named by its id or its number, so `"0007"` and `7` are the same.
+
+    Args:
+        path: The run's folder.
+
+    Raises:
+        StopError: The folder holds no run. Methods raise it for a node that does not exist, or a market that cannot be
+            used.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.reader = Reader(path)
-        self._db = self.reader.connection
 
     def close(self) -> None:
+        """Let go of the database."""
         self.reader.close()
 
     def __enter__(self) -> Self:
@@ -61,17 +73,15 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
-    def status(self) -> Row:
+    def status(self) -> Status:
         """The state, the counts, the budget, and what each worker is waiting for."""
         meta = self.reader.meta()
         if meta.get("serving", True) and not is_served(self.path):
             meta = self.reader.meta()  # the daemon may have ended in good order since the first look
             if meta.get("serving", True):
                 meta |= {"state": "crashed", "reason": "The daemon ended without warning.", "workers": []}
-        counts = {"done": 0, "pending": 0, "discarded": 0}
-        counts |= dict(self._db.execute(select(nodes.c.status, func.count()).group_by(nodes.c.status)).all())
-        simulations, _ = self.reader.simulations()
-        accepted = self._db.scalar(select(func.count()).where(nodes.c.accepted)) or 0
+        counts, accepted = self.reader.node_counts(), self.reader.accepted_count()
+        simulations = self.reader.simulations()
         roles = self.reader.spend("role")
         tokens = sum(role["input_tokens"] + role["output_tokens"] for role in roles.values())
         usd = round(sum(role["usd"] or 0.0 for role in roles.values()), 6)
@@ -85,7 +95,6 @@ class Run:
             "patience": (meta.get("streaks") or {}).get("stale", 0),
         }
         each = {name: total and total / accepted for name, total in totals.items()} if accepted else None
-        holdout, caveats = _openings(meta, simulations)
         return {
             "state": meta.get("state", "running"),
             "reason": meta.get("reason"),
@@ -95,43 +104,38 @@ class Run:
             "nodes": counts,
             "accepted": accepted,
             "portfolio": len(meta.get("portfolio", [])),
-            "best": self._db.scalar(select(func.max(nodes.c.score))),
+            "best": self.reader.best_score(),
             "budget": {
                 name: {"limit": cap, "spent": spent[name], "left": round(max(cap - spent[name], 0), 6)}
                 for name, cap in meta.get("caps", {}).items()
             },
             "spend": totals | {"roles": roles, "per_accepted": each and each | {"simulations": simulations / accepted}},
             "workers": meta.get("workers", []),
-            "holdout": holdout,
-            "caveats": caveats,
+            **disclosure(self.reader),
         }
 
     @property
-    def platform(self) -> Row | None:
+    def platform(self) -> PlatformSummary | None:
         """The simulator's name and the run's settings; None for a run that was made from a log."""
         return self.reader.meta().get("platform")
 
-    def nodes(self) -> list[Row]:
+    def nodes(self) -> list[TreeNode]:
         """Every node in the order of dispatch, the root first, with its subtree's completed and pending visits."""
-        rows = self._db.execute(select(*(nodes.c[name] for name in _LISTED)).order_by(nodes.c.number)).all()
-        found: dict[str, Row] = {ROOT: dict.fromkeys(_LISTED) | {"id": ROOT, "status": ROOT, "depth": 0}}
-        found[ROOT] |= {"visits": 0, "pending": 0}
-        for row in rows:
-            node = found[row[0]] = dict(zip(_LISTED, row, strict=True))
-            node["depth"] = found[node["parent"]]["depth"] + 1
-            node["visits"], node["pending"] = int(node["status"] == "done"), int(node["status"] == "pending")
+        found = {ROOT: cast(TreeNode, dict.fromkeys(_LISTED) | {"id": ROOT, "status": ROOT})}
+        found[ROOT] |= {"depth": 0, "visits": 0, "pending": 0}
+        for row in self.reader.outline():
+            node = found[row.id] = cast(TreeNode, {name: getattr(row, name) for name in _LISTED})
+            node["depth"] = found[row.parent]["depth"] + 1
+            node["visits"], node["pending"] = int(row.status == "done"), int(row.status == "pending")
         for node in reversed(found.values()):
             if node["parent"]:
                 found[node["parent"]]["visits"] += node["visits"]
                 found[node["parent"]]["pending"] += node["pending"]
         return list(found.values())
 
-    def node(self, node: str | int) -> Row:
+    def node(self, node: str | int) -> Json:
         """One node, with its winner's figures and the decision that chose its parent. `7` stands for `0007`."""
-        row = self._db.execute(select(nodes).where(nodes.c.id == str(node).zfill(4))).mappings().first()
-        if row is None:
-            raise StopError(f"{self.path} has no node {node}. `agonalpha tree show` lists them.")
-        return dict(row)
+        return dict(vars(self.reader.node(str(node))))
 
     def artifact(self, node: str | int) -> "Artifact | None":
         """A completed node's report and review."""
@@ -141,16 +145,15 @@ class Run:
         """Every call that a node made to a model, in full."""
         return self.reader.calls(self.node(node)["id"])
 
-    def members(self) -> list[Row]:
+    def members(self) -> list[Member]:
         """The portfolio, the heaviest member first: expression, settings, share of the book, and what it adds."""
-        members: list[Row] = self.reader.meta().get("portfolio", [])
-        return members
+        return self.reader.meta().get("portfolio", [])
 
-    def leaders(self, top: int | None = None, *, accepted: bool | None = None) -> list[Row]:
+    def leaders(self, top: int | None = None, *, accepted: bool | None = None) -> list[Json]:
         """Nodes that have an alpha, best first, each with its settings and metrics. The library is the accepted."""
         return listing.leaders(self.reader, top, accepted)
 
-    def findings(self, others: int = OTHERS, *, test: bool = True, market: "MarketSource" = None) -> Row:
+    def findings(self, others: int = OTHERS, *, test: bool = True, market: "MarketSource" = None) -> Findings:
         """The library, the best `others` and the portfolio, with their significance: what `alphas --json` prints.
 
         What a search has not yet tested is tested now, which opens the market, unless `test` is false. `market` is
@@ -158,18 +161,17 @@ class Run:
         """
         from agonalpha.analysis.findings import findings
 
-        status = self.status()
-        return findings(self.reader, others, test, market) | {key: status[key] for key in ("holdout", "caveats")}
+        return findings(self.reader, others, test, market)
 
     def caveats(self) -> list[str]:
         """What every report of this run must say."""
-        return _openings(self.reader.meta(), self.reader.simulations()[0])[1]
+        return disclosure(self.reader)["caveats"]
 
-    def holdout(self, *, cost_bps: float = DEFAULT_COST_BPS, market: "MarketSource" = None) -> Row:
+    def holdout(self, *, cost_bps: float = DEFAULT_COST_BPS, market: "MarketSource" = None) -> HoldoutScores:
         """Open the sealed period, and record that in the run: what `holdout --json` prints."""
         from agonalpha.analysis.holdout import open_holdout
 
-        return open_holdout(self, cost_bps, market)[0]
+        return open_holdout(self.reader, cost_bps, market)[0]
 
     def weights(self, *, market: "MarketSource" = None) -> "pd.DataFrame":
         """The portfolio's shares of the book before the seal, dated by the day whose return they earn."""
@@ -222,10 +224,9 @@ class Run:
     def pnl(self, node: str | int) -> "pd.Series[float]":
         """The daily PnL of a node's alpha in the search period, in dollars."""
         row = self.node(node)
-        pnl = self.reader.pnl(self.reader.paid_step(row["winner"]["request"])) if row["winner"] else None
-        if pnl is None:
+        if not row["winner"]:
             raise StopError(f"Node {row['id']} has no alpha, and so no PnL.")
-        return _series(pnl, row["id"])
+        return _series(self.reader.simulation(row["winner"]["request"])[1], row["id"])
 
     def portfolio_pnl(self) -> "pd.Series[float]":
         """The members' daily PnL in the search period, each times its share of the book."""
@@ -234,24 +235,13 @@ class Run:
         return _series(portfolio_pnl(self.reader, listing.members_of(self.reader.meta())), "portfolio")
 
 
-def _openings(meta: Row, simulations: int) -> tuple[Row, list[str]]:
-    """When the hold-out was opened, and the caveat of a run that has gone on since."""
-    openings = meta.get("openings", [])
-    since = simulations - openings[0]["simulations"] if openings else 0
-    caveat = since and (
-        f"This run was continued for {since:,} simulations after its hold-out was opened on "
-        f"{openings[0]['time'][:10]}, so the hold-out is no longer an untouched test of it."
-    )
-    return {"openings": openings, "continued": bool(since)}, [caveat] if caveat else []
-
-
 def _series(pnl: "Pnl", name: str) -> "pd.Series[float]":
     import pandas as pd
 
     return pd.Series(pnl.values, pd.DatetimeIndex(pnl.dates, name="date"), dtype=float, name=name)
 
 
-def _frame(rows: list[Row], index: str) -> "pd.DataFrame":
+def _frame(rows: Sequence[Mapping[str, Any]], index: str) -> "pd.DataFrame":
     import pandas as pd
 
     return pd.DataFrame(rows, columns=None if rows else [index, "score", "expression"]).set_index(index)

@@ -1,8 +1,10 @@
 """Figures and sentences as the terminal, the dashboard and the exports all write them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+from agonalpha.store.records import Json
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _POLICIES = {"root": "This run starts every node at the root.", "greedy": "This run always extends its best node."}
@@ -46,3 +48,32 @@ def reasons(decision: Mapping[str, Any]) -> list[str]:
     if decision["dead_end"]:
         return [*sentences, "No node that was reached could take a new child, so a new lineage began at the root."]
     return [*sentences, f"{decision['parent']} had fewer children than its visits allow."]
+
+
+def verdict(alphas: Sequence[Json], portfolio: Json | None, validation: Json | None, trials: int) -> str:
+    """What may honestly be said of a run's findings."""
+    if not alphas and not portfolio:
+        return "Nothing significant was found: the run has no alpha to test."
+    if not validation:
+        return (
+            "This search saw every day that it was scored on, so nothing can be called significant. The deflated "
+            f"Sharpe is the chance that a result beats the luckiest of {trials:,} trials, and it is optimistic: a "
+            "search that builds on its own results finds more luck than that."
+        )
+    period = f"the validation period ({validation['first']} to {validation['last']}), which the search never saw"
+    untested, count = validation["untested"], sum(bool(row["significant"]) for row in alphas)
+    if untested == len(alphas) + bool(portfolio):
+        return f"Nothing has been tested yet on {period}. `agonalpha alphas` does that."
+    found = ["the portfolio"] * bool(portfolio and portfolio["significant"])
+    found += [f"{count} of {len(alphas)} alphas"] * bool(count)
+    corrected = f"corrected for the {validation['tested']:,} tests made there"
+    if found:
+        text = f"Significant on {period}, {corrected}: {' and '.join(found)}."
+    else:
+        text = (
+            f"Nothing significant was found. On {period}, nothing did better than luck would, {corrected}. "
+            f"Good figures in the search period are to be expected from {trials:,} trials, even on noise."
+        )
+    if validation["unrecorded"]:
+        text += " What was not tested at the end of a search must meet a higher bar."
+    return text + f" {untested} of these are not tested yet: `agonalpha alphas` tests them." * bool(untested)

@@ -8,6 +8,7 @@ from collections import deque
 from random import Random
 from typing import get_args
 
+from scheduler.policies import select
 from scheduler.rules import Rules, RuleSet
 from scheduler.tree import Tree
 
@@ -19,7 +20,7 @@ def microseconds(rules: RuleSet) -> list[float]:
     tree, luck, pending, seconds = Tree(Rules(rules)), Random(0), deque[str](), []
     for _ in range(SIZES[-1]):
         began = time.perf_counter()
-        pending.append(tree.dispatch(tree.select().parent))
+        pending.append(tree.dispatch(select(tree).parents[0]))
         if len(pending) > 10:
             tree.complete(pending.popleft(), luck.gauss(1, 0.5))
         seconds.append(time.perf_counter() - began)

@@ -17,6 +17,8 @@ class LogError(Exception):
 
 @dataclass(frozen=True)
 class Start:
+    """A start or a resume, with the rules from then on. Every event has the `line` of the log that it came from."""
+
     line: int
     rules: Rules
     ordered: bool = True
@@ -25,6 +27,8 @@ class Start:
 
 @dataclass(frozen=True)
 class Dispatch:
+    """A node was begun as a child of `parent`."""
+
     line: int
     node: str
     parent: str
@@ -32,6 +36,8 @@ class Dispatch:
 
 @dataclass(frozen=True)
 class Complete:
+    """A node was finished and scored."""
+
     line: int
     node: str
     score: float
@@ -43,6 +49,8 @@ class Complete:
 
 @dataclass(frozen=True)
 class Discard:
+    """A node was given up, and counts for nothing."""
+
     line: int
     node: str
 
@@ -51,6 +59,7 @@ Event = Start | Dispatch | Complete | Discard
 
 
 def finite(value: Any) -> float:
+    """The value as a number. Raises `ValueError` for NaN and infinity, which would spoil every rank."""
     number = float(value)
     if not math.isfinite(number):
         raise ValueError(f"{value} is not a finite number")

@@ -19,6 +19,8 @@ _FENCED = re.compile(r"```[^\n]*\n(.*?)```", re.S)
 
 @dataclass(frozen=True)
 class StateNode:
+    """A node as `state.json` has it."""
+
     parent: str | None
     children: tuple[str, ...]
     visits: int
@@ -35,10 +37,12 @@ class State:
 
     @property
     def ids(self) -> list[str]:
+        """The nodes in the order of dispatch, without the root."""
         return sorted(self.nodes.keys() - {ROOT}, key=lambda node: (len(node), node))
 
 
 def read_state(text: str) -> State:
+    """Parse the text of a `state.json`. Raises `LogError` if it is something else."""
     try:
         state = json.loads(text)
         config = state["config"]

@@ -4,14 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from scheduler.events import Complete, Discard, Dispatch, Event, LogError, Start
+from scheduler.lineage import lineage
+from scheduler.policies import TIE, Decision, select, ucb_score
 from scheduler.rules import ROOT
-from scheduler.tree import TIE, Decision, Tree
+from scheduler.tree import Tree
 
 UNORDERED = "the tree is consistent, but its decisions can only be checked with the log of the run"
 
 
 @dataclass(frozen=True)
 class Difference:
+    """The first place where a log departs from what its rules give."""
+
     line: int
     type: str
     node: str
@@ -24,6 +28,8 @@ class Difference:
 
 @dataclass(frozen=True)
 class Replay:
+    """The outcome of replaying a log."""
+
     decisions: int
     """Dispatches that were decided again, with the logged outcome."""
     difference: Difference | None = None
@@ -31,10 +37,12 @@ class Replay:
 
     @property
     def ok(self) -> bool:
+        """Whether the whole log follows its rules."""
         return self.difference is None
 
 
 def replay(events: Iterable[Event]) -> Replay:
+    """Grow the tree again from a log's events. Raises `LogError` if it does not begin with a start event."""
     remaining = iter(events)
     first = next(remaining, None)
     if not isinstance(first, Start):
@@ -56,19 +64,19 @@ def replay(events: Iterable[Event]) -> Replay:
 
 
 def _decide(tree: Tree, event: Dispatch) -> Difference | None:
-    decision = tree.select()
-    if decision.parent == event.parent:
+    decision = select(tree)
+    if decision.parents[0] == event.parent:
         return None
     bounds = {node: bound for step in decision.descent for node, bound in step.bounds.items()}
     if event.parent != ROOT and event.parent in tree and tree.visits(event.parent):
-        bounds |= {node: tree.bound(node) for node in (*tree.ancestors(event.parent), event.parent)}
+        bounds |= {node: ucb_score(tree, node) for node in lineage(event.parent, tree.parents)}
     message = f"{event.node} was given the parent {event.parent}, but the rules choose {_why(decision)}"
-    return Difference(event.line, "dispatch", event.node, event.parent, decision.parent, message, bounds)
+    return Difference(event.line, "dispatch", event.node, event.parent, decision.parents[0], message, bounds)
 
 
 def _why(decision: Decision) -> str:
     path = " > ".join([ROOT, *(step.child for step in decision.descent)])
-    return f"{decision.parent} ({path} is {'a dead end' if decision.dead_end else 'the first eligible node'})"
+    return f"{decision.parents[0]} ({path} is {'a dead end' if decision.dead_end else 'the first eligible node'})"
 
 
 def _dispatch(tree: Tree, event: Dispatch) -> Difference | None:

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 ROOT = "root"
 RuleSet = Literal["paper", "backtrack", "release"]
-Policy = Literal["tree", "root", "greedy"]
+PolicyName = Literal["tree", "root", "greedy"]
 
 
 @dataclass(frozen=True)
@@ -21,14 +21,14 @@ class Rules:
     """A node may have up to `k * visits ** alpha` children."""
     pending: bool = True
     """Without it, work in progress counts for nothing, so that idle workers all make the same choice."""
-    policy: Policy = "tree"
+    policy: PolicyName = "tree"
     """For comparison, `root` always starts a new lineage, and `greedy` always extends the best node."""
 
     def __post_init__(self) -> None:
         if self.rules not in get_args(RuleSet):
             raise ValueError(f"rules must be one of {', '.join(get_args(RuleSet))}")
-        if self.policy not in get_args(Policy):
-            raise ValueError(f"policy must be one of {', '.join(get_args(Policy))}")
+        if self.policy not in get_args(PolicyName):
+            raise ValueError(f"policy must be one of {', '.join(get_args(PolicyName))}")
         if not (0 <= self.c < math.inf and 0 < self.k < math.inf and 0 <= self.alpha <= 1):
             raise ValueError("c must be at least 0, k above 0, and alpha between 0 and 1")
 

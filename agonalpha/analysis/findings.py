@@ -1,16 +1,19 @@
 """What a run has found, with what may honestly be said of it."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from sqlalchemy import func, or_, select
 
-from agonalpha.analysis.listing import Row, listed, portfolio_key, seal_of, shares_of
-from agonalpha.analysis.significance import Family, deflated_sharpe, level, unrecorded_level
+from agonalpha.analysis.caveats import disclosure
+from agonalpha.analysis.listing import listed, portfolio_key, shares_of
+from agonalpha.analysis.significance import deflated_sharpe
+from agonalpha.analysis.submission_order import known_pool, order_of
+from agonalpha.analysis.validation import ValidationTests
+from agonalpha.results import Findings
 from agonalpha.store.reader import Reader
-from agonalpha.store.schema import events, nodes
-from sim_adapters.errors import StopError
+from agonalpha.store.records import Json, Member, RunMeta
+from agonalpha.wording import verdict
 from sim_adapters.records import Pnl
 from sim_adapters.scoring import metrics
 from sim_adapters.scoring.correlation import correlations
@@ -24,16 +27,23 @@ COMPARED = 120
 _FROM_A_LOG = "This run was made from a log, which holds scores but no evidence. `agonalpha tree show` lists them."
 
 
-def findings(reader: Reader, others: int, test: bool, market: "MarketSource") -> Row:
-    meta, alphas, (trials, _) = reader.meta(), listed(reader, others), reader.simulations()
+def findings(reader: Reader, others: int, test: bool, market: "MarketSource") -> Findings:
+    """The listed alphas and the portfolio. With `test`, what is untested is tested now, which opens the market."""
+    meta, alphas, trials = reader.meta(), listed(reader, others), reader.simulations()
     members = meta.get("portfolio", [])
-    tests = _Tests(reader, meta)
+    tests = ValidationTests(reader, meta)
     if test and "periods" in meta:
         tests.catch_up(alphas, members, market)
     for row in alphas:
         row |= {"trials": trials, **tests.of("alphas", row["request"]), "deflated_sharpe": None, "closest": None}
     compared = alphas[:COMPARED]
-    series = [_pnl(reader, row) for row in (compared if "periods" in meta else alphas)]
+    evidence = [reader.simulation(row["request"]) for row in (compared if "periods" in meta else alphas)]
+    series = [pnl for _, pnl in evidence]
+    passing = [
+        Entry(row["node"], row["sharpe"], pnl)
+        for row, (record, pnl) in zip(compared, evidence, strict=False)
+        if not record.failed_checks
+    ]
     if "periods" not in meta:
         for row, pnl in zip(alphas, series, strict=True):
             row["deflated_sharpe"] = deflated_sharpe(pnl.values, trials)
@@ -49,22 +59,16 @@ def findings(reader: Reader, others: int, test: bool, market: "MarketSource") ->
         "alphas": alphas,
         "portfolio": portfolio,
         "correlations": {"nodes": [row["node"] for row in compared], "matrix": matrix},
-        "order": _order(reader, meta, compared, series),
+        "order": _order(reader, meta, passing),
         "validation": validation,
-        "verdict": _FROM_A_LOG if "source" in meta else _verdict(alphas, portfolio, validation, trials) + tests.trouble,
+        "verdict": _FROM_A_LOG if "source" in meta else verdict(alphas, portfolio, validation, trials) + tests.trouble,
+        **disclosure(reader),
     }
 
 
-def order_to_keep(reader: Reader) -> Row:
-    """For `meta`: the solver takes longer to load than all else that `alphas` does."""
-    alphas = listed(reader)[:COMPARED]
-    order = _order(reader, reader.meta(), alphas, [_pnl(reader, row) for row in alphas])
-    return {"of": [row["node"] for row in alphas], "order": order}
-
-
-def portfolio_pnl(reader: Reader, members: Sequence[Row]) -> Pnl:
+def portfolio_pnl(reader: Reader, members: Sequence[Member]) -> Pnl:
     """The members' recorded PnL, each times its share."""
-    series = [_pnl(reader, member) for member in members]
+    series = [reader.simulation(member["request"])[1] for member in members]
     dates = np.unique(np.concatenate([pnl.dates for pnl in series]))
     total = np.zeros(len(dates), np.float32)
     for member, pnl in zip(members, series, strict=True):
@@ -80,80 +84,17 @@ def _correlations(series: Sequence[Pnl]) -> list[list[float]]:
     return matrix
 
 
-def _order(reader: Reader, meta: Mapping[str, Any], alphas: Sequence[Row], series: Sequence[Pnl]) -> list[str]:
-    """Of those that pass the platform's checks. On BRAIN they come after what the account has submitted."""
-    if (kept := meta.get("order")) and kept["of"] == [row["node"] for row in alphas]:
-        return list(kept["order"])
-    passing = [
-        Entry(row["node"], row["sharpe"], pnl)
-        for row, pnl in zip(alphas, series, strict=False)
-        if not (row["objection"] or "").startswith("fails ")
-    ]
+def _order(reader: Reader, meta: RunMeta, passing: Sequence[Entry]) -> list[str]:
+    """On BRAIN they come after what the account has submitted."""
     if not passing or meta["config"]["simulator"]["kind"] == "local":
         return list(submission_order(passing).admitted)
     from agonalpha.config.simulator import SimulatorConfig
-    from agonalpha.daemon.submissions import known_pool, order_of
 
     pool = known_pool(SimulatorConfig.model_validate(meta["config"]["simulator"]))
     return list(order_of(reader, [entry.name for entry in passing], pool).admitted)
 
 
-def _pnl(reader: Reader, row: Row) -> Pnl:
-    pnl = reader.pnl(reader.paid_step(row["request"]))
-    assert pnl
-    return pnl
-
-
-class _Tests:
-    """The figures of the validation period, each with the level that its p-value must beat."""
-
-    def __init__(self, reader: Reader, meta: Mapping[str, Any]) -> None:
-        self._reader, self._meta = reader, meta
-        self._record: Mapping[Family, Row] = meta.get("validation", {})
-        self._figures: dict[tuple[Family, str], Row] = {}
-        for family, kept in self._record.items():
-            bar = level(family, kept["looks"], len(kept["figures"]) if family == "alphas" else 1)
-            self._figures |= {(family, key): figures | {"level": bar} for key, figures in kept["figures"].items()}
-        self._recorded = len(self._figures)
-        self.trouble = ""
-
-    def catch_up(self, alphas: Sequence[Row], members: Sequence[Row], moved: "MarketSource") -> None:
-        """Test what no recorded look has. A reader cannot write to a run, so this look leaves no trace."""
-        alphas = [row for row in alphas if ("alphas", row["request"]) not in self._figures]
-        members = [] if ("portfolio", portfolio_key(members)) in self._figures else members
-        if not alphas and not members:
-            return
-        from agonalpha.analysis.positions import market_of
-        from agonalpha.analysis.validation import tests
-
-        changes = or_(*(events.c.line.contains(f'"type": "{kind}"') for kind in ("admit", "evict")))
-        so_far = {
-            family: self._reader.connection.scalar(select(func.count()).where(condition)) or 0
-            for family, condition in (("alphas", nodes.c.status == "done"), ("portfolio", changes))
-        }
-        try:
-            market, seal = market_of(self._meta, moved), seal_of(self._meta)
-            for family, key, figures in tests(market, seal, alphas, members):
-                self._figures[family, key] = figures | {"level": unrecorded_level(so_far[family])}
-        except StopError as error:
-            self.trouble = f" {error}"
-
-    def of(self, family: Family, key: str) -> Row:
-        figures = self._figures.get((family, key))
-        return {"validation": figures, "significant": figures and figures["p_value"] <= figures["level"]}
-
-    def summary(self, judged: Sequence[Row]) -> Row:
-        return {
-            "first": self._meta["periods"]["first"],
-            "last": self._meta["periods"]["last"],
-            "tested": len(self._figures),
-            "looks": max((kept["looks"] for kept in self._record.values()), default=0),
-            "unrecorded": len(self._figures) - self._recorded,
-            "untested": sum(row["validation"] is None for row in judged),
-        }
-
-
-def _portfolio(reader: Reader, members: list[Row], trials: int, tests: _Tests, local: bool) -> Row:
+def _portfolio(reader: Reader, members: list[Member], trials: int, tests: ValidationTests, local: bool) -> Json:
     pnl, test = portfolio_pnl(reader, members), tests.of("portfolio", portfolio_key(members))
     if test["validation"]:
         figures, formula = test["validation"].pop("metrics"), test["validation"].pop("formula")
@@ -172,31 +113,3 @@ def _portfolio(reader: Reader, members: list[Row], trials: int, tests: _Tests, l
         "expression": formula["expression"] if formula["members"] == len(members) else None,
         "formula": formula,
     }
-
-
-def _verdict(alphas: Sequence[Row], portfolio: Row | None, validation: Row | None, trials: int) -> str:
-    if not alphas and not portfolio:
-        return "Nothing significant was found: the run has no alpha to test."
-    if not validation:
-        return (
-            "This search saw every day that it was scored on, so nothing can be called significant. The deflated "
-            f"Sharpe is the chance that a result beats the luckiest of {trials:,} trials, and it is optimistic: a "
-            "search that builds on its own results finds more luck than that."
-        )
-    period = f"the validation period ({validation['first']} to {validation['last']}), which the search never saw"
-    untested, count = validation["untested"], sum(bool(row["significant"]) for row in alphas)
-    if untested == len(alphas) + bool(portfolio):
-        return f"Nothing has been tested yet on {period}. `agonalpha alphas` does that."
-    found = ["the portfolio"] * bool(portfolio and portfolio["significant"])
-    found += [f"{count} of {len(alphas)} alphas"] * bool(count)
-    corrected = f"corrected for the {validation['tested']:,} tests made there"
-    if found:
-        text = f"Significant on {period}, {corrected}: {' and '.join(found)}."
-    else:
-        text = (
-            f"Nothing significant was found. On {period}, nothing did better than luck would, {corrected}. "
-            f"Good figures in the search period are to be expected from {trials:,} trials, even on noise."
-        )
-    if validation["unrecorded"]:
-        text += " What was not tested at the end of a search must meet a higher bar."
-    return text + f" {untested} of these are not tested yet: `agonalpha alphas` tests them." * bool(untested)

@@ -6,13 +6,18 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, date, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from agonalpha.analysis.listing import Row, alpha_of, listed, members_of, seal_of, shares_of
-from agonalpha.analysis.positions import PositionSimulator, figures, market_of
+from agonalpha.analysis.caveats import disclosure
+from agonalpha.analysis.findings import findings
+from agonalpha.analysis.listing import alpha_of, listed, members_of, seal_of, shares_of
+from agonalpha.analysis.positions import PositionSimulator, market_of, performance
+from agonalpha.results import HoldoutScores
 from agonalpha.store.folder import is_served, locked
+from agonalpha.store.reader import Reader
+from agonalpha.store.records import Json, Member, Opening, RunMeta
 from agonalpha.store.writer import writing
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.importer.open import MarketSource
@@ -23,47 +28,49 @@ from sim_adapters.records import Alpha, Pnl
 if TYPE_CHECKING:
     import pandas as pd
 
-    from agonalpha.run import Run
-
 
 def sealed_period(market: Market, seal: date | None) -> Period:
+    """The market's hold-out. Raises `StopError` if it has no day after the seal."""
     if sealed := market.periods(seal).holdout:
         return sealed
     raise StopError(f"The market {market.name} ends on {market.dates[-1]}, so it has no sealed day. Import later days.")
 
 
-def open_holdout(run: "Run", cost_bps: float, moved: MarketSource) -> "tuple[Row, Callable[[], pd.DataFrame]]":
+def open_holdout(
+    reader: Reader, cost_bps: float, moved: MarketSource
+) -> "tuple[HoldoutScores, Callable[[], pd.DataFrame]]":
     """The hold-out's figures, and a way to the portfolio's weights on every day. The opening is on disk by then."""
     if not 0 <= cost_bps < math.inf:
         raise UsageError(f"The trading cost is {cost_bps}. Give basis points, 0 or more.")
-    seal = seal_of(run.reader.meta())
-    if is_served(run.path):
-        raise StopError(f"{run.path} is being served. The hold-out is the last test of a search, so stop that first.")
-    with locked(run.path):
-        meta, alphas, members = run.reader.meta(), listed(run.reader), run.members()
+    seal, folder = seal_of(reader.meta()), reader.folder
+    if is_served(folder):
+        raise StopError(f"{folder} is being served. The hold-out is the last test of a search, so stop that first.")
+    with locked(folder):
+        meta, alphas = reader.meta(), listed(reader)
+        members = meta.get("portfolio", [])
         if not alphas and not members:
-            nothing: Row = {"alphas": [], "combined": None, "equal_weight": None, "period": None, "cost_bps": cost_bps}
-            return nothing | _history(run), lambda: unsealed_weights(meta, moved)
+            nothing: Json = {"alphas": [], "combined": None, "equal_weight": None, "period": None, "cost_bps": cost_bps}
+            return cast(HoldoutScores, {**nothing, **disclosure(reader)}), lambda: unsealed_weights(meta, moved)
         market = market_of(meta, moved)
         sealed = sealed_period(market, seal)
         found = _scored(PositionSimulator(market, sealed, sealed), sealed, alphas, members, cost_bps)
-        if members:
-            found["combined"]["search_sharpe"] = run.findings(0, test=False)["portfolio"]["sharpe"]
-        record_opening(run)
+        if portfolio := findings(reader, 0, False, None)["portfolio"]:
+            found["combined"]["search_sharpe"] = portfolio["sharpe"]
+        record_opening(reader)
     period = {"first": str(sealed.first), "last": str(sealed.last), "days": sealed.days}
-    found |= {"period": period, "cost_bps": cost_bps, **_history(run)}
-    return found, lambda: _weights(PositionSimulator(market, market.periods(seal).search, sealed), members_of(meta))
+    scores = cast(HoldoutScores, {**found, "period": period, "cost_bps": cost_bps, **disclosure(reader)})
+    return scores, lambda: _weights(PositionSimulator(market, market.periods(seal).search, sealed), members_of(meta))
 
 
-def record_opening(run: "Run") -> None:
-    """The caller holds the run's lock."""
-    status = run.status()
-    counts = {"simulations": status["simulations"], "nodes": status["nodes"]["done"]}
-    openings = [*status["holdout"]["openings"], {"time": datetime.now(UTC).isoformat(timespec="seconds"), **counts}]
+def record_opening(reader: Reader) -> None:
+    """Store that the hold-out was opened now. The caller holds the run's lock."""
+    counts = {"simulations": reader.simulations(), "nodes": reader.node_counts()["done"]}
+    opening = cast(Opening, {"time": datetime.now(UTC).isoformat(timespec="seconds"), **counts})
+    openings = [*reader.meta().get("openings", []), opening]
 
     async def write() -> None:
-        async with writing(run.path) as writer:
-            writer.note(openings=openings)
+        async with writing(reader.folder) as writer:
+            writer.set_meta(openings=openings)
             writer.event("holdout", opening=len(openings), **counts)
             await writer.commit()
 
@@ -71,7 +78,8 @@ def record_opening(run: "Run") -> None:
         thread.submit(asyncio.run, write()).result()
 
 
-def unsealed_weights(meta: Mapping[str, Any], moved: MarketSource) -> "pd.DataFrame":
+def unsealed_weights(meta: RunMeta, moved: MarketSource) -> "pd.DataFrame":
+    """The portfolio's daily weights over the search and validation periods."""
     seal, members = seal_of(meta), members_of(meta)
     market = market_of(meta, moved)
     periods = market.periods(seal)
@@ -79,18 +87,20 @@ def unsealed_weights(meta: Mapping[str, Any], moved: MarketSource) -> "pd.DataFr
 
 
 def _scored(
-    books: PositionSimulator, sealed: Period, alphas: Sequence[Row], members: Sequence[Row], cost_bps: float
-) -> Row:
-    def alone(row: Row, *keys: str) -> Row:
+    simulator: PositionSimulator, sealed: Period, alphas: Sequence[Json], members: Sequence[Member], cost_bps: float
+) -> Json:
+    def alone(row: Mapping[str, Any], *keys: str) -> Json:
         named = {key: row[key] for key in (*keys, "expression", "settings")}
-        return named | {"search_sharpe": row["sharpe"]} | figures(books.daily(alpha_of(row)), cost_bps)
+        return named | {"search_sharpe": row["sharpe"]} | performance(simulator.daily(alpha_of(row)), cost_bps)
 
-    def together(shares: Sequence[tuple[float, Alpha]]) -> Row | None:
-        return figures(books.settled(books.netted(shares), shares[0][1], sealed), cost_bps) if shares else None
+    def together(shares: Sequence[tuple[float, Alpha]]) -> Json | None:
+        return (
+            performance(simulator.settled(simulator.netted(shares), shares[0][1], sealed), cost_bps) if shares else None
+        )
 
-    settings = alpha_of([*alphas, *members][0]).settings
+    settings = alpha_of(alphas[0] if alphas else members[0]).settings
     long_only = settings.model_copy(update={"neutralization": "NONE", "decay": 0, "truncation": 0.0})
-    stocks = books.daily(Alpha(expression="1", settings=long_only))
+    stocks = simulator.daily(Alpha(expression="1", settings=long_only))
     # Returns are reckoned on half the book, so that is what the stocks are bought for.
     stocks = replace(stocks, pnl=Pnl(stocks.pnl.dates, stocks.pnl.values / np.float32(2)))
     combined = together(shares_of(members))
@@ -99,18 +109,13 @@ def _scored(
         "combined": combined and combined | {"members": [alone(row, "member", "weight") for row in members]},
         "equal_weight": {
             "members": together([(1.0, alpha_of(row)) for row in members]),
-            "stocks": figures(stocks, cost_bps / 2),
+            "stocks": performance(stocks, cost_bps / 2),
         },
     }
 
 
-def _history(run: "Run") -> Row:
-    status = run.status()
-    return {key: status[key] for key in ("holdout", "caveats")}
-
-
-def _weights(books: PositionSimulator, members: Sequence[Row]) -> "pd.DataFrame":
+def _weights(simulator: PositionSimulator, members: Sequence[Member]) -> "pd.DataFrame":
     from agonalpha.backtest import frame_of
 
     shares = shares_of(members)
-    return frame_of(books.netted(shares)[1:], books.dates, books.symbols(shares[0][1]))
+    return frame_of(simulator.netted(shares)[1:], simulator.dates, simulator.symbols(shares[0][1]))

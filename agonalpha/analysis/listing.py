@@ -6,16 +6,12 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import select
-
 from agonalpha.store.reader import Reader
-from agonalpha.store.schema import nodes
+from agonalpha.store.records import Json, Member, RunMeta
 from sim_adapters.errors import StopError
 
 if TYPE_CHECKING:
     from sim_adapters.records import Alpha
-
-Row = dict[str, Any]
 
 OTHERS = 10
 """How many of the best nodes that were not accepted are listed after the library."""
@@ -23,37 +19,36 @@ OTHERS = 10
 _COPIED = ("verdict", "warnings", "accepted", "objection")
 
 
-def leaders(reader: Reader, top: int | None = None, accepted: bool | None = None) -> list[Row]:
-    query = select(nodes.c.id, nodes.c.score, nodes.c.expression, nodes.c.winner, *(nodes.c[key] for key in _COPIED))
-    query = query.where(nodes.c.winner.is_not(None)).order_by(nodes.c.score.desc(), nodes.c.number)
-    if accepted is not None:
-        query = query.where(nodes.c.accepted == accepted)
+def leaders(reader: Reader, top: int | None = None, accepted: bool | None = None) -> list[Json]:
+    """The nodes that have an alpha, the best first, each as one flat dict with its settings and metrics."""
     return [
         {
-            "node": node,
-            "score": score,
-            "expression": expression,
+            "node": row.id,
+            "score": row.score,
+            "expression": row.expression,
             **{key: winner["settings"][key] for key in ("neutralization", "decay", "truncation")},
             **winner["metrics"],
-            **dict(zip(_COPIED, copied, strict=True)),
+            **{key: getattr(row, key) for key in _COPIED},
             "settings": winner["settings"],
             "request": winner["request"],
         }
-        for node, score, expression, winner, *copied in reader.connection.execute(query.limit(top))
+        for row in reader.leaders(top, accepted)
+        if (winner := row.winner)
     ]
 
 
-def listed(reader: Reader, others: int = OTHERS) -> list[Row]:
+def listed(reader: Reader, others: int = OTHERS) -> list[Json]:
+    """The library, and then the best `others` that were not accepted."""
     return leaders(reader, accepted=True) + leaders(reader, others, accepted=False)
 
 
-def portfolio_key(members: Sequence[Row]) -> str:
-    """Equal for portfolios that hold the same book."""
+def portfolio_key(members: Sequence[Member]) -> str:
+    """A hash that is equal for portfolios with the same members and weights."""
     held = sorted((member["request"], member["sign"], member["weight"]) for member in members)
     return hashlib.sha256(json.dumps(held).encode()).hexdigest()
 
 
-def seal_of(meta: Mapping[str, Any]) -> date:
+def seal_of(meta: RunMeta) -> date:
     """The first day of a local run's hold-out."""
     if "periods" not in meta:
         raise StopError(
@@ -62,18 +57,21 @@ def seal_of(meta: Mapping[str, Any]) -> date:
     return date.fromisoformat(meta["periods"]["seal"])
 
 
-def members_of(meta: Mapping[str, Any]) -> list[Row]:
-    members: list[Row] = meta.get("portfolio", [])
+def members_of(meta: RunMeta) -> list[Member]:
+    """The portfolio's members. Raises `StopError` if there is none."""
+    members = meta.get("portfolio", [])
     if not members:
         raise StopError("The portfolio is empty: no alpha has earned a place in it yet.")
     return members
 
 
-def alpha_of(row: Row) -> "Alpha":
+def alpha_of(row: Mapping[str, Any]) -> "Alpha":
+    """The alpha of a listed node or of a member."""
     from sim_adapters.records import Alpha, Settings
 
     return Alpha(expression=row["expression"], settings=Settings(**row["settings"]))
 
 
-def shares_of(members: Sequence[Row]) -> "list[tuple[float, Alpha]]":
+def shares_of(members: Sequence[Member]) -> "list[tuple[float, Alpha]]":
+    """Each member's weight and alpha."""
     return [(member["weight"], alpha_of(member)) for member in members]

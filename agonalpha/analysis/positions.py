@@ -1,14 +1,14 @@
 """The books of alphas and of portfolios on any days of a local market."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from agonalpha.analysis.combining import Weights, netted
-from agonalpha.analysis.listing import Row, seal_of
+from agonalpha.analysis.listing import seal_of
+from agonalpha.store.records import Json, RunMeta
 from sim_adapters.errors import StopError
 from sim_adapters.importer.open import MarketSource, open_market
 from sim_adapters.local.backtester import Backtester, PreparedAlpha
@@ -21,13 +21,14 @@ from sim_adapters.scoring.metrics import Daily
 
 
 def memory_for(market: Market) -> int:
-    """In MB: little, since a search may still hold its own, but enough for a market of any size."""
+    """How many MB a backtest of this market gets: little, since a search may still hold its own, but enough."""
     return max(512, 16 * 4 * math.prod(market.shape) >> 20)
 
 
-def market_of(meta: Mapping[str, Any], moved: MarketSource = None) -> Market:
+def market_of(meta: RunMeta, moved: MarketSource = None) -> Market:
     """A run's market, which must still hold the data that was searched. `moved` is where it is now."""
-    platform, seal = meta["platform"], seal_of(meta)
+    platform: Json = dict(meta["platform"])
+    seal = seal_of(meta)
     try:
         market = open_market(meta["config"]["simulator"]["market"] if moved is None else moved)
         chosen = {key: platform[key] for key in ("universe", "start_date", "end_date")}
@@ -49,9 +50,11 @@ class PositionSimulator:
         self.dates = market.dates[first.start : last.stop]
 
     def symbols(self, alpha: Alpha) -> tuple[str, ...]:
+        """The stocks that the columns of this alpha's weights stand for."""
         return self._prepare(alpha).view.market.symbols
 
     def daily(self, alpha: Alpha, period: Period | None = None) -> Daily:
+        """An alpha's daily PnL, turnover and counts, over all the days or in one period."""
         prepared = self._prepare(alpha)
         prepared = replace(prepared, days=range(period.start, period.stop)) if period else prepared
         return prepared.daily(self._backtester.ledger(prepared, threads=self._threads))
@@ -63,6 +66,7 @@ class PositionSimulator:
         return self._backtester.trade(earlier, self._threads)[1]
 
     def netted(self, members: Sequence[tuple[float, Alpha]]) -> Weights:
+        """The weights of the members held together, each with its share of the book."""
         return netted((share, self.weights(alpha)) for share, alpha in members)
 
     def settled(self, weights: Weights, alpha: Alpha, period: Period) -> Daily:
@@ -79,7 +83,7 @@ class PositionSimulator:
         return self._backtester.prepare(Alpha(expression=alpha.expression, settings=settings))
 
 
-def figures(daily: Daily, cost_bps: float) -> Row:
+def performance(daily: Daily, cost_bps: float) -> Json:
     """BRAIN's metrics, and the Sharpe and returns when each dollar traded costs so many basis points."""
     gross, _, _ = metrics.measure(daily)
     traded = float(daily.turnover.sum()) * metrics.BOOK

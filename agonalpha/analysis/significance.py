@@ -2,13 +2,14 @@
 
 import math
 from statistics import NormalDist
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from agonalpha.store.records import Family
+
 Series = NDArray[np.floating[Any]]
-Family = Literal["alphas", "portfolio"]
 
 _RECORDED = {"alphas": 0.01, "portfolio": 0.02}
 _UNRECORDED = 0.01
@@ -25,14 +26,14 @@ def p_value(pnl: Series) -> float:
     days, mean = len(pnl), float(np.mean(pnl, dtype=np.float64))
     rest = pnl.astype(np.float64) - mean
     lags = int(4 * (days / 100) ** (2 / 9))  # Newey and West's rule
-    echoes = sum((1 - lag / (lags + 1)) * float(rest[lag:] @ rest[:-lag]) for lag in range(1, lags + 1))
-    spread = float(rest @ rest) + 2 * max(echoes, 0)
+    autocovariances = sum((1 - lag / (lags + 1)) * float(rest[lag:] @ rest[:-lag]) for lag in range(1, lags + 1))
+    spread = float(rest @ rest) + 2 * max(autocovariances, 0)
     if not spread:
         return 1.0
     return float(stdtr(days - 1, -mean / math.sqrt(spread / (days - 1) / days)))
 
 
-def level(family: Family, looks: int, tested: int) -> float:
+def significance_level(family: Family, looks: int, tested: int) -> float:
     """The p-value to beat after so many recorded looks at a family, of which so many have been tested in all."""
     return _RECORDED[family] / (looks * (looks + 1) * tested)
 

@@ -10,19 +10,20 @@ from contextlib import asynccontextmanager, suppress
 from datetime import date, timedelta
 from typing import TYPE_CHECKING
 
-from agonalpha.analysis.findings import order_to_keep
-from agonalpha.analysis.listing import Row, alpha_of, listed, portfolio_key, seal_of, shares_of
-from agonalpha.analysis.significance import Family, p_value
+from agonalpha.analysis.listing import alpha_of, listed, portfolio_key, seal_of, shares_of
+from agonalpha.analysis.significance import p_value, significance_level, unrecorded_level
 from agonalpha.store.reader import Reader
-from agonalpha.store.writer import Writer
-from sim_adapters.errors import AgonAlphaError
-from sim_adapters.local.simulator import LocalSimulator
+from agonalpha.store.records import Family, Json, Member, RunMeta
+from sim_adapters.errors import AgonAlphaError, StopError
 from sim_adapters.protocol import Simulator
 from sim_adapters.scoring.correlation import correlation
 from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 from sim_adapters.scoring.metrics import Daily
 
 if TYPE_CHECKING:
+    from agonalpha.store.writer import Writer
+    from sim_adapters.importer.open import MarketSource
+    from sim_adapters.local.simulator import LocalSimulator
     from sim_adapters.market import Market
 
 GRACE = 2.0
@@ -30,40 +31,44 @@ GRACE = 2.0
 _KEPT = ("sharpe", "net_sharpe", "returns", "net_returns", "turnover", "drawdown", "fitness", "days")
 
 
-def tests(
-    market: "Market", seal: date, alphas: Sequence[Row], members: Sequence[Row], threads: int | None = None
-) -> Iterator[tuple[Family, str, Row]]:
+def validation_results(
+    market: "Market", seal: date, alphas: Sequence[Json], members: Sequence[Member], threads: int | None = None
+) -> Iterator[tuple[Family, str, Json]]:
     """The family, key and figures of the portfolio, and then of each alpha."""
     from agonalpha.analysis.combining import as_one
-    from agonalpha.analysis.positions import PositionSimulator, figures
+    from agonalpha.analysis.positions import PositionSimulator, performance
 
-    def tested(daily: Daily) -> Row:
-        found = figures(daily, DEFAULT_COST_BPS)
+    def tested(daily: Daily) -> Json:
+        found = performance(daily, DEFAULT_COST_BPS)
         return {key: found[key] for key in _KEPT} | {"p_value": p_value(daily.pnl.values)}
 
     periods = market.periods(seal)
-    books = PositionSimulator(market, periods.search, periods.validation, threads)
+    simulator = PositionSimulator(market, periods.search, periods.validation, threads)
     if members:
         shares = shares_of(members)
-        weights, (alpha, count) = books.netted(shares), as_one(shares)
-        searched, unseen = (books.settled(weights, alpha, period) for period in (periods.search, periods.validation))
-        tracking = correlation(books.daily(alpha, periods.search).pnl, searched.pnl)
+        weights, (alpha, count) = simulator.netted(shares), as_one(shares)
+        searched, unseen = (
+            simulator.settled(weights, alpha, period) for period in (periods.search, periods.validation)
+        )
+        tracking = correlation(simulator.daily(alpha, periods.search).pnl, searched.pnl)
         formula = alpha.model_dump(mode="json") | {"members": count, "tracking": tracking}
-        in_search = {"metrics": figures(searched, DEFAULT_COST_BPS), "formula": formula}
+        in_search = {"metrics": performance(searched, DEFAULT_COST_BPS), "formula": formula}
         yield "portfolio", portfolio_key(members), tested(unseen) | in_search
     for row in alphas:
-        yield "alphas", row["request"], tested(books.daily(alpha_of(row), periods.validation))
+        yield "alphas", row["request"], tested(simulator.daily(alpha_of(row), periods.validation))
 
 
 @asynccontextmanager
-async def validated(simulator: Simulator, writer: Writer, reader: Reader) -> AsyncIterator[None]:
+async def validate_afterwards(simulator: Simulator, writer: "Writer", reader: Reader) -> AsyncIterator[None]:
     """Around a search: however it ends, test what it has found, if its simulator keeps days back."""
+    from sim_adapters.local.simulator import LocalSimulator
+
     if not isinstance(simulator, LocalSimulator):
         yield
         return
     unseen, sealed = simulator.periods.validation, simulator.periods.holdout
     seal = sealed.first if sealed else simulator.market.dates[-1].item() + timedelta(days=1)
-    writer.note(periods={"first": str(unseen.first), "last": str(unseen.last), "seal": str(seal)})
+    writer.set_meta(periods={"first": str(unseen.first), "last": str(unseen.last), "seal": str(seal)})
     try:
         yield
     except BaseException:
@@ -71,14 +76,13 @@ async def validated(simulator: Simulator, writer: Writer, reader: Reader) -> Asy
             await _look(simulator, writer, reader, GRACE)
         raise
     await _look(simulator, writer, reader, None)
-    writer.note(order=order_to_keep(reader))
 
 
-async def _look(simulator: LocalSimulator, writer: Writer, reader: Reader, seconds: float | None) -> None:
+async def _look(simulator: "LocalSimulator", writer: "Writer", reader: Reader, seconds: float | None) -> None:
     await writer.commit()
     meta, stop = reader.meta(), threading.Event()
-    found: dict[Family, Row] = {"alphas": {}, "portfolio": {}}
-    work = tests(simulator.market, seal_of(meta), listed(reader), meta.get("portfolio", []))
+    found: dict[Family, Json] = {"alphas": {}, "portfolio": {}}
+    work = validation_results(simulator.market, seal_of(meta), listed(reader), meta.get("portfolio", []))
 
     def test() -> None:
         for family, key, figures in work:
@@ -96,4 +100,51 @@ async def _look(simulator: LocalSimulator, writer: Writer, reader: Reader, secon
             before = record.get(family, {"looks": 0, "figures": {}})
             if (after := before["figures"] | figures) != before["figures"]:
                 record[family] = {"looks": before["looks"] + 1, "figures": after}
-        writer.note(validation=record)
+        writer.set_meta(validation=record)
+
+
+class ValidationTests:
+    """The figures of the validation period, each with the level that its p-value must beat to be significant."""
+
+    def __init__(self, reader: Reader, meta: RunMeta) -> None:
+        self._reader, self._meta = reader, meta
+        self._record = meta.get("validation", {})
+        self._figures: dict[tuple[Family, str], Json] = {}
+        for family, kept in self._record.items():
+            level = significance_level(family, kept["looks"], len(kept["figures"]) if family == "alphas" else 1)
+            self._figures |= {(family, key): figures | {"level": level} for key, figures in kept["figures"].items()}
+        self._recorded = len(self._figures)
+        self.trouble = ""
+        """Why `catch_up` could not test, if it could not."""
+
+    def catch_up(self, alphas: Sequence[Json], members: Sequence[Member], moved: "MarketSource") -> None:
+        """Test what no recorded look has. A reader cannot write to a run, so this look leaves no trace."""
+        alphas = [row for row in alphas if ("alphas", row["request"]) not in self._figures]
+        members = [] if ("portfolio", portfolio_key(members)) in self._figures else members
+        if not alphas and not members:
+            return
+        from agonalpha.analysis.positions import market_of
+
+        so_far = {"alphas": self._reader.node_counts()["done"], "portfolio": self._reader.event_count("admit", "evict")}
+        try:
+            market, seal = market_of(self._meta, moved), seal_of(self._meta)
+            for family, key, figures in validation_results(market, seal, alphas, members):
+                self._figures[family, key] = figures | {"level": unrecorded_level(so_far[family])}
+        except StopError as error:
+            self.trouble = f" {error}"
+
+    def of(self, family: Family, key: str) -> Json:
+        """The keys `validation` and `significant` of an alpha or the portfolio. Both are None until it is tested."""
+        figures = self._figures.get((family, key))
+        return {"validation": figures, "significant": figures and figures["p_value"] <= figures["level"]}
+
+    def summary(self, judged: Sequence[Json]) -> Json:
+        """The period, and how many tests were made on it."""
+        return {
+            "first": self._meta["periods"]["first"],
+            "last": self._meta["periods"]["last"],
+            "tested": len(self._figures),
+            "looks": max((kept["looks"] for kept in self._record.values()), default=0),
+            "unrecorded": len(self._figures) - self._recorded,
+            "untested": sum(row["validation"] is None for row in judged),
+        }

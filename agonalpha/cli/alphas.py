@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, say
-from agonalpha.cli.status import Row
 from agonalpha.cli.tables import check_destination, write_table
+from agonalpha.results import Findings, Status
+from agonalpha.store.records import Json
 
 SUMMARY = 5
 """How many of the library, and of the others, are shown when a search ends."""
@@ -41,7 +42,7 @@ def alphas(
             say(caveat)
 
 
-def draw_findings(found: Row, status: Row, *, whole: bool = False) -> None:
+def draw_findings(found: Findings, status: Status, *, whole: bool = False) -> None:
     library = [alpha for alpha in found["alphas"] if alpha["accepted"]]
     most = None if whole else SUMMARY
     shown, others = library[:most], found["alphas"][len(library) :][:most]
@@ -56,7 +57,8 @@ def draw_findings(found: Row, status: Row, *, whole: bool = False) -> None:
     if whole and found["order"]:
         say(f"\nOn BRAIN, submitting in this order admits the most: {' '.join(found['order'])}")
     if found["alphas"] or found["portfolio"]:
-        synthetic = " The market is synthetic, so they say nothing of real ones." * status["platform"]["synthetic"]
+        is_synthetic = bool(status["platform"] and status["platform"]["synthetic"])
+        synthetic = " The market is synthetic, so they say nothing of real ones." * is_synthetic
         say(
             f"\nThese are the best of {status['simulations']:,} simulations, scored before costs on the days they "
             f"were chosen on.{synthetic} `agonalpha show NODE` has the evidence."
@@ -64,7 +66,7 @@ def draw_findings(found: Row, status: Row, *, whole: bool = False) -> None:
     say(f"\n{found['verdict']}\n")
 
 
-def _draw_alphas(alphas: Sequence[Row]) -> None:
+def _draw_alphas(alphas: Sequence[Json]) -> None:
     for alpha in alphas:
         warnings = f", {alpha['warnings']} warning{'s' * (alpha['warnings'] > 1)}" if alpha["warnings"] else ""
         say(
@@ -76,7 +78,7 @@ def _draw_alphas(alphas: Sequence[Row]) -> None:
             say(f"        {line}")
 
 
-def _draw_portfolio(portfolio: Row, whole: bool) -> None:
+def _draw_portfolio(portfolio: Json, whole: bool) -> None:
     members, metrics, formula = portfolio["members"], portfolio["metrics"], portfolio["formula"]
     trading = f", turnover {metrics['turnover']:.0%}, returns {metrics['returns']:.1%}" if metrics else ""
     say(f"\nThe portfolio of {len(members)}: Sharpe {portfolio['sharpe']:.2f}{trading}; {_test(portfolio)}")
@@ -91,11 +93,11 @@ def _draw_portfolio(portfolio: Row, whole: bool) -> None:
         say(f"  {formula['expression']}")
 
 
-def _settings(settings: Row) -> str:
+def _settings(settings: Json) -> str:
     return f"{settings['neutralization']}, decay {settings['decay']}, truncation {settings['truncation']:g}"
 
 
-def _test(row: Row) -> str:
+def _test(row: Json) -> str:
     if row["deflated_sharpe"] is not None:
         return f"deflated Sharpe {row['deflated_sharpe']:.2f} after {row['trials']:,} trials (optimistic)"
     if not (unseen := row["validation"]):

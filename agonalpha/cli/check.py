@@ -18,7 +18,7 @@ def check(
     """Report every problem in a configuration at once. Nothing is written."""
     import asyncio
 
-    from agonalpha.config.check import check_config
+    from agonalpha.daemon.preflight import check_config
 
     outcomes = asyncio.run(check_config(config, ping=ping))
     problems = sum(outcome.status == "problem" for outcome in outcomes)

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from agonalpha.cli.output import JsonFlag, draw, emit, note, say, table
-from agonalpha.cli.status import Row
+from agonalpha.store.records import Json
 
 
 def compare(
@@ -57,7 +57,7 @@ def compare(
         _explain(found, out)
 
 
-def _explain(found: Row, out: Path) -> None:
+def _explain(found: Json, out: Path) -> None:
     from sim_adapters.market.calendar import DAYS_A_YEAR
 
     sealed = found["holdout"]

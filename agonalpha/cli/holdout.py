@@ -6,8 +6,9 @@ import typer
 
 from agonalpha.cli.alphas import MovedOption, WeightsOption
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, say, table
-from agonalpha.cli.status import Row
 from agonalpha.cli.tables import check_destination, write_table
+from agonalpha.results import HoldoutScores
+from agonalpha.store.records import Json
 from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
 _HEADERS = ("", ">Search Sharpe", ">Sharpe", ">Net Sharpe", ">Returns", ">Net returns", ">Turnover", ">Drawdown")
@@ -31,22 +32,23 @@ def holdout(
         if weights:
             check_destination(weights)
             members_of(opened.reader.meta())
-        found, daily_weights = open_holdout(opened, cost_bps, market)
+        found, daily_weights = open_holdout(opened.reader, cost_bps, market)
         if weights:
             write_table(daily_weights(), weights)
     (emit if as_json else _draw)(found)
 
 
-def _draw(found: Row) -> None:
+def _draw(found: HoldoutScores) -> None:
     from sim_adapters.market.calendar import DAYS_A_YEAR
 
-    if not (period := found["period"]):
+    period, rivals = found["period"], found["equal_weight"]
+    if not period or not rivals:
         say("The run has no alpha to score, so the hold-out stays sealed.")
         return
     rows = [
         ("The portfolio", found["combined"]),
-        ("Its members, equally weighted", found["equal_weight"]["members"]),
-        ("All stocks, long and equally weighted", found["equal_weight"]["stocks"]),
+        ("Its members, equally weighted", rivals["members"]),
+        ("All stocks, long and equally weighted", rivals["stocks"]),
         *((row["node"] + " (not accepted)" * (not row["accepted"]), row) for row in found["alphas"]),
     ]
     say(f"The hold-out, {period['first']} to {period['last']}. Net figures pay {found['cost_bps']:g} bps of trades.\n")
@@ -60,6 +62,6 @@ def _draw(found: Row) -> None:
         say(caveat)
 
 
-def _cells(name: str, row: Row) -> list[str | None]:
+def _cells(name: str, row: Json) -> list[str | None]:
     sharpes = [f"{row[key]:.2f}" if key in row else None for key in ("search_sharpe", "sharpe", "net_sharpe")]
     return [name, *sharpes, *(f"{row[key]:.1%}" for key in ("returns", "net_returns", "turnover", "drawdown"))]

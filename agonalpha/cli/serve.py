@@ -34,6 +34,7 @@ def serve(
     preset: Annotated[str | None, typer.Option(help="`paper` is the published method.")] = None,
     port: PortOption = None,
     no_web: Annotated[bool, typer.Option("--no-web", help="Serve no dashboard.")] = False,
+    verbose: Annotated[bool, typer.Option("--verbose", help="Show the log, with every step of every node.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a search, or resume one, until its budget is spent. Ctrl-C stops it without loss."""
@@ -53,8 +54,11 @@ def serve(
         if hasattr(signal, name):
             signal.signal(getattr(signal, name), lambda number, _: stops.append(number))
     from agonalpha.config.loading import load_config
+    from agonalpha.logs import show_logs
     from agonalpha.web.hosting import Dashboard
 
+    if verbose:
+        show_logs()
     loaded = load_config(config, flags)
     if config is None:
         note_unread("serve")
@@ -97,7 +101,8 @@ def _search(config: "Config", dashboard: "Dashboard | None", stops: list[int]) -
 def _report(folder: Path, as_json: bool) -> None:
     from agonalpha.cli.alphas import draw_findings
     from agonalpha.cli.status import draw_status
-    from agonalpha.run import open_run, stored_meta
+    from agonalpha.run import open_run
+    from agonalpha.store.reader import stored_meta
 
     if not stored_meta(folder):
         note("Stopped before the search began.")
@@ -107,7 +112,7 @@ def _report(folder: Path, as_json: bool) -> None:
     with open_run(folder) as run:
         status, findings = run.status(), run.findings(test=False)
     if as_json:
-        emit(status | findings)
+        emit({**status, **findings})
     else:
         best = [
             it for place, it in enumerate(findings["alphas"]) if place < SHOWN or it["accepted"] or it["significant"]

@@ -1,12 +1,8 @@
 """`agonalpha status`, and the summary that ends a search."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, say, table
+from agonalpha.results import Status
 from agonalpha.wording import amount, platform_line
-
-Row = Mapping[str, Any]
 
 UNITS = {name: f"{name} spent" for name in ("nodes", "simulations", "tokens", "hours")}
 UNITS |= {"usd": "spent", "patience": "nodes in a row without progress"}
@@ -20,7 +16,7 @@ def status(run: RunOption = DEFAULT_FOLDER, as_json: JsonFlag = False) -> None:
         (emit if as_json else draw_status)(opened.status())
 
 
-def draw_status(status: Row) -> None:
+def draw_status(status: Status) -> None:
     nodes = status["nodes"]
     resume = (
         f" `agonalpha serve --run {status['run']}` resumes it." if status["state"] in ("stopped", "crashed") else ""

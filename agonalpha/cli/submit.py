@@ -58,7 +58,7 @@ def submit(
 async def _in_submission_order(
     reader: "Reader", simulator: "BrainSimulator", nodes: Sequence[str]
 ) -> list[tuple[str, "Record"]]:
-    from agonalpha.daemon.submissions import order_of, winner_of
+    from agonalpha.analysis.submission_order import order_of, winner_of
 
     records = {node.zfill(4): winner_of(reader, node.zfill(4))[0] for node in nodes}
     hopeful = [node for node, record in records.items() if not record.failed_checks]

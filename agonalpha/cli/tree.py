@@ -4,14 +4,14 @@ import math
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, note, say
+from agonalpha.results import TreeNode
 from agonalpha.wording import platform_line
-
-Row = Mapping[str, Any]
+from scheduler.lineage import lineage
 
 app = typer.Typer(no_args_is_help=True, help="The search tree.")
 
@@ -37,12 +37,10 @@ def show(
         rows, platform, caveats = opened.nodes(), opened.platform, opened.caveats()
         focus = "root" if node in (None, "root") else opened.node(node or "")["id"]
     by_id = {row["id"]: row for row in rows}
-    lineage = [by_id[focus]]
-    while lineage[0]["parent"]:
-        lineage.insert(0, by_id[lineage[0]["parent"]])
-    if top is None and not as_json and lineage[-1]["visits"] > WHOLE_UP_TO:
+    path = [rows[0], *(by_id[each] for each in lineage(focus, {row["id"]: row["parent"] for row in rows}))]
+    if top is None and not as_json and path[-1]["visits"] > WHOLE_UP_TO:
         top = BEST_FEW
-    shown = _prune(rows, lineage, math.inf if depth is None else lineage[-1]["depth"] + depth, top)
+    shown = _prune(rows, path, math.inf if depth is None else path[-1]["depth"] + depth, top)
     if as_json:
         emit({"platform": platform, "nodes": list(shown.values()), "caveats": caveats})
         return
@@ -57,14 +55,14 @@ def show(
         say(f"{len(shown) - 1:,} of {len(rows) - 1:,} nodes shown. Name a node, or raise --top or --depth, for others.")
 
 
-def _prune(rows: Sequence[Row], lineage: Sequence[Row], deepest: float, top: int | None) -> dict[str, Row]:
+def _prune(rows: Sequence[TreeNode], path: Sequence[TreeNode], deepest: float, top: int | None) -> dict[str, TreeNode]:
     """The lineage and what is kept below its last node, in the order of dispatch."""
     best = {row["id"]: -math.inf if row["score"] is None else row["score"] for row in rows}
-    children: dict[str, list[Row]] = {row["id"]: [] for row in rows}
+    children: dict[str, list[TreeNode]] = {row["id"]: [] for row in rows}
     for row in reversed(rows[1:]):
-        best[row["parent"]] = max(best[row["parent"]], best[row["id"]])
-        children[row["parent"]].append(row)
-    kept, frontier = {row["id"] for row in lineage}, [lineage[-1]]
+        best[row["parent"] or ""] = max(best[row["parent"] or ""], best[row["id"]])
+        children[row["parent"] or ""].append(row)
+    kept, frontier = {row["id"] for row in path}, [path[-1]]
     for row in frontier:
         if row["depth"] < deepest:
             chosen = sorted(children[row["id"]], key=lambda child: (-best[child["id"]], int(child["id"])))[:top]
@@ -73,16 +71,16 @@ def _prune(rows: Sequence[Row], lineage: Sequence[Row], deepest: float, top: int
     return {row["id"]: row for row in rows if row["id"] in kept}
 
 
-def _lines(rows: Sequence[Row], shown: Mapping[str, Row]) -> Iterator[str]:
-    children: dict[str, list[Row]] = {name: [] for name in shown}
+def _lines(rows: Sequence[TreeNode], shown: Mapping[str, TreeNode]) -> Iterator[str]:
+    children: dict[str, list[TreeNode]] = {name: [] for name in shown}
     for row in list(shown.values())[1:]:
-        children[row["parent"]].append(row)
+        children[row["parent"] or ""].append(row)
     width = 3 * max(row["depth"] for row in shown.values()) + max(map(len, shown))
     yield f"{'Node':{width}}  Score  Reward  Visits  {'':12}Expression"
     stack = [(rows[0], "", "")]
     while stack:
         row, branch, trunk = stack.pop()
-        score, reward = ("" if row[key] is None else f"{row[key]:.2f}" for key in ("score", "reward"))
+        score, reward = ("" if figure is None else f"{figure:.2f}" for figure in (row["score"], row["reward"]))
         visits = f"{row['visits']}+{row['pending']}" if row["pending"] else row["visits"]
         expression = " ".join((row["expression"] or "").split())
         label = branch + row["id"]
@@ -91,7 +89,7 @@ def _lines(rows: Sequence[Row], shown: Mapping[str, Row]) -> Iterator[str]:
             stack.append((child, trunk + ("|- " if place else "`- "), trunk + ("|  " if place else "   ")))
 
 
-def _mark(row: Row) -> str:
+def _mark(row: TreeNode) -> str:
     if row["status"] in ("pending", "discarded"):
         return str(row["status"])
     if row["verdict"] == "fabricated":

@@ -12,13 +12,14 @@ from typing import Any
 
 from agonalpha.analysis.combining import netted
 from agonalpha.analysis.holdout import record_opening, sealed_period
-from agonalpha.analysis.listing import Row, alpha_of, shares_of
-from agonalpha.analysis.positions import PositionSimulator, figures, memory_for
+from agonalpha.analysis.listing import alpha_of, shares_of
+from agonalpha.analysis.positions import PositionSimulator, memory_for, performance
 from agonalpha.compare.baselines import Baseline, Ledger, Shares, explore
 from agonalpha.daemon.start import search
 from agonalpha.run import Run
 from agonalpha.store.folder import locked
 from agonalpha.store.mirror import write_once
+from agonalpha.store.records import Json, Member
 from scheduler.rules import ROOT
 from sim_adapters.importer.open import open_market
 from sim_adapters.local.backtester import Backtester
@@ -51,7 +52,7 @@ class Terms:
         return LocalSimulator(market, self.universe, self.delay, seal, 1, max(DEFAULT_MEMORY_MB, memory_for(market)))
 
 
-def baseline_cell(baseline: Baseline, terms: Terms, seed: int) -> Row:
+def baseline_cell(baseline: Baseline, terms: Terms, seed: int) -> Json:
     """Run a baseline, and score its portfolios on the hold-out."""
     ledger = explored(baseline, terms, seed)
     portfolios = ledger.portfolios(terms.budgets, baseline.combining)
@@ -75,14 +76,14 @@ def explored(baseline: Baseline, terms: Terms, seed: int) -> Ledger:
     return ledger
 
 
-def search_cell(config: Mapping[str, Any], terms: Terms, seed: int, folder: Path, keep: bool) -> Row:
+def search_cell(config: Mapping[str, Any], terms: Terms, seed: int, folder: Path, keep: bool) -> Json:
     """Search in `folder`, or go on there. Unless the run is to be kept, it is deleted once it has been scored."""
     history = folder / "portfolios"
 
     def watch(event: Mapping[str, Any]) -> None:
         if event["type"] in ("admit", "evict"):
             with Run(folder) as run:
-                file = history / f"{run.reader.simulations()[0]}.json"
+                file = history / f"{run.reader.simulations()}.json"
                 file.unlink(missing_ok=True)
                 write_once(file, json.dumps(run.members()))
 
@@ -93,14 +94,14 @@ def search_cell(config: Mapping[str, Any], terms: Terms, seed: int, folder: Path
         status, found = run.status(), run.findings(test=False)
         done, best = [node for node in run.nodes() if node["status"] == "done"], run.leaders(1)
         steps = sorted((int(file.stem), json.loads(file.read_bytes())) for file in history.glob("*.json"))
-        held: list[list[Row]] = [
+        held: list[list[Member]] = [
             next((m for spent, m in reversed(steps) if spent <= budget), []) for budget in terms.budgets[:-1]
         ]
         portfolios = [shares_of(members) for members in (*held, run.members())]
         result = scored(terms, portfolios, alpha_of(best[0]) if best else None)
         if keep:
             with locked(folder):
-                record_opening(run)
+                record_opening(run.reader)
     if not keep:
         shutil.rmtree(folder)
     return result | {
@@ -115,7 +116,7 @@ def search_cell(config: Mapping[str, Any], terms: Terms, seed: int, folder: Path
     }
 
 
-def scored(terms: Terms, portfolios: Sequence[Shares], best: Alpha | None) -> Row:
+def scored(terms: Terms, portfolios: Sequence[Shares], best: Alpha | None) -> Json:
     """The hold-out Sharpe of each portfolio and of the best single alpha. To hold nothing scores 0."""
     market = opened(terms.market)
     sealed = sealed_period(market, terms.holdout_start)
@@ -123,11 +124,11 @@ def scored(terms: Terms, portfolios: Sequence[Shares], best: Alpha | None) -> Ro
     weights = functools.lru_cache(maxsize=48)(books.weights)
 
     @functools.cache
-    def score(shares: tuple[tuple[float, Alpha], ...]) -> Row:
+    def score(shares: tuple[tuple[float, Alpha], ...]) -> Json:
         if not shares:
             return {"sharpe": 0.0, "net_sharpe": 0.0}
         book = netted((share, weights(alpha)) for share, alpha in shares)
-        return figures(books.settled(book, shares[0][1], sealed), DEFAULT_COST_BPS)
+        return performance(books.settled(book, shares[0][1], sealed), DEFAULT_COST_BPS)
 
     curve = [score(tuple(shares)) for shares in portfolios]
     return {

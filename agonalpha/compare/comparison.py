@@ -17,11 +17,11 @@ from pathlib import Path
 from scipy.special import stdtrit
 
 from agonalpha.analysis.holdout import sealed_period
-from agonalpha.analysis.listing import Row
 from agonalpha.compare.arms import ABLATIONS, BASELINES, DEFAULT, Arm, identity, own_keys
 from agonalpha.compare.baselines import Baseline
 from agonalpha.compare.cells import Terms, baseline_cell, opened, search_cell
 from agonalpha.store.mirror import write_once
+from agonalpha.store.records import Json
 from sim_adapters.base_model import digest
 from sim_adapters.errors import StopError, UsageError
 
@@ -46,8 +46,8 @@ class _Cell:
         write_once(self.file, json.dumps({"seed": self.seed} | result))
         return self
 
-    def result(self) -> Row:
-        result: Row = json.loads(self.file.read_bytes())
+    def result(self) -> Json:
+        result: Json = json.loads(self.file.read_bytes())
         return result
 
 
@@ -58,7 +58,7 @@ def compare(
     folder: Path,
     jobs: int = 1,
     tell: Callable[[str], None] = lambda line: None,
-) -> Row:
+) -> Json:
     """Each arm with each seed. Finished cells are kept in `folder`, under a hash of all that they depend on."""
     market = opened(terms.market)
     sealed, universe = sealed_period(market, terms.holdout_start), (terms.universe or market.default_universe).upper()
@@ -124,17 +124,17 @@ def _follow_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def interval(values: Sequence[float]) -> Row:
+def interval(values: Sequence[float]) -> Json:
     """The mean, and the half-width of its 95% t-interval; None of a single value."""
     count = len(values)
     margin = float(stdtrit(count - 1, 0.975)) * statistics.stdev(values) / math.sqrt(count) if count > 1 else None
     return {"mean": round(statistics.fmean(values), 4), "margin": margin and round(margin, 4)}
 
 
-def summary(results: Mapping[str, Sequence[Row]], budgets: Sequence[int]) -> Row:
+def summary(results: Mapping[str, Sequence[Json]], budgets: Sequence[int]) -> Json:
     """Means over each arm's cells. All have theirs in the same order, so differences from the first are paired."""
     first = next(iter(results.values()))
-    arms: list[Row] = [
+    arms: list[Json] = [
         {
             "name": name,
             **{key: interval([cell[key] for cell in cells]) for key in SHARPES},
@@ -151,6 +151,6 @@ def summary(results: Mapping[str, Sequence[Row]], budgets: Sequence[int]) -> Row
     return {"budgets": list(budgets), "best_baseline": best and best["name"], "arms": arms}
 
 
-def _reaches(curve: Sequence[Row], budgets: Sequence[int], target: float) -> int | None:
+def _reaches(curve: Sequence[Json], budgets: Sequence[int], target: float) -> int | None:
     """The budget from which the mean curve stays at or above a figure."""
     return next((budget for i, budget in enumerate(budgets) if all(p["mean"] >= target for p in curve[i:])), None)

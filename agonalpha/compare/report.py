@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from agonalpha.analysis.listing import Row
 from agonalpha.charts import COLOURS, Axis, Chart, Series, count_axis, svg_file, value_axis
+from agonalpha.store.records import Json
 from agonalpha.wording import plain
 
 HEADERS = (
@@ -14,12 +14,12 @@ HEADERS = (
 )
 
 
-def figure(value: Row, sign: str = "") -> str:
+def figure(value: Json, sign: str = "") -> str:
     """A mean, with the half-width of its interval if it has one."""
     return f"{value['mean']:{sign}.2f}" + ("" if value["margin"] is None else f" ± {value['margin']:.2f}")
 
 
-def rows(comparison: Row) -> Iterator[list[str | None]]:
+def rows(comparison: Json) -> Iterator[list[str | None]]:
     """The table's cells under `HEADERS`, a row for each arm."""
     counts = {"reaches_baseline": ",", "simulations": ",.0f", "nodes": ",.0f", "depth": ".1f", "root_share": ".0%"}
     for place, arm in enumerate(comparison["arms"]):
@@ -33,7 +33,7 @@ def rows(comparison: Row) -> Iterator[list[str | None]]:
         ]
 
 
-def plot(comparison: Row, title: str, measure: str = "Hold-out Sharpe of the portfolio") -> str:
+def plot(comparison: Json, title: str, measure: str = "Hold-out Sharpe of the portfolio") -> str:
     """The mean learning curves with their 95% bands, and below them each arm's final figure with its interval."""
     budgets, curves, finals, names = np.array(comparison["budgets"]), list[Series](), list[Series](), []
     for place, arm in enumerate(comparison["arms"]):

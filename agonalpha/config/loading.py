@@ -14,8 +14,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from agonalpha.config.model import Config
-from agonalpha.run import stored_meta
 from agonalpha.store.folder import DEFAULT_RUN
+from agonalpha.store.reader import stored_meta
 from sim_adapters.errors import UsageError
 
 ConfigSource = Config | Mapping[str, Any] | str | PathLike[str] | None
@@ -39,8 +39,19 @@ _PLAINER = {
 _SECRET = re.compile(r"(^|_)(api_?key|key|password|passwd|secret|token|credentials?)$", re.IGNORECASE)
 
 
+class ConfigError(UsageError):
+    """All that is wrong with a configuration, so that the user can mend it at once."""
+
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("\n  ".join(["The configuration cannot be used:", *problems]))
+        self.problems = problems
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ConfigError, (self.problems,)
+
+
 @dataclass
-class Reviewed:
+class PartialConfig:
     """A configuration without the parts that have problems."""
 
     config: Config
@@ -54,14 +65,14 @@ def load_config(source: ConfigSource = None, flags: Mapping[str, Any] | None = N
 
     Without a source, an existing run goes on with the configuration that it stored.
     """
-    reviewed = review_config(source, flags)
-    if reviewed.problems:
-        raise UsageError("\n  ".join(["The configuration cannot be used:", *reviewed.problems]))
-    return reviewed.config
+    partial = read_config(source, flags)
+    if partial.problems:
+        raise ConfigError(partial.problems)
+    return partial.config
 
 
-def review_config(source: ConfigSource = None, flags: Mapping[str, Any] | None = None) -> Reviewed:
-    """Raises `UsageError` only if a file cannot be read at all."""
+def read_config(source: ConfigSource = None, flags: Mapping[str, Any] | None = None) -> PartialConfig:
+    """As `load_config`, but problems are returned. Raises `UsageError` only if a file cannot be read at all."""
     given: Mapping[str, Any] = {}
     folder = Path()
     if isinstance(source, Config):
@@ -138,7 +149,7 @@ def _read(path: Path) -> Mapping[str, Any]:
     return content or {}
 
 
-def _validate(given: Mapping[str, Any], flags: Mapping[str, Any], folder: Path) -> Reviewed:
+def _validate(given: Mapping[str, Any], flags: Mapping[str, Any], folder: Path) -> PartialConfig:
     """What has a problem is taken out and the rest is validated again, since one problem can hide another."""
     merged: dict[str, Any] = {
         key: [value] if key in _LISTS and isinstance(value, str) else value for key, value in given.items()
@@ -152,14 +163,13 @@ def _validate(given: Mapping[str, Any], flags: Mapping[str, Any], folder: Path) 
     faulty: set[str] = set()
     while True:
         try:
-            return Reviewed(Config.model_validate({"run": DEFAULT_RUN} | merged, context=folder), problems, faulty)
+            return PartialConfig(Config.model_validate({"run": DEFAULT_RUN} | merged, context=folder), problems, faulty)
         except ValidationError as error:
             faults, present = error.errors(), set(merged)
             if not present:
                 raise
         for fault in faults:
-            # A problem between sections has no place, but its message begins with a key.
-            top, *below = fault["loc"] or re.findall(r"\w+", _problem(fault))[:1]
+            top, *below = fault["loc"] or [fault.get("ctx", {}).get("key")]
             section: Any = merged.get(str(top))
             blank = fault["input"] is None and fault["type"] != "extra_forbidden"
             alone = (blank or fault["type"] == "extra_forbidden") and len(below) == 1 and isinstance(section, Mapping)

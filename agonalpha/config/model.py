@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
+from pydantic_core import PydanticCustomError
 
 from agonalpha.config.roles import ProposerConfig, ReviewerConfig
 from agonalpha.config.section import Location, Section
@@ -14,7 +15,7 @@ from roles.objective import FITNESS, Objective
 from roles.portfolio.selection import PortfolioRules
 from roles.steering import FieldChoice, Limits
 from roles.tournament.tournament import TournamentRules
-from scheduler.rules import Policy, Rules, RuleSet
+from scheduler.rules import PolicyName, Rules, RuleSet
 
 DEFAULT_NODES = {"local": 100, "brain": 10}
 DEFAULT_USD = 5.0
@@ -34,13 +35,15 @@ class BudgetConfig(Section):
 
 
 class SchedulerConfig(Section):
+    """How the parent of each new node is chosen. The keys are those of `scheduler.rules.Rules`."""
+
     rules: RuleSet | None = None
     """None leaves the choice to the preset."""
     c: float = Field(default=Rules.c, ge=0)
     k: float = Field(default=Rules.k, gt=0)
     alpha: float = Field(default=Rules.alpha, ge=0, le=1)
     pending: bool = Rules.pending
-    policy: Policy = Rules.policy
+    policy: PolicyName = Rules.policy
 
 
 class OwnAlpha(Section):
@@ -52,13 +55,28 @@ class OwnAlpha(Section):
     truncation: float | None = None
 
     def candidate(self, rationale: str = "") -> Candidate:
+        """The alpha as a proposer would put it forward."""
         return Candidate(**self.model_dump(), rationale=rationale)
 
 
 _AlphaOrText = Annotated[OwnAlpha, BeforeValidator(lambda it: {"expression": it} if isinstance(it, str) else it)]
 
 
+def _conflict(key: str, message: str) -> PydanticCustomError:
+    """A problem between sections. It is blamed on the top-level `key`."""
+    return PydanticCustomError("conflict", "{message}", {"key": key, "message": message})
+
+
 class Config(Section):
+    """The configuration of a search. Every key has a default, and docs/configuration.md describes them all.
+
+    Args:
+        **keys: The top-level keys of the YAML file, such as `workers=4` or `budget={"nodes": 50}`.
+
+    Raises:
+        pydantic.ValidationError: A key is unknown, a value is wrong, or two keys conflict.
+    """
+
     run: Location = Field(default=Path(DEFAULT_RUN), validate_default=True)
     workers: int = Field(default=10, ge=1, le=1000)
     seed: int = 0
@@ -90,18 +108,20 @@ class Config(Section):
             "memory": self.memory,
         }
         if self.preset == "paper" and (key := next((key for key, on in additions.items() if on), None)):
-            raise ValueError(f"preset: paper is the published method, so leave out {key} or the preset")
+            raise _conflict("preset", f"preset: paper is the published method, so leave out {key} or the preset")
         if self.submit and self.simulator.kind == "local":
-            raise ValueError("submit: true needs simulator.kind: brain")
+            raise _conflict("submit", "submit: true needs simulator.kind: brain")
         if self.budget.usd is not None and (unpriced := self._unpriced):
-            raise ValueError(
+            raise _conflict(
+                "budget",
                 f"budget.usd cannot be kept, because the price of {unpriced[0]} is not known. "
-                "Give its `price` beside the model, or cap budget.tokens instead"
+                "Give its `price` beside the model, or cap budget.tokens instead",
             )
         return self
 
     @property
     def rules(self) -> Rules:
+        """The scheduler's rules, with the preset applied."""
         name: RuleSet = self.scheduler.rules or ("paper" if self.preset == "paper" else Rules.rules)
         return Rules(name, **self.scheduler.model_dump(exclude={"rules"}))
 
@@ -112,10 +132,12 @@ class Config(Section):
 
     @property
     def remembers(self) -> bool:
+        """Whether proposers may read the run's memory, with the preset applied."""
         return self.preset != "paper" if self.memory is None else self.memory
 
     @property
     def tournament_rules(self) -> TournamentRules:
+        """The tournament's rules, with the preset applied."""
         rank = self.tournament.rank or ("score" if self.preset == "paper" else "both")
         return self.tournament.model_copy(update={"rank": rank})
 
@@ -130,6 +152,13 @@ class Config(Section):
         if paid and not capped:
             defaults |= {"tokens": DEFAULT_TOKENS} if self._unpriced else {"usd": DEFAULT_USD}
         return budget.model_copy(update=defaults)
+
+    @property
+    def secret_variables(self) -> list[str]:
+        """The environment variables that hold this run's keys and logins."""
+        routes = [*self.proposer.routes, *self.reviewer.routes]
+        login = [self.simulator.email_variable, self.simulator.password_variable]
+        return [*login, *(name for route in routes for name in route.variables)]
 
     @property
     def _unpriced(self) -> list[str]:

@@ -9,6 +9,8 @@ from sim_adapters.base_model import FrozenModel
 
 
 class Section(FrozenModel):
+    """A part of the configuration. It refuses unknown keys, and never repeats a value, which might be a secret."""
+
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
 

@@ -25,6 +25,8 @@ _Variable = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
 
 
 class SimulatorConfig(Section):
+    """Where alphas are scored: on a local market, or on BRAIN."""
+
     kind: Literal["local", "brain"] = "local"
     universe: _Upper | None = None
     delay: int = Field(default=1, ge=0, le=512)
@@ -55,13 +57,16 @@ class SimulatorConfig(Section):
 
     @property
     def email_variable(self) -> str:
+        """The environment variable that holds the BRAIN account's email."""
         return self.email_env or "BRAIN_EMAIL"
 
     @property
     def password_variable(self) -> str:
+        """The environment variable that holds its password."""
         return self.password_env or "BRAIN_PASSWORD"
 
     def build(self) -> Simulator:
+        """The simulator. Nothing is loaded or contacted before its `describe` is called."""
         if self.kind == "brain":
             return self.brain()
         from sim_adapters.local.simulator import LocalSimulator
@@ -70,6 +75,7 @@ class SimulatorConfig(Section):
         return LocalSimulator(self.market, **options)
 
     def brain(self, password: str | None = None) -> "BrainSimulator":
+        """The BRAIN simulator, with the login from the environment unless a password is given."""
         from sim_adapters.brain.session import Credentials
         from sim_adapters.brain.simulator import BrainSimulator
 

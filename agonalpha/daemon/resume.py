@@ -1,90 +1,79 @@
-"""The configuration and the platform of each start, kept so that a node can be judged by those that it ran under.
+"""Resuming a run: what it remembers of a start, which changes are refused, and which the user is told of."""
 
-A node that has candidates when the setup changes is pinned to the old one. Under other rules, limits or fields its
-tournament would leave the journal's path, and what it has paid for would be lost.
-"""
-
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from typing import Any
-
-from pydantic import TypeAdapter
-from sqlalchemy import select
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, cast
 
 from agonalpha.config.model import Config
-from agonalpha.store.reader import Reader
-from agonalpha.store.schema import nodes, setups, steps
-from agonalpha.store.writer import Writer
-from roles.step_id import OPENING
-from sim_adapters.catalogue import Catalogue
-from sim_adapters.protocol import Platform, Simulator, SupportsConfirm, SupportsDetails, SupportsLookAhead, SupportsVet
-from sim_adapters.records import Settings
+from agonalpha.store.records import PlatformSummary, RunMeta
+from sim_adapters.errors import StopError, UsageError
+from sim_adapters.protocol import Platform
 
-CAPABILITIES = {
-    "vets": SupportsVet,
-    "confirms": SupportsConfirm,
-    "cuts_short": SupportsLookAhead,
-    "details": SupportsDetails,
-}
-_PIN = "setup"
-_CATALOGUE = TypeAdapter(Catalogue)
+ROLES = ("proposer", "reviewer")
 
 
-@dataclass(frozen=True)
-class Setup:
-    first_event: int
-    config: Config
-    platform: Platform
-    capabilities: list[str]
-
-
-def keep_setup(
-    writer: Writer, reader: Reader, config: dict[str, Any], platform: Platform, simulator: Simulator
-) -> None:
-    """Store this start's setup, unless it is that of the last."""
-    catalogue = _CATALOGUE.dump_python(platform.catalogue, mode="json", exclude_defaults=True)
-    offer = vars(replace(platform, library=())) | {
-        "catalogue": catalogue | {"operators": sorted(catalogue["operators"])},
-        "settings": platform.settings.model_dump(mode="json"),
+def describe_start(config: Config, platform: Platform, own_roles: Collection[str] = ()) -> RunMeta:
+    """What a run remembers of how it was started. `own_roles` are those that the user passed in from Python."""
+    fixed = {"region", "universe", "delay", "start_date", "end_date"}
+    summary = {"name": platform.name, "synthetic": platform.synthetic, "fingerprint": platform.fingerprint}
+    summary |= platform.settings.model_dump(mode="json", by_alias=False, include=fixed)
+    return {
+        "config": config.model_dump(mode="json", exclude=set(own_roles)),
+        "caps": config.caps.model_dump(exclude_none=True),
+        "rules": config.rules.rules,
+        "platform": cast(PlatformSummary, summary),
     }
-    row = {
-        "config": config,
-        "platform": {key: list(value) if isinstance(value, tuple) else value for key, value in offer.items()},
-        "capabilities": [name for name, protocol in CAPABILITIES.items() if isinstance(simulator, protocol)],
-    }
-    last = reader.connection.execute(select(setups).order_by(setups.c.event.desc())).mappings().first()
-    if not last or any(last[key] != value for key, value in row.items()):
-        writer.put(setups, row | {"event": writer.events})
-        if last:
-            _pin(writer, reader, last["event"])
 
 
-def _pin(writer: Writer, reader: Reader, first_event: int) -> None:
-    pending = select(steps.c.node).where(steps.c.node.in_(select(nodes.c.id).filter_by(status="pending")))
-    unpinned = pending.where(steps.c.name == OPENING).except_(pending.where(steps.c.name == _PIN))
-    for node in reader.connection.scalars(unpinned).all():
-        row = {"node": node, "name": _PIN, "request": "", "kind": _PIN, "state": "result", "simulations": 0}
-        writer.put(steps, row | {"result": str(first_event)})
+def check_resume(config: Config, stored: RunMeta, start: RunMeta) -> None:
+    """Raise `StopError`, naming the key, if this start would make a stored run's scores incomparable."""
+    if "source" in stored:
+        raise StopError(f"{config.run} was made from the log {stored['source']}, so it can be read but not served.")
+    if "config" not in stored:
+        return
+    for role in ROLES:
+        if role not in stored["config"] and role in start["config"] and role not in config.model_fields_set:
+            raise StopError(
+                f"{config.run} was searched with a {role} of your own. Pass it to `agonalpha.search` again, "
+                f"or name another under `{role}` in the configuration."
+            )
+    was: Mapping[str, Any] = stored["platform"]
+    now: Mapping[str, Any] = start["platform"]
+    before, after = stored["config"]["simulator"], start["config"]["simulator"]
+    compared = [
+        ("scheduler.rules", stored["rules"], start["rules"]),
+        ("simulator.kind", before["kind"], after["kind"]),
+        *((f"simulator.{key}", was[key], now[key]) for key in ("region", "delay")),
+    ]
+    if was != {**now, "name": was["name"]}:
+        # Blame the key that the user changed. If none was, the data is no longer what it was.
+        keys = ("market", "holdout_start", "universe")
+        compared += [(f"simulator.{key}", before[key] or "the default", after[key] or "the default") for key in keys]
+        compared.append(("the data of simulator.market", was["fingerprint"][:12], now["fingerprint"][:12]))
+        compared += [(f"the search's {key}", was[key], now[key]) for key in ("universe", "start_date", "end_date")]
+    for key, old, new in compared:
+        if old != new:
+            raise StopError(
+                f"{config.run} cannot be resumed: {key} was {old} and is now {new}, so old and new results could not "
+                "be compared. Start another run with --run, or put it back."
+            )
 
 
-def pinned_setups(reader: Reader, among: Collection[str]) -> dict[str, Setup]:
-    """For those of the nodes that are pinned, the setup that their tournament keeps to."""
-    pin = select(steps.c.result).filter_by(name=_PIN)
-    pins = {node: first for node in among if (first := reader.connection.scalar(pin.filter_by(node=node)))}
-    by_event = {str(setup.first_event): setup for setup in read_setups(reader)} if pins else {}
-    return {node: by_event[first] for node, first in pins.items()}
-
-
-def read_setups(reader: Reader) -> list[Setup]:
-    """The earliest first. A node was completed under the last that came before that event."""
-    found = []
-    for row in reader.connection.execute(select(setups).order_by(setups.c.event)):
-        offer: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value for key, value in row.platform.items()
-        }
-        offer |= {
-            "catalogue": _CATALOGUE.validate_python(offer["catalogue"]),
-            "settings": Settings(**offer["settings"]),
-        }
-        found.append(Setup(row.event, Config.model_validate(row.config), Platform(**offer), row.capabilities))
-    return found
+def start_notices(config: Config, platform: Platform, stored: RunMeta, texts: Mapping[str, Any]) -> Iterator[str]:
+    """What the user should know at this start. `texts` are the prompts in use, for each configured role."""
+    yield from (note for note in platform.notes if note not in stored.get("notes", ()))
+    caps = config.caps
+    if (caps.usd, caps.tokens) != (config.budget.usd, config.budget.tokens):
+        cap, key = (f"${caps.usd:g}", "usd") if caps.usd else (f"{caps.tokens:,} tokens", "tokens")
+        yield f"No cap on spending was given, so a default one of {cap} holds. Set budget.{key} to change it."
+    for role, kept in texts.items():
+        section = getattr(config, role)
+        with suppress(UsageError):
+            if section.texts() not in (kept, None):
+                yield f"The {role}'s prompt or readings have changed. This run keeps those of its first start."
+        # A configuration that only leaves a role's model out must not put the built-in role in its place unseen.
+        if role in stored.get("config", {}):
+            before = type(section).model_validate(stored["config"][role])
+            was, now = (", ".join(each.models) or "built in" for each in (before, section))
+            if was != now:
+                yield f"The {role} was {was}, and is now {now}."

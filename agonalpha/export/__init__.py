@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from agonalpha.export import destination, html, markdown, tables
-from agonalpha.export.metrics_only import Row, figures
+from agonalpha.export.metrics_only import figures
+from agonalpha.results import TreeNode
 from agonalpha.run import Run
 from agonalpha.web.pages import Pages
 
@@ -38,13 +39,13 @@ def export(
     return path
 
 
-def _notes(pages: Pages, included: list[Row], metrics_only: bool, address: str) -> Iterable[tuple[str, str]]:
+def _notes(pages: Pages, included: list[TreeNode], metrics_only: bool, address: str) -> Iterable[tuple[str, str]]:
     if metrics_only:
         return markdown.metrics_files(figures(pages), [row["id"] for row in included], address)
     return markdown.files(pages, included, address)
 
 
-def _pieces(pages: Pages, kind: str, included: list[Row], metrics_only: bool) -> Iterable[str]:
+def _pieces(pages: Pages, kind: str, included: list[TreeNode], metrics_only: bool) -> Iterable[str]:
     if kind == "markdown":
         return (f"{text}\n" for _, text in _notes(pages, included, metrics_only, "#node-%s"))
     if kind == "csv":
@@ -56,7 +57,7 @@ def _pieces(pages: Pages, kind: str, included: list[Row], metrics_only: bool) ->
     return [html.report(pages, included)]
 
 
-def _best_first(pages: Pages) -> list[Row]:
+def _best_first(pages: Pages) -> list[TreeNode]:
     """The library and the nodes that the portfolio draws on, then the rest, each by score."""
     held = {member["node"] for member in pages.run.members()}
     return sorted(pages.tree[1:], key=lambda row: (not (row["accepted"] or row["id"] in held), -(row["score"] or 0)))

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from agonalpha import charts
-from agonalpha.export.metrics_only import Row, caveats
+from agonalpha.export.metrics_only import caveats
+from agonalpha.results import TreeNode
+from agonalpha.store.records import Json
 from agonalpha.web import radial
 from agonalpha.web.pages import Pages
 from agonalpha.web.rendering import asset, render
@@ -16,7 +18,7 @@ from scheduler.rules import ROOT
 SIGNIFICANCE = {True: "significant", False: "not significant", None: "not tested"}
 
 
-def _embedded() -> Row:
+def _embedded() -> Json:
     """The style and the script, and a policy that lets the page run these two and load nothing."""
     parts = {"style": asset("style.css"), "script": asset("page.js")}
     hashes = {kind: base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for kind, text in parts.items()}
@@ -24,7 +26,7 @@ def _embedded() -> Row:
     return parts | {"policy": f"default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; {allowed}"}
 
 
-def report(pages: Pages, included: Sequence[Row]) -> str:
+def report(pages: Pages, included: Sequence[TreeNode]) -> str:
     """The whole report. Only the `included` nodes get a page."""
     addresses = {row["id"]: f"#node-{row['id']}" for row in included}
     shared = pages.frame() | {"embedded": _embedded(), "link": addresses.get}
@@ -36,7 +38,7 @@ def report(pages: Pages, included: Sequence[Row]) -> str:
     return render("report.html", **shared, included=included, sheet=sheet)
 
 
-def metrics_report(shown: Row, included: Sequence[str]) -> str:
+def metrics_report(shown: Json, included: Sequence[str]) -> str:
     """A report of figures alone. It is given nothing but those, `shown`, and the ids of the nodes to list."""
     rows = {row["node"]: row | {"id": row["node"]} for row in shown["nodes"]}
     root = {"id": ROOT, "status": ROOT, "depth": 0, "visits": shown["run"]["nodes"], "pending": 0}

@@ -8,7 +8,9 @@ from jinja2 import Environment
 
 from agonalpha.export.destination import INDEX, SIGNATURE
 from agonalpha.export.html import SIGNIFICANCE
-from agonalpha.export.metrics_only import Row, caveats
+from agonalpha.export.metrics_only import caveats
+from agonalpha.results import TreeNode
+from agonalpha.store.records import Json
 from agonalpha.web.pages import Pages
 from agonalpha.web.rendering import environment
 from agonalpha.wording import plain
@@ -49,7 +51,7 @@ def _markdown() -> Environment:
     return made
 
 
-def files(pages: Pages, included: Sequence[Row], address: str) -> Iterator[tuple[str, str]]:
+def files(pages: Pages, included: Sequence[TreeNode], address: str) -> Iterator[tuple[str, str]]:
     """Each file's name and text. `address` makes a link of a node's id."""
     index, node = (_markdown().get_template(name) for name in ("index.md", "node.md"))
     frame = pages.frame()
@@ -58,7 +60,7 @@ def files(pages: Pages, included: Sequence[Row], address: str) -> Iterator[tuple
         yield f"{row['id']}.md", node.render(frame | pages.record(row["id"]))
 
 
-def metrics_files(shown: Row, included: Sequence[str], address: str) -> Iterator[tuple[str, str]]:
+def metrics_files(shown: Json, included: Sequence[str], address: str) -> Iterator[tuple[str, str]]:
     """Like `files`, of figures alone. It is given nothing but those, `shown`, and the ids of the nodes to write."""
     template, rows, said = (
         _markdown().get_template("metrics.md"),

@@ -3,12 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import select
-
-from agonalpha.store.schema import nodes
+from agonalpha.results import Status
+from agonalpha.store.records import Json
 from agonalpha.web.pages import Pages
-
-Row = dict[str, Any]
 
 NODE = ("score", "reward", "accepted", "warnings", "simulations")
 PLACE = ("depth", "visits", "pending")
@@ -27,26 +24,26 @@ COLUMNS = (
 )
 
 
-def _numbers(source: Mapping[str, Any] | None, names: tuple[str, ...], prefix: str = "") -> Row:
+def _numbers(source: Mapping[str, Any] | None, names: tuple[str, ...], prefix: str = "") -> Json:
     """Whatever is not a number or a truth value is left out, even under an allowed name."""
     values = ((name, (source or {}).get(name)) for name in names)
     return {prefix + name: value if isinstance(value, int | float) else None for name, value in values}
 
 
-def _word(source: Mapping[str, Any], name: str) -> Row:
+def _word(source: Mapping[str, Any], name: str) -> Json:
     return {name: source[name] if source[name] in WORDS[name] else None}
 
 
-def _test(judged: Mapping[str, Any] | None) -> Row:
+def _test(judged: Mapping[str, Any] | None) -> Json:
     return _numbers(judged, TEST) | _numbers(judged and judged["validation"], VALIDATION, "validation_")
 
 
-def _labels(status: Row) -> Row:
+def _labels(status: Status) -> Json:
     synthetic = status["platform"] and bool(status["platform"]["synthetic"])
     return {"synthetic": synthetic, "continued_after_holdout": status["holdout"]["continued"]}
 
 
-def node_figures(pages: Pages) -> list[Row]:
+def node_figures(pages: Pages) -> list[Json]:
     """A row of `COLUMNS` for each node, in the order of dispatch."""
     places = {row["id"]: row for row in pages.tree}
     return [
@@ -58,11 +55,11 @@ def node_figures(pages: Pages) -> list[Row]:
         | _numbers(row["winner"] and row["winner"]["metrics"], METRICS)
         | _test(pages.judged.get(row["id"]))
         | _labels(pages.status)
-        for row in map(dict, pages.run.reader.connection.execute(select(nodes).order_by(nodes.c.number)).mappings())
+        for row in map(vars, pages.run.reader.nodes())
     ]
 
 
-def figures(pages: Pages) -> Row:
+def figures(pages: Pages) -> Json:
     status, portfolio = pages.status, pages.findings["portfolio"]
     run = _word(status, "state") | {"nodes": status["nodes"]["done"]} | _labels(status)
     run |= _numbers(status, ("simulations", "accepted", "best")) | _numbers(status["spend"], ("tokens", "usd"))
@@ -70,7 +67,7 @@ def figures(pages: Pages) -> Row:
     return {"run": run, "portfolio": held, "nodes": node_figures(pages)}
 
 
-def caveats(shown: Row) -> list[str]:
+def caveats(shown: Json) -> list[str]:
     """What a reader must know, in fixed sentences that only the allowed figures choose."""
     run, judged = shown["run"], [*shown["nodes"], *filter(None, [shown["portfolio"]])]
     tested = [row["significant"] for row in judged if row["significant"] is not None]

@@ -12,6 +12,8 @@ class SpentError(PauseError):
 
 
 class SimulationBudget:
+    """Counts the simulations that are spent, and those that are reserved for the nodes at work."""
+
     def __init__(self, cap: int | None, spent: int, spent_by_pending: Mapping[str, int]) -> None:
         self.spent = spent
         self._cap = math.inf if cap is None else cap
@@ -24,6 +26,7 @@ class SimulationBudget:
         return self._cap - self.spent - sum(self._reserved.values())
 
     def spent_by(self, node: str) -> int:
+        """How many simulations a pending node has been charged."""
         return self._spent_by[node]
 
     def fits(self, worst_case: int, node: str = "") -> bool:
@@ -31,6 +34,7 @@ class SimulationBudget:
         return worst_case - self._spent_by[node] <= max(self.free, 0)
 
     def reserve(self, node: str, worst_case: int) -> None:
+        """Set aside all that a node may still need."""
         self._reserved[node] = max(worst_case - self._spent_by[node], 0)
 
     def charge(self, node: str) -> None:
@@ -50,5 +54,6 @@ class SimulationBudget:
             self._reserved[node] += 1
 
     def release(self, node: str) -> None:
+        """Give back what a completed or discarded node has not used."""
         self._reserved.pop(node, None)
         self._spent_by.pop(node, None)

@@ -1,13 +1,11 @@
 """The run's memory and its record, changed together. A resume takes the last snapshot and learns the lessons since."""
 
 from collections.abc import Callable
-from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import select
 
 from agonalpha.store.reader import Reader
-from agonalpha.store.schema import lessons, turns
+from agonalpha.store.records import Member
 from agonalpha.store.writer import Writer
 from roles.memory.learner import Learner
 from roles.memory.memory import Knowledge, Lesson
@@ -22,6 +20,8 @@ _KNOWLEDGE = TypeAdapter(Knowledge)
 
 
 class StoredMemory:
+    """Restores the memory and the portfolio at a start, and records every change to them."""
+
     def __init__(
         self, rules: PortfolioRules, seed: int, pnl_of: Callable[[Alpha], Pnl], writer: Writer, reader: Reader
     ) -> None:
@@ -36,15 +36,15 @@ class StoredMemory:
             ).knowledge
         self._rules = rules
         self.learner = self._caught_up(Learner(rules, pnl_of, seed, knowledge), reader)
-        self.turns: dict[str, int] = dict(reader.connection.execute(select(turns)).all())
+        self.turns = reader.turns()
         self._announce(self.learner.shrink())
         self._snapshot()
 
     def learn(self, lesson: Lesson) -> None:
+        """Take in a lesson, and record it with what it changed in the portfolio."""
         changes = self.learner.learn(lesson)
         self._count += 1
-        row = {"place": self._count % SNAPSHOT_EVERY, "number": self._count, "lesson": lesson.model_dump_json()}
-        self._writer.put(lessons, row)
+        self._writer.save_lesson(self._count, lesson.model_dump_json(), keep=SNAPSHOT_EVERY)
         if self._count % SNAPSHOT_EVERY == 0:
             self._snapshot()
         self._announce(changes)
@@ -54,28 +54,28 @@ class StoredMemory:
             expression = _held(observation, observation.sharpe).expression
             self._writer.event(change.kind, member=change.name, expression=expression, reason=change.reason)
         if changes:
-            self._writer.note(portfolio=self._members())
+            self._writer.set_meta(portfolio=self._members())
 
-    def turn(self, queue: str) -> int:
+    def take_turn(self, queue: str) -> int:
+        """The next turn in one of the proposer's queues, counted from 0."""
         taken = self.turns[queue] = self.turns.get(queue, 0) + 1
-        self._writer.put(turns, {"queue": queue, "taken": taken})
+        self._writer.save_turns(queue, taken)
         return taken - 1
 
     def _caught_up(self, learner: Learner, reader: Reader) -> Learner:
-        since = select(lessons.c.lesson).where(lessons.c.number > self._count).order_by(lessons.c.number)
-        for lesson in reader.connection.scalars(since).all():
+        for lesson in reader.lessons(after=self._count):
             learner.learn(Lesson.model_validate_json(lesson))
             self._count += 1
         return learner
 
     def _snapshot(self) -> None:
         knowledge = _KNOWLEDGE.dump_json(self.learner.knowledge).decode("utf-8")
-        self._writer.note(memory={"lessons": self._count, "rules": self._rules.model_dump(), "known": knowledge})
+        self._writer.set_meta(memory={"lessons": self._count, "rules": self._rules.model_dump(), "known": knowledge})
 
-    def _members(self) -> list[dict[str, Any]]:
+    def _members(self) -> list[Member]:
         """The portfolio as readers get it: each alpha with the sign that is held, the heaviest first."""
         weights = self.learner.portfolio.selection.weights(self.learner.knowledge.trials)
-        members: list[dict[str, Any]] = []
+        members: list[Member] = []
         for lead in self.learner.knowledge.members:
             seen = lead.observation
             weight, held = weights[seen.source], _held(seen, weights[seen.source])

@@ -5,19 +5,18 @@ simulation is lost on the way, the loss is journaled, stays charged, and the ste
 """
 
 import asyncio
-import hashlib
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
-from sqlalchemy import select
 
 from agonalpha.journal.budget import SimulationBudget
+from agonalpha.logs import log
 from agonalpha.store.reader import Reader
-from agonalpha.store.schema import calendars, steps
+from agonalpha.store.records import StepRow
 from agonalpha.store.writer import Writer
 from sim_adapters.errors import LostError, PauseError, RepairError, StopError
 from sim_adapters.protocol import Simulator, SupportsDetails, SupportsMeteredStart
@@ -39,26 +38,27 @@ def _as_stored(pnl: Pnl) -> Pnl:
     return Pnl(dates, values)
 
 
+def result_of(step: StepRow) -> Result | None:
+    """What a simulation step holds, if it is finished."""
+    return Result(Record.model_validate_json(step.result or ""), step.pnl) if step.state == "result" else None
+
+
 @dataclass(eq=False)
 class SimulationStep:
     """The step that pays for an alpha. A pipeline keeps those that it asked for until its work is committed."""
 
-    row: dict[str, Any]
+    row: StepRow
     result: Result | None = None
     task: asyncio.Task[None] | None = field(default=None, repr=False)
     sending: bool = False
     """Its start is charged, and its handle is not in yet."""
-
-    @property
-    def source(self) -> str:
-        return f"{self.row['node']}/{self.row['name']}"
 
 
 @dataclass
 class _Meter:
     """Charges a node for each start of one step."""
 
-    simulations: "Simulations"
+    simulations: "StoredSimulations"
     paid: SimulationStep
     node: str
 
@@ -69,19 +69,20 @@ class _Meter:
         self.simulations.refund(self.paid, self.node)
 
 
-class Simulations:
+class StoredSimulations:
+    """Starts the simulations of a run, within its budget, and records each stage of each."""
+
     def __init__(
         self, simulator: Simulator, metered: bool, writer: Writer, reader: Reader, budget: SimulationBudget
     ) -> None:
         self._simulator = simulator
-        self._queues = simulator if isinstance(simulator, SupportsMeteredStart) else None
+        self._metered_start = simulator if isinstance(simulator, SupportsMeteredStart) else None
         self._metered = metered
         self._writer = writer
         self._reader = reader
         self._budget = budget
         self._held: WeakValueDictionary[str, SimulationStep] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._calendars: dict[bytes, str] = {}
         self._closing = False
         self._results = self._losses_in_a_row = 0
         self._last_loss: LostError | None = None
@@ -90,42 +91,41 @@ class Simulations:
         self._results_at_failure: dict[str, int] = {}
 
     def find(self, request: str) -> SimulationStep | None:
+        """The step that pays for this request key, if the run has asked for it before."""
         paid = self._held.get(request)
         if paid is None and (row := self._reader.paid_step(request)):
-            paid = self._held[request] = SimulationStep(dict(row))
-            if row["state"] == "result":
-                paid.result = Result(Record.model_validate_json(row["result"]), self._reader.pnl(row))
+            paid = self._held[request] = SimulationStep(row, result_of(row))
         return paid
 
     def open(self, node: str, name: str, request: str) -> SimulationStep:
         """The step that pays for this request: an earlier one if there is one, else this one."""
         paid = self.find(request)
         if paid is None:
-            row = {"node": node, "name": name, "request": request, "kind": "simulation", "state": "intent"}
-            paid = self._held[request] = SimulationStep(row | {"simulations": 0})
+            paid = self._held[request] = SimulationStep(StepRow(node, name, request, "simulation", "intent"))
         return paid
 
     async def result(self, paid: SimulationStep, alpha: Alpha, node: str, urgency: float) -> Result:
         """Wait for the step's result. Raises `RepairError` if the platform rejected the alpha."""
-        if paid.row["state"] in ("intent", "again", "handle"):
+        if paid.row.state in ("intent", "again", "handle"):
             if paid.task is None or paid.task.done():
                 paid.task = asyncio.create_task(self._obtain(paid, alpha, node, urgency))
                 self._tasks.add(paid.task)
                 paid.task.add_done_callback(self._tasks.discard)
             await asyncio.shield(paid.task)
         if paid.result is None:
-            raise RepairError(paid.row["result"])
+            raise RepairError(paid.row.result)
         return paid.result
 
-    async def details(self, paid: SimulationStep) -> Result:
+    async def fetch_details(self, paid: SimulationStep) -> Result:
+        """Add the PnL and the yearly table to a result that came without them."""
+        if not isinstance(self._simulator, SupportsDetails):
+            raise StopError("The simulator gave a result with no PnL, and has no `details` method to fetch it.")
         assert paid.result
-        if paid.result.pnl is None:
-            if not isinstance(self._simulator, SupportsDetails):
-                raise StopError("The simulator gave a result with no PnL, and has no `details` method to fetch it.")
-            self._keep(paid, await self._simulator.details(paid.result.record))
+        self._keep(paid, await self._simulator.details(paid.result.record))
         return paid.result
 
     async def charge(self, paid: SimulationStep, node: str) -> None:
+        """Commit that a start is about to be sent. Raises `PauseError` if none may be sent now."""
         if self._closing:
             raise PauseError("The run is stopping.")
         if (rest := self._rest_until - time.monotonic()) > 0:
@@ -134,13 +134,14 @@ class Simulations:
             )
         self._budget.charge(node)
         paid.sending = self._metered
-        self._put(paid, state="intent", handle=None, simulations=paid.row["simulations"] + 1)
+        self._put(paid, state="intent", handle=None, simulations=paid.row.simulations + 1)
         await self._writer.commit()
 
     def refund(self, paid: SimulationStep, node: str) -> None:
+        """Undo the last charge of a start that the platform did not count."""
         self._budget.refund(node)
         paid.sending = False
-        self._put(paid, state="again", simulations=paid.row["simulations"] - 1)
+        self._put(paid, state="again", simulations=paid.row.simulations - 1)
 
     async def aclose(self) -> None:
         """Stop waiting. The handles are in the journal, so a resume takes the same simulations up again."""
@@ -152,14 +153,14 @@ class Simulations:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _obtain(self, paid: SimulationStep, alpha: Alpha, node: str, urgency: float) -> None:
-        if self._metered and paid.row["state"] == "intent" and paid.row["simulations"]:
+        if self._metered and paid.row.state == "intent" and paid.row.simulations:
             self._journal_loss(paid, "uncommitted", "The start may have been sent, and no reply was recorded.")
         try:
             while paid.result is None:
                 try:
-                    if paid.row["state"] != "handle":
+                    if paid.row.state != "handle":
                         await self._start(paid, alpha, node, urgency)
-                    self._keep(paid, await self._simulator.result(paid.row["handle"]))
+                    self._keep(paid, await self._simulator.result(paid.row.handle or ""))
                 except LostError as loss:
                     self._lose(paid, node, loss)
             self._results, self._losses_in_a_row = self._results + 1, 0
@@ -168,10 +169,10 @@ class Simulations:
 
     async def _start(self, paid: SimulationStep, alpha: Alpha, node: str, urgency: float) -> None:
         try:
-            if self._queues:
-                handle = await self._queues.start_metered(alpha, _Meter(self, paid, node), urgency=urgency)
+            if self._metered_start:
+                handle = await self._metered_start.start_metered(alpha, _Meter(self, paid, node), urgency=urgency)
             else:
-                if self._metered or not paid.row["simulations"]:
+                if self._metered or not paid.row.simulations:
                     await self.charge(paid, node)
                 handle = await self._simulator.start(alpha, urgency=urgency)
         finally:
@@ -192,39 +193,30 @@ class Simulations:
                 rest = FIRST_REST * 2 ** min((self._losses_in_a_row - OUTAGE) // 2, 10)
                 self._rest_until = time.monotonic() + min(rest, LONGEST_REST)
         if loss.cause in ("deadline", "failed") and self._is_to_blame(paid):
-            raise RepairError(
-                f"The platform could not finish it in {self._failures[paid.row['request']]} tries. {loss}"
-            )
+            raise RepairError(f"The platform could not finish it in {self._failures[paid.row.request]} tries. {loss}")
 
     def _is_to_blame(self, paid: SimulationStep) -> bool:
-        """An alpha that fails twice falls, but only on evidence that others finish: an outage is no score."""
-        request = paid.row["request"]
+        """An alpha that fails twice is rejected, but only if others finish: an outage must not become a score."""
+        request = paid.row.request
         self._failures[request] += 1
         others_finish = self._results > self._results_at_failure.setdefault(request, self._results)
         if others_finish or self._failures[request] < 2:
             return others_finish
-        scored = select(steps.c.name).where(steps.c.node == paid.row["node"], steps.c.kind == "simulation")
-        has_a_score = self._reader.connection.scalar(scored.where(steps.c.state == "result").limit(1)) is not None
+        steps = self._reader.steps(paid.row.node)
+        has_a_score = any((step.kind, step.state) == ("simulation", "result") for step in steps)
         return has_a_score and (self._losses_in_a_row < OUTAGE or self._failures[request] >= 4)
 
     def _journal_loss(self, paid: SimulationStep, cause: str, reason: str) -> None:
         row = paid.row
-        self._writer.event(
-            "lost", node=row["node"], step=row["name"], request=row["request"], cause=cause, reason=reason
-        )
+        self._writer.event("lost", node=row.node, step=row.name, request=row.request, cause=cause, reason=reason)
+        log.warning("simulation lost", cause=cause, reason=reason)
         self._put(paid, state="again")
 
     def _keep(self, paid: SimulationStep, result: Result) -> None:
         pnl = result.pnl and _as_stored(result.pnl)
         paid.result = Result(result.record, pnl)
-        if pnl:
-            days = pnl.dates.tobytes()
-            if days not in self._calendars:
-                self._calendars[days] = hashlib.sha256(days).hexdigest()[:16]
-                self._writer.put(calendars, {"id": self._calendars[days], "days": days})
-            paid.row |= {"calendar": self._calendars[days], "pnl": pnl.values.tobytes()}
-        self._put(paid, state="result", result=result.record.model_dump_json())
+        self._put(paid, state="result", result=result.record.model_dump_json(), pnl=pnl)
 
-    def _put(self, paid: SimulationStep, **changes: object) -> None:
-        paid.row |= changes
-        self._writer.put(steps, paid.row)
+    def _put(self, paid: SimulationStep, **changes: Any) -> None:
+        paid.row = replace(paid.row, **changes)
+        self._writer.save_step(paid.row)

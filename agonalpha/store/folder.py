@@ -11,6 +11,7 @@ DEFAULT_RUN = "runs/default"
 DATABASE = "run.db"
 EVENTS = "events.jsonl"
 NODES = "nodes"
+LOG = "run.log"
 _LOCK = "run.lock"
 _PID = "run.pid"
 
@@ -22,7 +23,7 @@ def node_file(folder: Path, node: str, part: str) -> Path:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Hold the run. The system lets go of the lock however the process ends."""
+    """Hold the run's lock, making the folder if need be. The system lets go of it however the process ends."""
     from filelock import FileLock, Timeout
 
     lock, made = FileLock(folder / _LOCK), not folder.exists()
@@ -52,6 +53,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def is_served(folder: Path) -> bool:
+    """Whether a process holds the run's lock."""
     from filelock import FileLock, Timeout
 
     try:

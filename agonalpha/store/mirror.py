@@ -12,12 +12,13 @@ PARTS = ("report", "review")
 
 
 def append_events(folder: Path, lines: Iterable[str]) -> None:
+    """Add lines to `events.jsonl`."""
     with (folder / EVENTS).open("a", encoding="utf-8", newline="\n") as file:
         file.writelines(f"{line}\n" for line in lines)
 
 
 def write_once(path: Path, text: str | None) -> None:
-    """The file appears whole or not at all."""
+    """Write a file unless it exists. It appears whole or not at all."""
     if text is not None and not _written(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")

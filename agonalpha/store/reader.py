@@ -1,18 +1,40 @@
-"""A read-only connection to a run. In WAL mode it neither blocks the daemon nor waits for it."""
+"""Every query on a run. Records are parsed here, and heavy modules are imported only by the queries that need them."""
 
-import os
-import sqlite3
-from collections.abc import Collection
+import json
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
-from sqlalchemy import RowMapping, bindparam, case, create_engine, func, select, text
-from sqlalchemy.exc import DatabaseError
-from sqlalchemy.pool import NullPool
+from sqlalchemy import ColumnElement, Select, bindparam, case, func, or_, select, text
 
-from agonalpha.store.folder import DATABASE
-from agonalpha.store.schema import REVISIONS, artifacts, calendars, calls, library, meta, steps
+from agonalpha.store.connection import NoRunError, connect
+from agonalpha.store.raw import RawReader
+from agonalpha.store.records import (
+    ArtifactRow,
+    CallSummary,
+    Json,
+    NodeRow,
+    NodeStatus,
+    RunMeta,
+    SetupRow,
+    Spend,
+    StepRow,
+)
+from agonalpha.store.schema import (
+    artifacts,
+    calendars,
+    calls,
+    events,
+    lessons,
+    library,
+    meta,
+    nodes,
+    setups,
+    steps,
+    turns,
+)
 from sim_adapters.errors import StopError
 
 if TYPE_CHECKING:
@@ -21,77 +43,220 @@ if TYPE_CHECKING:
 
     from roles.artifact import Artifact
     from roles.library import Library
-    from roles.llm.calls import ModelCall
-    from sim_adapters.records import Pnl
+    from roles.llm.calls import ModelCall, Request
+    from sim_adapters.records import Pnl, Record
 
-PAID = text("simulations > 0")
-"""Written out as in the index, for SQLite to use it."""
+NODE_ORDERS: dict[str, ColumnElement[Any]] = {
+    "score": nodes.c.score.desc(),
+    "sharpe": nodes.c.winner["metrics", "sharpe"].as_float().desc(),
+    "turnover": nodes.c.winner["metrics", "turnover"].as_float().asc(),
+    "returns": nodes.c.winner["metrics", "returns"].as_float().desc(),
+    "drawdown": nodes.c.winner["metrics", "drawdown"].as_float().asc(),
+    "newest": nodes.c.number.desc(),
+}
+NODE_KINDS: dict[str, ColumnElement[bool]] = {
+    "all": nodes.c.number > 0,
+    "accepted": nodes.c.accepted.is_(True),
+    "pending": nodes.c.status == "pending",
+    "warned": nodes.c.warnings > 0,
+    "fabricated": nodes.c.verdict == "fabricated",
+    "discarded": nodes.c.status == "discarded",
+}
 
-_PAID_STEP = select(steps).where(steps.c.request == bindparam("request"), PAID)
+# Both are written out as in their indexes, for SQLite to use those.
+_PAID, _CLAIM = text("simulations > 0"), text("kind = 'claim'")
+
+_TOKENS = ("input_tokens", "output_tokens", "cached_tokens")
+_NODE = select(nodes).where(nodes.c.id == bindparam("node"))
+_STEPS = select(steps).where(steps.c.node == bindparam("node"))
+_PAID_STEP = select(steps).where(steps.c.request == bindparam("request"), _PAID)
 _CALLS = select(calls).where(calls.c.node == bindparam("node")).order_by(calls.c.number)
-_ARTIFACT = select(artifacts).where(artifacts.c.node == bindparam("node"))
+_ARTIFACT = select(*artifacts.c["node", "report_hash", "report", "review"]).where(artifacts.c.node == bindparam("node"))
 
 
-class NoRunError(StopError):
-    """The folder holds no run, or one that was killed before its first commit."""
+def stored_meta(folder: Path) -> RunMeta:
+    """The facts about the run in a folder; none if there is no run yet."""
+    try:
+        with closing(Reader(folder)) as reader:
+            return reader.meta()
+    except NoRunError:
+        return {}
 
 
 class Reader:
+    """A read-only view of a run. Each query sees the latest commit, unless `snapshot` was called."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        database = folder / DATABASE
-        missing = NoRunError(f"There is no run in {folder}. Start one with `agonalpha serve`, or name it with --run.")
-        if not database.is_file():
-            raise missing
-        # Reading in WAL mode makes files beside the database, which a read-only copy of a run has no room for.
-        sealed = not os.access(folder, os.W_OK) and not (folder / f"{DATABASE}-wal").exists()
-        uri = f"{database.resolve().as_uri()}?mode=ro{'&immutable=1' * sealed}"
-        engine = create_engine(
-            "sqlite://", creator=lambda: sqlite3.connect(uri, uri=True, check_same_thread=False), poolclass=NullPool
-        )
-        try:
-            self.connection = engine.connect()
-            tables = self.connection.scalars(text("SELECT name FROM sqlite_master")).all()
-            revision = tables and self.connection.scalar(text("SELECT version_num FROM alembic_version"))
-        except (DatabaseError, UnicodeDecodeError) as error:
-            raise StopError(f"{database} cannot be read as a run: {getattr(error, 'orig', error)}.") from None
-        if revision not in REVISIONS:
-            self.close()
-            newer = StopError(f"{folder} was written by a newer agonalpha (format {revision}). Upgrade to open it.")
-            raise newer if revision else missing
-        self.calendar = lru_cache(maxsize=64)(self._calendar)
+        self._db = connect(folder)
+        self.raw = RawReader(self._db)
+        self._calendar = lru_cache(maxsize=64)(self._read_calendar)
 
     def close(self) -> None:
-        self.connection.close()
+        self._db.close()
 
-    def meta(self) -> dict[str, Any]:
-        return {key: value for key, value in self.connection.execute(select(meta))}  # noqa: C416
+    def snapshot(self) -> Self:
+        """From the next query on, see only the commit that it saw, whatever a daemon writes afterwards."""
+        self._db.rollback()
+        self._db.exec_driver_sql("BEGIN")
+        return self
 
-    def paid_step(self, request: str) -> RowMapping | None:
-        """The step that paid for the simulation with this hash. A run has at most one."""
-        return self.connection.execute(_PAID_STEP, {"request": request}).mappings().first()
+    def meta(self) -> RunMeta:
+        """The facts about the run as a whole."""
+        return cast(RunMeta, dict(self._db.execute(select(meta)).all()))
 
-    def simulations(self, nodes: Collection[str] = ()) -> tuple[int, dict[str, int]]:
-        """How many the run has been charged, and how many each of these nodes has."""
-        total = func.sum(steps.c.simulations)
-        by_node = select(steps.c.node, total).where(steps.c.node.in_(nodes)).group_by(steps.c.node)
-        return self.connection.scalar(select(total).where(PAID)) or 0, dict(self.connection.execute(by_node).all())
+    def version(self) -> tuple[int, int]:
+        """Changes with every event, and with every test on the validation period."""
+        tested = self._db.scalar(select(func.length(meta.c.value)).filter_by(key="validation"))
+        return self.last_event(), tested or 0
 
-    def frozen(self, node: str) -> RowMapping | None:
-        return self.connection.execute(_ARTIFACT, {"node": node}).mappings().first()
+    def setups(self) -> list[SetupRow]:
+        """The earliest first."""
+        return [SetupRow(*row) for row in self._db.execute(select(setups).order_by(setups.c.event))]
+
+    # The tree
+
+    def node(self, node: str) -> NodeRow:
+        """Raises `StopError` if the run has no such node. `7` stands for `0007`."""
+        if row := self._db.execute(_NODE, {"node": node.zfill(4)}).first():
+            return NodeRow(*row)
+        raise StopError(f"{self.folder} has no node {node}. `agonalpha tree show` lists them.")
+
+    def nodes(self, status: NodeStatus | None = None, *, parent: str | None = None) -> list[NodeRow]:
+        """In the order of dispatch."""
+        wanted = {key: value for key, value in {"status": status, "parent": parent}.items() if value}
+        return self._nodes(select(nodes).filter_by(**wanted))
+
+    def outline(self) -> list[NodeRow]:
+        """Every node, but without its `winner`, `decision` and `steer`, which take most of the time to read."""
+        return self._nodes(select(*nodes.c[: nodes.c.keys().index("winner")]))
+
+    def leaders(self, top: int | None = None, accepted: bool | None = None) -> list[NodeRow]:
+        """The nodes that have an alpha, the best first."""
+        query = select(nodes).where(nodes.c.winner.is_not(None)).order_by(nodes.c.score.desc()).limit(top)
+        return self._nodes(query if accepted is None else query.filter_by(accepted=accepted))
+
+    def find_nodes(self, words: str, kind: str, order: str, offset: int, limit: int) -> tuple[list[NodeRow], int]:
+        """A page of the nodes whose expression or id matches, and their number. See `NODE_KINDS` and `NODE_ORDERS`."""
+        wanted = [NODE_KINDS[kind]]
+        if words:
+            wanted.append(or_(nodes.c.expression.icontains(words, autoescape=True), nodes.c.id == words.zfill(4)))
+        page = select(nodes).where(*wanted).order_by(NODE_ORDERS[order].nulls_last()).offset(offset).limit(limit)
+        return self._nodes(page), self._db.scalar(select(func.count()).where(*wanted)) or 0
+
+    def node_counts(self) -> dict[str, int]:
+        """How many nodes are done, pending and discarded."""
+        counts = self._db.execute(select(nodes.c.status, func.count()).group_by(nodes.c.status)).all()
+        return {"done": 0, "pending": 0, "discarded": 0} | dict(counts)
+
+    def accepted_count(self) -> int:
+        """How many nodes were accepted into the library."""
+        return self._db.scalar(select(func.count()).where(nodes.c.accepted)) or 0
+
+    def best_score(self) -> float | None:
+        """None until a node has completed."""
+        return cast(float | None, self._db.scalar(select(func.max(nodes.c.score))))
+
+    def _nodes(self, query: Select[*tuple[Any, ...]]) -> list[NodeRow]:
+        return [NodeRow(*row) for row in self._db.execute(query.order_by(nodes.c.number))]
+
+    # Reports and reviews
+
+    def frozen(self, node: str) -> ArtifactRow | None:
+        """A node's report and review as they are stored. A pending node has its report once that is frozen."""
+        row = self._db.execute(_ARTIFACT, {"node": node}).first()
+        return ArtifactRow(*row) if row else None
 
     def artifact(self, node: str) -> "Artifact | None":
+        """A completed node's report and review."""
         from roles.artifact import Artifact, Report, Review
 
         row = self.frozen(node)
-        if not row or not row["review"]:
+        if not row or not row.review:
             return None
-        return Artifact(Report.model_validate_json(row["report"]), Review.model_validate_json(row["review"]))
+        return Artifact(Report.model_validate_json(row.report), Review.model_validate_json(row.review))
+
+    def report_hashes(self) -> dict[str, str]:
+        """The hash that each report was frozen with, by node."""
+        return dict(self._db.execute(select(artifacts.c.node, artifacts.c.report_hash)).all())
+
+    def prose(self) -> dict[str, dict[str, str]]:
+        """The hypothesis, rationale and lessons of each report, by node."""
+        rows = self._db.execute(select(artifacts.c.node, func.json_extract(artifacts.c.report, "$.prose")))
+        return {node: json.loads(prose) for node, prose in rows}
+
+    # The journal
+
+    def steps(self, node: str) -> list[StepRow]:
+        """All of a node's steps, finished or not."""
+        return [self._step(row) for row in self._db.execute(_STEPS, {"node": node}).all()]
+
+    def paid_step(self, request: str) -> StepRow | None:
+        """The step that paid for the simulation with this request key. A run has at most one."""
+        row = self._db.execute(_PAID_STEP, {"request": request}).first()
+        return self._step(row) if row else None
+
+    def paid_steps(self) -> Iterator[StepRow]:
+        """Every simulation that has a result."""
+        return map(self._step, self._db.execute(select(steps).where(_PAID, steps.c.state == "result")))
+
+    def simulation(self, request: str) -> "tuple[Record, Pnl]":
+        """The record and the PnL of a node's winner or a portfolio's member, which always have both."""
+        from sim_adapters.records import Record
+
+        step = self.paid_step(request)
+        if not step or not step.result or not step.pnl:
+            raise StopError(f"{self.folder} lacks the evidence for one of its alphas. `agonalpha verify` says more.")
+        return Record.model_validate_json(step.result), step.pnl
+
+    def simulations(self) -> int:
+        """How many simulations the run has been charged."""
+        return self._db.scalar(select(func.sum(steps.c.simulations)).where(_PAID)) or 0
+
+    def claims(self) -> dict[str, str]:
+        """For the request key of each alpha that was taken as a winner, the node that took it."""
+        rows = self._db.execute(select(steps.c.request, steps.c.result).where(_CLAIM))
+        return {request: json.loads(node) for request, node in rows}
+
+    def answers(self, name: str, among: Collection[str]) -> dict[str, str]:
+        """For those of the nodes that have a step of this name, its answer."""
+        query = select(steps.c.result).where(steps.c.name == name, steps.c.node == bindparam("node"))
+        return {node: answer for node in among if (answer := self._db.scalar(query, {"node": node}))}
+
+    def library(self) -> "Library":
+        """The accepted and the known alphas, in the order in which they were added."""
+        import numpy as np
+
+        from roles.library import Library, LibraryEntry
+
+        dates = lru_cache(lambda days: np.frombuffer(days, "<M8[D]"))
+        rows = self._db.execute(select(library).order_by(library.c.number))
+        return Library(LibraryEntry(row.name, _pnl(dates(row.days), row.pnl)) for row in rows)
+
+    def lessons(self, after: int) -> list[str]:
+        """The memory's lessons after so many, each as JSON."""
+        query = select(lessons.c.lesson).where(lessons.c.number > after).order_by(lessons.c.number)
+        return list(self._db.scalars(query))
+
+    def turns(self) -> dict[str, int]:
+        """How many turns have been taken in each of the proposer's queues."""
+        return dict(self._db.execute(select(turns)).all())
+
+    def _step(self, row: Sequence[Any]) -> StepRow:
+        *columns, calendar, values, _ = row
+        return StepRow(*columns, None if values is None else _pnl(self._calendar(calendar), values))  # type: ignore[call-arg]
+
+    def _read_calendar(self, name: str) -> "NDArray[np.datetime64]":
+        import numpy as np
+
+        return np.frombuffer(self._db.execute(select(calendars.c.days).filter_by(id=name)).scalar_one(), "<M8[D]")
+
+    # Model calls
 
     def calls(self, node: str) -> "list[ModelCall]":
+        """Every call that a node made to a model, in full."""
         from roles.llm.calls import ModelCall, Reply, Request, Usage
 
-        rows = self.connection.execute(_CALLS, {"node": node}).mappings()
         return [
             ModelCall(
                 name=row["name"],
@@ -100,38 +265,48 @@ class Reader:
                 error=row["error"],
                 usage=Usage(**{name: row[name] for name in Usage.model_fields}),
             )
-            for row in rows
+            for row in self._db.execute(_CALLS, {"node": node}).mappings()
         ]
 
-    def spend(self, by: str) -> dict[str, dict[str, Any]]:
-        """The number of model calls and their usage, for each `role` or `node`. Dollars are None if any is unpriced."""
-        tokens = (func.sum(calls.c[name]).label(name) for name in ("input_tokens", "output_tokens", "cached_tokens"))
+    def latest_requests(self, count: int) -> "list[Request]":
+        """What the run last asked of its models."""
+        from roles.llm.calls import Request
+
+        query = select(calls.c.request).order_by(calls.c.number.desc()).limit(count)
+        return [Request.model_validate_json(request) for request in self._db.scalars(query)]
+
+    def call_summaries(self) -> list[CallSummary]:
+        """Every call of the run."""
+        models = func.json_extract(calls.c.request, "$.model"), func.json_extract(calls.c.reply, "$.answered_by")
+        query = select(*calls.c["node", "name", "role"], *models, *calls.c[_TOKENS], calls.c.usd)
+        return [CallSummary._make(row) for row in self._db.execute(query)]
+
+    def spend(self, by: Literal["role", "node"]) -> dict[str, Spend]:
+        """What the calls of each role, or of each node, have used."""
+        tokens = (func.sum(calls.c[name]).label(name) for name in _TOKENS)
         usd = case((func.count(calls.c.usd) == func.count(), func.sum(calls.c.usd))).label("usd")
         query = select(calls.c[by], func.count().label("calls"), *tokens, usd).group_by(calls.c[by])
-        rows = self.connection.execute(query).mappings()
-        return {row[by]: {key: value for key, value in row.items() if key != by} for row in rows}
+        rows = self._db.execute(query).mappings()
+        return {row[by]: cast(Spend, {key: value for key, value in row.items() if key != by}) for row in rows}
 
-    def library(self) -> "Library":
-        import numpy as np
+    # Events
 
-        from roles.library import Library, LibraryEntry
-        from sim_adapters.records import Pnl
+    def events(self) -> list[Json]:
+        """Every event, in order."""
+        return [json.loads(line) for line in self._db.scalars(select(events.c.line).order_by(events.c.number))]
 
-        dates = lru_cache(lambda days: np.frombuffer(days, "<M8[D]"))
-        rows = self.connection.execute(select(library).order_by(library.c.number))
-        return Library(LibraryEntry(row.name, Pnl(dates(row.days), np.frombuffer(row.pnl, "<f4"))) for row in rows)
+    def last_event(self) -> int:
+        """The number of the latest event."""
+        return self._db.scalar(select(func.max(events.c.number))) or 0
 
-    def pnl(self, step: RowMapping | None) -> "Pnl | None":
-        import numpy as np
+    def event_count(self, *kinds: str) -> int:
+        """How many events are of these types."""
+        return self._db.scalar(select(func.count()).where(func.json_extract(events.c.line, "$.type").in_(kinds))) or 0
 
-        from sim_adapters.records import Pnl
 
-        if not step or step["pnl"] is None:
-            return None
-        return Pnl(self.calendar(step["calendar"]), np.frombuffer(step["pnl"], "<f4"))
+def _pnl(dates: "NDArray[np.datetime64]", values: bytes) -> "Pnl":
+    import numpy as np
 
-    def _calendar(self, name: str) -> "NDArray[np.datetime64]":
-        import numpy as np
+    from sim_adapters.records import Pnl
 
-        days = self.connection.execute(select(calendars.c.days).where(calendars.c.id == name)).scalar_one()
-        return np.frombuffer(days, "<M8[D]")
+    return Pnl(dates, np.frombuffer(values, "<f4"))

@@ -1,29 +1,38 @@
-"""The one writer of a run. Rows are queued, and committed in batches in the order in which they were put.
+"""The one writer of a run. Rows are queued, and committed in batches in the order in which they were saved.
 
-Whatever is put without an `await` in between lands in one transaction. Transactions run in a task of their own that
+Whatever is saved without an `await` in between lands in one transaction. Transactions run in a task of their own that
 nothing cancels, because a cancelled one can commit although its caller is told that it did not.
 """
 
 import asyncio
+import hashlib
 import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+import anyio
 from sqlalchemy import URL, Connection, Insert, Table, event, func, insert, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
+from agonalpha.background import in_background
 from agonalpha.store import mirror, schema
-from agonalpha.store.checksums import sealed
+from agonalpha.store.checksums import with_checksum
 from agonalpha.store.folder import DATABASE, node_file
+from agonalpha.store.records import ArtifactRow, NodeRow, RunMeta, SetupRow, StepRow
 from scheduler.events import SCHEMA
 from sim_adapters.errors import StopError
 
+if TYPE_CHECKING:
+    from roles.llm.calls import ModelCall
+    from sim_adapters.records import Pnl
+
 Watcher = Callable[[Mapping[str, Any]], None]
+"""Is called with each event once it is committed."""
 
 LINGER = 0.1
 """Seconds that rows may wait for a commit when nobody is waiting for them."""
@@ -41,56 +50,105 @@ class _Batch:
 
 
 class Writer:
+    """Queues a run's records. Saving one replaces any earlier one with the same key. See `writing`."""
+
     def __init__(self, folder: Path, connection: AsyncConnection, events: int, watch: Watcher | None) -> None:
         self._folder = folder
         self._connection = connection
         self.events = events
+        """The number of the latest event."""
         self._watch = watch
         self._batch = _Batch()
+        self._calendars: dict[bytes, str] = {}
         self._wanted = asyncio.Event()
         self._closing = False
-        self.failure: BaseException | None = None
-        """Why nothing more can be written."""
-        self._task = asyncio.create_task(self._keep_committing())
+        self._failure: BaseException | None = None
 
-    def put(self, table: Table, row: Mapping[str, Any]) -> None:
-        """Insert a row or replace it whole. Columns that are left out are null."""
-        key = tuple(row[column.name] for column in table.primary_key)
-        self._batch.rows.setdefault(table, {})[key] = {name: row.get(name) for name in table.c.keys()}  # noqa: SIM118
-
-    def note(self, **values: object) -> None:
-        """Set keys of the `meta` table."""
+    def set_meta(self, **values: Unpack[RunMeta]) -> None:
+        """Set some of the facts about the run as a whole."""
         for key, value in values.items():
-            self.put(schema.meta, {"key": key, "value": value})
+            self._put(schema.meta, {"key": key, "value": value})
+
+    def save_setup(self, setup: SetupRow) -> None:
+        """Record what the run works under from now on."""
+        self._put(schema.setups, vars(setup))
+
+    def save_node(self, node: NodeRow) -> None:
+        """Record a node as dispatched, completed or discarded."""
+        self._put(schema.nodes, vars(node))
+
+    def save_artifact(self, artifact: ArtifactRow) -> None:
+        """Record a report, or a report with its review. Their files are written after the commit."""
+        self._put(schema.artifacts, vars(artifact))
+
+    def save_step(self, step: StepRow) -> None:
+        """Record a step. The dates of its PnL are stored once for all the steps that share them."""
+        series = {}
+        if step.pnl:
+            days, values = _encode(step.pnl)
+            if days not in self._calendars:
+                self._calendars[days] = hashlib.sha256(days).hexdigest()[:16]
+                self._put(schema.calendars, {"id": self._calendars[days], "days": days})
+            series = {"calendar": self._calendars[days], "pnl": values}
+        self._put(schema.steps, vars(step) | series)
+
+    def save_call(self, number: int, node: str, call: "ModelCall") -> None:
+        """Record the run's `number`th call to a model, before it is made and again with its outcome."""
+        row = {"number": number, "node": node, "name": call.name, "role": call.request.role, "error": call.error}
+        texts = {"request": call.request.model_dump_json(), "reply": call.reply and call.reply.model_dump_json()}
+        self._put(schema.calls, row | texts | call.usage.model_dump())
+
+    def save_library_entry(self, number: int, name: str, pnl: "Pnl") -> None:
+        """Record the `number`th alpha of the library."""
+        days, values = _encode(pnl)
+        self._put(schema.library, {"number": number, "name": name, "days": days, "pnl": values})
+
+    def save_lesson(self, number: int, lesson: str, *, keep: int) -> None:
+        """Record the memory's `number`th lesson, as JSON. Only the latest `keep` are kept."""
+        self._put(schema.lessons, {"place": number % keep, "number": number, "lesson": lesson})
+
+    def save_turns(self, queue: str, taken: int) -> None:
+        """Record how many turns have been taken in one of the proposer's queues."""
+        self._put(schema.turns, {"queue": queue, "taken": taken})
 
     def event(self, kind: str, **fields: object) -> int:
         """Append an event, and give its number."""
         entry = {"schema": SCHEMA, "type": kind, "time": datetime.now(UTC).isoformat(timespec="milliseconds"), **fields}
         self.events += 1
         self._batch.events.append(entry)
-        self.put(schema.events, {"number": self.events, "line": json.dumps(entry, allow_nan=False)})
+        self._put(schema.events, {"number": self.events, "line": json.dumps(entry, allow_nan=False)})
         return self.events
 
     async def commit(self) -> None:
-        """Wait until all that was put so far is on disk."""
-        if not self.failure:
+        """Wait until all that was saved so far is on disk."""
+        if not self._failure:
             self._wanted.set()
             await self._batch.over.wait()
-        if self.failure:
-            raise self.failure
+        if self._failure:
+            raise self._failure
 
-    async def close(self) -> None:
-        self._closing = True
-        self._wanted.set()
-        try:
-            await asyncio.shield(self._task)
-        except asyncio.CancelledError:
-            await self._task
-            raise
+    def _put(self, table: Table, row: Mapping[str, Any]) -> None:
+        key = tuple(row[column.name] for column in table.primary_key)
+        self._batch.rows.setdefault(table, {})[key] = {name: row.get(name) for name in table.c.keys()}  # noqa: SIM118
+
+    @asynccontextmanager
+    async def committing(self) -> AsyncIterator[None]:
+        """Commit in the background during the block, and a last time after it, however it ends."""
+
+        async def shielded() -> None:
+            with anyio.CancelScope(shield=True):
+                await self._keep_committing()
+
+        async with in_background(shielded):
+            try:
+                yield
+            finally:
+                self._closing = True
+                self._wanted.set()
 
     async def _keep_committing(self) -> None:
         last = False
-        while not last and not self.failure:
+        while not last and not self._failure:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wanted.wait(), LINGER)
             self._wanted.clear()
@@ -99,14 +157,14 @@ class Writer:
                 if batch.rows:
                     await self._write(batch)
             except Exception as error:
-                self.failure = _explained(error, self._folder)
+                self._failure = _explained(error, self._folder)
             batch.over.set()
         self._batch.over.set()
 
     async def _write(self, batch: _Batch) -> None:
         async with self._connection.begin():
             for table, rows in batch.rows.items():
-                values = map(sealed, rows.values()) if "seal" in table.c else rows.values()
+                values = map(with_checksum, rows.values()) if "seal" in table.c else rows.values()
                 await self._connection.execute(_REPLACE[table], list(values))
         for row in batch.rows.get(schema.artifacts, {}).values():
             for part in mirror.PARTS:
@@ -116,6 +174,10 @@ class Writer:
         if self._watch:
             for entry in batch.events:
                 self._watch(entry)
+
+
+def _encode(pnl: "Pnl") -> tuple[bytes, bytes]:
+    return pnl.dates.astype("<M8[D]", copy=False).tobytes(), pnl.values.astype("<f4", copy=False).tobytes()
 
 
 def _explained(error: Exception, folder: Path) -> Exception:
@@ -147,10 +209,8 @@ async def writing(folder: Path, watch: Watcher | None = None) -> AsyncIterator[W
             async with connection.begin():
                 events = await connection.run_sync(_prepare, folder)
             writer = Writer(folder, connection, events, watch)
-            try:
+            async with writer.committing():
                 yield writer
-            finally:
-                await writer.close()
     except DBAPIError as error:
         raise _explained(error, folder) from error
     finally:

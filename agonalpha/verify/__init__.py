@@ -1,31 +1,33 @@
 """Check that a run is what it says: unchanged, decided by its rules, and within what it declares. It only reads."""
 
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from agonalpha.daemon.resume import read_setups
+from agonalpha.daemon.setups import read_setups
+from agonalpha.store.reader import Reader
 from agonalpha.verify.audits import check_audits
 from agonalpha.verify.consistency import ConsistencyChecks
 from agonalpha.verify.files import Listing, check_files
 from agonalpha.verify.hashes import check_hashes
-from agonalpha.verify.outcome import Outcome, snapshot
+from agonalpha.verify.outcome import Outcome
 from agonalpha.verify.resimulate import check_simulations, local_simulator
 
 
 def verify(folder: Path, *, resimulate: bool = False) -> Iterator[Outcome]:
     """Each check's outcome as it comes. The run may be live, or just killed."""
-    with snapshot(folder) as reader:
-        listing, declared = Listing.of(folder), ConsistencyChecks(reader)
+    with closing(Reader(folder).snapshot()) as reader:
+        listing, consistency = Listing.of(folder), ConsistencyChecks(reader)
         checks: dict[str, Callable[[Outcome], None]] = {
             "hashes": partial(check_hashes, reader),
             "files": partial(check_files, reader, listing=listing),
-            "scheduler": declared.scheduler,
+            "scheduler": consistency.scheduler,
         }
-        if declared.journaled:
+        if consistency.journaled:
             checks["audits"] = partial(check_audits, reader)
             checks |= {
-                name: getattr(declared, name) for name in ("library", "portfolio", "budget", "holdout", "models")
+                name: getattr(consistency, name) for name in ("library", "portfolio", "budget", "holdout", "models")
             }
         if resimulate:
             setups = read_setups(reader)

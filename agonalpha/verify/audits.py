@@ -4,112 +4,62 @@ What only a simulator or a second reader can say is taken from the journal. All 
 """
 
 import asyncio
-import json
 import multiprocessing
 from bisect import bisect_left
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from functools import lru_cache
 from itertools import accumulate, repeat
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
 
-from pydantic import TypeAdapter
-from sqlalchemy import Row, RowMapping, bindparam, select
-
-from agonalpha.daemon.resume import read_setups
+from agonalpha.daemon.acceptance import summarise_winner
+from agonalpha.daemon.setups import read_setups
+from agonalpha.journal.recorded import AbsentRole, RecordedContext
 from agonalpha.store.reader import Reader
-from agonalpha.store.schema import nodes, steps
-from agonalpha.verify.outcome import Outcome, snapshot
-from roles.artifact import Artifact, Evidence, Finding, Report, Review
-from roles.context import Simulation
-from roles.library import Library, rejection_reason
+from agonalpha.store.records import NodeRow
+from agonalpha.verify.outcome import Outcome
+from roles.artifact import Artifact, Report, Review
+from roles.library import rejection_reason
 from roles.reviewers.base import review
+from scheduler.lineage import lineage
 from sim_adapters.base_model import digest
-from sim_adapters.keys import request_key
 from sim_adapters.local.pool import cores
-from sim_adapters.records import Alpha, Record, Result
 
 NODES_A_PROCESS = 250
 """Fewer than this are audited sooner than another process starts."""
-
-_FINDINGS = TypeAdapter(list[Finding])
-_STEPS = select(steps).where(steps.c.node == bindparam("node"), steps.c.state == "result")
-
-
-class _Journaled:
-    """The part of a `Context` that a review uses, answered from the journal."""
-
-    def __init__(self, reader: Reader, node: str, library: Library) -> None:
-        self._reader = reader
-        self._library = library
-        own = reader.connection.execute(_STEPS, {"node": node}).mappings().all()
-        self._answers: dict[str, str] = {step["name"]: step["result"] for step in own}
-        self._paid = {step["request"]: step for step in own if step["simulations"]}
-        self._found: dict[str, Simulation | None] = {}
-
-    def recorded(self, alpha: Alpha) -> Simulation | None:
-        request = request_key(alpha)
-        if request not in self._found:
-            self._found[request] = self._simulation(self._paid.get(request) or self._reader.paid_step(request))
-        return self._found[request]
-
-    def _simulation(self, step: RowMapping | None) -> Simulation | None:
-        if not step or step["state"] != "result":
-            return None
-        source, record = f"{step['node']}/{step['name']}", Record.model_validate_json(step["result"])
-        return Simulation(Evidence(origin="cached", source=source, record=record), self._reader.pnl(step))
-
-    async def details(self, alpha: Alpha) -> Result:
-        found = self.recorded(alpha)
-        assert found
-        return found.result
-
-    async def confirm(self, name: str, record: Record) -> Record | None:
-        return Record.model_validate_json(self._answers[name]) if name in self._answers else None
-
-    async def look_ahead(self, name: str, alpha: Alpha) -> list[str] | None:
-        return json.loads(self._answers[name]) if name in self._answers else None
-
-    async def library(self, name: str) -> Library:
-        return self._library.as_it_was(int(self._answers[name]))
-
-    async def step(self, name: str, *_: object) -> list[Finding]:
-        return _FINDINGS.validate_json(self._answers[name])
 
 
 class _Auditor:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._rows = {row.id: row for row in reader.connection.execute(select(nodes).filter_by(status="done"))}
+        self._rows = {row.id: row for row in reader.nodes("done")}
+        self._parents = {node: row.parent for node, row in self._rows.items()}
         self._setups = read_setups(reader)
         self._library = reader.library()
-        settled = (self._rows[each.name].settled if each.name in self._rows else 0 for each in self._library)
-        self._shelved = list(accumulate(settled, max))
+        settled = ((self._rows[each.name].settled or 0) if each.name in self._rows else 0 for each in self._library)
+        self._accepted_at = list(accumulate(settled, max))
         self._artifact = lru_cache(maxsize=32)(self._read)
 
     def _read(self, node: str) -> tuple[Artifact, str]:
         """With the hash of the report as it is now."""
         row = self._reader.frozen(node)
-        if not row or not row["review"]:
+        if not row or not row.review:
             raise LookupError(f"node {node} has no report or no review")
-        artifact = Artifact(Report.model_validate_json(row["report"]), Review.model_validate_json(row["review"]))
-        return artifact, digest(row["report"])
+        artifact = Artifact(Report.model_validate_json(row.report), Review.model_validate_json(row.review))
+        return artifact, digest(row.report)
 
     async def audit(self, node: str) -> list[str]:
         row, (artifact, report_hash) = self._rows[node], self._artifact(node)
-        above = [self._artifact(each) for each in _lineage(node, self._rows)[:-1]]
+        above = [self._artifact(each) for each in lineage(node, self._parents)[:-1]]
         ancestors, report, stored = [each for each, _ in above], artifact.report, artifact.review
-        setup = next(each for each in reversed(self._setups) if each.first_event < row.settled)
-        context: Any = _Journaled(self._reader, node, self._library)
-        reviewer: Any = "reviewer" in stored.audits and SimpleNamespace(name=stored.reviewer)
-        again = await review(
-            context, report, report_hash, setup.platform, setup.config.objective, ancestors, reviewer or None
-        )
+        setup = next(each for each in reversed(self._setups) if each.first_event < (row.settled or 0))
+        context = RecordedContext(self._reader, artifact, node, self._library)
+        reviewer = AbsentRole(stored.reviewer) if "reviewer" in stored.audits else None
+        again = await review(context, report, report_hash, setup.platform, setup.config.objective, ancestors, reviewer)
         pnl = found.pnl if report.winner and (found := context.recorded(report.winner.alpha)) else None
-        library = self._library.as_it_was(bisect_left(self._shelved, row.settled))
-        against = rejection_reason(artifact, pnl, ancestors, library, setup.config.tournament.max_correlation)
+        library = self._library.as_it_was(bisect_left(self._accepted_at, row.settled or 0))
+        rejection = rejection_reason(artifact, pnl, ancestors, library, setup.config.tournament.max_correlation)
         faults = {
             "its review names the hash of another report": stored.report_hash != report_hash,
             "its report names another node or another parent": (report.node, report.parent) != (node, row.parent),
@@ -118,8 +68,8 @@ class _Auditor:
             ),
             _departure(stored, again): (stored.verdict, stored.findings) != (again.verdict, again.findings),
             "the tree lists other results than its report and review": not _listed_rightly(row, artifact),
-            f"it was accepted, but {against}": bool(row.accepted and against),
-            "it was not accepted, though nothing speaks against it": not row.accepted and not against,
+            f"it was accepted, but {rejection}": bool(row.accepted and rejection),
+            "it was not accepted, though nothing speaks against it": not row.accepted and not rejection,
         }
         return [f"Node {node}: {fault}." for fault, found in faults.items() if found]
 
@@ -131,26 +81,15 @@ def _departure(stored: Review, again: Review) -> str:
     )
 
 
-def _listed_rightly(row: Row[Any], artifact: Artifact) -> bool:
+def _listed_rightly(row: NodeRow, artifact: Artifact) -> bool:
     winner = artifact.report.winner
-    if (row.score, row.verdict) != (artifact.score, artifact.review.verdict):
-        return False
-    if not winner or artifact.fabricated:
-        return row.winner is None
-    return bool(
-        row.expression == winner.alpha.expression
-        and row.winner["request"] == request_key(winner.alpha)
-        and row.winner["settings"] == winner.alpha.settings.model_dump(mode="json")
-        and row.winner["metrics"] == winner.evidence.record.metrics.model_dump()
+    listed = row.score, row.verdict, row.expression, row.winner
+    return listed == (
+        artifact.score,
+        artifact.review.verdict,
+        winner and winner.alpha.expression,
+        summarise_winner(artifact),
     )
-
-
-def _lineage(node: str, rows: dict[str, Any]) -> list[str]:
-    found: list[str] = []
-    while node in rows and node not in found:
-        found.insert(0, node)
-        node = rows[node].parent
-    return found
 
 
 def _audit(folder: Path, names: Sequence[str]) -> list[str]:
@@ -161,15 +100,15 @@ def _audit(folder: Path, names: Sequence[str]) -> list[str]:
             with outcome.reading(f"Node {node}"):
                 outcome.problems += await auditor.audit(node)
 
-    with snapshot(folder) as reader:
+    with closing(Reader(folder).snapshot()) as reader:
         asyncio.run(each(_Auditor(reader)))
     return outcome.problems
 
 
 def check_audits(reader: Reader, outcome: Outcome) -> None:
-    done = select(nodes.c.id, nodes.c.parent).filter_by(status="done")
-    rows = {row.id: row for row in reader.connection.execute(done)}
-    names = sorted(rows, key=lambda node: _lineage(node, rows))  # so that a node's ancestors have just been read
+    """Audit every completed node again, in several processes if there are many."""
+    parents = {row.id: row.parent for row in reader.outline() if row.status == "done"}
+    names = sorted(parents, key=lambda node: lineage(node, parents))  # so that a node's ancestors have just been read
     outcome.checked = f"{len(names):,} nodes: ancestry, audits and admission"
     processes = min(cores(), len(names) // NODES_A_PROCESS)
     if processes < 2:

@@ -8,11 +8,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import func, select
-
-from agonalpha.daemon.resume import Setup, read_setups
+from agonalpha.daemon.setups import Setup, read_setups
 from agonalpha.store.reader import Reader
-from agonalpha.store.schema import artifacts, calls, events, nodes, setups
+from agonalpha.store.records import Json, Member
 from agonalpha.verify.outcome import Outcome
 from roles.llm.calls import Usage
 from scheduler.events import read_events
@@ -20,75 +18,72 @@ from scheduler.replay import replay
 from sim_adapters.keys import canonical_alpha, negated
 from sim_adapters.records import Record
 
-Event = dict[str, Any]
-
 _CHARGE = ("node", "name", *Usage.model_fields)
 _RELEASE = re.compile(r"[-@_:](latest|\d{4}-\d\d-\d\d|\d{8}|\d{3,4})$")
 
 
 class ConsistencyChecks:
+    """Each public method is one check of `verify`, and writes what it finds into the outcome that it is given."""
+
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self._db = reader.connection
 
     @property
     def journaled(self) -> bool:
         """Whether there is more than a tree. A run that was made from a log has no setup and no evidence."""
-        return any(self._db.scalar(select(func.count()).select_from(table)) for table in (setups, artifacts))
+        return bool(self._reader.setups() or self._reader.report_hashes())
 
     @cached_property
-    def _lines(self) -> list[str]:
-        return [f"{line}\n" for line in self._db.scalars(select(events.c.line).order_by(events.c.number))]
-
-    @cached_property
-    def _events(self) -> list[Event]:
-        return [json.loads(line) | {"number": number} for number, line in enumerate(self._lines, 1)]
+    def _events(self) -> list[Json]:
+        return [event | {"number": number} for number, event in enumerate(self._reader.events(), 1)]
 
     @cached_property
     def _setups(self) -> list[Setup]:
         return read_setups(self._reader)
 
-    def _of(self, *kinds: str) -> Iterator[Event]:
+    def _of(self, *kinds: str) -> Iterator[Json]:
         return (event for event in self._events if event["type"] in kinds)
 
     def scheduler(self, outcome: Outcome) -> None:
         """Every dispatch is decided again, and the tree is what the events make of it."""
-        if (self._db.scalar(select(func.max(events.c.number))) or 0) != len(self._lines):
+        if self._reader.last_event() != len(self._events):
             outcome.problems.append("Events are missing from run.db.")
         decisions = 0
         if any(self._of("start")):
-            replayed = replay(read_events(self._lines))
+            replayed = replay(read_events(map(json.dumps, self._events)))
             decisions = replayed.decisions
             outcome.notes += [f"{replayed.note.capitalize()}."] if replayed.note else []
             if difference := replayed.difference:
                 outcome.problems.append(f"Event {difference.line}: {difference.message}.")
-        told: dict[str, Event] = defaultdict(dict)
+        told: dict[str, Json] = defaultdict(dict)
         for event in self._of("dispatch", "complete", "discard"):
             status = {"dispatch": "pending", "complete": "done", "discard": "discarded"}[event["type"]]
             told[event["node"]] |= event | {"status": status, "number": int(event["node"])}
-        for row in self._db.execute(select(nodes)).mappings():
+        for row in map(vars, self._reader.nodes()):
             said = told.pop(row["id"], {"status": None})
             if keys := [key for key in row if key in said and row[key] != said[key]]:
                 outcome.problems.append(f"Node {row['id']} differs from its events in {', '.join(keys)}.")
         outcome.problems += [f"Node {node} is in the events but not in the tree." for node in told]
         frozen = {event["node"]: event["hash"] for event in self._of("report")}
-        stored = dict(self._db.execute(select(artifacts.c.node, artifacts.c.report_hash)).all())
+        stored = self._reader.report_hashes()
         odd = sorted({node for node, _ in frozen.items() ^ stored.items()})
         outcome.problems += [f"The report of node {node} is not the one that was frozen." for node in odd]
         outcome.checked = f"{decisions:,} decisions, and the tree against the events"
 
     def library(self, outcome: Outcome) -> None:
+        """The library holds the accepted nodes and no others, each with its winner's PnL."""
         admitted = [event["node"] for event in self._of("complete") if event.get("accepted")]
-        winners = dict(self._db.execute(select(nodes.c.id, nodes.c.winner)).all())
+        winners = {row.id: row.winner for row in self._reader.nodes()}
         held = {member.name: member.pnl for member in self._reader.library() if member.name in winners}
         outcome.problems += _disagreements("library", admitted, list(held))
         for node, pnl in held.items():
-            earned = winners[node] and self._reader.pnl(self._reader.paid_step(winners[node]["request"]))
-            if not earned or earned.values.tobytes() != pnl.values.tobytes():
+            paid = (winner := winners[node]) and self._reader.paid_step(winner["request"])
+            if not paid or not paid.pnl or paid.pnl.values.tobytes() != pnl.values.tobytes():
                 outcome.problems.append(f"The library's PnL for {node} is not that of its winner.")
         outcome.checked = f"{len(held):,} alphas against their admissions"
 
     def portfolio(self, outcome: Outcome) -> None:
+        """The members are those that were admitted and not evicted, and each agrees with its simulation."""
         admitted: set[str] = set()
         for event in self._of("admit", "evict"):
             (admitted.add if event["type"] == "admit" else admitted.discard)(event["member"])
@@ -101,17 +96,17 @@ class ConsistencyChecks:
             outcome.problems.append(f"The portfolio's weights add up to {total:.4f}.")
         outcome.checked = f"{len(members):,} members against their admissions and evidence"
 
-    def _borne_out(self, member: Event) -> bool:
+    def _borne_out(self, member: Member) -> bool:
         step = self._reader.paid_step(member["request"])
-        if not step or f"{step['node']}/{step['name']}" != member["member"]:
+        if not step or step.source != member["member"]:
             return False
-        record = Record.model_validate_json(step["result"])
+        record = Record.model_validate_json(step.result or "")
         held = (canonical_alpha if member["sign"] > 0 else negated)(record.alpha).expression
         return bool(member["expression"] == held and member["sharpe"] == member["sign"] * record.metrics.sharpe)
 
     def budget(self, outcome: Outcome) -> None:
         """A resume may lower a cap below what is spent, so spending is held to the highest that was ever in force."""
-        meta, (simulations, _) = self._reader.meta(), self._reader.simulations()
+        meta, simulations = self._reader.meta(), self._reader.simulations()
         roles = self._reader.spend("role").values()
         spent = {
             "nodes": sum(1 for _ in self._of("complete")),
@@ -126,29 +121,29 @@ class ConsistencyChecks:
                 outcome.problems.append(f"The run has spent {amount:,} {name}, over its cap of {max(caps):,}.")
         if not latest.config.budget.model_dump(exclude_none=True).items() <= meta["caps"].items():
             outcome.problems.append("The budget that the run shows is not the one that it was served with.")
-        if any(meta["platform"][key] != getattr(latest.platform, key) for key in ("name", "synthetic", "fingerprint")):
+        if any(
+            dict(meta["platform"])[key] != getattr(latest.platform, key) for key in ("name", "synthetic", "fingerprint")
+        ):
             outcome.problems.append("The market that the run shows is not the one that it was served with.")
         last = [*self._of("start", "end")][-1:]
         if last and last[0]["type"] == "end" and (stated := last[0]["simulations"]) != simulations:
             outcome.problems.append(f"The run ended with {stated:,} simulations, but the journal has {simulations:,}.")
-        charges = Counter(tuple(row) for row in self._db.execute(select(*calls.c[_CHARGE])))
+        charges = Counter(tuple(getattr(call, key) for key in _CHARGE) for call in self._reader.call_summaries())
         for node, name, *_ in Counter(tuple(event[key] for key in _CHARGE) for event in self._of("call")) - charges:
             outcome.problems.append(f"The model call {node}/{name} is not charged as its event says.")
         outcome.checked = f"{simulations:,} simulations and {spent['tokens']:,} tokens against the journal and the caps"
 
     def holdout(self, outcome: Outcome) -> None:
+        """The openings that the run shows are those in its events."""
         opened = [event["simulations"] for event in self._of("holdout")]
         if opened != [opening["simulations"] for opening in self._reader.meta().get("openings", [])]:
             outcome.problems.append("The openings of the hold-out that the run shows are not those in its events.")
         outcome.checked = f"{len(opened):,} openings against the events"
 
     def models(self, outcome: Outcome) -> None:
-        asked = func.json_extract(calls.c.request, "$.model")
-        answered = func.json_extract(calls.c.reply, "$.answered_by")
-        pairs = select(calls.c.role, asked, answered, func.count()).group_by(calls.c.role, asked, answered)
-        total = 0
-        for role, model, answerer, count in self._db.execute(pairs).all():
-            total += count
+        """Only configured models were asked, they are the ones that answered, and no role went without its model."""
+        calls = self._reader.call_summaries()
+        for (role, model, answerer), count in Counter((c.role, c.model, c.answered_by) for c in calls).items():
             routes = {route.name: route for setup in self._setups for route in getattr(setup.config, role).routes}
             if model not in routes:
                 outcome.problems.append(f"{model} was asked {count:,} times as the {role}, but was never configured.")
@@ -156,14 +151,14 @@ class ConsistencyChecks:
                 # A server that holds one file of weights answers to any name.
                 found = outcome.notes if answerer.lower().endswith(".gguf") else outcome.problems
                 found.append(f"The {role} is configured as {model}, but {answerer} answered {count:,} calls.")
-        replied = set(map(tuple, self._db.execute(select(calls.c.node, calls.c.role).where(calls.c.reply != ""))))
+        replied = {(call.node, call.role) for call in calls if call.answered_by is not None}
         frozen = {event["node"]: event["number"] for event in self._of("report")}
         for event in self._of("complete"):
             node, reviewed = event["node"], event["expression"] and not event["fabricated"]
             for role, number in (("proposer", frozen[node]), ("reviewer", reviewed and event["number"])):
                 if number and self._only_models(role, number) and (node, role) not in replied:
                     outcome.problems.append(f"Node {node}: the {role} is configured as a model, but none answered.")
-        outcome.checked = f"{total:,} calls against the configured models"
+        outcome.checked = f"{len(calls):,} calls against the configured models"
 
     def _only_models(self, role: str, number: int) -> bool:
         """A resumed node keeps the answers of the role that it began with, so an earlier setup may have given them."""

@@ -9,12 +9,13 @@ from pathlib import Path
 from agonalpha.store.folder import DATABASE, EVENTS, NODES, node_file
 from agonalpha.store.mirror import PARTS
 from agonalpha.store.reader import Reader
-from agonalpha.verify.hashes import undecoded
 from agonalpha.verify.outcome import Outcome
 
 
 @dataclass(frozen=True)
 class Listing:
+    """A run's files at one moment: the content of `events.jsonl`, and the paths of its reports and reviews."""
+
     events: bytes
     files: set[Path]
     unclosed: bool
@@ -22,6 +23,7 @@ class Listing:
 
     @classmethod
     def of(cls, folder: Path) -> "Listing":
+        """List a run's files now."""
         events, log = folder / EVENTS, folder / f"{DATABASE}-wal"
         content = events.read_bytes() if events.is_file() else b""
         files = {file for part in PARTS for file in (folder / NODES).glob(f"*/{part}.json")}
@@ -29,22 +31,22 @@ class Listing:
 
 
 def check_files(reader: Reader, outcome: Outcome, listing: Listing) -> None:
+    """Name every file that differs from the database, is not in it, or is missing with no crash to explain that."""
     serving, unmatched = reader.meta().get("serving", True), set(listing.files)
-    with undecoded(reader) as connection:
-        stored = [line + b"\n" for (line,) in connection.execute("SELECT line FROM events ORDER BY number")]
-        missing = _compare_events(listing.events, stored, outcome)
-        interrupted = serving or (bool(missing) and listing.unclosed)
-        for node, *texts in connection.execute(f"SELECT node, {', '.join(PARTS)} FROM artifacts"):
-            for part, text in zip(PARTS, texts, strict=True):
-                if text is None:
-                    continue
-                file = node_file(reader.folder, node.decode(errors="replace"), part)
-                content = file.read_bytes() if file in unmatched else b""
-                unmatched.discard(file)
-                if not content:
-                    missing.append(_name(file, reader))
-                elif content != text:
-                    outcome.problems.append(f"{_name(file, reader)} differs from run.db {_place(content, text)}.")
+    stored = reader.raw.event_lines()
+    missing = _compare_events(listing.events, stored, outcome)
+    interrupted = serving or (bool(missing) and listing.unclosed)
+    for node, *texts in reader.raw.artifacts():
+        for part, text in zip(PARTS, texts, strict=True):
+            if text is None:
+                continue
+            file = node_file(reader.folder, node.decode(errors="replace"), part)
+            content = file.read_bytes() if file in unmatched else b""
+            unmatched.discard(file)
+            if not content:
+                missing.append(_name(file, reader))
+            elif content != text:
+                outcome.problems.append(f"{_name(file, reader)} differs from run.db {_place(content, text)}.")
     outcome.problems += [f"{_name(file, reader)} is not in run.db." for file in sorted(unmatched)]
     if not interrupted:
         outcome.problems += [f"{what} is missing. Serving the run again restores it." for what in missing]

@@ -1,51 +1,31 @@
 """The database against its own hashes."""
 
 import hashlib
-import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from agonalpha.store import schema
-from agonalpha.store.checksums import seal
 from agonalpha.store.reader import Reader
 from agonalpha.verify.outcome import Outcome
 
 _NAMES = {
-    schema.events: "Event {number}",
-    schema.steps: "The evidence of the step {node}/{name}",
-    schema.calls: "The model call {node}/{name}",
-    schema.library: "The library's entry {name}",
-    schema.calendars: "The calendar {id}",
-    schema.artifacts: "The {part} of node {node}",
+    "events": "Event {number}",
+    "steps": "The evidence of the step {node}/{name}",
+    "calls": "The model call {node}/{name}",
+    "library": "The library's entry {name}",
+    "calendars": "The calendar {id}",
+    "artifacts": "The {part} of node {node}",
 }
 
 
-@contextmanager
-def undecoded(reader: Reader) -> Iterator[sqlite3.Connection]:
-    """The reader's connection, giving text as bytes: a changed byte may leave it no longer UTF-8."""
-    connection = reader.connection.connection.driver_connection
-    assert isinstance(connection, sqlite3.Connection)
-    connection.text_factory = bytes
-    try:
-        yield connection
-    finally:
-        connection.text_factory = str
-
-
 def check_hashes(reader: Reader, outcome: Outcome) -> None:
+    """Name every row that no longer has its checksum."""
     count = 0
-    with undecoded(reader) as connection:
-        for table, name in _NAMES.items():
-            columns = table.c.keys()
-            with outcome.reading(f"The table {table.name}"):
-                for *values, stored in connection.execute(f"SELECT {', '.join(columns)} FROM {table.name}"):
-                    count += 1
-                    if seal(values) != stored:
-                        what = name.format_map(_described(dict(zip(columns, values, strict=False))))
-                        outcome.problems.append(f"{what} has changed in run.db.")
-        faults = [fault.decode(errors="replace") for (fault,) in connection.execute("PRAGMA integrity_check(5)")]
-    outcome.problems += [f"run.db is damaged: {fault}" for fault in faults if fault != "ok"]
+    for table, name in _NAMES.items():
+        with outcome.reading(f"The table {table}"):
+            for row, intact in reader.raw.checked_rows(table):
+                count += 1
+                if not intact:
+                    outcome.problems.append(f"{name.format_map(_described(row))} has changed in run.db.")
+    outcome.problems += [f"run.db is damaged: {fault}" for fault in reader.raw.faults()]
     outcome.checked = f"{count:,} reports, reviews, events, model calls and pieces of evidence"
 
 

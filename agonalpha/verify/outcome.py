@@ -1,15 +1,14 @@
-"""What a check found, and the view of a run that checks read."""
+"""What a check found."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
-
-from agonalpha.store.reader import Reader
 
 
 @dataclass
 class Outcome:
+    """The result of one of `verify`'s checks. It has passed if there are no problems."""
+
     name: str
     checked: str = ""
     """What was looked at, such as "60 reports"."""
@@ -19,17 +18,9 @@ class Outcome:
 
     @contextmanager
     def reading(self, what: str) -> Iterator[None]:
-        """Damaged data can raise anything. That is a problem to report, and the other checks go on."""
+        """Report any error in the block as a problem with `what`. Damaged data can raise anything."""
         try:
             yield
         except Exception as error:
             cause = " ".join(str(getattr(error, "orig", error)).split())[:200]
             self.problems.append(f"{what} cannot be checked: {type(error).__name__}: {cause}")
-
-
-@contextmanager
-def snapshot(folder: Path) -> Iterator[Reader]:
-    """A reader that sees one commit, that of its next query, whatever a daemon writes afterwards."""
-    with closing(Reader(folder)) as reader:
-        reader.connection.exec_driver_sql("BEGIN")
-        yield reader

@@ -14,11 +14,14 @@ from sim_adapters.errors import StopError, UsageError
 
 @dataclass(frozen=True)
 class Log:
+    """The scheduler's events from a run or a log, with the release's `state.json` if that was found too."""
+
     path: Path
     events: list[Event]
     state: release.State | None = None
 
     def replay(self) -> Replay:
+        """Decide the events again, and compare the state with them."""
         with _reading(self.path):
             outcome = replay(self.events)
         if outcome.ok and self.state and (difference := release.check_state(self.state, self.events)):
@@ -96,19 +99,21 @@ async def make_run(log: Log, folder: Path) -> None:
     with locked(folder):
         async with writing(folder) as writer:
             with closing(Reader(folder)) as reader:
-                growth = StoredTree(first.rules, writer, reader)
+                stored = StoredTree(first.rules, writer, reader)
             for event in log.events:
                 match event:
                     case Start():
-                        growth.tree.rules = event.rules
-                        growth.start(ordered=event.ordered)
+                        stored.tree.rules = event.rules
+                        stored.start(ordered=event.ordered)
                     case Dispatch():
-                        growth.dispatch(event.parent)
+                        stored.dispatch(event.parent)
                     case Complete():
-                        growth.complete(
+                        stored.complete(
                             event.node, event.score, fabricated=event.fabricated, expression=event.expression
                         )
                     case Discard():
-                        growth.discard(event.node)
-            writer.note(source=str(log.path), serving=False, state="finished", reason=f"Made from the log {log.path}.")
+                        stored.discard(event.node)
+            writer.set_meta(
+                source=str(log.path), serving=False, state="finished", reason=f"Made from the log {log.path}."
+            )
             await writer.commit()

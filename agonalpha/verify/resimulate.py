@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from contextlib import aclosing
 
 import numpy as np
-from sqlalchemy import RowMapping, select
 
-from agonalpha.daemon.resume import Setup
-from agonalpha.store.reader import PAID, Reader
-from agonalpha.store.schema import steps
+from agonalpha.daemon.setups import Setup
+from agonalpha.store.reader import Reader
+from agonalpha.store.records import StepRow
 from agonalpha.verify.outcome import Outcome
 from roles.reviewers.integrity import differences
 from sim_adapters.errors import StopError, UsageError
@@ -22,7 +21,7 @@ PNL_TOLERANCE = 1e-4
 
 
 def local_simulator(setups: list[Setup]) -> Simulator:
-    """The run's own, on this machine alone."""
+    """The run's simulator, without its cluster. Raises `UsageError` if the run is not a local one."""
     if not setups:
         raise UsageError("This run was made from a log, so it has nothing to simulate. Leave out --resimulate.")
     section = setups[-1].config.simulator
@@ -32,15 +31,17 @@ def local_simulator(setups: list[Setup]) -> Simulator:
 
 
 def check_simulations(reader: Reader, outcome: Outcome, simulator: Simulator, setup: Setup) -> None:
-    async def work(rows: Iterator[RowMapping]) -> int:
+    """Name every simulation whose record or PnL comes out differently now."""
+
+    async def work(rows: Iterator[StepRow]) -> int:
         count = 0
         for step in rows:
             count += 1
-            name = f"The simulation {step['node']}/{step['name']}"
+            name = f"The simulation {step.source}"
             with outcome.reading(name):
-                record = Record.model_validate_json(step["result"])
+                record = Record.model_validate_json(step.result or "")
                 again = await simulator.result(await simulator.start(record.alpha))
-                if found := differences(record, again.record) or _other_pnl(reader.pnl(step), again.pnl):
+                if found := differences(record, again.record) or _other_pnl(step.pnl, again.pnl):
                     outcome.problems.append(f"{name}, run again, differs in {found}.")
         return count
 
@@ -49,7 +50,7 @@ def check_simulations(reader: Reader, outcome: Outcome, simulator: Simulator, se
             platform = await simulator.describe()
             if platform.fingerprint != setup.platform.fingerprint:
                 raise StopError(f"the configured market, {platform.name}, is not the one that the run was scored on")
-            rows = iter(reader.connection.execute(select(steps).where(PAID, steps.c.state == "result")).mappings())
+            rows = reader.paid_steps()
             return sum(await asyncio.gather(*(work(rows) for _ in range(AT_ONCE))))
 
     outcome.checked = f"{asyncio.run(everything()):,} simulations, run again"

@@ -9,11 +9,10 @@ from fastapi import FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError, StarletteHTTPException  # type: ignore[attr-defined]
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import HTMLResponse
-from sqlalchemy import func, select
 
 from agonalpha.run import Run
-from agonalpha.store.schema import events, meta
-from agonalpha.web.pages import KINDS, ORDERS, Pages
+from agonalpha.store.reader import NODE_KINDS, NODE_ORDERS
+from agonalpha.web.pages import Pages
 from agonalpha.web.rendering import asset, render
 from sim_adapters.base_model import digest
 from sim_adapters.errors import StopError
@@ -40,9 +39,7 @@ def _problem(status: int, message: str) -> Response:
 
 def _version(pages: Pages) -> str:
     """Changes whenever a page could."""
-    db = pages.run.reader.connection
-    tested = db.scalar(select(func.length(meta.c.value)).filter_by(key="validation"))
-    return f'"{digest(str([db.scalar(select(func.max(events.c.number))), tested, pages.status]))[:16]}"'
+    return f'"{digest(str([pages.run.reader.version(), pages.status]))[:16]}"'
 
 
 def create_app(folder: Path) -> FastAPI:
@@ -80,8 +77,8 @@ def create_app(folder: Path) -> FastAPI:
     def nodes(
         request: Request,
         q: Annotated[str, Query(max_length=1000)] = "",
-        kind: Annotated[str, Query(pattern=f"^({'|'.join(KINDS)})$")] = "all",
-        order: Annotated[str, Query(pattern=f"^({'|'.join(ORDERS)})$")] = "score",
+        kind: Annotated[str, Query(pattern=f"^({'|'.join(NODE_KINDS)})$")] = "all",
+        order: Annotated[str, Query(pattern=f"^({'|'.join(NODE_ORDERS)})$")] = "score",
         number: PageNumber = 1,
     ) -> Response:
         return page(request, "nodes", lambda pages: pages.nodes(q.strip(), kind, order, number))

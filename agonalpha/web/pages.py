@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
-
-from sqlalchemy import ColumnElement, func, or_, select
 
 from agonalpha import charts
 from agonalpha.analysis.findings import portfolio_pnl
+from agonalpha.results import Findings, Status, TreeNode
 from agonalpha.run import Run
-from agonalpha.store.schema import nodes
+from agonalpha.store.reader import NODE_KINDS
+from agonalpha.store.records import Json
 from agonalpha.web import radial
 from roles.artifact import Report, Review, Trial
+from scheduler.lineage import lineage
 from scheduler.rules import ROOT
 from sim_adapters.records import Pnl
-
-Row = dict[str, Any]
 
 PAGE_SIZE = 100
 LEADERS = 5
@@ -23,73 +21,58 @@ CURVES = 30
 """The most PnL curves in a chart, and alphas in the correlation map."""
 COLOURS = 8
 
-ORDERS: dict[str, ColumnElement[Any]] = {
-    "score": nodes.c.score.desc(),
-    "sharpe": nodes.c.winner["metrics", "sharpe"].as_float().desc(),
-    "turnover": nodes.c.winner["metrics", "turnover"].as_float().asc(),
-    "returns": nodes.c.winner["metrics", "returns"].as_float().desc(),
-    "drawdown": nodes.c.winner["metrics", "drawdown"].as_float().asc(),
-    "newest": nodes.c.number.desc(),
-}
-KINDS: dict[str, ColumnElement[bool]] = {
-    "all": nodes.c.number > 0,
-    "accepted": nodes.c.accepted.is_(True),
-    "pending": nodes.c.status == "pending",
-    "warned": nodes.c.warnings > 0,
-    "fabricated": nodes.c.verdict == "fabricated",
-    "discarded": nodes.c.status == "discarded",
-}
-
 
 class Pages:
     """Each method gives a template's variables. All of them show one commit, and what they share is read once."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._db = run.reader.connection
         self.status = self._begin()
         if self.status["state"] == "crashed":  # or the daemon has ended in good order since that commit
             self.status = self._begin()
 
-    def _begin(self) -> Row:
-        self._db.rollback()
-        self._db.exec_driver_sql("BEGIN")
+    def _begin(self) -> Status:
+        self.run.reader.snapshot()
         return self.run.status()
 
     @cached_property
-    def findings(self) -> Row:
+    def findings(self) -> Findings:
         return self.run.findings(test=False)
 
     @cached_property
-    def tree(self) -> list[Row]:
+    def tree(self) -> list[TreeNode]:
         return self.run.nodes()
 
     @cached_property
-    def judged(self) -> dict[str, Row]:
+    def judged(self) -> dict[str, Json]:
         """The listed alphas, with their tests, by node."""
         return {alpha["node"]: alpha for alpha in self.findings["alphas"]}
 
     @cached_property
-    def _by_id(self) -> dict[str, Row]:
+    def _by_id(self) -> dict[str, TreeNode]:
         return {row["id"]: row for row in self.tree}
 
-    def frame(self) -> Row:
+    @cached_property
+    def _parents(self) -> dict[str, str | None]:
+        return {row["id"]: row["parent"] for row in self.tree}
+
+    def frame(self) -> Json:
         return {"name": self.run.path.resolve().name, "status": self.status, "findings": self.findings}
 
-    def overview(self) -> Row:
-        done = select(nodes.c.simulations, nodes.c.score, nodes.c.accepted).filter_by(status="done")
-        rows = self._db.execute(done.order_by(nodes.c.settled)).all()
-        spent = [row.simulations if self.status["platform"] else place for place, row in enumerate(rows, 1)]
+    def overview(self) -> Json:
+        rows = sorted((row for row in self.run.reader.outline() if row.status == "done"), key=lambda r: r.settled or 0)
+        spent = [(row.simulations or 0) if self.status["platform"] else place for place, row in enumerate(rows, 1)]
+        scores, accepted = [row.score or 0.0 for row in rows], [bool(row.accepted) for row in rows]
         members = self.findings["portfolio"] and self.findings["portfolio"]["members"]
         return {
             "drawing": radial.draw(self.tree, ROOT),
-            "progress": rows and charts.progress_chart(spent, [row[1] for row in rows], [row[2] for row in rows]),
+            "progress": rows and charts.progress_chart(spent, scores, accepted),
             "curve": members
             and charts.pnl_chart(charts.shaded(charts.curve(portfolio_pnl(self.run.reader, members), "lead"))),
             "leaders": sorted(self.findings["alphas"], key=lambda alpha: -alpha["score"])[:LEADERS],
         }
 
-    def alphas(self, page: int = 1) -> Row:
+    def alphas(self, page: int = 1) -> Json:
         listed, portfolio = self.findings["alphas"], self.findings["portfolio"]
         library = [alpha for alpha in listed if alpha["accepted"]]
         colours = {alpha["node"]: _colour(place) for place, alpha in enumerate(listed[:CURVES])}
@@ -115,38 +98,31 @@ class Pages:
             "matrix": [row[:CURVES] for row in correlations["matrix"][:CURVES]],
         }
 
-    def nodes(self, text: str = "", kind: str = "all", order: str = "score", page: int = 1) -> Row:
-        wanted = [KINDS[kind]]
-        if text:
-            wanted.append(or_(nodes.c.expression.icontains(text, autoescape=True), nodes.c.id == text.zfill(4)))
-        count = self._db.scalar(select(func.count()).select_from(nodes).where(*wanted)) or 0
-        found = select(nodes).where(*wanted).order_by(ORDERS[order].nulls_last(), nodes.c.number)
+    def nodes(self, text: str = "", kind: str = "all", order: str = "score", page: int = 1) -> Json:
+        rows, count = self.run.reader.find_nodes(text, kind, order, (page - 1) * PAGE_SIZE, PAGE_SIZE)
         return {
-            "rows": self._db.execute(found.limit(PAGE_SIZE).offset((page - 1) * PAGE_SIZE)).mappings().all(),
+            "rows": rows,
             "paging": _paging(page, count),
             "asked": {"q": text, "kind": kind, "order": order},
-            "kinds": KINDS,
+            "kinds": NODE_KINDS,
         }
 
-    def record(self, node: str) -> Row:
+    def record(self, node: str) -> Json:
         """A node in words and figures. A pending one has its report from the moment that it is frozen."""
         row = self.run.node(node)
         frozen = self.run.reader.frozen(row["id"])
-        lineage = [self._by_id[row["parent"]]] if row["parent"] in self._by_id else []
-        while lineage and lineage[0]["parent"]:
-            lineage.insert(0, self._by_id[lineage[0]["parent"]])
         return {
             "node": row,
-            "lineage": lineage[1:],
-            "report": frozen and Report.model_validate_json(frozen["report"]),
-            "report_hash": frozen and frozen["report_hash"],
-            "review": frozen and frozen["review"] and Review.model_validate_json(frozen["review"]),
+            "lineage": [self._by_id[each] for each in lineage(row["parent"], self._parents)],
+            "report": frozen and Report.model_validate_json(frozen.report),
+            "report_hash": frozen and frozen.report_hash,
+            "review": frozen and frozen.review and Review.model_validate_json(frozen.review),
             "judged": self.judged.get(row["id"]),
             "calls": self.run.reader.calls(row["id"]),
             "waiting": next((w["waiting_for"] for w in self.status["workers"] if w["node"] == row["id"]), None),
         }
 
-    def node(self, node: str, *, subtree: bool = True) -> Row:
+    def node(self, node: str, *, subtree: bool = True) -> Json:
         found = self.record(node)
         row, report = found["node"], found["report"]
         pnl = row["winner"] and self._pnl(row["winner"])
@@ -161,9 +137,8 @@ class Pages:
             "drawing": children and radial.draw(self.tree, row["id"]),
         }
 
-    def _pnl(self, row: Row) -> Pnl:
-        pnl = self.run.reader.pnl(self.run.reader.paid_step(row["request"]))
-        assert pnl
+    def _pnl(self, row: Json) -> Pnl:
+        _, pnl = self.run.reader.simulation(row["request"])
         return Pnl(pnl.dates, pnl.values * row.get("sign", 1))
 
 
@@ -183,5 +158,5 @@ def _colour(place: int) -> str:
     return f"colour{place}" if place < COLOURS else "faint"
 
 
-def _paging(page: int, count: int) -> Row:
+def _paging(page: int, count: int) -> Json:
     return {"page": page, "pages": max(-(-count // PAGE_SIZE), 1), "count": count}

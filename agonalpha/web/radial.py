@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
-Row = Mapping[str, Any]
+from scheduler.lineage import lineage
 
 RADIUS = 935
 SHADES = 10
 MOST_MARKS = 400
 """Every node is drawn. In a larger tree only the most notable are marks that can be pointed at, and the rest dots."""
+
+_Node = Mapping[str, Any]
+"""A `TreeNode`, or as much of one as an export of figures alone has."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Scale:
     high: float
 
     @classmethod
-    def of(cls, rows: Sequence[Row]) -> "Scale":
+    def of(cls, rows: Sequence[_Node]) -> "Scale":
         """The scale that spans these rows' scores."""
         scores = sorted(row["score"] for row in rows if row["score"] is not None) or [0.0]
         return cls(scores[len(scores) // 20], scores[-1])
@@ -39,7 +42,7 @@ class Scale:
 class Mark:
     """A node that is drawn as a circle with a link and a tooltip."""
 
-    row: Row
+    row: _Node
     x: int
     y: int
     style: str
@@ -59,9 +62,9 @@ class Drawing:
     count: int
 
 
-def draw(rows: Sequence[Row], top: str) -> Drawing:
+def draw(rows: Sequence[_Node], top: str) -> Drawing:
     """Lay out the subtree under the node `top`. `rows` are the whole tree, each after its parent."""
-    scale, below = Scale.of(rows), dict[str, Row]()
+    scale, below = Scale.of(rows), dict[str, _Node]()
     for row in rows:
         if row["id"] == top or row["parent"] in below:
             below[row["id"]] = row
@@ -70,8 +73,9 @@ def draw(rows: Sequence[Row], top: str) -> Drawing:
     angles, radii = _angles(shown), {row["id"]: rings[row["depth"] - shown[0]["depth"]] for row in shown}
     places = {node: cmath.rect(radii[node], angles[node]) for node in below}
     ranked = sorted(shown[1:], key=lambda row: (row["status"] != "pending", -(row["score"] or 0)))
-    trail = _lineage(next((row["id"] for row in ranked if row["status"] == "done"), top), below)
-    notable = _notable(shown, ranked, below)
+    parents = {node: row["parent"] for node, row in below.items()}
+    trail = [top, *lineage(next((row["id"] for row in ranked if row["status"] == "done"), top), parents)]
+    notable = _notable(shown, ranked, parents)
     edges, dots, marks = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list), list[Mark]()
     for row in shown:
         node, parent, place = row["id"], row["parent"], places[row["id"]]
@@ -98,7 +102,7 @@ def draw(rows: Sequence[Row], top: str) -> Drawing:
     )
 
 
-def _rings(rows: Sequence[Row]) -> list[float]:
+def _rings(rows: Sequence[_Node]) -> list[float]:
     """The radius of each generation. One of few nodes gets less room, and the inner ones more."""
     counts = Counter(row["depth"] for row in rows[1:])
     steps = [0.0, *accumulate([counts[depth] ** 0.2 for depth in sorted(counts)] or [1.0])]
@@ -112,7 +116,7 @@ def _size(places: Mapping[str, complex], radii: Mapping[str, float], apart: floa
     return round(min(max(0.43 * gaps[len(gaps) // 20], 11), 52))
 
 
-def _angles(rows: Sequence[Row]) -> dict[str, float]:
+def _angles(rows: Sequence[_Node]) -> dict[str, float]:
     """Clockwise from the top in the order of dispatch. Each node lies in the middle of its leaves."""
     leaves = dict.fromkeys((row["id"] for row in rows), 0)
     for row in reversed(rows):
@@ -127,26 +131,18 @@ def _angles(rows: Sequence[Row]) -> dict[str, float]:
     return angles
 
 
-def _notable(shown: Sequence[Row], ranked: Sequence[Row], below: Mapping[str, Row]) -> set[str]:
+def _notable(shown: Sequence[_Node], ranked: Sequence[_Node], parents: Mapping[str, str]) -> set[str]:
     """The nodes to mark: the first of each large lineage, all pending ones, then the best with their ancestors."""
     entries = sorted((row for row in shown if row["parent"] == shown[0]["id"]), key=lambda row: -row["visits"])
     found = {shown[0]["id"], *(row["id"] for row in entries[: MOST_MARKS // 3])}
     for row in ranked:
         if len(found) >= MOST_MARKS and row["status"] != "pending":
             break
-        found.update(_lineage(row["id"], below))
+        found.update(lineage(row["id"], parents))
     return found
 
 
-def _lineage(node: str, rows: Mapping[str, Row]) -> list[str]:
-    found = []
-    while node in rows:
-        found.append(node)
-        node = rows[node]["parent"]
-    return found
-
-
-def _style(row: Row, scale: Scale) -> str:
+def _style(row: _Node, scale: Scale) -> str:
     if row["status"] != "done":
         return str(row["status"])
     return "fabricated" if row["verdict"] == "fabricated" else scale.shade(row["score"])

@@ -3,6 +3,8 @@ import random
 
 import pytest
 
+from scheduler.lineage import lineage
+from scheduler.policies import select
 from scheduler.rules import Rules
 from scheduler.tree import Tree
 
@@ -12,7 +14,7 @@ def grow(rules, nodes, workers, seed=0, choose=None):
     rng, tree, pending, parents = random.Random(seed), Tree(rules), [], {}
     while len(parents) < nodes:
         while len(pending) < workers:
-            parent = tree.select().parent
+            parent = select(tree).parents[0]
             if choose:
                 assert parent == choose.select()
             pending.append(tree.dispatch(parent))
@@ -99,7 +101,7 @@ def test_the_root_policy_only_starts_lineages():
 def test_the_greedy_policy_extends_the_best_honest_node():
     tree, parents = Tree(Rules(policy="greedy")), []
     for score, fabricated in ((1, False), (3, False), (9, True), (3, False), (2, False)):
-        parents.append(tree.select().parent)
+        parents.append(select(tree).parents[0])
         tree.complete(tree.dispatch(parents[-1]), score, fabricated=fabricated)
     assert parents == ["root", "0001", "0002", "0002", "0002"]
 
@@ -111,15 +113,16 @@ def test_without_pending_counts_idle_workers_all_make_the_same_choice():
             tree.complete(tree.dispatch("root"), score)
         found = []
         for _ in range(4):
-            found.append(tree.select().parent)
+            found.append(select(tree).parents[0])
             tree.dispatch(found[-1])
         return set(found)
 
     assert (len(choices(Rules(pending=False))), len(choices(Rules()))) == (1, 4)
 
 
-def test_ancestors_end_with_the_parent():
+def test_a_lineage_runs_from_below_the_root_to_the_node():
     tree = Tree(Rules())
     for parent in ("root", "0001", "0002"):
         tree.complete(tree.dispatch(parent), 1.0)
-    assert (tree.ancestors("0001"), tree.ancestors("0003")) == ([], ["0001", "0002"])
+    assert [lineage(node, tree.parents) for node in ("root", "0003")] == [[], ["0001", "0002", "0003"]]
+    assert lineage("a", {"a": "b", "b": "a"}) == ["b", "a"]

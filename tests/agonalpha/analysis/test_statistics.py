@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
-from agonalpha.analysis.significance import deflated_sharpe, level, p_value, unrecorded_level
+from agonalpha.analysis.significance import deflated_sharpe, p_value, significance_level, unrecorded_level
 
 
 def test_without_echoes_the_p_value_is_students():
@@ -22,7 +22,10 @@ def test_noise_with_fat_tails_rarely_passes(days, echo, most):
 
 
 def test_all_the_looks_that_a_run_could_take_stay_within_five_percent():
-    recorded = sum(level("portfolio", look, 1) + 30 * level("alphas", look, 30) for look in range(1, 10_000))
+    recorded = sum(
+        significance_level("portfolio", look, 1) + 30 * significance_level("alphas", look, 30)
+        for look in range(1, 10_000)
+    )
     unrecorded = 2 * (sum(map(unrecorded_level, range(1, 100_000))) + 0.01 / 3.39 / math.log(100_000))
     assert 0.049 < recorded + unrecorded <= 0.05
 

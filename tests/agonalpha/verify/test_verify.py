@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from agonalpha import UsageError
-from agonalpha.store.checksums import sealed
+from agonalpha.store.checksums import with_checksum
 from agonalpha.store.writer import writing
 from agonalpha.verify import verify
 from sim_adapters.base_model import digest
@@ -50,7 +50,7 @@ def forge(folder, table, where, change):
         assert rows
         for row in rows:
             db.execute(
-                f"REPLACE INTO {table} VALUES ({', '.join(f':{key}' for key in row)})", sealed(row | change(row))
+                f"REPLACE INTO {table} VALUES ({', '.join(f':{key}' for key in row)})", with_checksum(row | change(row))
             )
 
 
@@ -177,7 +177,7 @@ def test_what_is_missing_is_a_problem_only_where_no_crash_explains_it(folder):
 
     async def crash():
         async with writing(folder) as writer:
-            writer.note(serving=True)
+            writer.set_meta(serving=True)
 
     lose()
     assert [problem.split()[0] for problem in problems(folder)] == ["events.jsonl", "nodes/0004/review.json"]

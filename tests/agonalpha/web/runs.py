@@ -10,6 +10,7 @@ import pytest
 
 from agonalpha.verify.replay import make_run, read_log
 from agonalpha.web.app import create_app
+from scheduler.policies import select
 from scheduler.rules import Rules
 from scheduler.tree import Tree
 from tests.roles.llm.provider import KEY, Provider, model_search, sensible
@@ -70,7 +71,7 @@ async def run_from_log(folder, count):
     """As `replay --into` makes one, with ten nodes left pending."""
     tree, pending, lines = Tree(Rules()), [], [{"type": "start", "scheduler": {}}]
     for number in range(count):
-        parent = tree.select().parent
+        parent = select(tree).parents[0]
         pending.append(tree.dispatch(parent))
         lines.append({"type": "dispatch", "node": pending[-1], "parent": parent})
         if len(pending) > 10:

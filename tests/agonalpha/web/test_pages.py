@@ -126,7 +126,7 @@ async def test_an_empty_paused_or_crashed_run_says_so(tmp_path):
     assert (len(overview.find("circle", "pending")), "No node has completed" in overview.text) == (1, True)
     assert "No alpha has been accepted" in alphas.text
     async with writing(tmp_path) as writer:
-        writer.note(serving=True, openings=[{"time": "2024-05-06", "simulations": 1, "nodes": 0}])
+        writer.set_meta(serving=True, openings=[{"time": "2024-05-06", "simulations": 1, "nodes": 0}])
     for page in await pages(tmp_path, *PAGES):
         assert "Crashed." in page.text
         assert "after its hold-out was opened on 2024-05-06" in page.text

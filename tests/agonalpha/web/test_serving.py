@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from agonalpha.store import schema
-from agonalpha.store.checksums import sealed
+from agonalpha.store.checksums import with_checksum
 from agonalpha.verify import verify
 from tests.agonalpha.web.runs import Page
 from tests.support.commands import command, events, finish, launch, wait_until
@@ -63,7 +63,7 @@ def test_resimulating_finds_a_record_that_was_changed_and_sealed_again(tmp_path)
     with closing(sqlite3.connect(folder / "run.db")) as db, db:
         db.row_factory = sqlite3.Row
         row = dict(db.execute("SELECT * FROM steps WHERE name = 'pass1/slot2/simulate'").fetchone())
-        row = sealed(row | {"pnl": row["pnl"][4:] + row["pnl"][:4]})
+        row = with_checksum(row | {"pnl": row["pnl"][4:] + row["pnl"][:4]})
         db.execute(f"REPLACE INTO steps VALUES ({', '.join(f':{name}' for name in schema.steps.c.keys())})", row)  # noqa: SIM118
     *_, last = verify(folder, resimulate=True)
     assert last.problems == ["The simulation 0001/pass1/slot2/simulate, run again, differs in its daily PnL."]

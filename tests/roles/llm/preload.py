@@ -5,7 +5,7 @@ import os
 
 import psutil
 
-from agonalpha.journal.journal import NodeContext
+from agonalpha.journal.context import NodeContext
 from roles.llm.service import _library
 from tests.roles.llm.provider import KEY, model_search
 

@@ -12,9 +12,9 @@ import pytest
 import wqb
 from typer.testing import CliRunner
 
+from agonalpha.analysis.submission_order import known_pool, order_of
 from agonalpha.cli.main import app
 from agonalpha.config.loading import load_config
-from agonalpha.daemon.submissions import known_pool, order_of
 from agonalpha.store.folder import locked
 from agonalpha.store.reader import Reader
 from sim_adapters.brain.replies import request_of

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from agonalpha.config.check import check_config
 from agonalpha.config.loading import load_config
+from agonalpha.daemon.preflight import check_config
 from tests.roles.llm.conftest import provider  # noqa: F401
 from tests.roles.llm.provider import KEY, refusal
 from tests.support.commands import command, command_json

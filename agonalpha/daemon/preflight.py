@@ -11,11 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from agonalpha.config.loading import Reviewed, review_config
+from agonalpha.config.loading import ConfigError, PartialConfig, read_config
 from agonalpha.config.roles import ProposerConfig, ReviewerConfig
-from agonalpha.daemon.start import check_resume
+from agonalpha.daemon.resume import check_resume, describe_start
 from agonalpha.daemon.steering import restrict_platform
-from agonalpha.run import stored_meta
+from agonalpha.store.reader import stored_meta
 from roles.llm.answers import UnreadableError, answer_in, object_schema
 from roles.llm.backend import Question, backend_for
 from roles.llm.route import Route
@@ -30,6 +30,8 @@ _USUAL_PROMPT = 14_000
 
 @dataclass(frozen=True)
 class Outcome:
+    """What one check found."""
+
     check: str
     status: Literal["ok", "problem", "skipped"]
     message: str
@@ -40,14 +42,15 @@ class _SkippedError(Exception):
 
 
 async def check_config(file: Path | None, *, ping: bool) -> list[Outcome]:
+    """Every check of `agonalpha check`. Only with `ping` are the models, BRAIN and a cluster contacted."""
     try:
-        reviewed = review_config(file)
+        partial_config = read_config(file)
     except AgonAlphaError as error:
         rest = Outcome("the rest", "skipped", "It needs a configuration that can be read.")
         return [Outcome("configuration", "problem", str(error)), rest]
     read = f"{file} is valid." if file else "No file was given, so this is what `serve` does without one."
-    outcomes = [Outcome("configuration", "problem", problem) for problem in reviewed.problems]
-    return (outcomes or [Outcome("configuration", "ok", read)]) + await _Checks(reviewed, ping).all()
+    outcomes = [Outcome("configuration", "problem", problem) for problem in partial_config.problems]
+    return (outcomes or [Outcome("configuration", "ok", read)]) + await _Checks(partial_config, ping).all()
 
 
 async def _outcomes(name: str, check: Callable[[], Awaitable[str]]) -> list[Outcome]:
@@ -56,13 +59,13 @@ async def _outcomes(name: str, check: Callable[[], Awaitable[str]]) -> list[Outc
     except _SkippedError as reason:
         return [Outcome(name, "skipped", str(reason))]
     except (AgonAlphaError, OSError) as error:
-        heading, *problems = str(error).split("\n  ")
-        return [Outcome(name, "problem", problem) for problem in problems or [heading]]
+        problems = error.problems if isinstance(error, ConfigError) else [str(error)]
+        return [Outcome(name, "problem", problem) for problem in problems]
 
 
 class _Checks:
-    def __init__(self, reviewed: Reviewed, ping: bool) -> None:
-        self._config, self._faulty, self._ping = reviewed.config, reviewed.faulty, ping
+    def __init__(self, partial_config: PartialConfig, ping: bool) -> None:
+        self._config, self._faulty, self._ping = partial_config.config, partial_config.faulty, ping
         self._platform: Platform | None = None
 
     async def all(self) -> list[Outcome]:
@@ -84,7 +87,7 @@ class _Checks:
         self._needs("simulator")
         section = self._config.simulator
         if problems := section.problems():
-            raise StopError("\n  ".join(["", *problems]))
+            raise ConfigError(problems)
         if section.kind == "brain":
             if not self._ping:
                 raise _SkippedError("The credentials are set. Only --ping signs in to BRAIN.")
@@ -117,7 +120,7 @@ class _Checks:
                 except AgonAlphaError as error:
                     problems.append(f"{key}, number {place}: {error}")
         if problems:
-            raise StopError("\n  ".join(["", *problems]))
+            raise ConfigError(problems)
         raise _SkippedError("Names of fields cannot be checked without the simulator's catalogue.")
 
     async def _run(self) -> str:
@@ -126,12 +129,12 @@ class _Checks:
         nearest = next(place for place in (folder, *folder.parents) if place.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise StopError(f"{nearest} is not a folder that can be written to. Choose another under `run`.")
-        if not stored_meta(folder):
+        if not (stored := stored_meta(folder)):
             return f"A new run starts in {folder}."
         self._needs("scheduler", "preset")
         if not self._platform:
             raise _SkippedError(f"Whether {folder} can be resumed depends on the simulator.")
-        check_resume(self._config, self._platform)
+        check_resume(self._config, stored, describe_start(self._config, self._platform))
         return f"The run in {folder} is resumed."
 
     async def _role(self, section: ProposerConfig | ReviewerConfig) -> str:
@@ -173,7 +176,7 @@ class _Checks:
                     f"One call to {route.name} reserves about {needed}. Raise the cap, or lower max_tokens."
                 )
         if problems:
-            raise StopError("\n  ".join(["", *problems]))
+            raise ConfigError(problems)
         given = config.budget.model_dump()
         shown = (f"{key} {cap:,}{' (default)' * (given[key] is None)}" for key, cap in caps if cap is not None)
         return f"Caps: {', '.join(shown)}."

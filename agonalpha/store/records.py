@@ -1,0 +1,222 @@
+"""The typed records that the store reads and writes. Rows are dataclasses, and what is kept as JSON is a TypedDict."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
+
+if TYPE_CHECKING:
+    from sim_adapters.records import Pnl
+
+Json = dict[str, Any]
+"""A JSON object whose keys are declared elsewhere, such as an event or a dumped pydantic model."""
+RunState = Literal["running", "paused", "stopped", "finished", "crashed"]
+NodeStatus = Literal["pending", "done", "discarded"]
+Family = Literal["alphas", "portfolio"]
+"""The two groups of results that are tested for significance, each with its own share of the error rate."""
+
+
+class Member(TypedDict):
+    """An alpha in the portfolio, with its expression and Sharpe ratio the way round that it is held."""
+
+    member: str
+    """The step that paid for its simulation."""
+    node: str
+    expression: str
+    settings: Json
+    weight: float
+    gain: float
+    """The t-statistic of what it adds to the other members."""
+    sharpe: float
+    turnover: float
+    request: str
+    """The request key of the alpha as it was simulated."""
+    sign: int
+    """-1 if the portfolio holds the opposite of what was simulated."""
+
+
+class PlatformSummary(TypedDict):
+    """The market and the settings that a run's scores belong to."""
+
+    name: str
+    synthetic: bool
+    fingerprint: str
+    region: str
+    universe: str
+    delay: int
+    start_date: str | None
+    end_date: str | None
+
+
+class UnseenPeriods(TypedDict):
+    """The first and last day of a local run's validation period, and the first day of its hold-out."""
+
+    first: str
+    last: str
+    seal: str
+
+
+class ValidationRecord(TypedDict):
+    """How often a family was tested on the validation period, and the figures of all that was tested, by key."""
+
+    looks: int
+    figures: dict[str, Json]
+
+
+class Opening(TypedDict):
+    """One opening of the hold-out, with how far the run had got by then."""
+
+    time: str
+    simulations: int
+    nodes: int
+
+
+class MemorySnapshot(TypedDict):
+    """The run's memory as JSON after so many lessons, and the portfolio's rules at the time."""
+
+    lessons: int
+    rules: Json
+    known: str
+
+
+class WorkerStatus(TypedDict):
+    """A node that is being worked on."""
+
+    node: str
+    waiting_for: str
+
+
+class RunMeta(TypedDict, total=False):
+    """The facts about a run as a whole. A key is absent until it is first set."""
+
+    config: Json
+    """The configuration of the latest start, without the roles that the user passed in from Python."""
+    caps: dict[str, float]
+    rules: str
+    platform: PlatformSummary
+    texts: Json
+    """Each role's prompt and readings, as of its first start."""
+    notes: list[str]
+    """The platform's caveats that have been shown."""
+    source: str
+    """The log that the run was made from, if it was not searched."""
+    serving: bool
+    state: RunState
+    reason: str | None
+    workers: list[WorkerStatus]
+    seconds: float
+    streaks: dict[str, int] | None
+    """Nodes in a row with no new simulation (`barren`), and with no progress (`stale`)."""
+    memory: MemorySnapshot
+    portfolio: list[Member]
+    periods: UnseenPeriods
+    validation: dict[Family, ValidationRecord]
+    openings: list[Opening]
+
+
+class WinnerSummary(TypedDict):
+    """What lists show of a node's alpha, so that they need not read its report."""
+
+    request: str
+    settings: Json
+    metrics: Json
+
+
+class StoredSteer(TypedDict):
+    """The user's direction and seed alpha for a node."""
+
+    direction: str
+    seed: Json | None
+    seeded: bool
+
+
+@dataclass(frozen=True)
+class NodeRow:
+    """A node of the search tree. The fields after `status` are None until they are known."""
+
+    number: int
+    id: str
+    parent: str
+    status: NodeStatus
+    settled: int | None = None
+    """The number of the event that completed or discarded it."""
+    simulations: int | None = None
+    """The run's total when it completed."""
+    score: float | None = None
+    reward: float | None = None
+    verdict: str | None = None
+    warnings: int | None = None
+    accepted: bool | None = None
+    objection: str | None = None
+    """Why it was not accepted into the library, or why it was discarded."""
+    expression: str | None = None
+    winner: WinnerSummary | None = None
+    decision: Json | None = None
+    """Why the scheduler chose its parent."""
+    steer: StoredSteer | None = None
+
+
+@dataclass(frozen=True)
+class StepRow:
+    """One step of a node's pipeline. Only a simulation or a submission is ever in another state than `result`."""
+
+    node: str
+    name: str
+    request: str
+    """The hash of what was asked."""
+    kind: str
+    state: Literal["intent", "handle", "again", "result", "rejected"] = "result"
+    simulations: int = 0
+    """How many it was charged."""
+    handle: str | None = None
+    result: str | None = None
+    """The answer as JSON, or the platform's reason for a rejection."""
+    pnl: "Pnl | None" = None
+
+    @property
+    def source(self) -> str:
+        """The name by which evidence cites this step."""
+        return f"{self.node}/{self.name}"
+
+
+@dataclass(frozen=True)
+class ArtifactRow:
+    """A node's frozen report and, once the node is complete, its review, both as the text of their files."""
+
+    node: str
+    report_hash: str
+    report: str
+    review: str | None = None
+
+
+@dataclass(frozen=True)
+class SetupRow:
+    """The configuration and the platform that a run worked under from one event on."""
+
+    event: int
+    """The last event before it came into force."""
+    config: Json
+    platform: Json
+    capabilities: list[str]
+
+
+class Spend(TypedDict):
+    """The total of some model calls. `usd` is None if any of them has no known price."""
+
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    usd: float | None
+
+
+class CallSummary(NamedTuple):
+    """A model call without its texts. `answered_by` is None if no reply came."""
+
+    node: str
+    name: str
+    role: str
+    model: str
+    answered_by: str | None
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    usd: float | None
