@@ -1,4 +1,4 @@
-"""A run as a table of figures. These lists are all that `--metrics-only` lets out."""
+"""A run reduced to numbers, for `export --metrics-only`. Only the names that are listed here get out."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -60,6 +60,7 @@ def node_figures(pages: Pages) -> list[Json]:
 
 
 def figures(pages: Pages) -> Json:
+    """The allowed figures of the run, its portfolio and its nodes."""
     status, portfolio = pages.status, pages.findings["portfolio"]
     run = _word(status, "state") | {"nodes": status["nodes"]["done"]} | _labels(status)
     run |= _numbers(status, ("simulations", "accepted", "best")) | _numbers(status["spend"], ("tokens", "usd"))

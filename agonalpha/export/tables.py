@@ -15,6 +15,7 @@ PROSE = ("hypothesis", "rationale", "lessons")
 
 
 def as_csv(pages: Pages, *, metrics_only: bool) -> str:
+    """A row for each node. No cell begins like a spreadsheet's formula."""
     rows = node_figures(pages)
     if not metrics_only:
         prose = pages.run.reader.prose()
@@ -31,7 +32,7 @@ def as_csv(pages: Pages, *, metrics_only: bool) -> str:
 
 
 def as_json(pages: Pages, included: Sequence[TreeNode]) -> Iterator[str]:
-    """A node at a time, because ten thousand reports should not have to fit in memory."""
+    """The whole run as pieces of one JSON object: a node at a time, so that its reports need not fit in memory."""
     status = {key: value for key, value in pages.status.items() if key != "run"}
     yield f'{{"status": {json.dumps(status)},\n"findings": {json.dumps(pages.findings)},\n"nodes": ['
     whole, reader = {row["id"] for row in included}, pages.run.reader

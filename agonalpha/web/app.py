@@ -38,11 +38,12 @@ def _problem(status: int, message: str) -> Response:
 
 
 def _version(pages: Pages) -> str:
-    """Changes whenever a page could."""
+    """A tag that changes whenever any page could."""
     return f'"{digest(str([pages.run.reader.version(), pages.status]))[:16]}"'
 
 
 def create_app(folder: Path) -> FastAPI:
+    """The dashboard of the run in a folder. A new page is a route here, a method of `Pages` and a template."""
     app = FastAPI(openapi_url=None)
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"], www_redirect=False)
 
@@ -105,5 +106,6 @@ def create_app(folder: Path) -> FastAPI:
 
 
 def server_for(folder: Path) -> uvicorn.Server:
+    """A server of the dashboard, to be run on a socket that is already open."""
     config = uvicorn.Config(create_app(folder), log_level="error", lifespan="off", ws="none", proxy_headers=False)
     return uvicorn.Server(config)

@@ -23,7 +23,7 @@ COLOURS = 8
 
 
 class Pages:
-    """Each method gives a template's variables. All of them show one commit, and what they share is read once."""
+    """The variables of each page's template, all read from one commit of the run. Exports use them too."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -37,10 +37,12 @@ class Pages:
 
     @cached_property
     def findings(self) -> Findings:
+        """The run's results, with only the tests that it has recorded."""
         return self.run.findings(test=False)
 
     @cached_property
     def tree(self) -> list[TreeNode]:
+        """Every node, the root first."""
         return self.run.nodes()
 
     @cached_property
@@ -57,9 +59,11 @@ class Pages:
         return {row["id"]: row["parent"] for row in self.tree}
 
     def frame(self) -> Json:
+        """What every page shows above its content."""
         return {"name": self.run.path.resolve().name, "status": self.status, "findings": self.findings}
 
     def overview(self) -> Json:
+        """The tree, the search's progress and the best alphas."""
         rows = sorted((row for row in self.run.reader.outline() if row.status == "done"), key=lambda r: r.settled or 0)
         spent = [(row.simulations or 0) if self.status["platform"] else place for place, row in enumerate(rows, 1)]
         scores, accepted = [row.score or 0.0 for row in rows], [bool(row.accepted) for row in rows]
@@ -73,6 +77,7 @@ class Pages:
         }
 
     def alphas(self, page: int = 1) -> Json:
+        """The portfolio, and one page of the library with its curves and correlations."""
         listed, portfolio = self.findings["alphas"], self.findings["portfolio"]
         library = [alpha for alpha in listed if alpha["accepted"]]
         colours = {alpha["node"]: _colour(place) for place, alpha in enumerate(listed[:CURVES])}
@@ -99,6 +104,7 @@ class Pages:
         }
 
     def nodes(self, text: str = "", kind: str = "all", order: str = "score", page: int = 1) -> Json:
+        """One page of the nodes that match a search."""
         rows, count = self.run.reader.find_nodes(text, kind, order, (page - 1) * PAGE_SIZE, PAGE_SIZE)
         return {
             "rows": rows,
@@ -123,6 +129,7 @@ class Pages:
         }
 
     def node(self, node: str, *, subtree: bool = True) -> Json:
+        """A node's `record` with its charts. Without `subtree` its descendants are left out."""
         found = self.record(node)
         row, report = found["node"], found["report"]
         pnl = row["winner"] and self._pnl(row["winner"])
