@@ -43,6 +43,7 @@ def alphas(
 
 
 def draw_findings(found: Findings, status: Status, *, whole: bool = False) -> None:
+    """Print the library, the best others and the portfolio: all of them if `whole`, else the first few."""
     library = [alpha for alpha in found["alphas"] if alpha["accepted"]]
     most = None if whole else SUMMARY
     shown, others = library[:most], found["alphas"][len(library) :][:most]

@@ -89,6 +89,7 @@ def _column(lines: list[str], separator: str, file: Path) -> Iterator[str]:
 
 
 def read_text(file: Path) -> str:
+    """A user's text file. Raises `UsageError` if it cannot be read, is not UTF-8 or is too large."""
     try:
         with file.open(encoding="utf-8-sig") as stream:
             text = stream.read(MAX_FILE_CHARACTERS + 1)

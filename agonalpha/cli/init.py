@@ -98,6 +98,6 @@ def init(
 
 
 def note_unread(command: str) -> None:
-    """For a command that was given no configuration, where `init` has written one."""
+    """Warn that `agonalpha.yaml` exists but was not named, and so is not read."""
     if DEFAULT_FILE.is_file():
         note(f"{DEFAULT_FILE} is not read unless you name it: `agonalpha {command} {DEFAULT_FILE}`.")

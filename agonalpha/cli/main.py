@@ -65,6 +65,7 @@ def _options(
 
 
 def main() -> None:
+    """Run the command, and turn an error that can be explained into a message and an exit status."""
     # Our threads take every core themselves, and a BLAS that spins beside them only slows them down.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Loading the compiler makes a great many objects and no garbage, so the collector may look less often.

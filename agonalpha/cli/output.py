@@ -47,6 +47,7 @@ def emit(value: object) -> None:
 
 
 def console(*, stderr: bool = False) -> "Console":
+    """A rich console that takes no text for markup."""
     from rich.console import Console
 
     stream = sys.stderr if stderr else sys.stdout
@@ -54,6 +55,7 @@ def console(*, stderr: bool = False) -> "Console":
 
 
 def draw(renderable: "RenderableType") -> None:
+    """Print a table or a panel on standard output."""
     console().print(renderable)
 
 

@@ -19,6 +19,7 @@ usage.
 
 
 def page() -> str:
+    """The whole page, in Markdown."""
     return "\n".join([_HEAD, *_sections(typer.main.get_command(app), [])])
 
 

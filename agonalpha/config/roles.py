@@ -124,6 +124,7 @@ class _RoleConfig(_Options, Section):
 
     @property
     def models(self) -> list[str]:
+        """The names of its models; none for a built-in role."""
         return [route.name for route in self.routes]
 
     @property
@@ -133,6 +134,7 @@ class _RoleConfig(_Options, Section):
 
     @property
     def unpriced(self) -> list[str]:
+        """The names of those whose price is not known."""
         return [route.name for route in self.routes if route.cost(1, 1) is None]
 
     def require_keys(self) -> None:
@@ -152,6 +154,8 @@ class _RoleConfig(_Options, Section):
 
 
 class ProposerConfig(_RoleConfig):
+    """Who proposes alphas: the built-in proposer, or one or more language models."""
+
     role = "proposer"
 
     readings: Location | None = None
@@ -162,6 +166,7 @@ class ProposerConfig(_RoleConfig):
         return texts and texts | {"notes": prompts.notes(), "own": _readings(self.readings) if self.readings else {}}
 
     def build(self, texts: Texts | None = None) -> Proposer:
+        """The proposer, with the `texts` that a run has stored, or else today's."""
         if self.routes and (texts := texts or self.texts()):
             from roles.proposers.llm import ModelProposer
 
@@ -172,12 +177,15 @@ class ProposerConfig(_RoleConfig):
 
 
 class ReviewerConfig(_RoleConfig):
+    """Who reads each report besides the audits in code: nobody, or one or more language models."""
+
     role = "reviewer"
 
     reruns: int = Field(default=2, ge=0, le=16)
     """The simulations that a model may ask for in one review."""
 
     def build(self, texts: Texts | None = None) -> Reviewer | None:
+        """The reviewer, or None if the audits in code are all."""
         if self.routes and (texts := texts or self.texts()):
             from roles.reviewers.llm import ModelReviewer
 

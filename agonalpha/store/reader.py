@@ -93,6 +93,7 @@ class Reader:
         self._calendar = lru_cache(maxsize=64)(self._read_calendar)
 
     def close(self) -> None:
+        """Let go of the database."""
         self._db.close()
 
     def snapshot(self) -> Self:

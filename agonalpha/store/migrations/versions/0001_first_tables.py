@@ -36,5 +36,6 @@ CREATE TABLE events (number INTEGER NOT NULL PRIMARY KEY, line TEXT NOT NULL, se
 
 
 def upgrade() -> None:
+    """Create the tables of format 1."""
     for statement in TABLES.split(";"):
         op.execute(statement)
