@@ -21,6 +21,8 @@ _CONTEXT = 50
 
 
 class Level(StrEnum):
+    """Which operators an account may use."""
+
     BASE = "base"
     HIGHER = "higher"
 

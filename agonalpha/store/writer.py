@@ -7,6 +7,7 @@ nothing cancels, because a cancelled one can commit although its caller is told 
 import asyncio
 import hashlib
 import json
+import threading
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import anyio
-from sqlalchemy import URL, Connection, Insert, Table, event, func, insert, select
+from sqlalchemy import URL, Engine, Insert, NullPool, Table, create_engine, event, func, insert, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
@@ -37,6 +38,7 @@ Watcher = Callable[[Mapping[str, Any]], None]
 LINGER = 0.1
 """Seconds that rows may wait for a commit when nobody is waiting for them."""
 
+_MIGRATING = threading.Lock()
 _REPLACE: dict[Table, Insert] = {
     table: insert(table).prefix_with("OR REPLACE") for table in schema.metadata.sorted_tables
 }
@@ -191,23 +193,10 @@ def _explained(error: Exception, folder: Path) -> Exception:
 async def writing(folder: Path, watch: Watcher | None = None) -> AsyncIterator[Writer]:
     """Create or migrate a locked run's database, restore its files, and write to it. `watch` sees committed events."""
     engine = create_async_engine(URL.create("sqlite+aiosqlite", database=str(folder / DATABASE)))
-
-    @event.listens_for(engine.sync_engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        connection.isolation_level = None  # so that BEGIN below covers migrations too
-        cursor = connection.cursor()
-        cursor.execute("PRAGMA journal_mode = WAL")
-        cursor.execute("PRAGMA synchronous = FULL")
-        cursor.close()
-
-    @event.listens_for(engine.sync_engine, "begin")
-    def begin(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-
+    _configure(engine.sync_engine)
     try:
+        events = _prepare(folder)
         async with engine.connect() as connection:
-            async with connection.begin():
-                events = await connection.run_sync(_prepare, folder)
             writer = Writer(folder, connection, events, watch)
             async with writer.committing():
                 yield writer
@@ -217,9 +206,25 @@ async def writing(folder: Path, watch: Watcher | None = None) -> AsyncIterator[W
         await engine.dispose()
 
 
-def _prepare(connection: Connection, folder: Path) -> int:
+def _configure(engine: Engine) -> Engine:
+    @event.listens_for(engine, "connect")
+    def connect(connection: Any, _: object) -> None:
+        connection.isolation_level = None  # so that BEGIN below covers migrations too
+        cursor = connection.cursor()
+        cursor.execute("PRAGMA journal_mode = WAL")
+        cursor.execute("PRAGMA synchronous = FULL")
+        cursor.close()
+
+    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+    return engine
+
+
+def _prepare(folder: Path) -> int:
+    """Nothing is awaited here: Alembic keeps its state in globals, which two searches of one process would share."""
     from agonalpha.store.migrations import upgrade
 
-    upgrade(connection)
-    mirror.restore(folder, connection)
-    return connection.scalar(select(func.max(schema.events.c.number))) or 0
+    engine = create_engine(URL.create("sqlite", database=str(folder / DATABASE)), poolclass=NullPool)
+    with _MIGRATING, _configure(engine).begin() as connection:
+        upgrade(connection)
+        mirror.restore(folder, connection)
+        return connection.scalar(select(func.max(schema.events.c.number))) or 0
