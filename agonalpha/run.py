@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from roles.artifact import Artifact
-    from roles.llm.calls import ModelCall
+    from roles.calls import ModelCall
     from sim_adapters.importer.open import MarketSource
     from sim_adapters.records import Pnl
 

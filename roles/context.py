@@ -10,8 +10,8 @@ from random import Random
 from typing import Protocol, TypeVar
 
 from roles.artifact import Evidence, Report
+from roles.calls import Reply, Request
 from roles.library import Library
-from roles.llm.calls import Reply, Request
 from roles.memory.memory import Lesson, Memory
 from roles.portfolio.admission import RunPortfolio
 from sim_adapters.records import Alpha, Pnl, Record, Result

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from roles.artifact import Artifact, Report, parent_of
 from roles.context import Context
 from roles.memory.memory import Lesson
-from roles.memory.update import record_lesson
 from roles.objective import Objective
 from roles.proposers.base import Brief, Proposer
 from roles.reviewers.base import Reviewer, review
 from roles.reviewers.placeholders import fill_placeholders
 from roles.steering import Steer
+from roles.tournament.memory_update import record_lesson
 from roles.tournament.proposer_calls import ProposerCalls
 from roles.tournament.tournament import Tournament, TournamentRules
 from sim_adapters.protocol import Platform

@@ -11,7 +11,7 @@ from agonalpha.wording import amount, platform_line, reasons
 
 if TYPE_CHECKING:
     from roles.artifact import Artifact, Trial
-    from roles.llm.calls import ModelCall
+    from roles.calls import ModelCall
 
 
 def show(

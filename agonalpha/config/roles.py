@@ -11,7 +11,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 import prompts
 from agonalpha.config.section import Location, Section, locate
-from roles.llm.calls import Role
+from roles.calls import Role
 from roles.llm.route import PROVIDERS, Route, RouteOptions
 from roles.proposers.base import Proposer
 from roles.reviewers.base import Reviewer

@@ -4,7 +4,7 @@ from agonalpha.config.model import Config
 from agonalpha.journal.context import NodeContext
 from agonalpha.journal.journal import Journal
 from roles.context import gather_to_completion
-from roles.tournament.gate import alpha_of
+from roles.gate import alpha_of
 from scheduler.rules import ROOT
 from sim_adapters.errors import RepairError, UsageError
 from sim_adapters.protocol import Platform

@@ -17,7 +17,8 @@ from agonalpha.daemon.resume import check_resume, describe_start
 from agonalpha.daemon.steering import restrict_platform
 from agonalpha.store.reader import stored_meta
 from roles.llm.answers import UnreadableError, answer_in, object_schema
-from roles.llm.backend import Question, backend_for
+from roles.llm.asking import backend_for
+from roles.llm.backend import Question
 from roles.llm.route import Route
 from sim_adapters.errors import AgonAlphaError, StopError
 from sim_adapters.fastexpr import parse

@@ -9,8 +9,8 @@ from agonalpha.config.model import Config
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import StoredSteer
 from roles.artifact import Candidate
+from roles.gate import checked
 from roles.steering import Limits, Steer
-from roles.tournament.gate import checked
 from scheduler.rules import ROOT
 from sim_adapters.errors import RepairError
 from sim_adapters.protocol import Platform

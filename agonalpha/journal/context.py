@@ -15,9 +15,9 @@ from agonalpha.journal.simulations import SimulationStep
 from agonalpha.logs import log_step
 from agonalpha.store.records import ArtifactRow, StepRow
 from roles.artifact import Report, Review
+from roles.calls import Reply, Request
 from roles.context import Simulation, gather_to_completion
 from roles.library import Library
-from roles.llm.calls import Reply, Request
 from roles.memory.memory import Lesson, Memory
 from roles.portfolio.admission import RunPortfolio
 from roles.step_id import OPENING, StepId

@@ -10,8 +10,8 @@ from pydantic import TypeAdapter
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import StepRow
 from roles.artifact import Evidence, Origin
+from roles.calls import Reply, Request
 from roles.context import Simulation
-from roles.llm.calls import Reply, Request
 from sim_adapters.base_model import digest
 from sim_adapters.records import Alpha, Result
 

@@ -13,7 +13,7 @@ from agonalpha.journal.budget import SpentError
 from agonalpha.logs import log
 from agonalpha.store.reader import Reader
 from agonalpha.store.writer import Writer
-from roles.llm.calls import LostReplyError, ModelCall, Reply, Request, Usage
+from roles.calls import LostReplyError, ModelCall, Reply, Request, Usage
 from sim_adapters.errors import AgonAlphaError
 
 CALLS_A_NODE = 8

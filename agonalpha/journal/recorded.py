@@ -8,9 +8,9 @@ from agonalpha.journal.simulations import result_of
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import StepRow
 from roles.artifact import Artifact, Report
+from roles.calls import Reply, Request
 from roles.context import Simulation
 from roles.library import Library
-from roles.llm.calls import Reply, Request
 from roles.step_id import StepId
 from sim_adapters.base_model import digest
 from sim_adapters.errors import RepairError

@@ -42,8 +42,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from roles.artifact import Artifact
+    from roles.calls import ModelCall, Request
     from roles.library import Library
-    from roles.llm.calls import ModelCall, Request
     from sim_adapters.records import Pnl, Record
 
 NODE_ORDERS: dict[str, ColumnElement[Any]] = {
@@ -256,7 +256,7 @@ class Reader:
 
     def calls(self, node: str) -> "list[ModelCall]":
         """Every call that a node made to a model, in full."""
-        from roles.llm.calls import ModelCall, Reply, Request, Usage
+        from roles.calls import ModelCall, Reply, Request, Usage
 
         return [
             ModelCall(
@@ -271,7 +271,7 @@ class Reader:
 
     def latest_requests(self, count: int) -> "list[Request]":
         """What the run last asked of its models."""
-        from roles.llm.calls import Request
+        from roles.calls import Request
 
         query = select(calls.c.request).order_by(calls.c.number.desc()).limit(count)
         return [Request.model_validate_json(request) for request in self._db.scalars(query)]

@@ -29,7 +29,7 @@ from scheduler.events import SCHEMA
 from sim_adapters.errors import StopError
 
 if TYPE_CHECKING:
-    from roles.llm.calls import ModelCall
+    from roles.calls import ModelCall
     from sim_adapters.records import Pnl
 
 Watcher = Callable[[Mapping[str, Any]], None]

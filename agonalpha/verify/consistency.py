@@ -12,7 +12,7 @@ from agonalpha.daemon.setups import Setup, read_setups
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, Member
 from agonalpha.verify.outcome import Outcome
-from roles.llm.calls import Usage
+from roles.calls import Usage
 from scheduler.events import read_events
 from scheduler.replay import replay
 from sim_adapters.keys import canonical_alpha, negated

@@ -10,10 +10,10 @@ from functools import cached_property
 from itertools import count
 from typing import TypeVar
 
+from roles.calls import Reply, Request, Role
 from roles.context import Context
 from roles.llm.answers import UnreadableError
-from roles.llm.backend import CUT, TOO_LONG, Backend, Question, backend_for
-from roles.llm.calls import Reply, Request, Role
+from roles.llm.backend import CUT, TOO_LONG, Backend, Question
 from roles.llm.route import Route, estimated_tokens
 from sim_adapters.errors import PauseError, StopError
 
@@ -25,6 +25,17 @@ SIZES = 4
 """A question comes in this many sizes. Size 0 is the fullest."""
 AFTER_EMPTY = 2.0
 """Seconds to back off after an empty reply, for each failure so far."""
+
+
+def backend_for(route: Route) -> Backend:
+    """The back end that a route calls for."""
+    if route.command:
+        from roles.llm.command import CommandBackend
+
+        return CommandBackend(route)
+    from roles.llm.service import HttpBackend
+
+    return HttpBackend(route)
 
 
 class RoleModel:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol
 
-from roles.llm.calls import Reply
-from roles.llm.route import Route
+from roles.calls import Reply
 
 CUT = "length"
 TOO_LONG = "too_long"
@@ -32,14 +31,3 @@ class Backend(Protocol):
 
     async def send(self, question: Question, when: datetime) -> Reply:
         """Get at most one billed reply, at the prices of `when`. Secrets are removed from replies and errors."""
-
-
-def backend_for(route: Route) -> Backend:
-    """The back end that a route calls for."""
-    if route.command:
-        from roles.llm.command import CommandBackend
-
-        return CommandBackend(route)
-    from roles.llm.service import HttpBackend
-
-    return HttpBackend(route)

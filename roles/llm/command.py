@@ -10,8 +10,8 @@ from datetime import datetime
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
 
+from roles.calls import LostReplyError, Reply, Usage
 from roles.llm.backend import CUT, Question
-from roles.llm.calls import LostReplyError, Reply, Usage
 from roles.llm.route import BYTES_PER_TOKEN, Route, estimated_tokens
 from sim_adapters.errors import RetryError, StopError
 

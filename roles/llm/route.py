@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, ConfigDict, Field
 
-from roles.llm.calls import Usage
+from roles.calls import Usage
 from sim_adapters.base_model import FrozenModel
 from sim_adapters.errors import StopError
 

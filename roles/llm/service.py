@@ -13,8 +13,8 @@ from ssl import SSLContext
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from roles.calls import LostReplyError, Reply, Usage
 from roles.llm.backend import TOO_LONG, Question
-from roles.llm.calls import LostReplyError, Reply, Usage
 from roles.llm.route import Route, estimated_tokens
 from sim_adapters.errors import AgonAlphaError, PauseError, RetryError, StopError
 

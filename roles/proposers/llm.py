@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from roles.artifact import Candidate, Prose, Refusal, Trial, Winner, versions_of
+from roles.gate import alpha_of
 from roles.llm import answers, briefing, readings
 from roles.llm.answers import Json, UnreadableError, list_schema, object_schema, text_schema
 from roles.llm.asking import ModelRotation
@@ -19,7 +20,6 @@ from roles.llm.route import Route
 from roles.proposers.base import Brief, Proposal
 from roles.reviewers.citations import Citable
 from roles.reviewers.placeholders import PLACEHOLDERS
-from roles.tournament.gate import alpha_of
 from sim_adapters.catalogue import Field
 
 T = TypeVar("T")

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from roles.artifact import Evidence, Finding, Report
 from roles.context import Simulations
+from roles.gate import as_written
 from roles.objective import Objective
 from roles.step_id import StepId
-from roles.tournament.gate import as_written
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import parse
 from sim_adapters.fastexpr.tree import Call, subexpressions

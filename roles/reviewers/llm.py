@@ -8,6 +8,7 @@ from typing import get_args
 
 from roles.artifact import Artifact, Candidate, Dimension, Finding, Report, Winner
 from roles.context import Context
+from roles.gate import Gate
 from roles.llm import answers, briefing
 from roles.llm.answers import Json, UnreadableError, list_schema, object_schema, text_schema
 from roles.llm.asking import ModelRotation
@@ -17,7 +18,6 @@ from roles.llm.fields import listing
 from roles.llm.route import Route
 from roles.reviewers.citations import Citable, find_citations, find_numbers, supports
 from roles.steering import Limits
-from roles.tournament.gate import Gate
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import Call, parse, subexpressions
 from sim_adapters.protocol import Platform

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from roles.artifact import Artifact, Candidate, Prose, Refusal, Trial, Winner, parent_of
 from roles.memory.memory import Lesson
-from roles.memory.update import record_lesson
 from roles.proposers.base import Brief, Proposal, Proposer
+from roles.tournament.memory_update import record_lesson
 
 T = TypeVar("T")
 

@@ -7,11 +7,11 @@ import pydantic
 
 from roles.artifact import Candidate, Evidence, Fate, Refusal, Trial, Winner
 from roles.context import gather_to_completion
+from roles.gate import Gate
 from roles.library import Library, quality_shortfall
-from roles.memory.update import observe, update_memory
 from roles.objective import Objective
 from roles.step_id import OPENING, StepId
-from roles.tournament.gate import Gate
+from roles.tournament.memory_update import observe, update_memory
 from roles.tournament.proposer_calls import ProposerCalls
 from sim_adapters.base_model import FrozenModel
 from sim_adapters.errors import RepairError

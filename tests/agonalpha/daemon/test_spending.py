@@ -7,7 +7,7 @@ import pytest
 
 from agonalpha import Config, StopError, open_run
 from agonalpha.verify.reexecute import reexecute
-from roles.llm.calls import LostReplyError, Reply, Request, Usage
+from roles.calls import LostReplyError, Reply, Request, Usage
 from tests.support.toy import ToyProposer, ToySimulator, toy_search
 
 BOUND, USED = Usage(input_tokens=300, output_tokens=100, usd=0.04), Usage(input_tokens=90, output_tokens=10, usd=0.01)

@@ -3,9 +3,9 @@
 from random import Random
 
 from roles.artifact import Artifact, Evidence, Report, Review, Trial, Winner
+from roles.gate import alpha_of
 from roles.proposers.base import Brief
 from roles.proposers.builtin import BuiltinProposer
-from roles.tournament.gate import alpha_of
 from sim_adapters.catalogue import Catalogue, Field
 from sim_adapters.fastexpr import LOCAL_OPERATORS
 from sim_adapters.keys import negated

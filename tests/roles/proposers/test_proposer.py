@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from agonalpha import Candidate, LocalSimulator, search
+from roles.gate import checked
 from roles.proposers.builtin import BuiltinProposer
 from roles.reviewers.citations import find_citations
 from roles.steering import Limits, Steer
-from roles.tournament.gate import checked
 from sim_adapters.fastexpr import BASE_OPERATORS, fields_of, is_level_free, parse
 from tests.roles.proposers.arena import ANONYMOUS, BARS, CLOSES, brief, lineage, platform, trial
 from tests.support.markets import market_of, random_panels
