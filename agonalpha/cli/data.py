@@ -33,7 +33,7 @@ def import_(
     columns: Annotated[list[str] | None, _repeatable("HEADER=NAME", "What a column is, or `ignore`.")] = None,
     date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="For dates like 03/04/2020.")] = None,
     decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="For numbers like 1.234.")] = None,
-    encoding: Annotated[str, typer.Option(help="Of text files, such as gbk, cp1252 or utf-16.")] = "utf-8",
+    encoding: Annotated[str | None, typer.Option(help="Of text files that are not UTF-8, such as gbk.")] = None,
     duplicates: Annotated[Literal["first", "last"] | None, typer.Option(help="Which of two rows counts.")] = None,
     lag: Annotated[
         int | None, typer.Option(min=0, max=3650, help="Days from a slower row's date until it was known.")
@@ -43,9 +43,14 @@ def import_(
         typer.Option("--back-adjusted/--not-back-adjusted", help="Whether price levels know of later splits. They do."),
     ] = None,
     per_share: Annotated[list[str] | None, _repeatable("FIELD", "A field that scales as prices do.")] = None,
-    keep_break: Annotated[list[str] | None, _repeatable("SYMBOL:DATE", "A real tenfold move, or `all`.")] = None,
-    splice: Annotated[list[str] | None, _repeatable("SYMBOL:DATE", "A smaller move that is false.")] = None,
+    keep_break: Annotated[
+        list[str] | None, _repeatable("SYMBOL:DATE", "A spliced move that is real, or `all`.")
+    ] = None,
+    splice: Annotated[list[str] | None, _repeatable("SYMBOL:DATE", "A kept move that is false.")] = None,
     allow: Annotated[list[str] | None, _repeatable("FIELD", "Keep a field that would be set aside.")] = None,
+    all_securities: Annotated[
+        bool, typer.Option("--all-securities", help="Let indices, funds and bonds into the universes.")
+    ] = False,
     memory: Annotated[float, typer.Option(min=0, help="The most memory to use, in GB.")] = 4.0,
     replace: Annotated[bool, typer.Option("--replace", help="Replace the market in --out.")] = False,
     append: Annotated[bool, typer.Option("--append", help="Add later days to the market in --out.")] = False,
@@ -59,7 +64,7 @@ def import_(
     from sim_adapters.importer.run import import_market
 
     try:
-        codecs.lookup(encoding)
+        codecs.lookup(encoding or "utf-8")
     except LookupError as error:
         raise UsageError(f"There is no encoding {encoding!r}. Try utf-8, gbk, cp1252 or utf-16.") from error
     pairs = [pair.rpartition("=") for pair in _items(columns)]
@@ -80,6 +85,7 @@ def import_(
         keep_break=_items(keep_break),
         splice=_items(splice),
         allow=_items(allow),
+        all_securities=all_securities,
         memory=memory,
         replace=replace,
         append=append,

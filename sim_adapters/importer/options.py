@@ -17,7 +17,8 @@ class ImportOptions:
     columns: Mapping[str, str] = field(default_factory=dict)
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     decimal: Literal["point", "comma"] | None = None
-    encoding: str = "utf-8"
+    encoding: str | None = None
+    """UTF-8 by default, or what the file's byte-order mark says."""
     duplicates: Literal["first", "last"] | None = None
     lag: int | None = None
     back_adjusted: bool | None = None
@@ -25,6 +26,7 @@ class ImportOptions:
     keep_break: Sequence[str] = ()
     splice: Sequence[str] = ()
     allow: Sequence[str] = ()
+    all_securities: bool = False
     memory: float = 4.0
     """In GB."""
     replace: bool = False

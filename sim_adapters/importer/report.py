@@ -22,7 +22,11 @@ _EXCLUDED = {
     "quiet_jump": "with a jump that neither volume nor range confirms",
     "one_price": "with one price all day on thin volume",
 }
-_STANDING = "adjusted_by set_aside allowed cut carried undated_groups excluded bad_bars raw_volume has_members"
+_STANDING = (
+    "adjusted_by set_aside allowed cut carried undated_groups excluded bad_bars raw_volume has_members other_basis "
+    "lent_labels volume_adjusted day_later delisting_returns"
+)
+_MOVES = ("spliced", "breaks", "unit_slips", "false_steps", "unlinked")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class Move:
     symbol: str
     date: str
     ratio: float
+    split: float | None = None
+    """The new shares for each old one, if the move was recognised as a split."""
 
 
 @dataclass
@@ -41,7 +47,26 @@ class ImportReport:
     adjusted_by: str | None = None
     spliced: list[Move] = field(default_factory=list)
     breaks: list[Move] = field(default_factory=list)
-    """Moves to over double or under half that were kept."""
+    """Large moves that were kept."""
+    unit_slips: list[Move] = field(default_factory=list)
+    false_steps: list[Move] = field(default_factory=list)
+    """The vendor's adjustments that the close as given does not bear out."""
+    unlinked: list[Move] = field(default_factory=list)
+    """The first appended moves of stocks that share no day with the market."""
+    disagreements: dict[str, list[Move]] = field(default_factory=dict)
+    """For each source of adjustments that was not used: where the one that was differs from it, and by what factor."""
+    no_dividends: bool = False
+    delisting_returns: int = 0
+    volume_adjusted: bool = False
+    other_basis: dict[str, list[str]] = field(default_factory=dict)
+    """The stocks that lost a price field."""
+    lent_labels: dict[str, list[str]] = field(default_factory=dict)
+    non_stocks: list[str] = field(default_factory=list)
+    unpriced_members: list[str] = field(default_factory=list)
+    other_series: int = 0
+    skipped_lines: list[str] = field(default_factory=list)
+    day_later: bool = False
+    trades_at_weekends: bool = False
     set_aside: dict[str, str] = field(default_factory=dict)
     allowed: dict[str, str] = field(default_factory=dict)
     cut: dict[str, list[str]] = field(default_factory=dict)
@@ -75,15 +100,15 @@ class ImportReport:
     @classmethod
     def carried_over(cls, stored: Mapping[str, Any]) -> "ImportReport":
         """A report for appended days, which starts with the lasting decisions of the stored one."""
-        moves: dict[str, Any] = {key: [Move(**move) for move in stored[key]] for key in ("spliced", "breaks")}
-        return cls(**moves, **{key: deepcopy(stored[key]) for key in _STANDING.split()})
+        moves: dict[str, Any] = {key: [Move(**move) for move in stored.get(key, ())] for key in _MOVES}
+        return cls(**moves, **{key: deepcopy(stored[key]) for key in _STANDING.split() if key in stored})
 
     def as_json(self) -> dict[str, Any]:
         """The report as it is stored."""
         return asdict(self)
 
-    def survey(self, dates: Dates, symbols: tuple[str, ...], listed: Mask) -> None:
-        """Finds gaps, closures, listings and delistings."""
+    def survey(self, dates: Dates, symbols: tuple[str, ...], listed: Mask, eligible: Mask) -> None:
+        """Finds gaps, closures, listings and delistings. Survivorship is judged among the `eligible`."""
         counts = np.count_nonzero(listed, axis=0)
         first, stop = listed.argmax(axis=0), len(dates) - listed[::-1].argmax(axis=0)
         holes = np.where(counts > 0, stop - first - counts, 0)
@@ -91,27 +116,55 @@ class ImportReport:
         closed = np.flatnonzero(np.diff(dates).astype(int) > LONG_CLOSURE_DAYS)
         self.closures = [f"{dates[day]} to {dates[day + 1]}" for day in closed]
         self.late_listings, self.delistings = int(np.count_nonzero(first)), int(np.count_nonzero(stop < len(dates) - 5))
-        stock_years = counts.sum() / DAYS_A_YEAR
-        self.survivors_only = bool(stock_years >= 50 and self.delistings < ENDINGS_A_YEAR * stock_years)
+        members = eligible.any(axis=0)
+        stock_years, ended = counts[members].sum() / DAYS_A_YEAR, np.count_nonzero(members & (stop < len(dates) - 5))
+        self.survivors_only = bool(stock_years >= 50 and ended < ENDINGS_A_YEAR * stock_years)
+        self.trades_at_weekends = bool(len(dates) > 20 and len(dates) > 0.9 * np.ptp(dates.astype(np.int64)))
 
     def notes(self, fields: Container[str]) -> tuple[str, ...]:
         """The report in sentences, for a market that has those fields."""
-        return (*self._on_prices(), *self._on_fields(fields), *self._on_rows())
+        return (*self._on_adjustments(), *self._on_prices(), *self._on_fields(fields), *self._on_rows())
 
-    def _on_prices(self) -> Iterator[str]:
+    def _on_adjustments(self) -> Iterator[str]:
         if self.adjusted_by:
             yield f"Prices are adjusted by {self.adjusted_by} and volumes inversely. The factor is not a field."
+        if self.no_dividends:
+            yield "No column gives dividends, so returns lack them unless the closes were adjusted for them already."
+        for source, moves in self.disagreements.items():
+            yield (
+                f"The adjustment by {self.adjusted_by} disagrees with {source} on {_count(moves, 'day')}, and was "
+                f"followed: {_moves(moves, 5)}."
+            )
+        if self.false_steps:
+            yield (
+                f"Ignored {_count(self.false_steps, 'adjustment')} with which the close as given disagrees, since it "
+                f"hardly moved: {_moves(self.false_steps, 8)}. Overrule one with --keep-break SYMBOL:DATE."
+            )
+        if self.delisting_returns:
+            yield f"Stocks whose delisting return was added as one more close: {self.delisting_returns:,}."
+        if self.volume_adjusted:
+            yield "Volumes were as traded beside adjusted prices, and are now divided by the store's factor."
         if self.raw_volume:
             yield "Close times volume does not match the money traded, so volume counts as unadjusted."
-        if self.spliced:
+
+    def _on_prices(self) -> Iterator[str]:
+        overrule = "Overrule one with --keep-break SYMBOL:DATE."
+        if splits := [move for move in self.spliced if move.split]:
+            yield f"Recognised and adjusted for {_count(splits, 'split')}: {_moves(splits, 20)}. {overrule}"
+        if unknown := [move for move in self.spliced if not move.split]:
+            count = _count(unknown, "break")
+            yield f"Spliced {count}, leaving that day without a return: {_moves(unknown, 20)}. {overrule}"
+        if self.unit_slips:
+            yield f"The unit of a price slipped by 100, and was put back: {_moves(self.unit_slips, 8)}. {overrule}"
+        if self.unlinked:
             yield (
-                f"Spliced {_count(self.spliced, 'break')}, leaving that day without a return: "
-                f"{_moves(self.spliced, 20)}. Overrule one with --keep-break SYMBOL:DATE."
+                "These stocks shared no day with the market when they were appended, so their first new day has no "
+                f"return: {_moves(self.unlinked, 20)}. Include each stock's last stored day, or pass --same-basis."
             )
         if self.breaks:
             largest = sorted(self.breaks, key=lambda move: -abs(np.log(move.ratio)))
             yield (
-                f"Kept {_count(self.breaks, 'move')} to over double or under half: {_moves(largest, 5)}. "
+                f"Kept {_count(self.breaks, 'very large move')}: {_moves(largest, 5)}. "
                 "Splice a false one, such as an unadjusted split, with --splice SYMBOL:DATE."
             )
         if self.readjusted:
@@ -120,8 +173,15 @@ class ImportReport:
             yield f"The new data disagrees with the stored closes of {abridge(self.revised)}. Those were kept."
         if self.survivors_only:
             yield (
-                f"Hardly any stock ends before the market does ({self.delistings:,}), so it probably holds survivors "
-                "only. Buying losers will look better than it was."
+                "Hardly any stock of the universe ends before the market does, so it probably holds survivors only. "
+                "Buying losers will look better than it was."
+            )
+        if self.unpriced_members:
+            yield f"These members have no prices, so no universe holds them: {abridge(self.unpriced_members)}."
+        if self.non_stocks:
+            yield (
+                f"Indices, funds and bonds are in no universe: {abridge(self.non_stocks)}. "
+                "Let them in with --all-securities."
             )
 
     def _on_fields(self, fields: Container[str]) -> Iterator[str]:
@@ -131,6 +191,14 @@ class ImportReport:
             yield f"Set aside {name} from {day} on: {reason}. Keep it with --allow {name}."
         for name, reason in self.allowed.items():
             yield f"Kept {name} as allowed, although {reason}."
+        for name, symbols in self.other_basis.items():
+            yield f"These stocks have no {name}, since it was on another basis than their close: {abridge(symbols)}."
+        for name, symbols in self.lent_labels.items():
+            if symbols and name in fields:
+                yield (
+                    f"{name} has no dates and no label for {abridge(symbols)}. Each got a label at random, since "
+                    f"lacking one would give away that a stock later failed. Keep the blanks with --allow {name}."
+                )
         if self.left_out:
             yield f"Left out {abridge((f'{header} ({reason})' for header, reason in self.left_out.items()), 20)}."
         if self.renamed:
@@ -150,6 +218,14 @@ class ImportReport:
     def _on_rows(self) -> Iterator[str]:
         if self.duplicates:
             yield f"Dropped {self.duplicates:,} duplicate rows, of which {self.conflicts:,} had other values."
+        if self.other_series:
+            yield f"Dropped {self.other_series:,} rows of an exchange's other series, such as bonds and block deals."
+        if self.skipped_lines:
+            yield f"Skipped lines that are no data: {abridge((repr(line[:60]) for line in self.skipped_lines), 3)}."
+        if self.day_later:
+            yield "The times are midnights east of UTC, so each row counts for the day after the one written."
+        if self.trades_at_weekends:
+            yield f"The market trades every day. Annual figures still count {DAYS_A_YEAR} days, which understates them."
         if self.not_positive:
             counts = abridge(f"{count:,} of {name}" for name, count in self.not_positive.items())
             yield f"Values that cannot be zero or negative count as missing: {counts}."
@@ -158,7 +234,7 @@ class ImportReport:
         if self.closures:
             yield f"No stock has a close for over {LONG_CLOSURE_DAYS} days: {abridge(self.closures)}."
         if self.stray_dates:
-            yield f"Dropped dates on which hardly any stock has a close: {abridge(self.stray_dates)}."
+            yield f"Dropped dates on which few symbols trade, whose moves count next day: {abridge(self.stray_dates)}."
         if self.excluded:
             counts = abridge(f"{count:,} {_EXCLUDED[reason]}" for reason, count in self.excluded.items())
             yield f"A stock is in no universe on a day when its close could not be traded at. Rows: {counts}."

@@ -20,8 +20,7 @@ from sim_adapters.importer.build.side_files import add_groups, read_members
 from sim_adapters.importer.build.writer import Add
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.columns import ColumnNames
-from sim_adapters.importer.read.roles import CLOSES
-from sim_adapters.importer.read.rows import Rows
+from sim_adapters.importer.read.rows import PART_BYTES, Rows, lookalikes
 from sim_adapters.importer.read.sources import Source, read_sources
 from sim_adapters.importer.report import ImportReport
 from sim_adapters.market import Market, store
@@ -102,10 +101,12 @@ def _import(
     sources: Sequence[Source], options: ImportOptions, base: Market | None, scratch: Path | None, add: Add
 ) -> Contents:
     """The contents of the market whose arrays went to `add`."""
-    names = ColumnNames(options.columns)
     report = ImportReport.carried_over(base.contents.record["findings"]) if base else ImportReport()
+    names = ColumnNames(options.columns, report)
     with tempfile.TemporaryFile(dir=scratch) as file:
         rows = Rows(file)
+        for group in lookalikes(stored := list(base.symbols) if base else []):
+            rows.symbols.tell_apart(stored[position] for position in group)
         report.empty_files = read_sources(sources, rows, names, options)
         if not rows.symbols.texts:
             raise StopError(f"There is no row of data in {', '.join(report.empty_files[:5])}. Export it again.")
@@ -116,7 +117,7 @@ def _import(
             report.undated_groups = list(dict.fromkeys(report.undated_groups + undated))
         pa.default_memory_pool().release_unused()
         grid = Grid(rows, base, options.duplicates)
-        _check_room(grid, len(rows.series), options, scratch)
+        _check_room(grid, rows, options, scratch)
         holdout_start, back_adjusted = _settle(grid, options)
         members = read_members(options.members, grid, names, options) if options.members else None
         if unused := names.unused():
@@ -129,13 +130,13 @@ def _import(
         with threadpool_limits(1, "blas"):  # On products this small, its threads only spin.
             fields = builder.build(holdout_start, back_adjusted, members, add)
 
-    closes = next(name for name in CLOSES if name in rows.series)
-    report.duplicates, report.conflicts = grid.repeats.get(closes, 0), grid.conflicts.get(closes, 0)
+    report.duplicates, report.conflicts = grid.duplicates, len(grid.conflicts)
     report.stray_dates = grid.stray_dates.astype(str).tolist()
-    report.undated_rows, report.not_yet_known = rows.undated, names.not_yet_known
-    report.left_out |= names.left_out
+    report.undated_rows = rows.undated
     report.renamed = {name: header for name, header in names.renamed().items() if name in {*fields, "symbol"}}
     report.missing = [name for name in ("open", "high", "low", "volume", "sector") if name not in fields]
+    earlier = base.contents.record.get("sources", []) if base else []
+    paths = [str(path.resolve()) for path in (*sources, options.groups, options.members) if isinstance(path, Path)]
     return Contents(
         name="",
         dates=grid.dates,
@@ -145,14 +146,16 @@ def _import(
         load=dict[str, Array]().__getitem__,
         back_adjusted=back_adjusted,
         notes=report.notes(fields),
-        record=builder.record | {"findings": report.as_json()},
+        record=builder.record | {"findings": report.as_json(), "sources": list(dict.fromkeys(earlier + paths))},
+        has_flags=True,
     )
 
 
-def _check_room(grid: Grid, columns: int, options: ImportOptions, scratch: Path | None) -> None:
+def _check_room(grid: Grid, rows: Rows, options: ImportOptions, scratch: Path | None) -> None:
     """With no folder to write to, the finished fields stay in memory too."""
     days, stocks = grid.shape
-    need = (FIXED_BYTES + (BYTES_A_CELL + (0 if scratch else 4 * columns)) * days * stocks) / 1e9
+    parts = PART_BYTES * sum(len(series.parts) for series in rows.series.values())
+    need = (FIXED_BYTES + parts + (BYTES_A_CELL + (0 if scratch else 4 * len(rows.series))) * days * stocks) / 1e9
     if need > options.memory:
         raise UsageError(
             f"{stocks:,} stocks by {days:,} days need up to {need:.1f} GB, and the limit is {options.memory:g} GB. "

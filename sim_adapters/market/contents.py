@@ -23,6 +23,13 @@ RANK = "universe.rank"
 FIRST_DAY = "stocks.first_day"
 OUT = np.iinfo(np.int32).max
 UNRANKED = OUT - 1
+FLAGS = "trading.flags"
+"""uint8 panel: what could be traded at each close, as a sum of the bits below."""
+NO_TRADE = 1
+"""There is no close, or nobody could trade at it: no volume, a stale quote or a bad print."""
+AT_UPPER_LIMIT, AT_LOWER_LIMIT = 2, 4
+LIMITS_GIVEN = 8
+"""The vendor gave the day's price limits, so the two bits above can be trusted."""
 
 
 def counts_of(name: str) -> str:
@@ -50,6 +57,8 @@ class Contents:
     notes: tuple[str, ...] = ()
     record: Mapping[str, Any] = field(default_factory=dict)
     """What the import found and decided, as JSON."""
+    has_flags: bool = False
+    """Whether `load` has the array FLAGS. The demo and markets of format 1 do not."""
 
     @cached_property
     def totals(self) -> Mapping[str, Indexes]:

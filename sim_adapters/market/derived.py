@@ -42,10 +42,11 @@ def blocks(count: int, cells_each: int) -> Iterator[slice]:
 
 
 def daily_returns(close: Panel) -> Panel:
-    """Each close over the previous day's, less one."""
-    returns = np.full(close.shape, np.nan, np.float32)
-    for rows in blocks(len(close) - 1, close.shape[1]):
-        returns[1:][rows] = np.divide(close[1:][rows], close[rows], dtype=np.float64) - 1
+    """Each close over the stock's last one before it, less one. A move across a gap counts on the day it ends."""
+    returns, last = np.empty(close.shape, np.float32), np.full(close.shape[1], np.nan)
+    for row, today in enumerate(close):
+        returns[row] = today / last - 1
+        np.copyto(last, today, where=today == today)
     return returns
 
 

@@ -15,6 +15,8 @@ from sim_adapters.errors import UsageError
 from sim_adapters.market import periods
 from sim_adapters.market.contents import (
     FIRST_DAY,
+    FLAGS,
+    NO_TRADE,
     RANK,
     UNRANKED,
     Array,
@@ -111,6 +113,11 @@ class Market:
         members: Mask = self.contents.load(RANK)[: self.shape[0]] <= (int(top[1]) if top else UNRANKED)
         return members if self._stocks is None else members.take(self._stocks, axis=1)
 
+    def trading_flags(self) -> Array:
+        """What could be traded at each close, as days by stocks. `sim_adapters.market.contents` defines the bits."""
+        days = slice(self.shape[0])
+        return _read_only(self._rows(FLAGS, days) if self.contents.has_flags else self._plain_flags(days))
+
     @cached_property
     def default_universe(self) -> str:
         """TOP1000, or ALL of a market that is smaller or has no volume. Later listings never change it."""
@@ -146,10 +153,19 @@ class Market:
         digest.update(self.dates.tobytes())
         for rows in blocks(*self.shape):
             digest.update(self._rows(RANK, rows).data)
+            # Flags count only where they say more than the fields do, so the format of a market does not matter.
+            if self.contents.has_flags and ((flags := self._rows(FLAGS, rows)) != self._plain_flags(rows)).any():
+                digest.update(flags.data)
             for name, kind, _ in kinds:
                 for array in self._runs(name, rows) if kind == "VECTOR" else [self._rows(name, rows)]:
                     digest.update(array.data)
         return digest.hexdigest()
+
+    def _plain_flags(self, rows: slice) -> Array:
+        halted: Mask = np.isnan(self._rows("close", rows))
+        if "volume" in self.contents.fields:
+            halted |= self._rows("volume", rows) == 0
+        return halted * np.uint8(NO_TRADE)
 
     def _indexes(self) -> Indexes:
         return np.arange(self.shape[1]) if self._stocks is None else self._stocks

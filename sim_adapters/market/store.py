@@ -6,6 +6,7 @@ import mmap
 import os
 import re
 import secrets
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -17,9 +18,10 @@ import numpy as np
 
 from sim_adapters.catalogue import Field
 from sim_adapters.errors import StopError
-from sim_adapters.market.contents import Array, Contents
+from sim_adapters.market.contents import FLAGS, Array, Contents, counts_of
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 has no checksums and no trading flags, and is read as it is."""
 MANIFEST = "market.json"
 ALIGNMENT = 64
 
@@ -51,21 +53,29 @@ def _manifest(folder: Path) -> dict[str, Any]:
 
 
 def read_store(folder: Path) -> Contents:
-    """Open a market's folder. Its arrays are mapped at once, so it outlives the replacement of its files."""
+    """Open a market's folder. Its arrays are mapped at once, so it outlives the replacement of its files.
+
+    Each array is compared with its checksum when it is first read.
+    """
     with _explained(folder):
         manifest = _manifest(folder)
         with (folder / manifest["file"]).open("rb") as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         places, size = manifest["arrays"], manifest["size"]
+        unchecked = dict(manifest["checksums"]) if manifest["format"] > 1 else {}
 
         def load(name: str) -> Array:
             with _explained(folder):
                 if mapped.size() != size:
                     raise ValueError(f"{manifest['file']} has {mapped.size()} bytes instead of {size}")
                 dtype, shape, offset = places[name]
-                return np.frombuffer(mapped, dtype, math.prod(shape), offset).reshape(shape)
+                array = np.frombuffer(mapped, dtype, math.prod(shape), offset)
+                if (checksum := unchecked.get(name)) is not None and zlib.crc32(array.data) != checksum:
+                    raise ValueError(f"the array {name} does not match its checksum")
+                unchecked.pop(name, None)
+                return array.reshape(shape)
 
-        load("close")
+        load(counts_of("close"))
         return Contents(
             name=folder.resolve().name,
             dates=np.array(manifest["dates"], "datetime64[D]"),
@@ -76,6 +86,7 @@ def read_store(folder: Path) -> Contents:
             back_adjusted=manifest["back_adjusted"],
             notes=tuple(manifest["notes"]),
             record=manifest["record"],
+            has_flags=FLAGS in places,
         )
 
 
@@ -95,13 +106,16 @@ class StoreWriter:
     def __init__(self, folder: Path, file: IO[bytes]) -> None:
         self._folder, self._file = folder, file
         self._places: dict[str, tuple[str, tuple[int, ...], int]] = {}
+        self._checksums: dict[str, int] = {}
         self.committed = False
 
     def add(self, name: str, array: Array) -> None:
         """Append an array to the file."""
         self._file.write(bytes(-self._file.tell() % ALIGNMENT))
         self._places[name] = array.dtype.str, array.shape, self._file.tell()
-        self._file.write(np.ascontiguousarray(array).data)
+        data = np.ascontiguousarray(array).data
+        self._checksums[name] = zlib.crc32(data)
+        self._file.write(data)
 
     def commit(self, contents: Contents) -> None:
         """Make the arrays added so far the folder's market, and delete those of the earlier one."""
@@ -115,6 +129,7 @@ class StoreWriter:
             "file": arrays.name,
             "size": self._file.tell(),
             "arrays": self._places,
+            "checksums": self._checksums,
             "record": contents.record,
             "symbols": contents.symbols,
             "dates": contents.dates.astype(str).tolist(),

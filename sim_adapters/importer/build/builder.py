@@ -8,24 +8,27 @@ import numpy as np
 
 from sim_adapters.catalogue import Field, FieldKind
 from sim_adapters.errors import StopError, UsageError
-from sim_adapters.importer.build import prices
+from sim_adapters.importer.build import prices, splits, trading
+from sim_adapters.importer.build.actions import CorporateActions, blank_nonpositive
 from sim_adapters.importer.build.grid import HELD_DAYS, Grid
 from sim_adapters.importer.build.writer import Add, FieldWriter
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.columns import ColumnNames, identifier, is_per_share
 from sim_adapters.importer.read.dates import NO_DATE
-from sim_adapters.importer.read.roles import BARS, GROUP_ROLES, PRICE_ROLES
+from sim_adapters.importer.read.roles import BARS, FLAG_ROLES, GROUP_ROLES, PRICE_ROLES
 from sim_adapters.importer.read.rows import MAX_LABELS, Rows, TextIndex
 from sim_adapters.importer.report import ImportReport
-from sim_adapters.importer.screen import quality
+from sim_adapters.importer.screen import quality, snapshots
 from sim_adapters.importer.screen.screening import Screen
 from sim_adapters.market import derived
-from sim_adapters.market.contents import FIRST_DAY, OUT, RANK, Array, Mask, Panel
+from sim_adapters.market.contents import FIRST_DAY, FLAGS, NO_TRADE, OUT, RANK, Array, Mask, Panel
 from sim_adapters.market.derived import STANDARD_FIELDS
 from sim_adapters.market.periods import days_before
 
 RECENT_TRADING = "universe.recent"
 """The last days of money traded, from which appended days go on ranking."""
+MOST_ON_ANOTHER_BASIS = 0.2
+"""The share of the stocks that can lose their opens, highs, lows or average prices before all do."""
 _GIVES_AWAY = {
     "other": "it is a price on another basis than the close, so their ratio gives away later splits or dividends",
     "factor": "it is the adjustment factor, which knows of later splits and dividends",
@@ -42,22 +45,25 @@ class MarketBuilder:
         self._report, self._base = report, grid.base
         self._per_share = {identifier(name) for name in options.per_share}
         earlier = self._base.contents.record if self._base else {}
-        self.record: dict[str, Any] = {key: dict(earlier.get(key, {})) for key in ("labels", "bases")}
+        self.record: dict[str, Any] = {
+            key: dict(earlier.get(key, {})) for key in ("labels", "bases", "readings", "units")
+        }
         """What appended days need in order to go on as these did."""
         self.record["amount_unit"] = earlier.get("amount_unit")
+        self.record["chained"] = earlier.get("chained", report.adjusted_by == "pre_close")
+        self.record["all_securities"] = options.all_securities or earlier.get("all_securities", False)
+        self._units: list[tuple[int, int, float]] = []
 
     def build(self, holdout_start: date, back_adjusted: bool, members: Mask | None, add: Add) -> dict[str, Field]:
         """Pass each finished array to `add`, and return the market's fields."""
         close = self._closes(holdout_start, back_adjusted, add)
-        eligible = self._listed.copy() if members is None else np.logical_and(members, self._listed, out=members)
-        if "member" in self._series:
-            eligible &= self._as_known("member")[0] > 0
+        eligible = self._candidates(members)
         self._liquidity(close, eligible, self._bars(close, eligible))
         del close
         self._writer.emit(STANDARD_FIELDS["market"], derived.one_group(self._listed))
         stored = self._writer.stored
         for name in dict.fromkeys([*stored, *self._series]):
-            if name in self._writer.fields or name in PRICE_ROLES or name == "member":
+            if name in self._writer.fields or name in PRICE_ROLES or name in FLAG_ROLES:
                 continue
             kind = self._series[name].kind if name in self._series else stored[name].kind
             if name in stored and stored[name].kind != kind:
@@ -71,10 +77,14 @@ class MarketBuilder:
 
     def _closes(self, holdout_start: date, back_adjusted: bool, add: Add) -> Panel:
         grid, report = self._grid, self._report
-        close, self._factor = prices.adjust_closes(grid, self._series, report)
-        link = np.ones(grid.shape[1])
+        adjusted = CorporateActions(grid, self._series, self._names.headers, self.record["readings"], report).apply()
+        close, self._factor = adjusted.close, adjusted.factor
+        link, unlinked = np.ones(grid.shape[1]), np.zeros(0, np.int64)
         if self._base:
-            link = prices.link_to_base(grid, close, self._options.same_basis, report)
+            chained = bool((adjusted.restart != 1).any()) or self.record["chained"]
+            link, unlinked = prices.link_to_base(grid, close, self._options.same_basis, chained, report)
+            self._continue_units(link)
+        self.record["chained"] = self.record["chained"] or bool((adjusted.restart != 1).any())
         self._listed = ~np.isnan(close)
         if not self._listed[grid.old_days :].any():
             raise StopError("No close is above zero. Name the column of closes with --columns NAME=close.")
@@ -87,14 +97,19 @@ class MarketBuilder:
             link[new] = 1 / self._factor[first_day[new], new]
         self._scale = self._factor.copy()
         self._scale[: grid.old_days] *= link
-        spliced = prices.splice(grid, close, self._scale, link, self._options, report)
-        # Factors that come from previous closes start again at 1 with each append.
-        self.record["link"] = (link * self._factor[-1] if report.adjusted_by == "pre_close" else link).tolist()
+        splices = prices.splice(grid, self._series, adjusted, self._scale, link, unlinked, self._options, report)
+        self._units += splices.units
+        for _, column, unit in splices.units:
+            self.record["units"][grid.symbols[column]] = self.record["units"].get(grid.symbols[column], 1) * unit
+        self.record["link"] = (link * adjusted.restart).tolist()
         add(FIRST_DAY, first_day)
-        report.survey(grid.dates, grid.symbols, self._listed)
+        self._flags = trading.find_limits(grid, self._series, self._names.headers, self._scale, close)
+        delisted = prices.add_delistings(grid, self._series, close, report)
+        self._listed |= delisted
+        self._flags[delisted | ~self._listed] |= NO_TRADE
 
         returns = derived.daily_returns(close)
-        for cell in spliced:
+        for cell in splices.unknown:
             returns[cell] = np.nan
         seal = days_before(grid.dates, holdout_start)
         self._screen = Screen(seal, grid.old_days, close, returns, self._listed, self._factor, self._scale)
@@ -102,6 +117,32 @@ class MarketBuilder:
         self._writer.emit(STANDARD_FIELDS["close"], close)
         self._writer.emit(STANDARD_FIELDS["returns"], returns)
         return close
+
+    def _continue_units(self, link: Array) -> None:
+        """A stock whose stored prices end in a slipped unit goes on in it, unless the vendor has mended them since."""
+        assert self._base is not None
+        stored = dict(zip(self._base.symbols, self._base.contents.record["link"], strict=True))
+        for symbol, unit in self.record["units"].items():
+            column = self._grid.column_of(symbol)
+            if 0.1 < link[column] / stored[symbol] < 10:
+                self._units.append((0, column, unit))
+            else:
+                self.record["units"][symbol] = 1
+
+    def _candidates(self, members: Mask | None) -> Mask:
+        """The cells that can be in a universe: those of stocks, with a close, that are members that day."""
+        eligible = self._listed.copy() if members is None else np.logical_and(members, self._listed, out=members)
+        if "member" in self._series:
+            eligible &= self._as_known("member")[0] > 0
+        if not self.record["all_securities"]:
+            others = trading.find_non_stocks(self._grid, self._series, self._listed)
+            eligible &= ~others
+            self._report.non_stocks = [self._grid.symbols[stock] for stock in np.flatnonzero(others.any(axis=0))]
+        if self._base:
+            eligible[: self._grid.old_days, self._grid.old_columns] = self._base.universe("ALL")
+        self._report.survey(self._grid.dates, self._grid.symbols, self._listed, eligible)
+        eligible &= self._flags & NO_TRADE == 0
+        return eligible
 
     def _require_continued(self) -> None:
         """Stored days never change, so a stock that an append leaves out could not be added to them later."""
@@ -116,18 +157,47 @@ class MarketBuilder:
 
     def _bars(self, close: Panel, eligible: Mask) -> quality.Suspects:
         """A close outside its day's range may be the wrong one, so nothing trades at it. Other such prices go."""
-        low, high = self._figures("low"), self._figures("high")
+        low, high = self._bar("low", close, None, close), self._bar("high", close, close, None)
         self._exclude(eligible, quality.find_outside(close, low, high), "outside_range")
         for name, panel in (("low", low), ("high", high)):
             if panel is not None:
                 self._writer.emit(self._field(name), panel)
         for name in ("open", "vwap"):
-            if (panel := self._figures(name)) is not None and (name in self._series or name == "open"):
+            if (name in self._series or name == "open") and (panel := self._bar(name, close, low, high)) is not None:
                 wrong = quality.find_outside(panel, low, high)
                 panel[wrong] = np.nan
                 self._report.bad_bars += int(np.count_nonzero(wrong[self._grid.old_days :]))
                 self._writer.emit(self._field(name), panel)
         return quality.find_suspects(close, low, high)
+
+    def _bar(self, name: str, close: Panel, low: Panel | None, high: Panel | None) -> Panel | None:
+        """An open, high, low or average price, without the stocks for which it is on another basis than the close.
+
+        Such a stock loses every value, since the days that are right would show when its later splits come.
+        """
+        if (panel := self._figures(name)) is None:
+            return None
+        if self._units:
+            quality.match_unit(panel, close, splits.MINOR_UNIT)
+        if not self._base:
+            searched = (None if each is None else each[: self._screen.stop] for each in (low, high))
+            wrong, given = quality.find_other_basis(panel[: self._screen.stop], close[: self._screen.stop], *searched)
+            if np.count_nonzero(wrong) > MOST_ON_ANOTHER_BASIS * np.count_nonzero(given):
+                return panel if self._writer.keeps(name, _GIVES_AWAY["other"]) else None
+            if wrong.any() and name not in self._writer.allowed:
+                self._report.other_basis[name] = [self._grid.symbols[stock] for stock in np.flatnonzero(wrong)]
+        panel[:, [self._grid.column_of(symbol) for symbol in self._report.other_basis.get(name, [])]] = np.nan
+        return panel
+
+    def _adjust_to_qlib(self, volume: Panel, amount: Panel | None) -> None:
+        """Puts volumes on the basis of prices that are adjusted already, so that their product is the money traded."""
+        factor = blank_nonpositive(self._grid.panel("applied_factor"), "factor", self._report)
+        if not self._base:
+            fits = [amount is not None and self._screen.amount_unit(amount, v) for v in (volume, volume / factor)]
+            as_traded = not fits[0] and (bool(fits[1]) or trading.is_as_traded(volume, factor))
+            self._report.volume_adjusted = as_traded
+        if self._report.volume_adjusted:
+            np.divide(volume, factor, out=volume, where=factor > 0)
 
     def _liquidity(self, close: Panel, eligible: Mask, suspects: quality.Suspects) -> None:
         """Adds volume, money traded and the universes."""
@@ -136,18 +206,22 @@ class MarketBuilder:
         if volume is not None and "volume" not in writer.stored and not (volume > 0).any():
             volume, report.left_out["volume"] = None, "never above zero"
         basis = "given" if "volume" in self._series else "adjusted"
+        if volume is not None and "applied_factor" in self._series:
+            self._adjust_to_qlib(volume, amount)
         if volume is not None and amount is not None and not self._base:
             self.record["amount_unit"] = self._screen.amount_unit(amount, volume)
             if self.record["amount_unit"] is None and not np.isnan(amount[: self._screen.stop]).all():
                 report.raw_volume, field = True, replace(field, price_power=0)
         if volume is not None:
             self._rescale(volume, field.price_power, basis)
+            for row, column, unit in self._units if field.price_power else ():
+                volume[row:, column] /= unit
         traded = None
         if volume is not None and writer.passes_screen(field, volume):
             writer.emit(field, volume)
             average = derived.average_volume(volume, self._listed)
             writer.emit(replace(STANDARD_FIELDS["adv20"], price_power=field.price_power), average)
-            self._exclude(eligible, volume == 0, "untraded")
+            self._exclude(eligible, quality.find_untraded(close, volume), "untraded")
             for reason, doubtful in suspects.unconfirmed(volume, average):
                 self._exclude(eligible, doubtful, reason)
             del average
@@ -168,11 +242,17 @@ class MarketBuilder:
         ranks = derived.universe_ranks(traded, eligible)
         writer.restore(RANK, ranks, OUT)
         writer.add(RANK, ranks)
+        self._flags[: self._grid.old_days] = NO_TRADE
+        if self._base:
+            self._flags[: self._grid.old_days, self._grid.old_columns] = self._base.trading_flags()
+        writer.add(FLAGS, self._flags)
 
     def _exclude(self, eligible: Mask, doubtful: Mask, reason: str) -> None:
         if count := int(np.count_nonzero((doubtful & self._listed)[self._grid.old_days :])):
             self._report.excluded[reason] = self._report.excluded.get(reason, 0) + count
         eligible &= ~doubtful
+        if reason != "one_price":  # A close that is locked at a limit can still be traded at in one direction.
+            self._flags[doubtful] |= NO_TRADE
 
     def _amount(self, amount: Panel, volume: Panel | None) -> None:
         reason = "over an unadjusted volume it gives the unadjusted price, and so later splits and dividends"
@@ -198,10 +278,12 @@ class MarketBuilder:
         if panel is None:
             return None
         if name == "cap":
-            prices.blank_nonpositive(panel, name, self._report)
+            blank_nonpositive(panel, name, self._report)
+        if not (carried or name in BARS or name in self._writer.stored or self._is_dated(name, panel)):
+            return None
         if name not in self.record["bases"]:
             could_be_price = name not in {"cap", "sharesout"} and not self._base
-            self.record["bases"][name] = self._screen.basis(panel) if could_be_price else None
+            self.record["bases"][name] = self._screen.basis(panel, bar=name in BARS) if could_be_price else None
         basis = self.record["bases"][name]
         if basis in _GIVES_AWAY and not self._writer.keeps(name, _GIVES_AWAY[basis]):
             return None
@@ -210,6 +292,11 @@ class MarketBuilder:
             self._grid.carry(panel, dated, expires=True)
             self._hold_stored(name, panel, dated, expires=True)
         return panel if self._writer.passes_screen(self._field(name), panel) else None
+
+    def _is_dated(self, name: str, panel: Panel) -> bool:
+        """Whether a column of numbers changes over time, or the user allows it although it does not."""
+        reason = "it never changes for any stock, so it is a snapshot from a later day, such as today's market cap"
+        return not snapshots.is_snapshot(panel, self._listed, self._screen.stop) or self._writer.keeps(name, reason)
 
     def _group(self, name: str) -> None:
         series, field = self._series.get(name), self._field(name, "GROUP")
@@ -221,22 +308,46 @@ class MarketBuilder:
         self._relabel(name, panel, texts)
         if dated is not None:
             self._hold_stored(name, panel, dated, expires=False)
-        if name not in self._writer.stored and not self._is_grouping(name, panel):
+        if name in self._writer.stored:
+            self._keep_lent_labels(name, panel)
+        elif not self._is_grouping(name, panel):
             del self.record["labels"][name]
-        elif self._writer.passes_screen(field, panel):
+            return
+        if self._writer.passes_screen(field, panel):
             self._writer.emit(field, panel)
 
     def _is_grouping(self, name: str, panel: Panel) -> bool:
+        """Whether the column can serve as a group. If it has no dates, stocks without a label are lent one."""
         labels, labelled, stocks = self._screen.labelled(panel)
         if name not in GROUP_ROLES and labels > max(1, 0.8 * labelled) and name not in self._writer.allowed:
             self._report.left_out[self._names.headers[name]] = "nearly every stock has its own label"
             return False
+        searched = slice(self._screen.stop)
+        constant = snapshots.constant_values(panel[searched], self._listed[searched])
+        if constant is None or (self._series[name].carried and name not in self._report.undated_groups):
+            return True
+        if name not in self._report.undated_groups:
+            self._report.undated_groups.append(name)
+        if stocks < snapshots.MIN_STOCKS:
+            return True
         reason = (
             f"it has no dates and labels only {labelled:,} of {stocks:,} stocks, so having a label can give away "
             "which stocks later grew or joined an index"
         )
-        partial = name in self._report.undated_groups and stocks >= 50 and labelled < stocks / 2
-        return not partial or self._writer.keeps(name, reason)
+        if labelled < stocks and (labelled < stocks / 2 or name in self._writer.allowed):
+            return self._writer.keeps(name, reason)
+        self._report.lent_labels[name] = snapshots.lend_labels(panel, self._listed, constant, self._grid.symbols)
+        return True
+
+    def _keep_lent_labels(self, name: str, panel: Panel) -> None:
+        """On appended days, a stock that the undated column does not label keeps its stored label, or is lent one."""
+        if self._base and name in self._report.lent_labels:
+            stored = np.full(self._grid.shape[1], np.nan, np.float32)
+            stored[self._grid.old_columns] = np.fmax.reduce(self._base.matrix(name), axis=0)
+            new = panel[self._grid.old_days :]
+            np.copyto(new, stored, where=np.isnan(new))
+            listed = self._listed[self._grid.old_days :]
+            self._report.lent_labels[name] += snapshots.lend_labels(new, listed, stored, self._grid.symbols)
 
     def _relabel(self, name: str, codes: Panel, texts: list[str]) -> None:
         """Numbers the labels in the order of their first use, so that later days leave earlier numbers alone."""
@@ -272,7 +383,7 @@ class MarketBuilder:
         if column not in self._series:
             return self._grid.blank() if name in self._writer.stored else None
         panel = self._grid.panel(column)
-        return prices.blank_nonpositive(panel, name, self._report) if name in PRICE_ROLES else panel
+        return blank_nonpositive(panel, name, self._report) if name in PRICE_ROLES else panel
 
     def _as_known(self, name: str) -> tuple[Panel, Array | None]:
         """A column on every day, and for a slower one the date of the report that each cell comes from."""

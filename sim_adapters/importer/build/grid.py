@@ -8,12 +8,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from sim_adapters.errors import UsageError
 from sim_adapters.importer.read.dates import NO_DATE
 from sim_adapters.importer.read.rows import EARLIEST, LATEST, Part, Rows
+from sim_adapters.importer.report import Move
 from sim_adapters.market import Market
-from sim_adapters.market.contents import Array, Indexes, Panel, gather_runs, offsets_from
+from sim_adapters.market.contents import Array, Dates, Indexes, Panel, gather_runs, offsets_from
 
 HELD_DAYS = 400
 """Calendar days for which a slower figure holds if no newer one comes."""
-STRAY_SHARE = 0.1
+STRAY_SHARE, MINORITY = 0.1, 0.5
+NEARBY_DAYS = 10
+WEEK, SLOW_RUN = 5, 12
+"""Dates that lie 5 or more days apart, as a rule or 12 times in a row, are those of weekly or monthly bars."""
 
 
 class Grid:
@@ -29,6 +33,7 @@ class Grid:
         self.days = np.concatenate([old, days[days > old[-1]] if base else days]).astype(np.int32)
         self.dates, self.stray_dates = self.days.astype("datetime64[D]"), stray.astype("datetime64[D]")
         self.old_days = len(old)
+        _require_daily(self.dates[self.old_days :])
 
         old_stocks = []
         for symbol in base.symbols if base else ():
@@ -45,8 +50,10 @@ class Grid:
         following = np.searchsorted(self.days, every_day)
         self._next_row = np.where(following < len(self.days), following, -1)
         self._same_row = np.where(np.isin(every_day, self.days), following, -1)
-        self.repeats: dict[str, int] = {}
-        self.conflicts: dict[str, int] = {}
+        self.duplicates = 0
+        """How many daily rows repeat a stock and day."""
+        self.conflicts = np.zeros(0, np.int64)
+        """The cells whose repeated rows differ in any column."""
 
     def blank(self) -> Panel:
         """A panel with no values."""
@@ -55,6 +62,10 @@ class Grid:
     def column_of(self, symbol: str) -> int:
         """The stock's column in every panel, or -1 if the market lacks it."""
         return int(self._columns[min(self._rows.symbols.number(symbol), len(self._columns) - 1)])
+
+    def move(self, row: int, column: int, ratio: float, split: float | None = None) -> Move:
+        """A cell as the report lists it."""
+        return Move(self.symbols[column], str(self.dates[row]), float(f"{ratio:.4g}"), split)
 
     def panel(self, name: str) -> Panel:
         """The column's values on their own days."""
@@ -117,24 +128,70 @@ class Grid:
             panel.ravel()[cells] = values
             given += len(cells)
         if repeats := given - (panel.size - np.count_nonzero(np.isnan(panel))):
-            self.repeats[name], self.conflicts[name] = int(repeats), 0
-            for cells, values in self._placed(name, dated):
-                differing = cells[panel.take(cells) != values]
-                self.conflicts[name] += len(differing)
-                if len(differing) and not self._duplicates:
-                    row, column = divmod(int(differing[0]), self.shape[1])
-                    raise UsageError(
-                        f"{self.symbols[column]} has two different values of {name} for {self.dates[row]}. A market "
-                        "takes one row for each stock and day. Remove the duplicates, or choose with --duplicates "
-                        "first or last. If wide files hold different things, name each with --columns FILENAME=FIELD."
-                    )
+            differing = np.concatenate([at[panel.take(at) != values] for at, values in self._placed(name, dated)])
+            if len(differing) and not self._duplicates:
+                raise self._explain(name, np.unique(differing), given - int(repeats))
+            if dated is None:
+                self.duplicates = max(self.duplicates, int(repeats))
+                self.conflicts = np.union1d(self.conflicts, differing)
         return panel
+
+    def _explain(self, name: str, cells: Indexes, filled: int) -> UsageError:
+        """Choosing one of two rows mends a slip. It would mix securities if the rows are not duplicates at all."""
+        row, column = divmod(int(cells[0]), self.shape[1])
+        problem = f"{self.symbols[column]} has two different values of {name} for {self.dates[row]}."
+        for other, series in self._rows.series.items():
+            if series.kind == "GROUP" and other != name and not series.carried:
+                low, high = np.full(len(cells), np.inf), np.full(len(cells), -np.inf)
+                for at, labels in self._placed(other, None):
+                    wanted = np.isin(at, cells)
+                    np.minimum.at(low, cells.searchsorted(at[wanted]), labels[wanted])
+                    np.maximum.at(high, cells.searchsorted(at[wanted]), labels[wanted])
+                if (low < high).all():
+                    return UsageError(
+                        f"{problem} Such rows differ in the column {other}, so they are different listings. Keep the "
+                        f"rows of one {other}, or give each listing its own symbol."
+                    )
+        if len(cells) >= 10 and len(cells) > filled / 4:
+            return UsageError(
+                f"{problem} So do {len(cells):,} of {filled:,} stock-days, which is too many for a slip. If they are "
+                "intraday bars, export daily ones. If they are different stocks, name the column that tells them "
+                "apart with --columns NAME=symbol. If wide files hold different things, use --columns FILENAME=FIELD."
+            )
+        return UsageError(
+            f"{problem} A market takes one row for each stock and day. Remove the duplicates, or choose with "
+            "--duplicates first or last. If wide files hold different things, name each with --columns FILENAME=FIELD."
+        )
 
 
 def _calendar(closes_by_day: Array) -> tuple[Indexes, Indexes]:
-    """Trading days and stray ones: a holiday on which a few stocks have a row would cost the others a return."""
+    """The days on which the market trades, and the stray ones on which only a few symbols do."""
     days = np.flatnonzero(closes_by_day)
     counts = closes_by_day[days]
-    nearby = sliding_window_view(np.pad(counts, 3), 3).max(axis=1)
-    stray = counts < STRAY_SHARE * np.minimum(nearby[: len(days)], nearby[4:])
+    nearby = sliding_window_view(np.pad(counts, NEARBY_DAYS), NEARBY_DAYS).max(axis=1)
+    before, after = nearby[: len(days)], nearby[NEARBY_DAYS + 1 :]
+    weekend = ~np.is_busday((days + EARLIEST).astype("datetime64[D]"))
+    stray = weekend & (counts < MINORITY * np.maximum(before, after))
+    # On a holiday there are the symbols that also trade at weekends, or hardly any.
+    always = sliding_window_view(np.pad(counts * stray, NEARBY_DAYS), 2 * NEARBY_DAYS + 1).max(axis=1)
+    stray |= (counts <= always) & (counts < MINORITY * np.maximum(before, after))
+    stray |= counts < STRAY_SHARE * np.minimum(before, after)
     return days[~stray] + EARLIEST, days[stray] + EARLIEST
+
+
+def _require_daily(dates: Dates) -> None:
+    """Every annual figure and every window counts rows as trading days."""
+    gaps = np.diff(dates).astype(np.int64)
+    slow = gaps >= WEEK
+    if len(gaps) >= SLOW_RUN and (runs := sliding_window_view(slow, SLOW_RUN).all(axis=1)).any():
+        start = int(runs.argmax())
+    elif len(gaps) >= 4 and slow.mean() > 0.5:
+        start = 0
+    else:
+        return
+    gap = np.median(gaps[start:][:SLOW_RUN])
+    pace = "weekly" if WEEK <= gap <= 8 else "monthly" if 26 <= gap <= 33 else f"about {gap:.0f} days apart"
+    raise UsageError(
+        f"The prices are {pace} from {dates[start]} on, and a market takes daily bars: Sharpe ratios and returns would "
+        "be annualised several times too high. Export daily prices, or leave out the dates that have none."
+    )

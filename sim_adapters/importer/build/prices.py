@@ -1,127 +1,114 @@
-"""One continuous series of closes for each stock, and the scale that puts other prices on the same basis."""
+"""Makes each stock's closes one continuous series: across false moves, appended days and a delisting."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from sim_adapters.errors import UsageError
+from sim_adapters.importer.build import splits
+from sim_adapters.importer.build.actions import Adjusted
 from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.rows import Series
-from sim_adapters.importer.report import ImportReport, Move
-from sim_adapters.market.contents import Array, Panel
+from sim_adapters.importer.report import ImportReport
+from sim_adapters.market.contents import Array, Indexes, Mask, Panel
+from sim_adapters.market.derived import daily_returns
 
 SPLICE_RATIO = 10 * (1 - 1e-6)
 """Tenfold, less the rounding of float32."""
-BREAK_RATIO = 2.0
+BREAK_RATIO = 1.75
+"""Larger moves are listed. That takes in a 2-for-1 split on a day when the stock also rises."""
+FALSE_STEP = 1.45
+"""An adjustment this large must show in the close as given."""
+LEAST_LEFT = 1e-4
+"""What remains of a total loss, since a close must be above zero."""
 
 
-def blank_nonpositive(panel: Panel, name: str, report: ImportReport) -> Panel:
-    """Make impossible values missing. Vendors write zero for no price, and only a volume can really be zero."""
-    bad = panel < 0 if name in {"volume", "amount"} else panel <= 0
-    if count := int(np.count_nonzero(bad)):
-        report.not_positive[name] = count
-        panel[bad] = np.nan
-    return panel
+@dataclass
+class Splices:
+    """The rows and columns at which later prices were rescaled."""
 
-
-def adjust_closes(grid: Grid, series: Mapping[str, Series], report: ImportReport) -> tuple[Panel, Panel]:
-    """The closes as the vendor adjusts them, and the factor from closes as given."""
-
-    def read(name: str) -> Panel:
-        return blank_nonpositive(grid.panel(name), name, report)
-
-    close = read("close" if "close" in series else "adj_close")
-    if "close" in series and "adj_close" in series:
-        report.adjusted_by, factor = "adj_close", read("adj_close")
-        for row in range(len(close)):
-            given = close[row].copy()
-            np.copyto(close[row], factor[row], where=~np.isnan(factor[row]))
-            factor[row] /= given
-            # Only a close that has no adjusted one still awaits its factor, and a minus marks it until then.
-            np.negative(close[row], out=close[row], where=np.isnan(factor[row]) & (close[row] == given))
-    elif name := next((name for name in ("adj_factor", "cfacpr") if name in series), None):
-        report.adjusted_by, factor = name, read(name)
-        if name == "cfacpr":
-            np.reciprocal(factor, out=factor)
-        np.negative(close, out=close)
-    elif "pre_close" in series and ((factor := _implied_factors(grid.days, close, read("pre_close"))) != 1).any():
-        report.adjusted_by = "pre_close"
-        return close * factor, factor
-    else:
-        return close, np.broadcast_to(np.float32(1), close.shape)
-    # Where closes come before any factor, factors count from the first, so that it changes nothing before its day.
-    held, unit, waiting = np.ones_like(close[0]), np.full_like(close[0], np.nan), np.zeros(close.shape[1], bool)
-    for row in range(len(close)):
-        given = ~np.isnan(factor[row])
-        np.copyto(unit, np.where(waiting, factor[row], 1), where=given & np.isnan(unit))
-        waiting |= close[row] < 0
-        np.divide(factor[row], unit, out=held, where=given)
-        factor[row] = held
-        np.divide(close[row], unit, out=close[row], where=(close[row] > 0) & (unit > 0))
-        np.multiply(close[row], -held, out=close[row], where=close[row] < 0)
-    return close, factor
-
-
-def _implied_factors(days: Array, close: Panel, previous: Panel) -> Panel:
-    """Chinese exchanges quote the previous close net of that day's split or dividend. `previous` is used up.
-
-    A difference counts only while differences are rare, since a sample of days differs on nearly all of them.
-    """
-    last, held = np.full_like(close[0], np.nan), np.ones(close.shape[1])
-    credit = np.zeros(close.shape[1], np.int64)
-    for row, gap in enumerate(np.diff(days, prepend=days[0])):
-        ratio = np.where(np.isnan(close[row]), np.nan, last / previous[row])
-        differs = np.abs(ratio - 1) > 1e-3
-        np.multiply(held, ratio, out=held, where=differs & (credit >= (0 if gap <= 4 else 5)))
-        credit += np.where(differs, -4, ~np.isnan(ratio))
-        np.copyto(last, close[row], where=~np.isnan(close[row]))
-        previous[row] = held
-    return previous
-
-
-def first_values(panel: Panel) -> Panel:
-    """Each column's first value, or NaN."""
-    found = np.full(panel.shape[1], np.nan, np.float32)
-    for row in panel[::-1]:
-        np.copyto(found, row, where=~np.isnan(row))
-    return found
+    unknown: list[tuple[int, int]] = field(default_factory=list)
+    """The day's true return is not known."""
+    units: list[tuple[int, int, float]] = field(default_factory=list)
+    """Only the price's unit changed, by this factor, so volumes must not follow."""
 
 
 def splice(
-    grid: Grid, close: Panel, scale: Panel, link: Array, options: ImportOptions, report: ImportReport
-) -> list[tuple[int, int]]:
-    """Remove each tenfold move by rescaling the stock's later closes in place, and return the cells of those moves.
+    grid: Grid,
+    series: Mapping[str, Series],
+    adjusted: Adjusted,
+    scale: Panel,
+    link: Array,
+    unlinked: Indexes,
+    options: ImportOptions,
+    report: ImportReport,
+) -> Splices:
+    """Remove each false move by rescaling the stock's later closes, and their `scale`, in place.
 
-    Earlier closes stay as they are, so they say nothing of a later break. `link` holds each stock's scale at the
-    first new day, and is left at that of the last.
+    Earlier closes stay as they are, so they say nothing of a later break. `link` holds each stock's scale at the first
+    new day, and is left at that of the last. The first new move of an `unlinked` stock is not known to be true.
     """
-    keep_all = "all" in options.keep_break
+    close, new = adjusted.close, slice(grid.old_days, None)
+    close[new] *= link
+    scale[new] *= link
     kept = _cells(grid, [move for move in options.keep_break if move != "all"], "--keep-break")
     forced = _cells(grid, options.splice, "--splice")
-    forced_rows = {row for row, _ in forced}
-    last, spliced, seen = first_values(close[: grid.old_days][::-1]).astype(np.float64), [], set()
-    for row in range(grid.old_days, len(close)):
-        ratio = close[row] * link / last
-        odd = (ratio > BREAK_RATIO) | (ratio < 1 / BREAK_RATIO)
-        if row in forced_rows:
-            odd[[column for day, column in forced if day == row and not np.isnan(ratio[column])]] = True
-        for column in np.flatnonzero(odd).tolist():
-            move = Move(grid.symbols[column], str(grid.dates[row]), float(f"{ratio[column]:.4g}"))
-            tenfold = max(ratio[column], 1 / ratio[column]) >= SPLICE_RATIO
-            seen.add((row, column))
-            if (row, column) in forced or (tenfold and not keep_all and (row, column) not in kept):
-                link[column] /= ratio[column]
-                spliced.append((row, column))
-                report.spliced.append(move)
-            else:
-                report.breaks.append(move)
-        close[row] *= link
-        scale[row] *= link
-        np.copyto(last, close[row], where=~np.isnan(close[row]))
+    firsts = {(grid.old_days + int((close[new, column] > 0).argmax()), column) for column in unlinked.tolist()}
+    ratios = daily_returns(close)
+    large = (ratios > splits.SMALLEST_MOVE - 1) | (ratios < 1 / splits.SMALLEST_MOVE - 1)
+    for cell in (*forced, *firsts):
+        large[cell] = not np.isnan(ratios[cell])
+    large[: grid.old_days] = False
+    del ratios
+    rows, columns = np.nonzero(large)
+    before = np.array(
+        [row - 1 - (close[row - 1 :: -1, column] > 0).argmax() for row, column in zip(rows, columns, strict=True)], int
+    )
+    moves = close[rows, columns].astype(float) / close[before, columns]
+    steps = adjusted.factor[rows, columns].astype(float) / adjusted.factor[before, columns]
+    evidence = splits.gather(grid, series, close, scale, (rows, columns), moves)
+    slips, found = splits.find_unit_slips(evidence), splits.find_splits(evidence)
+
+    done, seen = Splices(), set()
+    for row, column, move, step, slip, split in zip(
+        rows.tolist(), columns.tolist(), moves, steps, slips, found, strict=True
+    ):
+        cell, size, false_by = (row, column), max(move, 1 / move), None
+        real = cell in kept or "all" in options.keep_break or (adjusted.vouched is not None and adjusted.vouched[cell])
+        seen.add(cell)
+        if cell in forced or (cell in firsts and cell not in kept):
+            false_by = move
+            done.unknown.append(cell)
+            (report.spliced if cell in forced else report.unlinked).append(grid.move(*cell, move))
+        elif (
+            not real
+            and abs(np.log(step)) > max(np.log(FALSE_STEP), 4 * abs(np.log(move / step)))
+            and not np.isclose(move, step, 1e-5)
+        ):
+            false_by = step
+            report.false_steps.append(grid.move(*cell, step))
+        elif not real and slip > 0:
+            false_by = slip
+            done.units.append((*cell, slip))
+            report.unit_slips.append(grid.move(*cell, move))
+        elif not real and split > 0:
+            false_by = 1 / split
+            report.spliced.append(grid.move(*cell, move, float(split)))
+        elif not real and size >= SPLICE_RATIO:
+            false_by = move
+            done.unknown.append(cell)
+            report.spliced.append(grid.move(*cell, move))
+        elif size > BREAK_RATIO:
+            report.breaks.append(grid.move(*cell, move))
+        if false_by:
+            close[row:, column] /= np.float64(false_by)
+            scale[row:, column] /= np.float64(false_by)
+            link[column] /= false_by
     if missed := [move for cell, move in (kept | forced).items() if cell not in seen]:
         raise UsageError(f"There is no such move to keep or splice: {missed[0]}. `data info --json` lists the moves.")
-    return spliced
+    return done
 
 
 def _cells(grid: Grid, moves: Sequence[str], option: str) -> dict[tuple[int, int], str]:
@@ -137,11 +124,14 @@ def _cells(grid: Grid, moves: Sequence[str], option: str) -> dict[tuple[int, int
     return cells
 
 
-def link_to_base(grid: Grid, close: Panel, same_basis: bool, report: ImportReport) -> Array:
-    """The scale that joins new closes to stored ones on each stock's last shared day.
+def link_to_base(
+    grid: Grid, close: Panel, same_basis: bool, chained: bool, report: ImportReport
+) -> tuple[Array, Indexes]:
+    """The scale that joins new closes to stored ones on each stock's last shared day, and the stocks that lack one.
 
     Vendors rescale all history after a split or a dividend, and the shared day cancels that. The stored closes then
-    take the place of the new ones on the stored days.
+    take the place of the new ones on the stored days. A `chained` factor starts anew in each import, so a change of
+    scale is no news then.
     """
     assert grid.base is not None
     stored, columns, record = grid.base.matrix("close"), grid.old_columns, grid.base.contents.record
@@ -155,13 +145,41 @@ def link_to_base(grid: Grid, close: Panel, same_basis: bool, report: ImportRepor
         close[row, columns] = stored[row]
     link = np.ones(grid.shape[1])
     link[columns] = np.where(np.isnan(newest), record["link"], newest)
-    ever_spliced = {move["symbol"] for move in record["findings"]["spliced"]}
+    ever_spliced = {
+        move.symbol for move in (*report.spliced, *report.false_steps, *report.unit_slips, *report.unlinked)
+    }
     report.revised = sorted({grid.base.symbols[stock] for stock in np.flatnonzero(revised)} - ever_spliced)
-    if report.adjusted_by != "pre_close":
+    if not chained:
         report.readjusted = int(np.count_nonzero(np.abs(link[columns] / record["link"] - 1) > 1e-4))
-    if np.isnan(newest).all() and not same_basis and (grid.base.back_adjusted or report.adjusted_by):
+    doubtful = not same_basis and bool(grid.base.back_adjusted or report.adjusted_by)
+    if doubtful and np.isnan(newest).all():
         raise UsageError(
             f"The new data shares no day with the market, which ends on {grid.base.dates[-1]}, so a split or dividend "
             "that the vendor has adjusted for since would read as a return. Include that day, or pass --same-basis."
         )
-    return link
+    return link, columns[np.isnan(newest) & doubtful]
+
+
+def add_delistings(grid: Grid, series: Mapping[str, Series], close: Panel, report: ImportReport) -> Mask:
+    """Give each stock that has a delisting return one more close, in place, and return those cells.
+
+    CRSP puts that return in a row without a price, or beside the last price, and then it counts on the next day.
+    """
+    added = np.zeros(close.shape, bool)
+    names = [name for name in ("holding_return", "delisting_return") if name in series]
+    if not names:
+        return added
+    stocks = np.flatnonzero((close > 0).any(axis=0))
+    last = len(close) - 1 - (close[::-1] > 0).argmax(axis=0)
+    for name in names:
+        returns = grid.panel(name)
+        for column in stocks.tolist():
+            start = last[column] + (name == "holding_return")
+            for row in (start + np.flatnonzero(returns[start:, column] >= -1)).tolist():
+                day = max(row, last[column] + 1)
+                if grid.old_days <= day < len(close):
+                    so_far = close[last[column] : day + 1, column]
+                    close[day, column] = so_far[so_far > 0][-1] * max(1 + returns[row, column], LEAST_LEFT)
+                    added[day, column] = True
+    report.delisting_returns += int(np.count_nonzero(added.any(axis=0)))
+    return added

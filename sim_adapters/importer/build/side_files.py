@@ -15,7 +15,7 @@ from sim_adapters.importer.read import values
 from sim_adapters.importer.read.columns import ColumnNames, in_column, spelling
 from sim_adapters.importer.read.dates import NO_DATE, DateReader, looks_like_date
 from sim_adapters.importer.read.layouts import Batch
-from sim_adapters.importer.read.roles import DATE_ROLES, GROUP_ROLES, PRICE_ROLES
+from sim_adapters.importer.read.roles import DATE_ROLES, FLAG_ROLES, GROUP_ROLES, PRICE_ROLES
 from sim_adapters.importer.read.rows import EARLIEST, LATEST, Rows
 from sim_adapters.importer.read.sources import reading
 from sim_adapters.importer.read.tables import open_table
@@ -53,7 +53,7 @@ def _read(path: Path, names: ColumnNames, options: ImportOptions, ignored: Conta
     roles = names.assign(["" if spelling(cell) in ignored and not names.override(cell) else cell for cell in headers])
     if "symbol" not in roles:
         raise UsageError("no column is known as the symbol. Name it with --columns NAME=symbol.")
-    dates, reader = {}, DateReader(options.date_order)
+    dates, reader = {}, DateReader(options.date_order, names.report)
     for role in (*DATE_ROLES, "end"):
         if role in roles:
             with in_column(headers[roles[role]]):
@@ -71,12 +71,14 @@ def add_groups(path: Path, rows: Rows, names: ColumnNames, options: ImportOption
             labels = values.read_labels(column)
             figures = values.kind_of(column, "point") == "MATRIX" and not all(t.isdigit() for t in labels.texts if t)
             dates = any(map(looks_like_date, labels.texts[:5])) and not labels.texts[0].isdigit()
-            if name == "member":
-                names.left_out[names.headers[name]] = "a membership in the file of groups; give it with --members"
+            if name in FLAG_ROLES:
+                names.report.left_out[names.headers[name]] = (
+                    "a membership in the file of groups; give it with --members"
+                )
             elif name not in GROUP_ROLES and (figures or name in {*PRICE_ROLES, "cap", "sharesout"}):
-                names.left_out[names.headers[name]] = "a figure in the file of groups"
+                names.report.left_out[names.headers[name]] = "a figure in the file of groups"
             elif name not in GROUP_ROLES and dates:
-                names.left_out[names.headers[name]] = "a date in the file of groups"
+                names.report.left_out[names.headers[name]] = "a date in the file of groups"
             elif any(labels.texts):
                 groups[name] = labels
                 rows.series.pop(name, None)
@@ -130,6 +132,10 @@ def read_members(path: Path, grid: Grid, names: ColumnNames, options: ImportOpti
         )
         if "member" in file.columns:
             spans = spans[values.read_numbers(file.columns["member"], "point") > 0]
+        during = (spans["stop"] > spans["start"]) & (spans["column"] < 0)
+        names.report.unpriced_members = sorted(
+            {file.symbols.texts[code] for code in file.symbols.codes[spans.index[during]]} - {""}
+        )
         members = np.zeros(grid.shape, bool)
         for column, first, stop in spans[spans["column"] >= 0].itertuples(index=False):
             members[first:stop, column] = True

@@ -8,14 +8,15 @@ from contextlib import contextmanager
 from functools import lru_cache
 
 from sim_adapters.errors import StopError
-from sim_adapters.importer.read.roles import KEY_ROLES, PRICE_ROLES
+from sim_adapters.importer.read.roles import FACTOR_ROLES, KEY_ROLES, PRICE_ROLES
+from sim_adapters.importer.report import ImportReport
 
 IGNORE = "ignore"
 
 # Spellings, less case, spaces and punctuation. Where a file has several of one role, the earliest here is taken.
 _SPELLINGS = {
     "date": "date tradedate tradingdate tradingday dlycaldt datetime timestamp day dt time datum fecha "
-    "日期 交易日期 时间",
+    "日期 交易日期 时间 dates trddt traddt opentime windowstart 日付 dlstdt",
     "known": "known knowndate availabledate dateavailable asof asofdate fanndate anndate announcedate announcementdate "
     "filingdate fillingdate filed datefiled accepteddate publishdate pubdate releasedate reporteddate "
     "datekey rdq 公告日期",
@@ -24,43 +25,52 @@ _SPELLINGS = {
     "start": "start startdate from fromdate effectivedate dateadded added indate",
     "end": "end enddate to todate thru dateremoved removed outdate",
     "symbol": "permno symbol ticker tscode code stockcode instrument tic secid sid orderbookid ric asset stock symbols "
-    "tickers security stockid id 股票代码 证券代码 代码 name",
-    "open": "open openprice opening pxopen openprc dlyopen prcod 开盘 开盘价",
-    "high": "high highprice pxhigh askhi dlyhigh prchd 最高 最高价",
-    "low": "low lowprice pxlow bidlo dlylow prcld 最低 最低价",
-    "close": "close closeprice closingprice closing closelast pxlast dlyclose dlyprc prccd prc 收盘 收盘价 last price",
+    "tickers security stockid id 股票代码 证券代码 代码 "
+    "stkcd securitiescode sccode tckrsymb 銘柄コード コード name",
+    "open": "open openprice opening pxopen openprc dlyopen prcod 开盘 开盘价 priceopen opnprc opnpric 始値",
+    "high": "high highprice pxhigh askhi dlyhigh prchd 最高 最高价 pricehigh hiprc hghpric 高値",
+    "low": "low lowprice pxlow bidlo dlylow prcld 最低 最低价 pricelow loprc lwpric 安値",
+    "close": "close closeprice closingprice closing closelast pxlast dlyprc dlyclose prccd prc 收盘 收盘价 "
+    "priceclose clsprc clspric 終値 last price",
     "vwap": "vwap 均价",
-    "volume": "volume vol pxvolume dlyvol cshtrd totaltradequantity sharestraded 成交量",
-    "amount": "amount money dollarvolume 成交额 成交金额",
-    "adj_close": "adjclose adjustedclose closeadj closeadjusted adjcloseprice adjusted adjprice closehfq closeqfq",
-    "adj_open": "adjopen adjustedopen",
-    "adj_high": "adjhigh adjustedhigh",
-    "adj_low": "adjlow adjustedlow",
-    "adj_volume": "adjvolume adjustedvolume",
+    "volume": "volume vol pxvolume dlyvol cshtrd totaltradequantity sharestraded 成交量 "
+    "tottrdqty ttltradgvol noofshrs dnshrtrd 出来高",
+    "amount": "amount money dollarvolume 成交额 成交金额 tottrdval ttltrfval netturnov dnvaltrd "
+    "turnovervalue quotevolume quoteassetvolume 売買代金",
+    "adj_close": "adjclose adjustedclose closeadj closeadjusted adjcloseprice adjusted adjprice closehfq closeqfq "
+    "adjustmentclose adjprcwd 調整後終値",
+    "adj_open": "adjopen adjustedopen adjustmentopen",
+    "adj_high": "adjhigh adjustedhigh adjustmenthigh",
+    "adj_low": "adjlow adjustedlow adjustmentlow",
+    "adj_volume": "adjvolume adjustedvolume adjustmentvolume",
     "adj_factor": "adjfactor adjustmentfactor 复权因子",
-    "cfacpr": "cfacpr ajexdi",
+    "cfacpr": "cfacpr dlycumfacpr ajexdi",
+    "trfd": "trfd",
+    "split": "split splits splitratio splitfactor splitcoefficient stocksplit stocksplits",
+    "delisting_return": "dlret delret delistingreturn",
     "member": "member ismember inuniverse inindex",
     "cap": "cap marketcap mktcap marketcapitalization marketcapitalisation totalmv 总市值",
     "sharesout": "sharesout sharesoutstanding shrout totalshare 总股本",
     "sector": "sector gicssector gsector",
     "industry": "industry gicsindustry gind 行业",
     "subindustry": "subindustry gicssubindustry gsubind",
-    "pre_close": "preclose prevclose previousclose 前收盘 昨收",
+    "pre_close": "preclose prevclose previousclose precloseprice prvsclsgpric 前收盘 昨收",
     "change": "change 涨跌额",
     "pct_change": "pctchange pctchg changepct changepercent 涨跌幅",
     "amplitude": "振幅",
     "turnover_rate": "turnoverrate turn 换手率",
-    "dividend": "dividend dividends dividendamount divcash exdividend",
+    "dividend": "dividend dividends dividendamount divcash exdividend divamt divd",
 }
 _ROLES = {word: (role, place) for role, words in _SPELLINGS.items() for place, word in enumerate(words.split())}
 _NEVER_FIELDS = {
-    "an adjustment factor": "factor splitfactor splitratio splitcoefficient stocksplits split splits cfacshr trfd "
+    "an adjustment factor": "factor cfacshr facpr facshr dlyfacprc dlycumfacshr "
     "cumfactor foreadjustfactor backadjustfactor adjustfactor",
     "an unadjusted price, which would give away later splits": "lastsale rawclose closeraw closeunadj unadjclose "
     "unadjustedclose unadjustedvolume",
     "a name or an identifier": "companyname company securityname longname shortname comnam conm isin cusip sedol figi "
-    "cik gvkey permco 名称 股票名称",
-    "a part of the file's format": "per openint adjustflag index",
+    "cik gvkey permco iid scname rowid 名称 股票名称",
+    "a part of the file's format": "per openint adjustflag index closetime",
+    "a detail of a delisting": "dlretx dlprc dlamt dlstcd dlpdt nextdt nwperm",
 }
 _REASONS = {word: reason for reason, words in _NEVER_FIELDS.items() for word in words.split()}
 _FACTOR = re.compile(r"(adj|split|复权).*(factor|因子)|factor.*adj|^(cum)?(adj|split)(ratio|mult|coef)")
@@ -102,14 +112,13 @@ def in_column(header: str) -> Iterator[None]:
 
 
 class ColumnNames:
-    """Gives columns their roles or field names, and remembers what it renamed and left out."""
+    """Gives columns their roles or field names, and notes in the `report` what it leaves out."""
 
-    def __init__(self, overrides: Mapping[str, str]) -> None:
+    def __init__(self, overrides: Mapping[str, str], report: ImportReport) -> None:
+        self.report = report
         self._overrides = {spelling(header): (header, name) for header, name in overrides.items()}
         self._used: set[str] = set()
         self.headers: dict[str, str] = {}
-        self.left_out: dict[str, str] = {}
-        self.not_yet_known = 0
 
     def renamed(self) -> dict[str, str]:
         """The headers that a user would not recognise in their fields' names."""
@@ -145,10 +154,10 @@ class ColumnNames:
                 continue
             factor = role not in _SPELLINGS and _FACTOR.search(spelling(header))
             if place >= 0 and (reason := _REASONS.get("factor" if factor else spelling(header))):
-                self.left_out[header] = reason
+                self.report.left_out[header] = reason
                 continue
-            if role in chosen and role in KEY_ROLES:
-                self.left_out[header] = f"a second {role} column"
+            if role in chosen and role in KEY_ROLES | FACTOR_ROLES:
+                self.report.left_out[header] = f"a second {role} column"
                 continue
             if role in chosen and role in PRICE_ROLES and spelling(header) == spelling(headers[chosen[role]]):
                 raise StopError(f"two columns are called {header!r}. Remove or rename one.")

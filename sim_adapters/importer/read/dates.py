@@ -1,6 +1,6 @@
 """Dates as vendors write them, read as days since 1970.
 
-The day is the one written, unless every time is midnight UTC shown in another zone.
+The day is the one written, unless the times are midnights of one zone shown in another.
 """
 
 import re
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.importer.read.values import BLANKS, distinct
+from sim_adapters.importer.report import ImportReport
 from sim_adapters.market.contents import Array
 
 NO_DATE = np.iinfo(np.int32).min
@@ -23,6 +24,7 @@ _NAMED = re.compile(rf"(\d{{1,2}}[- ][A-Za-z]{{3,9}}\.?,?[- ]\d{{2,4}}|[A-Za-z]{
 _EPOCH = re.compile(r"\d{9,10}(\d{3}){0,3}")
 _SERIAL, _SERIAL_OF_1970 = re.compile(r"([345]\d{4})(?:\.\d+)?"), 25569
 """A spreadsheet's dates from 1982 to 2064. Smaller numbers could be the day counts of R, SAS or Stata."""
+_UTC = re.compile(r"\d{4}-\d\d-\d\d[T ](\d\d):(\d\d)[0:.]* ?(?:Z|UTC|\+00(?::?00)?)")
 _WEST_OF_UTC = re.compile(r"\d{4}-\d\d-\d\d[T ](?!00:00)\d\d:\d\d[\d:.]*-\d\d:?\d\d")
 
 
@@ -59,18 +61,29 @@ def _plain_day(text: str) -> int | None:
     if match := _SERIAL.fullmatch(text):
         return int(match[1]) - _SERIAL_OF_1970
     if _EPOCH.fullmatch(text):
-        return int(text[: len(text) - (len(text) - 8) // 3 * 3]) // 86400
+        return _epoch_seconds(text) // 86400
     return None
 
 
 class DateReader:
     """Reads one file's dates. Its first rows settle whether the day or the month comes first."""
 
-    def __init__(self, order: str | None) -> None:
-        self._order = order
+    def __init__(self, order: str | None, report: ImportReport) -> None:
+        self._order, self._report = order, report
 
     def read(self, column: pa.Array) -> Array:
         """Each cell as days since 1970, or NO_DATE if it is blank."""
+        days = self._as_written(column)
+        if (late := _could_be_midnight_in_the_east(column)) is None:
+            return days
+        # Tokyo's Monday begins on Sunday in UTC, so a week of such rows runs from Sunday to Thursday.
+        weekdays = np.bincount((days[late] + 3) % 7, minlength=7)
+        if weekdays[4:6].any() or not (weekdays[6] or self._report.day_later):
+            return days
+        self._report.day_later = True
+        return days + late
+
+    def _as_written(self, column: pa.Array) -> Array:
         if pa.types.is_timestamp(column.type):
             utc = column.cast(pa.timestamp(column.type.unit))
             local = column.type.tz and not pc.all(pc.equal(pc.floor_temporal(utc, unit="day"), utc)).as_py()
@@ -84,7 +97,7 @@ class DateReader:
         if all(_WEST_OF_UTC.fullmatch(text) for text in texts if text) and any(texts):
             moments = pd.to_datetime(texts, utc=True, format="ISO8601")
             if (moments.dropna() == moments.dropna().normalize()).all():
-                return self.read(pa.array(moments))[codes]
+                return self._as_written(pa.array(moments))[codes]
         known = dict(zip(texts, map(_plain_day, texts), strict=True))
         unread = [text for text, day in known.items() if day is None]
         unordered = {t: m.groups() for t in unread if (m := _NUMERIC.fullmatch(t)) and len(m[1]) <= 2}
@@ -98,6 +111,32 @@ class DateReader:
                     "Write dates like 2024-01-31, and remove totals and other rows that are not data."
                 )
         return np.array([known[text] for text in texts], np.int32)[codes]
+
+
+def _could_be_midnight_in_the_east(column: pa.Array) -> Array | None:
+    """Which cells are times in UTC from 13:00 on, at a full or half hour. None if there are none."""
+    if pa.types.is_timestamp(column.type):
+        if column.type.tz not in {"UTC", "+00:00", "Etc/UTC"}:
+            return None
+        seconds = column.cast(pa.timestamp("s"), safe=False).cast(pa.int64()).fill_null(0).to_numpy() % 86400
+    elif any(_UTC.fullmatch(text) or _EPOCH.fullmatch(text) for text in distinct(column[:20])[1]):
+        codes, texts = distinct(column)
+        seconds = np.array([_seconds_in_utc(text) for text in texts])[codes]
+    else:
+        return None
+    late = (seconds >= 13 * 3600) & (seconds % 1800 == 0)
+    return late if late.any() else None
+
+
+def _seconds_in_utc(text: str) -> int:
+    if match := _UTC.fullmatch(text):
+        return 3600 * int(match[1]) + 60 * int(match[2])
+    return _epoch_seconds(text) % 86400 if _EPOCH.fullmatch(text) else 0
+
+
+def _epoch_seconds(text: str) -> int:
+    """From seconds, milliseconds, microseconds or nanoseconds since 1970."""
+    return int(text[: len(text) - (len(text) - 8) // 3 * 3])
 
 
 def _only_order(dates: dict[str, tuple[str, ...]]) -> str:

@@ -8,15 +8,24 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.importer.options import ImportOptions
-from sim_adapters.importer.read import values
+from sim_adapters.importer.read import values, vendors
 from sim_adapters.importer.read.columns import IGNORE, ColumnNames, in_column, spelling
-from sim_adapters.importer.read.dates import looks_like_date
-from sim_adapters.importer.read.roles import CLOSES, DATE_ROLES, GROUP_ROLES, KEY_ROLES, NOT_FIGURES, PRICE_ROLES
+from sim_adapters.importer.read.dates import NO_DATE, looks_like_date
+from sim_adapters.importer.read.roles import (
+    CLOSES,
+    DATE_ROLES,
+    FLAG_ROLES,
+    GROUP_ROLES,
+    KEY_ROLES,
+    NOT_FIGURES,
+    PRICE_ROLES,
+)
 from sim_adapters.importer.read.tables import Table
 from sim_adapters.importer.read.timing import RowDater
 from sim_adapters.importer.read.values import Column, Labels
@@ -45,8 +54,13 @@ def read_batches(table: Table, name: str, names: ColumnNames, options: ImportOpt
     """The table's rows. `name` is the file's, which stands in for the symbol or the field if the table has none."""
     if not table.header or (first := next(table.pieces, None)) is None:
         return
-    header = table.header
+    header, pieces = table.header, table.pieces
     field_row = max(reversed(header), key=lambda row: _score(row, names))
+    roles = set(map(names.role, field_row))
+    if "symbol" in roles and roles.isdisjoint({*DATE_ROLES, "end"}) and (day := vendors.date_in_name(name)):
+        header = [field_row := [*field_row, "date"]]
+        pieces = ([*piece, pa.repeat(day, len(piece[0]))] for piece in itertools.chain([first], pieces))
+        first = next(pieces)
     date_column = _date_column(header, field_row, first, names)
     others = [position for position, cell in enumerate(field_row) if position != date_column and cell]
     priced = [position for position in others if names.role(field_row[position]) in PRICE_ROLES]
@@ -73,7 +87,7 @@ def read_batches(table: Table, name: str, names: ColumnNames, options: ImportOpt
         field = _field_of_wide(name, list(symbols.values()), names)
         cells = {i: (symbol, field) for i, symbol in symbols.items() if names.override(symbol) != IGNORE}
         read = partial(reader.wide, date_column=date_column, cells=cells)
-    yield from map(read, itertools.chain([first], table.pieces))
+    yield from map(read, itertools.chain([first], pieces))
 
 
 def _score(row: list[str], names: ColumnNames) -> tuple[int, int]:
@@ -106,9 +120,14 @@ def _symbol_row(
     header: list[list[str]], field_row: list[str], priced: list[int], date_column: int, name: str, names: ColumnNames
 ) -> list[str] | None:
     """The header row of symbols, as opposed to one of units or of headings over several columns."""
-    for row in header:
-        if row is not field_row and all(spelling(row[position]) for position in priced):
-            fields = [spelling(field_row[position]) for position in priced]
+    fields = [spelling(field_row[position]) for position in priced]
+    for given in header:
+        # A symbol can stand once over all its columns, as in a spreadsheet's merged cells.
+        merged = len(set(fields)) < len(fields) and sum(map(bool, given)) > 1
+        row = given.copy()
+        for position in range(1, len(row) if merged else 0):
+            row[position] = row[position] or row[position - 1]
+        if given is not field_row and all(spelling(row[position]) for position in priced):
             symbols = {row[position] for position in priced}
             one = len(symbols) == 1 and (row[priced[0]].casefold() in name.casefold() or "volume" in fields)
             if one or len(set(fields)) < len(fields) or names.role(row[date_column]) == "symbol":
@@ -142,7 +161,7 @@ def _field_of_wide(name: str, symbols: list[str], names: ColumnNames) -> str:
     parts = ["_".join(words[start:]) for start in range(len(words))] + words
     roles = (names.role(part) or names.role(part.removesuffix("s")) for part in parts)
     role = next((role for role in roles if role in {*PRICE_ROLES, "cap", "sharesout"}), None)
-    tickers = sum(symbol.isupper() or any(map(str.isdigit, symbol)) for symbol in symbols)
+    tickers = sum(symbol.isupper() or bool(re.search(r"\d| (Equity|Index)$", symbol)) for symbol in symbols)
     if not (field := names.override(name) or role or (2 * tickers > len(symbols) > 1 and "close")):
         raise UsageError(
             f"none of {_some(symbols)} is known as a close or a symbol. Name one with --columns NAME=close or "
@@ -155,6 +174,20 @@ def _some(headers: list[str]) -> str:
     return "the columns " + ", ".join(map(repr, headers[:12])) + (" and the rest" if len(headers) > 12 else "")
 
 
+def _refuse_intraday(stamps: list[pa.Array], days: Array, stocks: Array) -> None:
+    """`stamps` are the columns of dates and times. A last quote beside the day's bar is only a duplicate."""
+    if len(stamps) == 1 and (pa.types.is_date(stamps[0].type) or len(stamps[0].unique()) <= len(pd.unique(days))):
+        return
+    dated = days != NO_DATE
+    rows = pd.DataFrame(dict(enumerate([stocks, days, *(values.distinct(stamp)[0] for stamp in stamps)])))[dated]
+    stock_days, bars = len(rows[[0, 1]].drop_duplicates()), len(rows.drop_duplicates())
+    if stamps and bars > 1.5 * stock_days:
+        raise UsageError(
+            f"the bars are intraday, about {bars / stock_days:.0f} for each stock and day, and a market takes daily "
+            "ones. Export daily bars."
+        )
+
+
 class _Reader:
     """Converts the pieces of one table, the later ones as the first settled it."""
 
@@ -163,6 +196,7 @@ class _Reader:
         self._kinds: dict[str, str | None] = {}
 
     def long(self, piece: list[pa.Array], headers: list[str], symbol: str) -> Batch:
+        piece, headers = vendors.normalise(piece, headers, self._names)
         roles = self._names.assign(headers)
         symbols = Labels(np.zeros(len(piece[0]), np.int32), [symbol.upper() if symbol.islower() else symbol])
         if "symbol" in roles:
@@ -171,16 +205,19 @@ class _Reader:
             if spelling(symbols.texts[last]) in _TOTALS and np.count_nonzero(symbols.codes == last) == 1:
                 raise StopError(f"the last row, {symbols.texts[last]!r}, is not a stock's. Remove it.")
         dating = self._dater.date_rows(piece, headers, roles, symbols.codes)
-        columns = {}
+        if not dating.carried:
+            _refuse_intraday(
+                [piece[i] for i, h in enumerate(headers) if self._names.role(h) == "date"], dating.days, symbols.codes
+            )
+        columns: dict[str, Column] = {}
         for name, position in roles.items():
             if dating.carried and name in PRICE_ROLES:
-                self._names.left_out[headers[position]] = "a price or a volume in a table of slower data"
+                self._names.report.left_out[headers[position]] = "a price or a volume in a table of slower data"
             elif name not in KEY_ROLES:
                 with in_column(headers[position]):
                     if (column := self._column(name, piece[position])) is not None:
                         columns[name] = column
-        if "close" in columns and spelling(headers[roles["close"]]) == "prc":
-            columns["close"] = np.abs(np.asarray(columns["close"]))  # CRSP marks a quote's midpoint with a minus.
+        columns |= vendors.implied_columns(piece, headers, roles, columns)
         if dating.withheld is not None:
             for name in columns.keys() - NOT_FIGURES:
                 columns[name] = values.blank_rows(columns[name], dating.withheld)
@@ -189,6 +226,7 @@ class _Reader:
     def wide(self, piece: list[pa.Array], date_column: int, cells: dict[int, tuple[str, str]]) -> Batch:
         """`cells` gives the symbol and the field's header of each column."""
         days = self._dater.dates.read(piece[date_column])
+        _refuse_intraday([piece[date_column]], days, np.zeros_like(days))
         symbols = {symbol: place for place, symbol in enumerate(dict.fromkeys(s for s, _ in cells.values() if s))}
         by_header: dict[str, dict[int, pa.Array]] = defaultdict(dict)
         for position, (symbol, header) in cells.items():
@@ -222,7 +260,10 @@ class _Reader:
             raise
 
     def _column(self, name: str, column: pa.Array) -> Column | None:
-        if name in PRICE_ROLES or name == "member":
+        if name == "split" and values.kind_of(column, self._decimal) == "GROUP":
+            self._names.report.left_out[self._names.headers[name]] = "text, and no ratio of a split"
+            return None
+        if name in PRICE_ROLES | FLAG_ROLES:
             return values.read_numbers(column, self._decimal)
         kind = self._kinds[name] = self._kinds.get(name) or values.kind_of(column, self._decimal)
         if kind == "VECTOR":
@@ -234,5 +275,5 @@ class _Reader:
             if not all(looks_like_date(text) for text in labels.texts[:50] if text) or name in GROUP_ROLES:
                 return labels
         if kind:
-            self._names.left_out[self._names.headers[name]] = "neither numbers, labels nor lists of numbers"
+            self._names.report.left_out[self._names.headers[name]] = "neither numbers, labels nor lists of numbers"
         return None

@@ -15,7 +15,7 @@ from sim_adapters.importer.read.values import Labels
 CALENDAR = Path("calendars", "day.txt")
 SUFFIX = ".day.bin"
 # Qlib's `change` is a return, and its `adjclose` is on another basis than its other prices, which are adjusted too.
-_HEADERS = {"change": "pct_change", "adjclose": "raw_close"}
+_HEADERS = {"change": "pct_change", "adjclose": "raw_close", "factor": "applied_factor"}
 
 
 def is_qlib(folder: Path) -> bool:
@@ -25,7 +25,9 @@ def is_qlib(folder: Path) -> bool:
 
 def read_qlib(folder: Path, names: ColumnNames) -> Iterator[Batch]:
     """One batch for each stock."""
-    calendar = DateReader(None).read(pa.array((folder / CALENDAR).read_text(encoding="utf-8-sig").splitlines()))
+    calendar = DateReader(None, names.report).read(
+        pa.array((folder / CALENDAR).read_text(encoding="utf-8-sig").splitlines())
+    )
     for stock in sorted((folder / "features").iterdir()):
         files = sorted(stock.glob(f"*{SUFFIX}"))
         headers = [file.name.removesuffix(SUFFIX) for file in files]

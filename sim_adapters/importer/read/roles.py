@@ -6,7 +6,14 @@ KEY_ROLES = frozenset({"symbol", "end", *DATE_ROLES})
 """The columns that place a row, and are no fields."""
 BARS = ("open", "high", "low", "vwap", "volume")
 CLOSES = ("close", "adj_close")
-PRICE_ROLES = frozenset({*CLOSES, *BARS, *(f"adj_{bar}" for bar in BARS), "amount", "adj_factor", "cfacpr"})
+FACTOR_ROLES = frozenset({"adj_factor", "cfacpr", "trfd", "split", "applied_factor"})
+"""`cfacpr` divides prices and `trfd` multiplies them. `applied_factor` is in the prices already, as Qlib's is."""
+RETURN_ROLES = frozenset({"holding_return", "delisting_return"})
+"""The vendor's own returns, with dividends."""
+PRICE_ROLES = frozenset({*CLOSES, *BARS, *(f"adj_{bar}" for bar in BARS), "amount", *FACTOR_ROLES, *RETURN_ROLES})
+"""The columns of a table of daily prices. Only closes, bars and the amount become fields."""
+FLAG_ROLES = frozenset({"member", "non_stock"})
+"""The columns that decide who is in a universe, and are no fields."""
 GROUP_ROLES = frozenset({"sector", "industry", "subindustry"})
-NOT_FIGURES = KEY_ROLES | PRICE_ROLES | GROUP_ROLES | {"member"}
+NOT_FIGURES = KEY_ROLES | PRICE_ROLES | GROUP_ROLES | FLAG_ROLES
 """Any other column holds figures, such as sales, which count only from the day when they were published."""

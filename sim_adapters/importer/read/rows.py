@@ -1,9 +1,13 @@
 """The rows of every source, kept column by column in a file until the market's days and stocks are known."""
 
+import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import IO
 
 import numpy as np
+import pandas as pd
 
 from sim_adapters.errors import StopError
 from sim_adapters.importer.read.dates import NO_DATE
@@ -15,7 +19,25 @@ from sim_adapters.market.contents import Array
 EARLIEST, LATEST = -25567, 84005
 """1900 and 2199: a date outside them is a mistake."""
 MAX_LABELS = 100_000
+PART_BYTES = 400
+"""The memory that the record of one batch of one column takes."""
+_SHARE_CLASS = re.compile(r"(?=.{3})[A-Z]+[prw][A-Z]?")
+"""US tapes mark a preferred share, a right or a when-issued share with a small letter: ABCpD is not ABCPD."""
 _HOLDS = {"MATRIX": "numbers", "GROUP": "text", "VECTOR": "lists"}
+
+
+def _loose(text: str) -> str:
+    if _SHARE_CLASS.fullmatch(text):
+        return text
+    return (text.lstrip("0") or "0") if text.isdigit() else text.casefold()
+
+
+def lookalikes(texts: list[str]) -> list[list[int]]:
+    """The positions of the texts that differ only in case or leading zeros, in groups."""
+    groups = defaultdict(list)
+    for position, text in enumerate(texts):
+        groups[_loose(text)].append(position)
+    return [group for group in groups.values() if len({texts[position] for position in group}) > 1]
 
 
 class TextIndex:
@@ -24,10 +46,19 @@ class TextIndex:
     def __init__(self) -> None:
         self.texts: list[str] = []
         self._numbers = {"": -1}
+        self._exact: set[str] = set()
+
+    def tell_apart(self, texts: Iterable[str]) -> None:
+        """From now on these spellings are different texts, although they differ only in case or leading zeros."""
+        for key in set(map(_loose, texts)) - self._exact:
+            self._exact.add(key)
+            if key in self._numbers:
+                number = self._numbers.pop(key)
+                self._numbers[self.texts[number]] = number
 
     def number(self, text: str) -> int:
         """The text's number, which is new if the text is, or -1 for a blank."""
-        key = (text.lstrip("0") or "0") if text.isdigit() else text.casefold()
+        key = text if (loose := _loose(text)) in self._exact else loose
         if key not in self._numbers:
             self._numbers[key] = len(self.texts)
             self.texts.append(text)
@@ -40,7 +71,7 @@ class TextIndex:
         return np.array([self.number(text) for text in labels.texts], np.int32)[labels.codes]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class SpilledArray:
     """An array that waits in the import's temporary file."""
 
@@ -55,7 +86,7 @@ class SpilledArray:
         return np.frombuffer(self.file.read(self.size), self.dtype)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Part:
     """One batch's share of a column. A group's values are the numbers of its labels."""
 
@@ -93,6 +124,7 @@ class Rows:
 
     def add(self, batch: Batch) -> int:
         """Keeps a batch, and says how many of its rows have a date and a symbol."""
+        self._tell_apart(batch)
         stocks = self.symbols.numbers(batch.symbols)
         placed = (batch.days != NO_DATE) & (stocks >= 0)
         closed = np.zeros(len(stocks), bool)
@@ -114,6 +146,16 @@ class Rows:
         for name, column in batch.columns.items():
             self._add_column(name, column, days, kept, batch.carried)
         return int(np.count_nonzero(placed))
+
+    def _tell_apart(self, batch: Batch) -> None:
+        """Two spellings of a symbol are two stocks if they have different closes on one day."""
+        if (close := next((batch.columns[name] for name in CLOSES if name in batch.columns), None)) is None:
+            return
+        for group in lookalikes(batch.symbols.texts):
+            rows = pd.DataFrame({"day": batch.days, "code": batch.symbols.codes, "close": np.asarray(close)})
+            counts = rows[rows["code"].isin(group)].dropna().groupby("day").nunique()
+            if (counts > 1).all(axis=1).any():
+                self.symbols.tell_apart(batch.symbols.texts[code] for code in group)
 
     def _add_column(self, name: str, column: Column, days: SpilledArray, stocks: SpilledArray, carried: bool) -> None:
         kind = "GROUP" if isinstance(column, Labels) else "VECTOR" if isinstance(column, Lists) else "MATRIX"

@@ -33,7 +33,7 @@ def reading(source: Source, options: ImportOptions) -> Iterator[None]:
         raise type(error)(f"{where}: {error}") from error
     except UnicodeError as error:
         raise UsageError(
-            f"{where}: the text is not {options.encoding}. Save it as UTF-8, or name its encoding, "
+            f"{where}: the text is not {options.encoding or 'UTF-8'}. Save it as UTF-8, or name its encoding, "
             "such as --encoding gbk, cp1252 or utf-16."
         ) from error
     except (OSError, pa.ArrowException, csv.Error, ValueError) as error:

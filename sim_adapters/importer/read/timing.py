@@ -36,7 +36,7 @@ class RowDater:
     def __init__(self, names: ColumnNames, options: ImportOptions) -> None:
         self._names, self._lag = names, options.lag
         self._carried: bool | None = None
-        self.dates = DateReader(options.date_order)
+        self.dates = DateReader(options.date_order, names.report)
 
     def date_rows(
         self, piece: list[pa.Array], headers: Sequence[str], roles: Mapping[str, int], stocks: Array
@@ -65,7 +65,7 @@ class RowDater:
             elif has_figures and "period_end" in roles and daily == "date":
                 known = self._published(days, dates("period_end"), headers[roles["period_end"]])
             withheld = None if known is None else known > days
-            self._names.not_yet_known += 0 if withheld is None else int(np.count_nonzero(withheld))
+            self._names.report.not_yet_known += 0 if withheld is None else int(np.count_nonzero(withheld))
             return RowDates(days, False, withheld)
 
         role = first(*DATE_ROLES, "end")

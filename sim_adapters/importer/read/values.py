@@ -88,6 +88,11 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str:
     return max(votes, key=votes.__getitem__)
 
 
+def _are_blank(text: pa.Array) -> pa.Array:
+    """Bloomberg adds the reason to a missing value, as in "#N/A Invalid Security"."""
+    return pc.or_(pc.is_in(text, _MISSING), pc.starts_with(text, "#n/a"))
+
+
 def _floats(column: pa.Array) -> Array:
     """Through float64, so that text and typed columns of the same numbers round alike. Infinity is no value."""
     with np.errstate(over="ignore"):
@@ -106,7 +111,7 @@ def _parse(column: pa.Array, decimal: str) -> tuple[Array, Array]:
     encoded = column.fill_null("").dictionary_encode()
     text = pc.utf8_lower(pc.utf8_normalize(encoded.dictionary, "NFKC"))
     text = pc.replace_substring_regex(text, r"^\s+|\s+$|(\d)[ ']+(\d{3})", r"\1\2")
-    blank = pc.is_in(text, _MISSING).to_numpy(zero_copy_only=False)
+    blank = _are_blank(text).to_numpy(zero_copy_only=False)
     swaps = [(".", "_"), (",", "."), ("_", ",")] if decimal == "comma" else []
     for old, new in [*swaps, ("\N{MINUS SIGN}", "-"), ("true", "1"), ("false", "0")]:
         text = pc.replace_substring(text, old, new)
@@ -137,7 +142,9 @@ def read_numbers(column: pa.Array, decimal: str) -> Array:
 def read_labels(column: pa.Array) -> Labels:
     """The column as labels. "NA" is no blank here, since it is also a country, a region and a ticker."""
     codes, texts = distinct(column)
-    return Labels(codes, [text if text == "NA" or text.casefold() not in BLANKS else "" for text in texts])
+    return Labels(
+        codes, ["" if text != "NA" and text.casefold().partition("#n/a")[0] in BLANKS else text for text in texts]
+    )
 
 
 def read_lists(column: pa.Array, decimal: str) -> Lists:
@@ -160,7 +167,7 @@ def kind_of(column: pa.Array, decimal: str) -> str | None:
     if not is_text(column):
         return "MATRIX" if _is_numeric(kind.value_type if pa.types.is_dictionary(kind) else kind) else "OTHER"
     text = column.cast(pa.string())
-    first = text.filter(pc.invert(pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(text)), _MISSING))).drop_null()[:500]
+    first = text.filter(pc.invert(_are_blank(pc.utf8_lower(pc.utf8_trim_whitespace(text))))).drop_null()[:500]
     if not len(first):
         return None
     if pc.all(pc.match_substring_regex(first, r"^\s*\[[-+\d\s.,;ena]*\]\s*$")).as_py():

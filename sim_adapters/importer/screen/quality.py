@@ -13,6 +13,7 @@ RANGE_TOLERANCE = 0.005
 JUMP = 1.4
 THIN = 0.5
 STALE_DAYS = 5
+FAR = 1.5
 
 
 def find_outside(price: Panel, low: Panel | None, high: Panel | None) -> Mask:
@@ -24,6 +25,33 @@ def find_outside(price: Panel, low: Panel | None, high: Panel | None) -> Mask:
         if high is not None:
             wrong[rows] |= price[rows] > high[rows] * (1 + RANGE_TOLERANCE)
     return wrong
+
+
+def match_unit(price: Panel, close: Panel, factor: float) -> None:
+    """Rescale, in place, the prices that are quoted in a unit `factor` times larger or smaller than their close."""
+    for rows in blocks(*price.shape):
+        for slip in (factor, 1 / factor):
+            ratio = price[rows] / close[rows] / slip
+            price[rows][(ratio > 1 / FAR) & (ratio < FAR)] /= slip
+
+
+def find_other_basis(price: Panel, close: Panel, low: Panel | None, high: Panel | None) -> tuple[Mask, Mask]:
+    """The stocks whose `price` is often out of its range or far from the close, and the stocks that have the price."""
+    wrong = find_outside(price, low, high)
+    for rows in blocks(*price.shape):
+        wrong[rows] |= (price[rows] > close[rows] * FAR) | (price[rows] < close[rows] / FAR)
+    counts, given = np.count_nonzero(wrong, axis=0), np.count_nonzero(~np.isnan(price), axis=0)
+    return (counts >= 5) & (counts > 0.2 * given), given > 0
+
+
+def find_untraded(close: Panel, volume: Panel) -> Mask:
+    """Days with a volume of zero, and those on which a stock that has had volumes repeats its close without one."""
+    found: Mask = volume == 0
+    seen = volume[0] > 0
+    for row in range(1, len(close)):
+        found[row] |= seen & np.isnan(volume[row]) & (close[row] == close[row - 1])
+        seen |= volume[row] > 0
+    return found
 
 
 @dataclass(frozen=True)

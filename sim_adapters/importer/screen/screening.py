@@ -77,8 +77,11 @@ class Screen:
         """Each period, and why the field is implausible in it, if it is."""
         return [(period, period.leak(panel, group=group, bar=bar)) for period in self._periods]
 
-    def basis(self, panel: Panel) -> Basis | None:
-        """Whether a column is a price like the close as given or as adjusted, another price, or the factor itself."""
+    def basis(self, panel: Panel, *, bar: bool) -> Basis | None:
+        """Whether a column is a price like the close as given or as adjusted, another price, or the factor itself.
+
+        One stock on another basis condemns a column, unless it is a `bar`, whose stocks are judged one by one.
+        """
         sample = self.search.of(panel)
         if np.count_nonzero(sample < 0) > np.count_nonzero(sample > 0) / 10:
             return None
@@ -98,10 +101,10 @@ class Screen:
         in_step = np.count_nonzero(steps < 1e-4) > 0.9 * np.count_nonzero(steps >= 0) > 0
         if in_step and typical < 0.25 and np.count_nonzero(np.abs(gaps) > 0.005) > 0.01 * np.count_nonzero(known):
             return "other"
-        if typical > 0.05:
+        if typical > 0.05 and not bar:
             return None
         far = np.maximum(np.count_nonzero(gaps > 0.4, axis=0), np.count_nonzero(gaps < -0.4, axis=0))
-        if ((far >= 5) & (far > 0.2 * np.count_nonzero(known, axis=0))).any():
+        if not bar and ((far >= 5) & (far > 0.2 * np.count_nonzero(known, axis=0))).any():
             return "other"
         return "adjusted" if closer else "given"
 

@@ -158,13 +158,39 @@ def test_an_import_in_memory_counts_its_fields_and_says_when_storing_pays(tmp_pa
     assert noted(open_market(file), "every start")
 
 
+def test_an_array_that_has_changed_is_refused_when_it_is_read(tmp_path):
+    stored(tmp_path, bars())
+    manifest = json.loads((tmp_path / "market.json").read_bytes())
+    with (tmp_path / manifest["file"]).open("r+b") as file:
+        file.seek(manifest["arrays"]["returns"][2] + 150 * 6 * 4)
+        file.write(bytes(4))
+    market = open_market(tmp_path)
+    assert manifest["format"] == 2 and market.matrix("close").shape == (160, 6)
+    for read in (lambda: market.head(100).matrix("returns"), lambda: stored(tmp_path, bars(days=170), append=True)):
+        with pytest.raises(StopError, match="returns does not match its checksum"):
+            read()
+
+
+def test_an_import_never_writes_over_what_it_reads(tmp_path):
+    file = saved(tmp_path / "data" / "prices.csv", bars().to_csv(index=False))
+    stored(market := tmp_path / "data" / "market", file)
+    before = snapshot(tmp_path)
+    for source, out in ((file, file), (file, file.parent), (file.parent, file.parent), (market, market)):
+        with pytest.raises(UsageError):
+            stored(out, source, replace=True)
+    assert snapshot(tmp_path) == before
+    assert open_market(market).contents.record["sources"] == [str(file.resolve())]
+    inside = saved(market / "prices.csv", file.read_text())
+    assert stored(market, inside, replace=True).rows == 960 and inside.read_bytes() == file.read_bytes()
+
+
 def test_a_newer_or_damaged_market_is_refused_untouched(tmp_path):
     shutil.copytree(FORMAT_1, out := tmp_path / "market")
     manifest = json.loads((out / "market.json").read_bytes())
-    saved(out / "market.json", json.dumps(manifest | {"format": 2}))
+    saved(out / "market.json", json.dumps(manifest | {"format": 3}))
     before = snapshot(out)
     for attempt in ({"append": True}, {"replace": True}, None):
-        with pytest.raises(StopError, match=r"has format 2.*Upgrade"):
+        with pytest.raises(StopError, match=r"has format 3.*Upgrade"):
             stored(out, bars(), **attempt) if attempt else open_market(out)
     assert snapshot(out) == before
     saved(out / "market.json", json.dumps(manifest))

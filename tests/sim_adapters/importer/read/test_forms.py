@@ -12,6 +12,8 @@ from tests.sim_adapters.importer.frames import bars, imported, members, noted, s
 FRAME = bars(3, 18)
 CSV = FRAME.to_csv(index=False, lineterminator="\n")
 HEADER, BODY = CSV.split("\n", 1)
+TOKYO = FRAME["date"].dt.tz_localize("+09:00").dt.tz_convert("UTC")
+BY_SYMBOL = FRAME.pivot(index="date", columns="symbol").swaplevel(axis=1).sort_index(axis=1)
 
 
 def as_csv(frame=FRAME, **options):
@@ -61,6 +63,12 @@ SPELLINGS = {
     "local midnight": as_csv(FRAME.assign(date=FRAME["date"].dt.tz_localize("+08:00"))),
     "utc midnight in the west": as_csv(FRAME.assign(date=FRAME["date"].dt.tz_localize("UTC").dt.tz_convert("-05:00"))),
     "money": as_csv(FRAME.assign(close=FRAME["close"].map("${}".format), volume=FRAME["volume"].map("{:,.0f}".format))),
+    "tokyo midnight in utc": as_csv(FRAME.assign(date=TOKYO)),
+    "tokyo midnight as a number": as_csv(FRAME.assign(date=TOKYO.dt.as_unit("ms").astype("int64"))),
+    "a footer": CSV + "Source: a terminal\n",
+    "a live quote": f"{HEADER}\n11:05,S00,5,1\n{BODY}",
+    "japanese": f"日付,銘柄コード,終値,出来高\n{BODY}",
+    "bloomberg": ",S00,,S01,,S02,\nDates" + ",PX_LAST,PX_VOLUME" * 3 + "\n" + BY_SYMBOL.to_csv(header=False),
     "newest first": as_csv(FRAME[::-1]),
     "repeated rows": CSV + BODY,
     "one lower-case symbol": CSV.replace("S00", "s00", 1),
@@ -84,7 +92,9 @@ def test_other_containers_give_the_same_market(clean, tmp_path):
         saved(tmp_path / "each" / f"{symbol}.csv", as_csv(rows.drop(columns="symbol")))
     for field in ("close", "volume"):
         saved(tmp_path / "wide" / f"{field}.csv", wide(FRAME, field).to_csv())
-    zoned = (FRAME.assign(date=FRAME["date"].dt.tz_localize(zone)) for zone in ("+09:00", "Asia/Tokyo"))
+    for day, rows in FRAME.groupby("date"):
+        saved(tmp_path / "days" / f"EQ{day:%d%m%y}.csv", as_csv(rows.drop(columns="date")))
+    zoned = (FRAME.assign(date=TOKYO.dt.tz_convert(zone)) for zone in ("+09:00", "Asia/Tokyo", "UTC"))
     for source in (*tmp_path.iterdir(), FRAME.set_index(["date", "symbol"]), *zoned):
         assert open_market(source).fingerprint == clean, source
 
@@ -98,19 +108,19 @@ def test_a_table_read_in_pieces_is_the_same(tmp_path, monkeypatch):
 
 def test_a_qlib_store_is_read_without_its_factor(clean, tmp_path):
     saved(tmp_path / "calendars" / "day.txt", "\n".join(["2019-12-31", *FRAME["date"].astype(str).unique()]))
-    for symbol, rows in FRAME.assign(factor=0.5).groupby("symbol"):
+    for symbol, rows in FRAME.assign(factor=1).groupby("symbol"):
         (folder := tmp_path / "features" / symbol.lower()).mkdir(parents=True)
         for field in ("close", "volume", "factor"):
             np.append(1, rows[field]).astype("<f4").tofile(folder / f"{field}.day.bin")
     assert open_market(tmp_path).fingerprint == clean
 
 
-@pytest.mark.parametrize("encoding", ["gbk", "utf-16"])
-def test_another_encoding_is_refused_until_named(encoding, clean, tmp_path):
-    file = saved(tmp_path / "prices.csv", SPELLINGS["chinese"], encoding)
+def test_another_encoding_is_refused_until_named(clean, tmp_path):
+    file = saved(tmp_path / "prices.csv", SPELLINGS["chinese"], "gbk")
     with pytest.raises(UsageError, match="--encoding"):
         open_market(file)
-    assert imported(file, encoding=encoding).fingerprint == clean
+    assert imported(file, encoding="gbk").fingerprint == clean
+    assert open_market(saved(file, SPELLINGS["chinese"], "utf-16")).fingerprint == clean
 
 
 def test_ambiguous_dates_are_refused_until_their_order_is_named(tmp_path):
@@ -157,6 +167,40 @@ def test_rows_that_disagree_are_refused_until_one_is_chosen(tmp_path):
         open_market(file)
     assert [imported(file, duplicates=which).matrix("close")[0, 0] for which in ("first", "last")] == [5, 6]
     assert noted(imported(file, duplicates="last"), "1 duplicate rows, of which 1")
+
+
+def test_rows_that_are_no_duplicates_are_not_offered_a_choice():
+    twice = pd.concat([FRAME, FRAME.assign(close=FRAME["close"] + 1)], ignore_index=True)
+    second = twice.index >= len(FRAME)
+    for frame, cause in [
+        (twice.assign(date=twice["date"] + pd.to_timedelta(10 + second, "h")), "bars are intraday"),
+        (twice.assign(time=np.where(second, "16:00", "10:00")), "bars are intraday"),
+        (twice.assign(venue=np.where(second, "XETR", "XNYS"))[: len(FRAME) + 1], "differ in the column venue"),
+        (twice, "too many for a slip"),
+    ]:
+        with pytest.raises(UsageError, match=cause) as refusal:
+            open_market(frame)
+        assert "--duplicates" not in str(refusal.value)
+    market = open_market(twice.assign(series=np.where(second, "N2", "EQ")))
+    assert table(market, "close").equals(table(open_market(FRAME), "close")) and noted(market, "54 rows of an exchange")
+
+
+@pytest.mark.parametrize("symbols", [("ABCP", "ABCp", "X"), ("ABC", "X", "abc"), ("0700", "700", "X")])
+def test_lookalike_symbols_with_different_closes_are_different_stocks(symbols, tmp_path):
+    frame = FRAME.assign(symbol=symbols * 18)
+    stored(tmp_path / "market", frame[:30])
+    market = stored(tmp_path / "market", frame[27:], append=True)
+    assert market.symbols == symbols and np.array_equal(market.matrix("close"), open_market(FRAME).matrix("close"))
+
+
+def test_a_wide_file_that_is_decoded_in_turns_is_the_same(tmp_path, monkeypatch):
+    frame = bars(8, 40).assign(sector="Tech", news=[[1.0, 2.0], []] * 160, x=np.arange(320) % 7)
+    frame.to_parquet(tmp_path / "prices.parquet", row_group_size=150)
+    frame.to_feather(tmp_path / "prices.feather", chunksize=150)
+    whole = open_market(frame).fingerprint
+    monkeypatch.setattr(tables, "PIECE_CELLS", 1)
+    monkeypatch.setattr(tables, "COLUMNS_AT_ONCE", 2)
+    assert [open_market(file).fingerprint for file in tmp_path.iterdir()] == [whole, whole]
 
 
 def test_odd_tickers_late_listings_and_closes_only(tmp_path):
