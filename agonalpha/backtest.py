@@ -1,7 +1,6 @@
 """Backtests from Python: `open_market`, `evaluate` and `simulate`."""
 
 import functools
-import math
 import warnings
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pydantic
 
 from sim_adapters.catalogue import Catalogue
 from sim_adapters.errors import RepairError, UsageError
@@ -23,9 +21,9 @@ from sim_adapters.local.simulator import DEFAULT_MEMORY_MB
 from sim_adapters.market import Market
 from sim_adapters.market.contents import Array, Dates, Panel
 from sim_adapters.market.store import is_store
-from sim_adapters.records import Alpha, Check, Metrics, Pnl, Record, Settings
-from sim_adapters.scoring.costs import DEFAULT_COST_BPS
-from sim_adapters.scoring.metrics import net_sharpe, rounded
+from sim_adapters.records import Alpha, Check, Metrics, Pnl, Record, user_settings
+from sim_adapters.scoring.costs import DEFAULT_COST_BPS, check_cost
+from sim_adapters.scoring.metrics import rounded
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,28 +33,36 @@ __all__ = ["Backtest", "evaluate", "open_market", "simulate"]
 
 @dataclass(frozen=True, eq=False)
 class Backtest:
-    """The outcome of `simulate`. The rank IC, `signal` and `weights` are computed when they are read.
+    """The outcome of `simulate`. The rank IC, `signal`, `targets` and `weights` are computed when they are read.
 
     Attributes:
         record: The figures, checks and warnings, as a search would store them.
     """
 
     record: Record
-    net_sharpe: float
-    """The Sharpe when each dollar traded costs `cost_bps` basis points."""
-    cost_bps: float
     _backtester: Backtester
     _prepared: PreparedAlpha
     _pnl: Pnl
 
     def __repr__(self) -> str:
-        figures = ", ".join(f"{name} {getattr(self.metrics, name)}" for name in ("sharpe", "fitness", "turnover"))
+        shown = "net_sharpe", "sharpe", "fitness", "turnover"
+        figures = ", ".join(f"{name} {getattr(self.metrics, name)}" for name in shown)
         return f"<Backtest of {self.record.alpha.expression!r} on {self._prepared.view.market.name}: {figures}>"
 
     @property
     def metrics(self) -> Metrics:
         """The whole period's figures, by BRAIN's definitions."""
         return self.record.metrics
+
+    @property
+    def cost_bps(self) -> float:
+        """What each dollar traded cost, in basis points."""
+        return self._prepared.settings.cost_bps or 0.0
+
+    @property
+    def net_sharpe(self) -> float:
+        """The Sharpe after costs."""
+        return self.metrics.net_sharpe or 0.0
 
     @property
     def checks(self) -> tuple[Check, ...]:
@@ -72,8 +78,13 @@ class Backtest:
 
     @property
     def pnl(self) -> "pd.Series[float]":
-        """Dollars made on each day, not cumulative."""
+        """Dollars made on each day, before costs and not cumulative."""
         return self._series(self._pnl.values, "pnl")
+
+    @property
+    def net_pnl(self) -> "pd.Series[float]":
+        """The same after costs."""
+        return self._series(self._pnl.net.values, "net_pnl")
 
     @property
     def daily_rank_ic(self) -> "pd.Series[float]":
@@ -96,8 +107,13 @@ class Backtest:
 
     @functools.cached_property
     def weights(self) -> "pd.DataFrame":
-        """Shares of the book, dated by the day whose return they earn."""
-        return self._scored(self._backtester.trade(self._prepared, cores())[1])
+        """The shares of the book that were really held, dated by the day whose return they earn."""
+        return self._scored(self._backtester.ledger(self._prepared, cores(), keep_weights=True).execution.weights)
+
+    @functools.cached_property
+    def targets(self) -> "pd.DataFrame":
+        """The weights that the signal called for. They differ from `weights` where a close could not be traded at."""
+        return self._scored(self._backtester.targets(self._prepared, cores()))
 
     def _rank_ics(self) -> Array:
         prepared = self._prepared
@@ -146,6 +162,9 @@ def simulate(
     start: date | str | None = None,
     end: date | str | None = None,
     cost_bps: float = DEFAULT_COST_BPS,
+    borrow_bps: float = 0.0,
+    capital: float | None = None,
+    price_limit: float | None = None,
     memory_mb: int = DEFAULT_MEMORY_MB,
 ) -> Backtest:
     """Backtest an expression. Calls on the same open market share their sub-expressions.
@@ -163,6 +182,9 @@ def simulate(
         start: The first day that is scored. By default the end of the warm-up.
         end: The last. By default the day before the hold-out.
         cost_bps: What each dollar traded costs, in basis points.
+        borrow_bps: What each dollar held short costs a year, in basis points.
+        capital: The book's size, long plus short, in the market's currency. With it, orders pay for market impact.
+        price_limit: The exchange's daily price limit in percent, or 0 for none. By default the data shows it.
         memory_mb: The memory to stay within.
 
     Returns:
@@ -174,7 +196,6 @@ def simulate(
     """
     session = BacktestSession(
         _backtester(_opened(market), memory_mb),
-        cost_bps,
         universe=universe,
         delay=delay,
         decay=decay,
@@ -184,6 +205,10 @@ def simulate(
         nan_handling=nan_handling,
         start_date=start,
         end_date=end,
+        cost_bps=cost_bps,
+        borrow_bps=borrow_bps,
+        capital=capital,
+        price_limit=price_limit,
     )
     backtest = session.simulate(expression, cores())
     degenerate = [f"The book is degenerate: {backtest.record.degenerate}."] if backtest.record.degenerate else []
@@ -195,32 +220,27 @@ def simulate(
 class BacktestSession:
     """Backtests any number of expressions with the same settings. Raises `UsageError` if one is wrong."""
 
-    def __init__(self, backtester: Backtester, cost_bps: float, **chosen: Any) -> None:
-        if not 0 <= cost_bps < math.inf:
-            raise UsageError(f"The trading cost is {cost_bps}. Give basis points, 0 or more.")
+    def __init__(self, backtester: Backtester, **chosen: Any) -> None:
+        check_cost(chosen["cost_bps"])
         chosen["universe"] = chosen["universe"] or backtester.market.default_universe
         chosen |= {key: _day(chosen[key]) for key in ("start_date", "end_date") if chosen[key] is not None}
         try:
-            settings = Settings(**{key: x.upper() if isinstance(x, str) else x for key, x in chosen.items()})
-            self.settings, view, _ = backtester.resolve(settings)
-        except pydantic.ValidationError as error:
-            problems = (f"{x['loc'][0]} cannot be {x['input']!r}: {x['msg']}." for x in error.errors())
-            raise UsageError(" ".join(f"The setting {problem}" for problem in problems)) from error
+            self.settings, view, _ = backtester.resolve(user_settings(score_by="NET_SHARPE", **chosen))
         except RepairError as error:
             raise UsageError(str(error)) from error
         self.simulations_at_once = view.simulations_at_once
-        self._backtester, self._cost_bps = backtester, cost_bps
+        self._backtester = backtester
 
     def simulate(self, expression: str, threads: int) -> Backtest:
         """Backtest an expression, with a warning for whatever a search would refuse it for."""
         backtester = self._backtester
         prepared = backtester.prepare(Alpha(expression=expression, settings=self.settings))
-        ledger = backtester.ledger(prepared, threads=threads)
-        record, daily = backtester.result(prepared, ledger).record, prepared.daily(ledger)
+        ledger = backtester.ledger(prepared, threads)
+        record = backtester.result(prepared, ledger).record
         level = backtester.level_dependence(prepared.alpha, threads)
         lint = map(str, check(expression, prepared.view.catalogue).warnings)
         record = record.model_copy(update={"warnings": (*record.warnings, *filter(None, [level]), *lint)})
-        return Backtest(record, net_sharpe(daily, self._cost_bps), self._cost_bps, backtester, prepared, daily.pnl)
+        return Backtest(record, backtester, prepared, ledger.execution.daily.pnl)
 
 
 def _day(given: object) -> date:

@@ -14,7 +14,6 @@ from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, Member, PlatformSummary
 from scheduler.rules import ROOT
 from sim_adapters.errors import StopError
-from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -167,8 +166,11 @@ class Run:
         """What every report of this run must say."""
         return disclosure(self.reader)["caveats"]
 
-    def holdout(self, *, cost_bps: float = DEFAULT_COST_BPS, market: "MarketSource" = None) -> HoldoutScores:
-        """Open the sealed period, and record that in the run: what `holdout --json` prints."""
+    def holdout(self, *, cost_bps: float | None = None, market: "MarketSource" = None) -> HoldoutScores:
+        """Open the sealed period, and record that in the run: what `holdout --json` prints.
+
+        Without `cost_bps`, a dollar traded costs what it did in the search.
+        """
         from agonalpha.analysis.holdout import open_holdout
 
         return open_holdout(self.reader, cost_bps, market)[0]

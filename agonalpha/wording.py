@@ -35,6 +35,14 @@ def platform_line(platform: Mapping[str, Any]) -> str:
     return f"{platform['name']}, {platform['universe']}, delay {platform['delay']}{period}"
 
 
+def costs_in_words(settings: Mapping[str, Any]) -> str:
+    """What net figures pay, such as "5 bp a dollar traded", from settings or a run's platform."""
+    parts = [f"{settings['cost_bps']:g} bp a dollar traded"]
+    parts += [f"{settings['borrow_bps']:g} bp a year on shorts"] if settings.get("borrow_bps") else []
+    parts += [f"the market impact of a book of {settings['capital']:,.0f}"] if settings.get("capital") else []
+    return " and ".join(parts)
+
+
 def reasons(decision: Mapping[str, Any]) -> list[str]:
     """Why the scheduler chose a node's parent, a sentence for each step down the tree."""
     if decision["policy"] in _POLICIES:
@@ -68,10 +76,10 @@ def verdict(alphas: Sequence[Json], portfolio: Json | None, validation: Json | N
     found += [f"{count} of {len(alphas)} alphas"] * bool(count)
     corrected = f"corrected for the {validation['tested']:,} tests made there"
     if found:
-        text = f"Significant on {period}, {corrected}: {' and '.join(found)}."
+        text = f"Significant on {period}, after costs and {corrected}: {' and '.join(found)}."
     else:
         text = (
-            f"Nothing significant was found. On {period}, nothing did better than luck would, {corrected}. "
+            f"Nothing significant was found. On {period}, nothing did better than luck would after costs, {corrected}. "
             f"Good figures in the search period are to be expected from {trials:,} trials, even on noise."
         )
     if validation["unrecorded"]:

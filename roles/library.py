@@ -86,6 +86,8 @@ def quality_shortfall(record: Record, score: float, ancestors: Sequence[Artifact
     """Why a record with this score is not good enough for the library, whatever the library holds."""
     if record.failed_checks:
         return f"fails {', '.join(record.failed_checks)}"
+    if score <= 0 and record.metrics.net_sharpe is not None:
+        return "does not earn its costs"
     best = max(ancestors, key=lambda ancestor: ancestor.score, default=None)
     if best and score <= best.score:
         return f"does not beat its ancestor {best.report.node} ({best.score:.2f})"

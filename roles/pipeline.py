@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from roles.artifact import Artifact, Report, parent_of
 from roles.context import Context
 from roles.memory.memory import Lesson
-from roles.objective import Objective
+from roles.objective import Objective, node_score
 from roles.proposers.base import Brief, Proposer
 from roles.reviewers.base import Reviewer, review
 from roles.reviewers.placeholders import fill_placeholders
@@ -56,7 +56,7 @@ class Pipeline:
             platform=self.platform.name,
             proposer=self.proposer.name,
             prose=fill_placeholders(await calls.knowing(hypothesis, trials).explain(winner), record),
-            score=self.objective.score(record) if record else 0.0,
+            score=node_score(self.objective, record),
             winner=winner,
             trials=trials,
         )

@@ -6,13 +6,13 @@ import shutil
 
 import pytest
 
-from agonalpha import open_run, search
+from agonalpha import StopError, open_run, search
 from agonalpha.verify import verify
 from tests.support.commands import ROOT, frozen_files
 
 
 @pytest.mark.parametrize("asset", sorted((ROOT / "tests/assets").glob("format-*")), ids=lambda path: path.name)
-def test_a_stored_run_is_read_verified_and_searched_further(asset, tmp_path):
+def test_a_stored_run_is_read_and_verified(asset, tmp_path):
     folder, expected = shutil.copytree(asset / "run", tmp_path / "run"), json.loads((asset / "run.json").read_bytes())
     with open_run(folder) as run:
         assert run.status()["simulations"] == expected["simulations"]
@@ -23,8 +23,7 @@ def test_a_stored_run_is_read_verified_and_searched_further(asset, tmp_path):
         assert len(run.pnl(1)) == 50
     assert [problem for outcome in verify(folder) for problem in outcome.problems] == []
     config = {"run": folder, "budget": {"nodes": 5}, "simulator": {"market": asset / "market"}}
-    with asyncio.run(search(config)) as run:
-        assert run.status()["nodes"]["done"] == 5
-        assert run.status()["holdout"]["continued"]
+    with pytest.raises(StopError, match="cannot be resumed"):  # Its scores are those of an earlier backtester.
+        asyncio.run(search(config))
     assert frozen_files(asset / "run").items() <= frozen_files(folder).items()
     assert [problem for outcome in verify(folder) for problem in outcome.problems] == []

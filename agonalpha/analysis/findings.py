@@ -17,6 +17,7 @@ from agonalpha.wording import verdict
 from sim_adapters.records import Pnl
 from sim_adapters.scoring import metrics
 from sim_adapters.scoring.correlation import correlations
+from sim_adapters.scoring.reflection import reflect_pnl
 from sim_adapters.scoring.submission_order import Entry, submission_order
 
 if TYPE_CHECKING:
@@ -67,13 +68,15 @@ def findings(reader: Reader, others: int, test: bool, market: "MarketSource") ->
 
 
 def portfolio_pnl(reader: Reader, members: Sequence[Member]) -> Pnl:
-    """The members' recorded PnL, each times its share."""
+    """The members' recorded PnL, each times its share. Its costs are theirs added up, with no trade netted."""
     series = [reader.simulation(member["request"])[1] for member in members]
     dates = np.unique(np.concatenate([pnl.dates for pnl in series]))
-    total = np.zeros(len(dates), np.float32)
+    gross, net = np.zeros((2, len(dates)), np.float32)
     for member, pnl in zip(members, series, strict=True):
-        total += member["sign"] * member["weight"] * pnl.on(dates)
-    return Pnl(dates, total)
+        held = reflect_pnl(pnl) if member["sign"] < 0 else pnl
+        gross += member["weight"] * held.on(dates)
+        net += member["weight"] * held.net.on(dates)
+    return Pnl(dates, gross, None if series[0].costs is None else gross - net)
 
 
 def _correlations(series: Sequence[Pnl]) -> list[list[float]]:
@@ -106,6 +109,7 @@ def _portfolio(reader: Reader, members: list[Member], trials: int, tests: Valida
     return {
         "members": members,
         "sharpe": figures["sharpe"] if figures else metrics.sharpe(pnl.values, len(pnl.values)),
+        "net_sharpe": figures["net_sharpe"] if figures else None if pnl.costs is None else metrics.net_score(pnl),
         "metrics": figures,
         "trials": trials,
         **test,

@@ -1,7 +1,6 @@
 """Opening the sealed period, and the portfolio's daily weights."""
 
 import asyncio
-import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,17 +12,18 @@ import numpy as np
 from agonalpha.analysis.caveats import disclosure
 from agonalpha.analysis.findings import findings
 from agonalpha.analysis.listing import alpha_of, listed, members_of, seal_of, shares_of
-from agonalpha.analysis.positions import PositionSimulator, market_of, performance
+from agonalpha.analysis.positions import PositionSimulator, cost_of, market_of, performance, periods_of
 from agonalpha.results import HoldoutScores
 from agonalpha.store.folder import is_served, locked
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, Member, Opening, RunMeta
 from agonalpha.store.writer import writing
-from sim_adapters.errors import StopError, UsageError
+from sim_adapters.errors import StopError
 from sim_adapters.importer.open import MarketSource
 from sim_adapters.market import Market
 from sim_adapters.market.periods import Period
 from sim_adapters.records import Alpha, Pnl
+from sim_adapters.scoring.costs import check_cost
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,11 +37,11 @@ def sealed_period(market: Market, seal: date | None) -> Period:
 
 
 def open_holdout(
-    reader: Reader, cost_bps: float, moved: MarketSource
+    reader: Reader, cost_bps: float | None, moved: MarketSource
 ) -> "tuple[HoldoutScores, Callable[[], pd.DataFrame]]":
     """The hold-out's figures, and a way to the portfolio's weights on every day. The opening is on disk by then."""
-    if not 0 <= cost_bps < math.inf:
-        raise UsageError(f"The trading cost is {cost_bps}. Give basis points, 0 or more.")
+    cost_bps = cost_of(reader.meta().get("platform", {}).get("cost_bps") if cost_bps is None else cost_bps)
+    check_cost(cost_bps)
     seal, folder = seal_of(reader.meta()), reader.folder
     if is_served(folder):
         raise StopError(f"{folder} is being served. The hold-out is the last test of a search, so stop that first.")
@@ -53,13 +53,13 @@ def open_holdout(
             return cast(HoldoutScores, {**nothing, **disclosure(reader)}), lambda: unsealed_weights(meta, moved)
         market = market_of(meta, moved)
         sealed = sealed_period(market, seal)
-        found = _scored(PositionSimulator(market, sealed, sealed), sealed, alphas, members, cost_bps)
+        found = _scored(PositionSimulator(market, sealed, sealed, cost_bps=cost_bps), alphas, members)
         if portfolio := findings(reader, 0, False, None)["portfolio"]:
-            found["combined"]["search_sharpe"] = portfolio["sharpe"]
+            found["combined"] |= _in_search(portfolio)
         record_opening(reader)
     period = {"first": str(sealed.first), "last": str(sealed.last), "days": sealed.days}
     scores = cast(HoldoutScores, {**found, "period": period, "cost_bps": cost_bps, **disclosure(reader)})
-    return scores, lambda: _weights(PositionSimulator(market, market.periods(seal).search, sealed), members_of(meta))
+    return scores, lambda: _weights(market, seal, sealed, members_of(meta))
 
 
 def record_opening(reader: Reader) -> None:
@@ -82,40 +82,41 @@ def unsealed_weights(meta: RunMeta, moved: MarketSource) -> "pd.DataFrame":
     """The portfolio's daily weights over the search and validation periods."""
     seal, members = seal_of(meta), members_of(meta)
     market = market_of(meta, moved)
-    periods = market.periods(seal)
-    return _weights(PositionSimulator(market, periods.search, periods.validation), members)
+    return _weights(market, seal, market.periods(seal).validation, members)
 
 
-def _scored(
-    simulator: PositionSimulator, sealed: Period, alphas: Sequence[Json], members: Sequence[Member], cost_bps: float
-) -> Json:
+def _in_search(row: Mapping[str, Any]) -> Json:
+    return {"search_sharpe": row["sharpe"], "search_net_sharpe": row.get("net_sharpe")}
+
+
+def _scored(simulator: PositionSimulator, alphas: Sequence[Json], members: Sequence[Member]) -> Json:
     def alone(row: Mapping[str, Any], *keys: str) -> Json:
         named = {key: row[key] for key in (*keys, "expression", "settings")}
-        return named | {"search_sharpe": row["sharpe"]} | performance(simulator.daily(alpha_of(row)), cost_bps)
+        return named | _in_search(row) | performance(simulator.daily(alpha_of(row)))
 
     def together(shares: Sequence[tuple[float, Alpha]]) -> Json | None:
-        return (
-            performance(simulator.settled(simulator.netted(shares), shares[0][1], sealed), cost_bps) if shares else None
-        )
+        if not shares:
+            return None
+        return performance(simulator.execute(simulator.netted(shares), shares[0][1], simulator.days).daily)
 
     settings = alpha_of(alphas[0] if alphas else members[0]).settings
     long_only = settings.model_copy(update={"neutralization": "NONE", "decay": 0, "truncation": 0.0})
     stocks = simulator.daily(Alpha(expression="1", settings=long_only))
     # Returns are reckoned on half the book, so that is what the stocks are bought for.
-    stocks = replace(stocks, pnl=Pnl(stocks.pnl.dates, stocks.pnl.values / np.float32(2)))
+    stocks = replace(stocks, pnl=Pnl.unstack(stocks.pnl.dates, stocks.pnl.stack() / np.float32(2)))
     combined = together(shares_of(members))
     return {
         "alphas": [alone(row, "node", "accepted") for row in alphas],
         "combined": combined and combined | {"members": [alone(row, "member", "weight") for row in members]},
-        "equal_weight": {
-            "members": together([(1.0, alpha_of(row)) for row in members]),
-            "stocks": performance(stocks, cost_bps / 2),
-        },
+        "equal_weight": {"members": together([(1.0, alpha_of(row)) for row in members]), "stocks": performance(stocks)},
     }
 
 
-def _weights(simulator: PositionSimulator, members: Sequence[Member]) -> "pd.DataFrame":
+def _weights(market: Market, seal: date, last: Period, members: Sequence[Member]) -> "pd.DataFrame":
+    """The weights really held, from the start of the search to the end of `last`."""
     from agonalpha.backtest import frame_of
 
-    shares = shares_of(members)
-    return frame_of(simulator.netted(shares)[1:], simulator.dates, simulator.symbols(shares[0][1]))
+    shares, alpha = shares_of(members), alpha_of(members[0])
+    simulator = PositionSimulator(market, periods_of(market, seal, alpha).search, last)
+    execution = simulator.execute(simulator.netted(shares), alpha, simulator.days)
+    return frame_of(execution.weights, execution.dates, simulator.symbols(alpha))

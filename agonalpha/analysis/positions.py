@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-
-import numpy as np
+from datetime import date
 
 from agonalpha.analysis.combining import Weights, netted
 from agonalpha.analysis.listing import seal_of
@@ -12,11 +11,14 @@ from agonalpha.store.records import Json, RunMeta
 from sim_adapters.errors import StopError
 from sim_adapters.importer.open import MarketSource, open_market
 from sim_adapters.local.backtester import Backtester, PreparedAlpha
+from sim_adapters.local.execution import Book, Execution
 from sim_adapters.local.pool import cores
+from sim_adapters.local.simulator import search_periods
 from sim_adapters.market import Market
-from sim_adapters.market.periods import Period
-from sim_adapters.records import Alpha, Pnl, Settings
+from sim_adapters.market.periods import Period, Periods
+from sim_adapters.records import Alpha, Settings
 from sim_adapters.scoring import metrics
+from sim_adapters.scoring.costs import DEFAULT_COST_BPS, CostModel
 from sim_adapters.scoring.metrics import Daily
 
 
@@ -41,55 +43,62 @@ def market_of(meta: RunMeta, moved: MarketSource = None) -> Market:
 
 
 class PositionSimulator:
-    """Trades from the first day of one period to the last of another, whatever dates an alpha's settings name."""
+    """Trades from the first day of one period to the last of another, whatever dates an alpha's settings name.
 
-    def __init__(self, market: Market, first: Period, last: Period, threads: int | None = None) -> None:
+    Costs are those of the settings, unless `cost_bps` overrules what a dollar traded costs.
+    """
+
+    def __init__(
+        self, market: Market, first: Period, last: Period, threads: int | None = None, cost_bps: float | None = None
+    ) -> None:
         self._backtester = Backtester(market, None, memory_for(market))
         self._dates = {"start_date": first.first, "end_date": last.last}
-        self._start, self._threads = first.start, threads or cores()
-        self.dates = market.dates[first.start : last.stop]
+        self._start, self._threads, self._cost_bps = first.start, threads or cores(), cost_bps
+        self.days = Period(first.start, last.stop, first.first, last.last)
 
     def symbols(self, alpha: Alpha) -> tuple[str, ...]:
         """The stocks that the columns of this alpha's weights stand for."""
         return self._prepare(alpha).view.market.symbols
 
     def daily(self, alpha: Alpha, period: Period | None = None) -> Daily:
-        """An alpha's daily PnL, turnover and counts, over all the days or in one period."""
+        """An alpha's daily PnL, costs, turnover and counts, over all the days or in one period."""
         prepared = self._prepare(alpha)
         prepared = replace(prepared, days=range(period.start, period.stop)) if period else prepared
-        return prepared.daily(self._backtester.ledger(prepared, threads=self._threads))
+        return self._backtester.ledger(prepared, self._threads).execution.daily
 
-    def weights(self, alpha: Alpha) -> Weights:
-        """Shares of the book by the day whose return they earn, from the day before the first."""
+    def targets(self, alpha: Alpha) -> Weights:
+        """The shares of the book that an alpha wants through each day, from the day before the first."""
         prepared = self._prepare(alpha)
         earlier = replace(prepared, days=range(prepared.days.start - 1, prepared.days.stop))
-        return self._backtester.trade(earlier, self._threads)[1]
+        return self._backtester.targets(earlier, self._threads)
 
     def netted(self, members: Sequence[tuple[float, Alpha]]) -> Weights:
-        """The weights of the members held together, each with its share of the book."""
-        return netted((share, self.weights(alpha)) for share, alpha in members)
+        """The targets of the members held together, each with its share of the book."""
+        return netted((share, self.targets(alpha)) for share, alpha in members)
 
-    def settled(self, weights: Weights, alpha: Alpha, period: Period) -> Daily:
-        """What `weights` did in a period. `alpha` is any of those that they were made from."""
-        rows = slice(period.start - self._start, period.stop - self._start)
-        held, before = weights[1:][rows], weights[:-1][rows]
-        returns = np.nan_to_num(self._prepare(alpha).view.returns[period.start : period.stop])
-        pnl = Pnl(self.dates[rows], ((held * returns).sum(axis=1, dtype=float) * metrics.BOOK).astype(np.float32))
-        turnover = np.abs(held - before).sum(axis=1, dtype=np.float64)
-        return Daily(pnl, turnover, (held > 0).sum(axis=1, dtype=float), (held < 0).sum(axis=1, dtype=float))
+    def execute(self, targets: Weights, alpha: Alpha, period: Period) -> Execution:
+        """What trading `targets` from their first day did in a period. `alpha` is any that they were made from."""
+        prepared, days = self._prepare(alpha), range(self._start - 1, period.stop)
+        book = Book(prepared.view.exchange(prepared.settings.price_limit), days, CostModel.of(prepared.settings))
+        book.trade(weights := targets[: len(days)].copy())
+        return book.close(weights, unscored=period.start - days.start)
 
     def _prepare(self, alpha: Alpha) -> PreparedAlpha:
-        settings = alpha.settings.model_copy(update=self._dates)
+        cost = {"cost_bps": cost_of(alpha.settings.cost_bps if self._cost_bps is None else self._cost_bps)}
+        settings = alpha.settings.model_copy(update=self._dates | cost)
         return self._backtester.prepare(Alpha(expression=alpha.expression, settings=settings))
 
 
-def performance(daily: Daily, cost_bps: float) -> Json:
-    """BRAIN's metrics, and the Sharpe and returns when each dollar traded costs so many basis points."""
-    gross, _, _ = metrics.measure(daily)
-    traded = float(daily.turnover.sum()) * metrics.BOOK
-    held = int(np.count_nonzero(daily.longs + daily.shorts))
-    return gross.model_dump() | {
-        "net_sharpe": metrics.net_sharpe(daily, cost_bps),
-        "net_returns": metrics.annual_returns(gross.pnl - traded * cost_bps / 10_000, held or 1),
-        "days": len(daily.turnover),
-    }
+def cost_of(bps: float | None) -> float:
+    """What a dollar traded costs a run. One of format 1 names no cost, and pays the default."""
+    return DEFAULT_COST_BPS if bps is None else bps
+
+
+def periods_of(market: Market, seal: date, alpha: Alpha) -> Periods:
+    """A run's periods. `alpha` is any that it simulated, whose settings say where its search began."""
+    return search_periods(market, seal, alpha.settings.start_date)
+
+
+def performance(daily: Daily) -> Json:
+    """BRAIN's metrics, the Sharpe and returns after costs, and the number of days."""
+    return metrics.measure(daily)[0].model_dump() | {"days": len(daily.turnover)}

@@ -17,7 +17,6 @@ from agonalpha.store.records import Family, Json, Member, RunMeta
 from sim_adapters.errors import AgonAlphaError, StopError
 from sim_adapters.protocol import Simulator
 from sim_adapters.scoring.correlation import correlation
-from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 from sim_adapters.scoring.metrics import Daily
 
 if TYPE_CHECKING:
@@ -36,23 +35,25 @@ def validation_results(
 ) -> Iterator[tuple[Family, str, Json]]:
     """The family, key and figures of the portfolio, and then of each alpha."""
     from agonalpha.analysis.combining import as_one
-    from agonalpha.analysis.positions import PositionSimulator, performance
+    from agonalpha.analysis.positions import PositionSimulator, performance, periods_of
 
     def tested(daily: Daily) -> Json:
-        found = performance(daily, DEFAULT_COST_BPS)
-        return {key: found[key] for key in _KEPT} | {"p_value": p_value(daily.pnl.values)}
+        found = performance(daily)
+        return {key: found[key] for key in _KEPT} | {"p_value": p_value(daily.pnl.net.values)}
 
-    periods = market.periods(seal)
+    if not alphas and not members:
+        return
+    periods = periods_of(market, seal, alpha_of(alphas[0] if alphas else members[0]))
     simulator = PositionSimulator(market, periods.search, periods.validation, threads)
     if members:
         shares = shares_of(members)
         weights, (alpha, count) = simulator.netted(shares), as_one(shares)
         searched, unseen = (
-            simulator.settled(weights, alpha, period) for period in (periods.search, periods.validation)
+            simulator.execute(weights, alpha, period).daily for period in (periods.search, periods.validation)
         )
         tracking = correlation(simulator.daily(alpha, periods.search).pnl, searched.pnl)
         formula = alpha.model_dump(mode="json") | {"members": count, "tracking": tracking}
-        in_search = {"metrics": performance(searched, DEFAULT_COST_BPS), "formula": formula}
+        in_search = {"metrics": performance(searched), "formula": formula}
         yield "portfolio", portfolio_key(members), tested(unseen) | in_search
     for row in alphas:
         yield "alphas", row["request"], tested(simulator.daily(alpha_of(row), periods.validation))
@@ -136,7 +137,9 @@ class ValidationTests:
     def of(self, family: Family, key: str) -> Json:
         """The keys `validation` and `significant` of an alpha or the portfolio. Both are None until it is tested."""
         figures = self._figures.get((family, key))
-        return {"validation": figures, "significant": figures and figures["p_value"] <= figures["level"]}
+        # A run of format 1 has its p-values from before costs.
+        significant = figures and figures["p_value"] <= figures["level"] and figures["net_sharpe"] > 0
+        return {"validation": figures, "significant": significant}
 
     def summary(self, judged: Sequence[Json]) -> Json:
         """The period, and how many tests were made on it."""

@@ -10,6 +10,7 @@ from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, say
 from agonalpha.cli.tables import check_destination, write_table
 from agonalpha.results import Findings, Status
 from agonalpha.store.records import Json
+from agonalpha.wording import costs_in_words
 
 SUMMARY = 5
 """How many of the library, and of the others, are shown when a search ends."""
@@ -61,7 +62,7 @@ def draw_findings(found: Findings, status: Status, *, whole: bool = False) -> No
         is_synthetic = bool(status["platform"] and status["platform"]["synthetic"])
         synthetic = " The market is synthetic, so they say nothing of real ones." * is_synthetic
         say(
-            f"\nThese are the best of {status['simulations']:,} simulations, scored before costs on the days they "
+            f"\nThese are the best of {status['simulations']:,} simulations, scored {_costs(status)} on the days they "
             f"were chosen on.{synthetic} `agonalpha show NODE` has the evidence."
         )
     say(f"\n{found['verdict']}\n")
@@ -70,10 +71,7 @@ def draw_findings(found: Findings, status: Status, *, whole: bool = False) -> No
 def _draw_alphas(alphas: Sequence[Json]) -> None:
     for alpha in alphas:
         warnings = f", {alpha['warnings']} warning{'s' * (alpha['warnings'] > 1)}" if alpha["warnings"] else ""
-        say(
-            f"  {alpha['node']}  score {alpha['score']:.2f}, Sharpe {alpha['sharpe']:.2f}, turnover "
-            f"{alpha['turnover']:.0%}, returns {alpha['returns']:.1%}; {_settings(alpha)}{warnings}"
-        )
+        say(f"  {alpha['node']}  score {alpha['score']:.2f}, {_figures(alpha)}; {_settings(alpha)}{warnings}")
         closest = alpha["closest"] and f"; closest to {alpha['closest']['node']}, {alpha['closest']['correlation']:.2f}"
         for line in filter(None, (alpha["expression"], _test(alpha) + (closest or ""), alpha["objection"])):
             say(f"        {line}")
@@ -81,10 +79,10 @@ def _draw_alphas(alphas: Sequence[Json]) -> None:
 
 def _draw_portfolio(portfolio: Json, whole: bool) -> None:
     members, metrics, formula = portfolio["members"], portfolio["metrics"], portfolio["formula"]
-    trading = f", turnover {metrics['turnover']:.0%}, returns {metrics['returns']:.1%}" if metrics else ""
-    say(f"\nThe portfolio of {len(members)}: Sharpe {portfolio['sharpe']:.2f}{trading}; {_test(portfolio)}")
+    say(f"\nThe portfolio of {len(members)}: {_figures(metrics or portfolio)}; {_test(portfolio)}")
     for member in members:
-        figures = f"Sharpe {member['sharpe']:.2f}, adds a t of {member['gain']:.1f}"
+        net = "net " * (member["settings"].get("scoreBy") == "NET_SHARPE")
+        figures = f"{net}Sharpe {member['sharpe']:.2f}, adds a t of {member['gain']:.1f}"
         say(f"  {member['weight']:4.0%}  {figures}; {_settings(member['settings'])}; from {member['node']}")
         say(f"        {member['expression']}")
     if whole and len(members) > 1:
@@ -92,6 +90,22 @@ def _draw_portfolio(portfolio: Json, whole: bool) -> None:
         tracks = "" if formula["tracking"] is None else f", correlating {formula['tracking']:.3f} with the portfolio"
         say(f"\n{'As' if portfolio['expression'] else part + ' as'} one{tracks}; {_settings(formula['settings'])}:")
         say(f"  {formula['expression']}")
+
+
+def _figures(row: Json) -> str:
+    """After costs, where the row has such figures."""
+    net = "net_" * (row.get("net_sharpe") is not None)
+    text = f"net Sharpe {row['net_sharpe']:.2f} (gross {row['sharpe']:.2f})" if net else f"Sharpe {row['sharpe']:.2f}"
+    if "turnover" in row:
+        text += f", turnover {row['turnover']:.0%}, {'net ' * bool(net)}returns {row[f'{net}returns']:.1%}"
+    return text
+
+
+def _costs(status: Status) -> str:
+    platform: Json = dict(status["platform"] or {})
+    if platform.get("score_by") != "NET_SHARPE":
+        return "before costs"
+    return f"after costs of {costs_in_words(platform)}"
 
 
 def _settings(settings: Json) -> str:
@@ -104,4 +118,4 @@ def _test(row: Json) -> str:
     if not (unseen := row["validation"]):
         return "not tested yet"
     outcome = "significant" if row["significant"] else "not significant"
-    return f"validation Sharpe {unseen['sharpe']:.2f} after {row['trials']:,} trials: {outcome}"
+    return f"validation net Sharpe {unseen['net_sharpe']:.2f} after {row['trials']:,} trials: {outcome}"

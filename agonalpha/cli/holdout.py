@@ -9,16 +9,24 @@ from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit
 from agonalpha.cli.tables import check_destination, write_table
 from agonalpha.results import HoldoutScores
 from agonalpha.store.records import Json
-from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
-_HEADERS = ("", ">Search Sharpe", ">Sharpe", ">Net Sharpe", ">Returns", ">Net returns", ">Turnover", ">Drawdown")
+_HEADERS = (
+    "",
+    ">Net Sharpe",
+    ">In search",
+    ">Net returns",
+    ">Gross Sharpe",
+    ">Gross returns",
+    ">Turnover",
+    ">Drawdown",
+)
 
 
 def holdout(
     run: RunOption = DEFAULT_FOLDER,
     cost_bps: Annotated[
-        float, typer.Option(help="The cost of each dollar traded, in basis points.")
-    ] = DEFAULT_COST_BPS,
+        float | None, typer.Option(help="The cost of each dollar traded, in basis points.  [default: the run's]")
+    ] = None,
     weights: WeightsOption = None,
     market: MovedOption = None,
     as_json: JsonFlag = False,
@@ -63,5 +71,6 @@ def _draw(found: HoldoutScores) -> None:
 
 
 def _cells(name: str, row: Json) -> list[str | None]:
-    sharpes = [f"{row[key]:.2f}" if key in row else None for key in ("search_sharpe", "sharpe", "net_sharpe")]
-    return [name, *sharpes, *(f"{row[key]:.1%}" for key in ("returns", "net_returns", "turnover", "drawdown"))]
+    shapes = {"net_sharpe": ".2f", "search_net_sharpe": ".2f", "net_returns": ".1%", "sharpe": ".2f"}
+    shapes |= dict.fromkeys(("returns", "turnover", "drawdown"), ".1%")
+    return [name, *(None if row.get(key) is None else format(row[key], shape) for key, shape in shapes.items())]

@@ -32,6 +32,7 @@ simulator:
   # kind: brain               # reads BRAIN_EMAIL and BRAIN_PASSWORD; the default is local
   # market: data/us           # local: made by `agonalpha data import`; the default is the demo
   # holdout_start: 2023-01-01 # local: the first sealed day
+  # cost_bps: 5               # local: what a dollar traded costs, in basis points
   # url: http://127.0.0.1:8600  # BRAIN: to try it on `agonalpha sim serve` first
   # region: USA               # BRAIN
   # slots: 3                  # BRAIN: simulations at once

@@ -12,6 +12,7 @@ import typer
 from agonalpha.cli.init import note_unread
 from agonalpha.cli.output import JsonFlag, emit, note, say
 from agonalpha.cli.view import PortOption
+from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
 if TYPE_CHECKING:
     from agonalpha.config.model import Config
@@ -31,6 +32,17 @@ def serve(
     simulations: Annotated[int | None, typer.Option(help="Simulations in all.")] = None,
     seed: Annotated[int | None, typer.Option(help="Seeds the proposer.  [default: 0]")] = None,
     holdout_start: Annotated[str | None, typer.Option(help="The first sealed day, as YYYY-MM-DD.")] = None,
+    start: Annotated[str | None, typer.Option(help="The first day to search.  [default: after the warm-up]")] = None,
+    cost_bps: Annotated[
+        float | None, typer.Option(help=f"Basis points that a dollar traded costs.  [default: {DEFAULT_COST_BPS:g}]")
+    ] = None,
+    borrow_bps: Annotated[
+        float | None, typer.Option(help="Basis points a year that a dollar held short costs.")
+    ] = None,
+    capital: Annotated[float | None, typer.Option(help="The book, long plus short. Adds market impact.")] = None,
+    price_limit: Annotated[
+        float | None, typer.Option(help="The daily price limit in percent; 0 for none.  [default: as the data shows]")
+    ] = None,
     preset: Annotated[str | None, typer.Option(help="`paper` is the published method.")] = None,
     port: PortOption = None,
     no_web: Annotated[bool, typer.Option("--no-web", help="Serve no dashboard.")] = False,
@@ -48,6 +60,11 @@ def serve(
         "simulator.market": market if market in (None, "demo") else Path(market).expanduser().absolute(),
         "simulator.universe": universe,
         "simulator.holdout_start": holdout_start,
+        "simulator.start": start,
+        "simulator.cost_bps": cost_bps,
+        "simulator.borrow_bps": borrow_bps,
+        "simulator.capital": capital,
+        "simulator.price_limit": price_limit,
     }
     stops: list[int] = []
     for name in ("SIGINT", "SIGTERM", "SIGBREAK"):

@@ -13,6 +13,7 @@ from agonalpha.cli.expressions import ExpressionArguments, FileOption, read_expr
 from agonalpha.cli.output import JsonFlag, emit, note, say
 from agonalpha.cli.records import draw_record
 from agonalpha.cli.tables import check_destination, write_table
+from agonalpha.wording import costs_in_words
 from sim_adapters.errors import RepairError, UsageError
 from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
@@ -39,11 +40,14 @@ def simulate(
     nan_handling: Annotated[str, typer.Option(help="ON: empty windows give 0, and groups fill gaps. Or OFF.")] = "OFF",
     start: Annotated[str | None, typer.Option(metavar=_DATE, help="Default: the end of the warm-up.")] = None,
     end: Annotated[str | None, typer.Option(metavar=_DATE, help="Default: the last day before the hold-out.")] = None,
-    cost_bps: Annotated[
-        float, typer.Option(help="Basis points a dollar traded costs, for the net Sharpe.")
-    ] = DEFAULT_COST_BPS,
+    cost_bps: Annotated[float, typer.Option(help="What a dollar traded costs, in basis points.")] = DEFAULT_COST_BPS,
+    borrow_bps: Annotated[float, typer.Option(help="What a dollar held short costs a year, in basis points.")] = 0.0,
+    capital: Annotated[float | None, typer.Option(help="The book, long plus short. Adds market impact.")] = None,
+    price_limit: Annotated[
+        float | None, typer.Option(help="The daily price limit in percent; 0 for none. Default: as the data shows.")
+    ] = None,
     signal: Annotated[Path | None, typer.Option(help="Write the signal to this .parquet or .csv file.")] = None,
-    weights: Annotated[Path | None, typer.Option(help="Write the weights to this .parquet or .csv file.")] = None,
+    weights: Annotated[Path | None, typer.Option(help="Write the held weights to this .parquet or .csv file.")] = None,
     pnl: Annotated[Path | None, typer.Option(help="Write daily PnL, a column an expression, to such a file.")] = None,
     memory_mb: Annotated[int | None, typer.Option(min=1, help="The memory to stay within. Default: 1792.")] = None,
     as_json: JsonFlag = False,
@@ -66,7 +70,6 @@ def simulate(
         note(f"The import left {len(opened.notes)} notes on this market, which `agonalpha data info {market}` shows.")
     session = BacktestSession(
         Backtester(opened, None, memory_mb or DEFAULT_MEMORY_MB),
-        cost_bps,
         universe=universe,
         delay=delay,
         decay=decay,
@@ -76,6 +79,10 @@ def simulate(
         nan_handling=nan_handling,
         start_date=start,
         end_date=end,
+        cost_bps=cost_bps,
+        borrow_bps=borrow_bps,
+        capital=capital,
+        price_limit=price_limit,
     )
     (note if as_json else say)(_heading(opened, session))
     done: dict[str, Backtest] = {}
@@ -158,7 +165,8 @@ def _show(text: str, outcome: "Outcome") -> None:
     backtest, rank_ic = outcome
     draw_record(backtest.record)
     shown = "-" if rank_ic is None else f"{rank_ic:.4f}"
-    say(f"Rank IC {shown}. Sharpe net of {backtest.cost_bps:g} bp a dollar traded: {backtest.net_sharpe:.2f}")
+    costs = costs_in_words(vars(backtest.record.alpha.settings))
+    say(f"Rank IC {shown}. Sharpe net of {costs}: {backtest.net_sharpe:.2f}")
 
 
 def _check_files(

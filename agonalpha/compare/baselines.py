@@ -14,7 +14,7 @@ from deap import algorithms, base, gp, tools
 
 from roles.memory.learner import Learner
 from roles.memory.memory import Lesson
-from roles.objective import FITNESS, Objective
+from roles.objective import node_score, objective_of
 from roles.portfolio.admission import Observation
 from roles.portfolio.selection import NormalisedPnl, Portfolio, PortfolioRules, complexity_penalty, degrees_of_freedom
 from sim_adapters.errors import RepairError
@@ -24,6 +24,7 @@ from sim_adapters.local.backtester import Backtester
 from sim_adapters.market.calendar import DAYS_A_YEAR
 from sim_adapters.protocol import Platform
 from sim_adapters.records import Alpha, Pnl
+from sim_adapters.scoring.reflection import reflect
 
 Shares = list[tuple[float, Alpha]]
 
@@ -69,8 +70,9 @@ class _SpentError(Exception):
 class Ledger:
     """Every simulation of one baseline, in order."""
 
-    def __init__(self, backtester: Backtester, platform: Platform, budget: int, objective: Objective = FITNESS) -> None:
-        self._backtester, self.platform, self._budget, self._objective = backtester, platform, budget, objective
+    def __init__(self, backtester: Backtester, platform: Platform, budget: int) -> None:
+        self._backtester, self.platform, self._budget = backtester, platform, budget
+        self._objective = objective_of(platform.settings)
         self.seen: list[Observation] = []
         self._scores: list[float] = []
         self._known: dict[str, Observation | None] = {}
@@ -95,13 +97,14 @@ class Ledger:
         if not free and self._backtester.level_dependence(alpha):
             return None
         result = self._backtester.simulate(alpha)
-        record, pnl = result.record, self._objective.series(result)
-        seen = Observation.of(str(len(self.seen)), alpha, record, len(pnl.dates) / DAYS_A_YEAR, self._objective)
+        pnl, reflected = self._objective.series(result), self._objective.side(result.record) < 0
+        record, years = (reflect(result) if reflected else result).record, len(pnl.dates) / DAYS_A_YEAR
+        seen = Observation.of(str(len(self.seen)), alpha, record, years, self._objective, reflected=reflected)
         seen = seen.model_copy(update={"audited": True})
         if seen.promising:
             self._pnl[alpha] = pnl
         self.seen.append(seen)
-        self._scores.append(0.0 if record.degenerate else abs(self._objective.score(record)))
+        self._scores.append(0.0 if record.degenerate else node_score(self._objective, record))
         self.fruitless = 0
         return seen
 

@@ -25,7 +25,6 @@ from sim_adapters.importer.open import open_market
 from sim_adapters.local.backtester import Backtester
 from sim_adapters.local.simulator import DEFAULT_MEMORY_MB, LocalSimulator
 from sim_adapters.records import Alpha
-from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
 POINTS = 12
 """The learning curve has a point at each twelfth of the budget."""
@@ -89,7 +88,8 @@ def search_cell(config: Mapping[str, Any], terms: Terms, seed: int, folder: Path
 
     place = {key: getattr(terms, key) for key in ("market", "universe", "holdout_start", "delay")}
     budget = {**config.get("budget", {}), "simulations": terms.simulations}
-    chosen = {**config, "run": folder, "seed": seed, "budget": budget, "simulator": place}
+    # Arms are compared by their Sharpe before costs, so like the baselines they search for that unless told otherwise.
+    chosen = {"score_by": "fitness", **config, "run": folder, "seed": seed, "budget": budget, "simulator": place}
     with asyncio.run(search(chosen, simulator=terms.simulator(), watch=watch)) as run:
         status, found = run.status(), run.findings(test=False)
         done, best = [node for node in run.nodes() if node["status"] == "done"], run.leaders(1)
@@ -121,14 +121,14 @@ def scored(terms: Terms, portfolios: Sequence[Shares], best: Alpha | None) -> Js
     market = opened(terms.market)
     sealed = sealed_period(market, terms.holdout_start)
     books = PositionSimulator(market, sealed, sealed, threads=1)
-    weights = functools.lru_cache(maxsize=48)(books.weights)
+    weights = functools.lru_cache(maxsize=48)(books.targets)
 
     @functools.cache
     def score(shares: tuple[tuple[float, Alpha], ...]) -> Json:
         if not shares:
             return {"sharpe": 0.0, "net_sharpe": 0.0}
         book = netted((share, weights(alpha)) for share, alpha in shares)
-        return performance(books.settled(book, shares[0][1], sealed), DEFAULT_COST_BPS)
+        return performance(books.execute(book, shares[0][1], sealed).daily)
 
     curve = [score(tuple(shares)) for shares in portfolios]
     return {

@@ -11,7 +11,7 @@ from agonalpha.config.section import Location, Section
 from agonalpha.config.simulator import SimulatorConfig
 from agonalpha.store.folder import DEFAULT_RUN
 from roles.artifact import Candidate
-from roles.objective import FITNESS, Objective
+from roles.objective import ScoreBy
 from roles.portfolio.selection import PortfolioRules
 from roles.steering import FieldChoice, Limits
 from roles.tournament.tournament import TournamentRules
@@ -81,6 +81,8 @@ class Config(Section):
     workers: int = Field(default=10, ge=1, le=1000)
     seed: int = 0
     preset: Literal["default", "paper"] = "default"
+    score_by: ScoreBy | None = None
+    """None leaves the choice to the preset."""
     budget: BudgetConfig = Field(default_factory=BudgetConfig)
     simulator: SimulatorConfig = Field(default_factory=SimulatorConfig)
     proposer: ProposerConfig = Field(default_factory=ProposerConfig)
@@ -106,9 +108,12 @@ class Config(Section):
             "tournament.rank": self.tournament.rank not in (None, "score"),
             "tournament.halving": not self.tournament.halving,
             "memory": self.memory,
+            "score_by": self.score_by == "net_sharpe",
         }
         if self.preset == "paper" and (key := next((key for key, on in additions.items() if on), None)):
             raise _conflict("preset", f"preset: paper is the published method, so leave out {key} or the preset")
+        if self.score_by == "net_sharpe" and self.simulator.kind == "brain":
+            raise _conflict("score_by", "BRAIN gives no figures after costs, so leave out score_by: net_sharpe")
         if self.submit and self.simulator.kind == "local":
             raise _conflict("submit", "submit: true needs simulator.kind: brain")
         if self.budget.usd is not None and (unpriced := self._unpriced):
@@ -126,9 +131,9 @@ class Config(Section):
         return Rules(name, **self.scheduler.model_dump(exclude={"rules"}))
 
     @property
-    def objective(self) -> Objective:
-        """What the search maximises."""
-        return FITNESS
+    def score(self) -> ScoreBy:
+        """What the search maximises where the simulator charges costs, with the preset applied."""
+        return self.score_by or ("fitness" if self.preset == "paper" else "net_sharpe")
 
     @property
     def remembers(self) -> bool:

@@ -11,13 +11,14 @@ from agonalpha.config.section import Location, Section
 from sim_adapters.brain.origin import BRAIN, checked_origin
 from sim_adapters.errors import StopError
 from sim_adapters.protocol import Simulator
+from sim_adapters.records import TRADING_SETTINGS
 
 if TYPE_CHECKING:
     from sim_adapters.brain.simulator import BrainSimulator
     from sim_adapters.brain.state import AccountFolder
 
 _OWN_KEYS = {
-    "local": ("market", "holdout_start", "threads", "memory_mb", "cluster"),
+    "local": ("market", "holdout_start", "threads", "memory_mb", "cluster", "start", *TRADING_SETTINGS),
     "brain": ("url", "region", "slots", "batch", "deadline_minutes", "email_env", "password_env"),
 }
 _Upper = Annotated[str, AfterValidator(str.upper)]
@@ -34,6 +35,11 @@ class SimulatorConfig(Section):
     market: Annotated[Location | None, BeforeValidator(lambda name: None if name == "demo" else name)] = None
     """None is the demo market."""
     holdout_start: date | None = None
+    start: date | None = None
+    cost_bps: float | None = Field(default=None, ge=0, le=10_000)
+    borrow_bps: float | None = Field(default=None, ge=0, le=100_000)
+    capital: float | None = Field(default=None, gt=0, le=1e18)
+    price_limit: float | None = Field(default=None, ge=0, le=100)
     threads: int | None = Field(default=None, ge=1, le=1024)
     memory_mb: int | None = Field(default=None, ge=64)
     cluster: str | None = None

@@ -8,13 +8,14 @@ from agonalpha.config.model import Config
 from agonalpha.store.records import PlatformSummary, RunMeta
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.protocol import Platform
+from sim_adapters.records import TRADING_SETTINGS
 
 ROLES = ("proposer", "reviewer")
 
 
 def describe_start(config: Config, platform: Platform, own_roles: Collection[str] = ()) -> RunMeta:
     """What a run remembers of how it was started. `own_roles` are those that the user passed in from Python."""
-    fixed = {"region", "universe", "delay", "start_date", "end_date"}
+    fixed = {"region", "universe", "delay", "start_date", "end_date", "score_by", *TRADING_SETTINGS}
     summary = {"name": platform.name, "synthetic": platform.synthetic, "fingerprint": platform.fingerprint}
     summary |= platform.settings.model_dump(mode="json", by_alias=False, include=fixed)
     return {
@@ -51,6 +52,8 @@ def check_resume(config: Config, stored: RunMeta, start: RunMeta) -> None:
         compared += [(f"simulator.{key}", before[key] or "the default", after[key] or "the default") for key in keys]
         compared.append(("the data of simulator.market", was["fingerprint"][:12], now["fingerprint"][:12]))
         compared += [(f"the search's {key}", was[key], now[key]) for key in ("universe", "start_date", "end_date")]
+        compared += [(f"simulator.{key}", was.get(key, "unset"), now.get(key, "unset")) for key in TRADING_SETTINGS]
+        compared.append(("score_by", was.get("score_by", "fitness").lower(), now.get("score_by", "fitness").lower()))
     for key, old, new in compared:
         if old != new:
             raise StopError(

@@ -17,6 +17,7 @@ from agonalpha.run import Run
 from agonalpha.store.folder import locked
 from agonalpha.store.reader import Reader, stored_meta
 from agonalpha.store.writer import Watcher, writing
+from roles.objective import choose_score, objective_of
 from roles.pipeline import Pipeline
 from roles.proposers.base import Proposer
 from roles.reviewers.base import Reviewer
@@ -59,13 +60,13 @@ async def search(
         for role in texts:
             getattr(config, role).require_keys()
         async with aclosing(simulator or config.simulator.build()) as simulator:
-            platform = restrict_platform(await simulator.describe(), config)
+            platform = choose_score(restrict_platform(await simulator.describe(), config), config.score)
             start = describe_start(config, platform, own)
             check_resume(config, stored, start)
             proposer = proposer or config.proposer.build(texts["proposer"])
             reviewer = reviewer or config.reviewer.build(texts["reviewer"])
             rules = config.tournament_rules
-            pipeline = Pipeline(platform, rules, config.objective, proposer, reviewer, config.remembers)
+            pipeline = Pipeline(platform, rules, objective_of(platform.settings), proposer, reviewer, config.remembers)
             with _logged(config, pipeline):
                 async with writing(config.run, watch) as writer:
                     writer.set_meta(**start | {"texts": kept | texts})

@@ -10,6 +10,7 @@ from agonalpha.journal.simulations import StoredSimulations
 from agonalpha.store.reader import Reader
 from agonalpha.store.writer import Writer
 from roles.library import LibraryEntry
+from roles.objective import objective_of
 from sim_adapters.keys import request_key
 from sim_adapters.protocol import Platform, Simulator
 from sim_adapters.records import Alpha, Pnl
@@ -33,7 +34,7 @@ class Journal:
         self.simulator = simulator
         self.writer = writer
         self.reader = reader
-        self._objective = config.objective
+        self._objective = objective_of(platform.settings)
         charged = {node: sum(step.simulations for step in reader.steps(node)) for node in pending}
         self.budget = SimulationBudget(config.caps.simulations, reader.simulations(), charged)
         self.simulations = StoredSimulations(simulator, platform.metered, writer, reader, self.budget)

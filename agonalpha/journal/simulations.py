@@ -32,10 +32,10 @@ LAST_REPLY = 3.0
 
 def _as_stored(pnl: Pnl) -> Pnl:
     """A simulator's PnL in the types that a resume reads back. Raises `StopError` if it could spoil the memory."""
-    dates, values = np.asarray(pnl.dates, "<M8[D]"), np.asarray(pnl.values, "<f4")
-    if dates.shape != values.shape or not (np.isfinite(values).all() and (dates[1:] > dates[:-1]).all()):
+    dates, rows = np.asarray(pnl.dates, "<M8[D]"), pnl.stack()
+    if dates.shape != rows.shape[1:] or not (np.isfinite(rows).all() and (dates[1:] > dates[:-1]).all()):
         raise StopError("The simulator gave a PnL that is not one finite number for each of its days, in order.")
-    return Pnl(dates, values)
+    return Pnl.unstack(dates, rows)
 
 
 def result_of(step: StepRow) -> Result | None:

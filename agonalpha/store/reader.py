@@ -310,4 +310,4 @@ def _pnl(dates: "NDArray[np.datetime64]", values: bytes) -> "Pnl":
 
     from sim_adapters.records import Pnl
 
-    return Pnl(dates, np.frombuffer(values, "<f4"))
+    return Pnl.unstack(dates, np.frombuffer(values, "<f4").reshape(-1, len(dates)))

@@ -1,7 +1,7 @@
 """The typed records that the store reads and writes. Rows are dataclasses, and what is kept as JSON is a TypedDict."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NotRequired, TypedDict
 
 if TYPE_CHECKING:
     from sim_adapters.records import Pnl
@@ -44,6 +44,11 @@ class PlatformSummary(TypedDict):
     delay: int
     start_date: str | None
     end_date: str | None
+    cost_bps: NotRequired[float]
+    borrow_bps: NotRequired[float]
+    capital: NotRequired[float]
+    price_limit: NotRequired[float]
+    score_by: NotRequired[str]
 
 
 class UnseenPeriods(TypedDict):

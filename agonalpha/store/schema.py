@@ -56,7 +56,7 @@ steps = Table(
     Column("handle", Text),
     Column("result", Text),
     Column("calendar", Text),
-    Column("pnl", LargeBinary),  # little-endian float32, one for each day of the calendar
+    Column("pnl", LargeBinary),  # little-endian float32: the rows of Pnl.stack, on the calendar's days
     Column("seal", LargeBinary),
     Index("paid_steps", "request", "simulations", sqlite_where=text("simulations > 0")),
     Index("claims", "node", "request", "result", sqlite_where=text("kind = 'claim'")),

@@ -179,7 +179,7 @@ class Writer:
 
 
 def _encode(pnl: "Pnl") -> tuple[bytes, bytes]:
-    return pnl.dates.astype("<M8[D]", copy=False).tobytes(), pnl.values.astype("<f4", copy=False).tobytes()
+    return pnl.dates.astype("<M8[D]", copy=False).tobytes(), pnl.stack().tobytes()
 
 
 def _explained(error: Exception, folder: Path) -> Exception:

@@ -21,6 +21,7 @@ from agonalpha.store.records import NodeRow
 from agonalpha.verify.outcome import Outcome
 from roles.artifact import Artifact, Report, Review
 from roles.library import rejection_reason
+from roles.objective import objective_of
 from roles.reviewers.base import review
 from scheduler.lineage import lineage
 from sim_adapters.base_model import digest
@@ -56,7 +57,9 @@ class _Auditor:
         setup = next(each for each in reversed(self._setups) if each.first_event < (row.settled or 0))
         context = RecordedContext(self._reader, artifact, node, self._library)
         reviewer = AbsentRole(stored.reviewer) if "reviewer" in stored.audits else None
-        again = await review(context, report, report_hash, setup.platform, setup.config.objective, ancestors, reviewer)
+        again = await review(
+            context, report, report_hash, setup.platform, objective_of(setup.platform.settings), ancestors, reviewer
+        )
         pnl = found.pnl if report.winner and (found := context.recorded(report.winner.alpha)) else None
         library = self._library.as_it_was(bisect_left(self._accepted_at, row.settled or 0))
         rejection = rejection_reason(artifact, pnl, ancestors, library, setup.config.tournament.max_correlation)

@@ -13,10 +13,12 @@ from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, Member
 from agonalpha.verify.outcome import Outcome
 from roles.calls import Usage
+from roles.objective import objective_of
 from scheduler.events import read_events
 from scheduler.replay import replay
 from sim_adapters.keys import canonical_alpha, negated
-from sim_adapters.records import Record
+from sim_adapters.records import Record, Result
+from sim_adapters.scoring.reflection import reflect
 
 _CHARGE = ("node", "name", *Usage.model_fields)
 _RELEASE = re.compile(r"[-@_:](latest|\d{4}-\d\d-\d\d|\d{8}|\d{3,4})$")
@@ -102,7 +104,10 @@ class ConsistencyChecks:
             return False
         record = Record.model_validate_json(step.result or "")
         held = (canonical_alpha if member["sign"] > 0 else negated)(record.alpha).expression
-        return bool(member["expression"] == held and member["sharpe"] == member["sign"] * record.metrics.sharpe)
+        objective = objective_of(record.alpha.settings)
+        side = objective.side(record)
+        sharpe = side * objective.sharpe(reflect(Result(record, step.pnl)).record if side < 0 else record)
+        return bool(member["expression"] == held and member["sharpe"] == member["sign"] * sharpe)
 
     def budget(self, outcome: Outcome) -> None:
         """A resume may lower a cap below what is spent, so spending is held to the highest that was ever in force."""

@@ -16,6 +16,7 @@ from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, NodeRow
 from roles.artifact import Artifact
 from roles.library import Library
+from roles.objective import objective_of
 from roles.pipeline import Pipeline
 from scheduler.lineage import lineage
 from scheduler.replay import Difference
@@ -60,7 +61,9 @@ async def _run_again(
         AbsentRole(stored.review.reviewer) if "reviewer" in stored.review.audits else None
     )
     platform = replace(setup.platform, name=stored.report.platform)
-    pipeline = Pipeline(platform, config.tournament_rules, config.objective, proposer, reviewer, config.remembers)
+    pipeline = Pipeline(
+        platform, config.tournament_rules, objective_of(platform.settings), proposer, reviewer, config.remembers
+    )
     context = RecordedContext(reader, stored, row.id, library, config.seed, "details" in setup.capabilities, roles)
     again = await pipeline.run(context, ancestors, steer_of(row.steer, config.limits))
     if again.review != stored.review:

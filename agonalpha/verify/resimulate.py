@@ -60,5 +60,6 @@ def _other_pnl(stored: Pnl | None, fresh: Pnl | None) -> str:
     if stored is None or fresh is None:
         return ""
     slack = PNL_TOLERANCE * float(np.abs(fresh.values).max())
-    same = np.array_equal(stored.dates, fresh.dates) and np.allclose(stored.values, fresh.values, rtol=0, atol=slack)
+    was, now = stored.stack(), fresh.stack()
+    same = np.array_equal(stored.dates, fresh.dates) and was.shape == now.shape and np.abs(was - now).max() <= slack
     return "" if same else "its daily PnL"

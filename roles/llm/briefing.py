@@ -7,10 +7,11 @@ from difflib import SequenceMatcher
 
 from roles.artifact import Artifact, Trial
 from roles.context import Context
+from roles.objective import NET_OF_COSTS
 from sim_adapters.catalogue import Catalogue
 from sim_adapters.fastexpr import BASE_OPERATORS, OPERATORS
 from sim_adapters.protocol import Platform
-from sim_adapters.records import Alpha, Metrics, Record
+from sim_adapters.records import Alpha, Metrics, Record, Settings
 from sim_adapters.scoring.checks import MAX_WEIGHT, metric_checks
 from sim_adapters.scoring.reflection import reflect
 
@@ -35,8 +36,15 @@ def simulator(platform: Platform) -> str:
     return (
         f"{settings.region}, universe {settings.universe}, delay {settings.delay}{period}. Daily data. "
         f"Neutralizations: {', '.join(platform.neutralizations)}. Unless a candidate says otherwise: neutralization "
-        f"{settings.neutralization}, decay {settings.decay}, truncation {settings.truncation}."
+        f"{settings.neutralization}, decay {settings.decay}, truncation {settings.truncation}.{_costs(settings)}"
     )
+
+
+def _costs(settings: Settings) -> str:
+    """Only where they count, so that the prompts of stored runs stay as they were."""
+    if settings.score_by != "NET_SHARPE":
+        return ""
+    return f" Each dollar traded costs {settings.cost_bps:g} basis points. Here: {NET_OF_COSTS.description}"
 
 
 def checks(delay: int) -> str:

@@ -28,7 +28,7 @@ class Observation(FrozenModel):
     alpha: Alpha
     """As it was simulated."""
     sharpe: float
-    """Negative if it is the alpha's negation that earns."""
+    """Negative if it is the alpha's negation that earns, and 0 if neither does."""
     turnover: float
     t: float
     """The size of the Sharpe ratio in standard errors; 0 for a degenerate book."""
@@ -39,9 +39,9 @@ class Observation(FrozenModel):
     def of(
         cls, source: str, alpha: Alpha, record: Record, years: float, objective: Objective, *, reflected: bool = False
     ) -> "Observation":
-        """From the record of `alpha` or, if `reflected`, of its negation, over a period of so many years."""
-        sharpe = objective.sharpe(record)
-        t = 0 if record.degenerate else round(abs(sharpe) * math.sqrt(years), 2)
+        """From the record of the better way round: `alpha` or, if `reflected`, its negation, over so many years."""
+        sharpe = max(objective.sharpe(record), 0.0)  # After costs, both ways round can lose.
+        t = 0 if record.degenerate else round(sharpe * math.sqrt(years), 2)
         return cls(
             source=source, alpha=alpha, sharpe=-sharpe if reflected else sharpe, turnover=record.metrics.turnover, t=t
         )

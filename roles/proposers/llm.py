@@ -125,7 +125,8 @@ class ModelProposer:
             outcome += await briefing.likeness(brief.context, f"{brief.step}/library", winner.alpha)
         catalogue = brief.platform.catalogue
         form = {"rationale": "one paragraph", "lessons": "one paragraph"}
-        placeholders = " ".join(f"{{{name}}}" for name in PLACEHOLDERS if name != "fitness")
+        unused = ["fitness"] + ["net_sharpe", "net_returns"] * (brief.platform.settings.cost_bps is None)
+        placeholders = " ".join(f"{{{name}}}" for name in PLACEHOLDERS if name not in unused)
         task = f"Write the report. Placeholders for the winner's figures: {placeholders}."
 
         def read(text: str) -> Prose:

@@ -119,7 +119,8 @@ def supports(records: Sequence[Record], claim: Citation) -> bool:
     """Whether a record has the figure: overall, in a year or in a check. A bare number may be any metric."""
     if claim.metric == "turnover" and claim.matches(TURNOVER_FLOOR) and claim.precision <= 0.001:
         return True
-    for record, metric in product(records, [claim.metric] if claim.metric else PLACEHOLDERS):
+    metrics = [name for name in PLACEHOLDERS if claim.metric in ("", name, name.removeprefix("net_"))]
+    for record, metric in product(records, metrics):
         yearly = (getattr(year, "fitness" if metric == "score" else metric) for year in record.yearly)
         checks = [check for check in record.checks if metric.upper() in check.name]
         values = (figure(record, metric), *yearly, *(c.limit for c in checks), *(c.value for c in checks))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from roles.artifact import Evidence, Finding, Report
 from roles.context import Simulations
 from roles.gate import as_written
-from roles.objective import Objective
+from roles.objective import Objective, node_score
 from roles.step_id import StepId
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import parse
@@ -63,7 +63,7 @@ def audit_evidence(context: Simulations, report: Report, defaults: Settings, obj
             yield from _against_journal(context, "The winner", alpha, winner.evidence)
     except RepairError as error:
         yield violation(f"The report gives results for an alpha that cannot be simulated: {error}")
-    if report.score != (earned := objective.score(report.winner.evidence.record) if report.winner else 0):
+    if report.score != (earned := node_score(objective, report.winner.evidence.record if report.winner else None)):
         yield violation(f"The report claims a score of {report.score}, but its evidence gives {earned}.")
 
 

@@ -15,6 +15,8 @@ _FORMATS = {
     "margin": "{:.6f}",
     "long_count": "{}",
     "short_count": "{}",
+    "net_sharpe": "{:.2f}",
+    "net_returns": "{:.2%}",
 }
 PLACEHOLDERS = tuple(_FORMATS)
 _PLACEHOLDER = re.compile(r"\{(" + "|".join(PLACEHOLDERS) + r")\}")

@@ -228,9 +228,9 @@ class Tournament:
         return bool(reason)
 
     def _eligible(self) -> list[_Slot]:
-        """Best first: those that pass the platform's checks, then the rest."""
+        """Best first: those that earn and pass the platform's checks, then those that only earn, then the rest."""
         slots = (slot for slot in self._slots if slot.evidence and slot.fate != "dropped")
-        return sorted(slots, key=lambda slot: (bool(slot.record.failed_checks), -slot.score))
+        return sorted(slots, key=lambda slot: (slot.score <= 0 or bool(slot.record.failed_checks), -slot.score))
 
     async def _choose(self) -> tuple[Winner, str] | None:
         """The best alpha that is no copy and can have a record of its own, with its attempt's hypothesis."""

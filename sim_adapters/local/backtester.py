@@ -13,16 +13,17 @@ from sim_adapters.base_model import digest
 from sim_adapters.errors import RepairError, StopError, UsageError
 from sim_adapters.fastexpr import Expr, canonical_text, ordered, parse
 from sim_adapters.local import guards
-from sim_adapters.local.ledger import LARGEST, LONGS, PROFIT, SHORTS, SUB_HELD, SUB_PROFIT, TURNOVER
-from sim_adapters.local.universe_view import NO_WEIGHTS, UniverseView
-from sim_adapters.local.weights import RAW, Doubles
+from sim_adapters.local.ledger import Ledger, trade_signal
+from sim_adapters.local.universe_view import UniverseView
+from sim_adapters.local.weights import LARGEST, RAW
 from sim_adapters.market import Market
 from sim_adapters.market.contents import Panel
 from sim_adapters.market.periods import days_before, warmup_days
-from sim_adapters.records import Alpha, Pnl, Record, Result, Settings
+from sim_adapters.records import Alpha, Record, Result, Settings
 from sim_adapters.scoring import checks, metrics
+from sim_adapters.scoring.reflection import with_negation
 
-METHOD = 1
+METHOD = 2
 """Raised whenever a change to the backtester could change a score, so that old and new scores are never mixed."""
 
 
@@ -39,12 +40,6 @@ class PreparedAlpha:
     def settings(self) -> Settings:
         """The alpha's settings, with both dates."""
         return self.alpha.settings
-
-    def daily(self, ledger: Doubles) -> metrics.Daily:
-        """The ledger as daily series, with PnL in dollars."""
-        dollars = (ledger[:, PROFIT] * metrics.BOOK).astype(np.float32)
-        pnl = Pnl(self.view.market.dates[self.days.start : self.days.stop], dollars)
-        return metrics.Daily(pnl, ledger[:, TURNOVER], ledger[:, LONGS], ledger[:, SHORTS])
 
 
 class Backtester:
@@ -79,6 +74,8 @@ class Backtester:
                 )
             view = self._views[key]
         view.count_groups(settings.neutralization)
+        if settings.capital and "volume" not in view.market.fields:
+            raise UsageError(f"Market impact needs volumes, and {self.market.name} has none. Leave out the capital.")
         return settings, view, days
 
     def fingerprint(self, settings: Settings) -> str:
@@ -97,9 +94,18 @@ class Backtester:
         return PreparedAlpha(alpha, _ordered(parse(alpha.expression, view.catalogue)), view, days)
 
     def simulate(self, alpha: Alpha, cached: bool = True, threads: int = 1) -> Result:
-        """The alpha's record and daily PnL. Without `cached`, every sub-expression is computed anew."""
+        """The alpha's record and daily PnL. Without `cached`, every sub-expression is computed anew.
+
+        A search holds a losing alpha the other way round. If that is no mirror image, it is traded too, and attached.
+        """
         prepared = self.prepare(alpha)
-        return self.result(prepared, self.ledger(prepared, cached=cached, threads=threads))
+        trade = functools.partial(trade_signal, settings=prepared.settings, days=prepared.days, threads=threads)
+        with self.signal(prepared, cached, threads) as signal:
+            ledger = trade(prepared.view, signal)
+            result = self.result(prepared, ledger)
+            if result.record.metrics.pnl >= 0 or (ledger.execution.symmetric and not prepared.settings.borrow_bps):
+                return result
+            return with_negation(result, self.result(prepared, trade(prepared.view, signal, sign=-1)))
 
     @contextmanager
     def signal(self, prepared: PreparedAlpha, cached: bool = True, threads: int = 1) -> Iterator[Panel]:
@@ -108,17 +114,17 @@ class Backtester:
         with self.translate_errors(), view.signal(expr, prepared.settings, cached=cached, threads=threads) as signal:
             yield signal
 
-    def ledger(
-        self, prepared: PreparedAlpha, weights: Panel = NO_WEIGHTS, cached: bool = True, threads: int = 1
-    ) -> Doubles:
-        """Trade the alpha's days. `weights`, if given, gets a row for each: the shares that earn its return."""
-        with self.signal(prepared, cached, threads) as signal:
-            return prepared.view.trade(signal, prepared.settings, prepared.days, weights, threads)
+    def ledger(self, prepared: PreparedAlpha, threads: int = 1, *, keep_weights: bool = False) -> Ledger:
+        """Trade the alpha on its days."""
+        view, settings = prepared.view, prepared.settings
+        with self.signal(prepared, threads=threads) as signal:
+            return trade_signal(view, signal, settings, prepared.days, keep_weights=keep_weights, threads=threads)
 
-    def trade(self, prepared: PreparedAlpha, threads: int = 1) -> tuple[metrics.Daily, Panel]:
-        """What the book did on each of the alpha's days, and its weights: days by the stocks of its view."""
-        weights = np.zeros((len(prepared.days), prepared.view.market.shape[1]), np.float32)
-        return prepared.daily(self.ledger(prepared, weights, threads=threads)), weights
+    def targets(self, prepared: PreparedAlpha, threads: int = 1) -> Panel:
+        """The weights that the alpha wants through each of its days, as `Exchange.execute` takes them."""
+        days, lag = prepared.days, prepared.settings.delay + 1
+        with self.signal(prepared, threads=threads) as signal:
+            return prepared.view.targets(signal, prepared.settings, range(days.start - lag, days.stop - lag))
 
     def level_dependence(self, alpha: Alpha, threads: int = 1) -> str | None:
         """Why the alpha depends on back-adjusted price levels, or None if it does not."""
@@ -132,29 +138,29 @@ class Backtester:
         with self.translate_errors():
             return guards.look_ahead(prepared.view, prepared.expr, prepared.settings, prepared.days)
 
-    def result(self, prepared: PreparedAlpha, ledger: Doubles) -> Result:
+    def result(self, prepared: PreparedAlpha, ledger: Ledger) -> Result:
         """Measure and check a ledger."""
         settings, view, rows = prepared.settings, prepared.view, slice(prepared.days.start, prepared.days.stop)
-        daily = prepared.daily(ledger)
-        figures, yearly, score = metrics.measure(daily)
-        heaviest = ledger[:, LARGEST].argmax()
+        daily, profile = ledger.execution.daily, ledger.profile
+        figures, yearly, fitness = metrics.measure(daily)
+        heaviest = profile[:, LARGEST].argmax()
         found = [
             *checks.metric_checks(figures, settings.delay),
-            checks.concentrated_weight(ledger[heaviest, LARGEST], str(daily.pnl.dates[heaviest])),
+            checks.concentrated_weight(profile[heaviest, LARGEST], str(daily.pnl.dates[heaviest])),
         ]
         if view.liquid_share is not None:
-            value = metrics.sharpe(ledger[:, SUB_PROFIT], int(ledger[:, SUB_HELD].sum()))
+            value = metrics.sharpe(ledger.sub_universe, len(ledger.sub_universe))
             found.append(checks.sub_universe_sharpe(value, figures.sharpe, view.liquid_share))
         neutralized = view.count_groups(settings.neutralization) != RAW
         record = Record(
             id=digest(canonical_text(prepared.expr) + settings.model_dump_json().upper())[:12],
             alpha=prepared.alpha,
-            score=score,
+            score=metrics.net_score(daily.pnl) if settings.score_by == "NET_SHARPE" else fitness,
             grade=checks.grade(figures.fitness, settings.delay),
             metrics=figures,
             checks=tuple(found),
             yearly=yearly,
-            degenerate=guards.degeneracy(ledger, view.sizes[rows].sum() / len(ledger), neutralized),
+            degenerate=guards.degeneracy(profile, view.sizes[rows].sum() / len(profile), neutralized),
             warnings=(self._past_the_seal(),) if prepared.days.stop > self._seal else (),
         )
         return Result(record, daily.pnl)

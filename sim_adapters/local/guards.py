@@ -3,9 +3,8 @@
 import numpy as np
 
 from sim_adapters.fastexpr import Expr, fields_of, level_advice
-from sim_adapters.local.ledger import LARGEST, NET, SQUARES
 from sim_adapters.local.universe_view import UniverseView
-from sim_adapters.local.weights import Doubles
+from sim_adapters.local.weights import LARGEST, NET, SQUARES, Doubles
 from sim_adapters.market.contents import Array, Panel
 from sim_adapters.market.derived import blocks
 from sim_adapters.records import Settings
@@ -17,15 +16,15 @@ CUTS = (0.5, 0.9)
 """Where the data is cut short, as shares of the scored days on which the alpha has all that it needs."""
 
 
-def degeneracy(ledger: Doubles, members: float, neutralized: bool) -> str | None:
-    """Why the book is no portfolio, in words that fit its negation too. `members` is the universe's mean size."""
-    days, held = len(ledger), np.count_nonzero(ledger[:, LARGEST])
+def degeneracy(profile: Doubles, members: float, neutralized: bool) -> str | None:
+    """Why the targets are no portfolio, in words that fit its negation too. `members` is the universe's mean size."""
+    days, held = len(profile), np.count_nonzero(profile[:, LARGEST])
     if 2 * held < days:
         return f"it holds no position on {days - held} of {days} days"
-    effective, fewest = held / ledger[:, SQUARES].sum(), min(20, max(3, members / 4))
+    effective, fewest = held / profile[:, SQUARES].sum(), min(20, max(3, members / 4))
     if effective < fewest:
         return f"it effectively holds {effective:.1f} stocks, and a portfolio here needs {fewest:.0f}"
-    net = np.abs(ledger[:, NET]).sum() / held
+    net = np.abs(profile[:, NET]).sum() / held
     if neutralized and net > MAX_NET:
         return f"truncation leaves it {net:.0%} net long or short on average, although it is neutralized"
     return None
@@ -88,7 +87,7 @@ def _shifts(
         block = slice(days[rows].start, days[rows].stop)
         if same_stocks and np.array_equal(signal[block].view(np.int32), other[block].view(np.int32)):
             continue
-        difference = view.weights(signal, settings, days[rows])
-        difference[:, shared] -= part.weights(other, settings, days[rows])
+        difference = view.targets(signal, settings, days[rows])
+        difference[:, shared] -= part.targets(other, settings, days[rows])
         shifts[rows] = np.abs(difference, out=difference).sum(axis=1)
     return shifts

@@ -1,87 +1,104 @@
-"""The ledger of a backtest: each day's profit, turnover and counts, from one compiled pass over the days."""
+"""An alpha's ledger: its signal turned into target weights and traded, a few days at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 
 from sim_adapters.local.engine import auto_vectorised
-from sim_adapters.local.weights import LANES, LIQUID, Doubles, Floats, Tiers, weigh_day
-
-PROFIT, TURNOVER, LONGS, SHORTS, NET, SQUARES, LARGEST, SUB_PROFIT, SUB_HELD = range(9)
-COLUMNS = 9
-"""The columns of a ledger, which has a row for each day. Sums are shares of the book; SQUARES sums squared weights."""
+from sim_adapters.local.engine.kernels.launch import read_only
+from sim_adapters.local.execution import Book, Execution
+from sim_adapters.local.universe_view import UniverseView
+from sim_adapters.local.weights import LIQUID, PROFILE_COLUMNS, Doubles, Tiers
+from sim_adapters.market.contents import Panel
+from sim_adapters.market.derived import blocks
+from sim_adapters.records import Settings
+from sim_adapters.scoring.costs import CostModel
 
 _SUM_NOISE = 2.0**-14
 """Weights this close to their mean, as a share of their size, differ from it by rounding alone."""
 _ZERO, _ONE = np.float32(0), np.float32(1)
 
 
+@dataclass(frozen=True, eq=False)
+class Ledger:
+    """All that a record is made from, for each scored day."""
+
+    execution: Execution
+    profile: Doubles
+    """The targets' LARGEST weight, NET sum and sum of SQUARES, by which the guards judge them."""
+    sub_universe: Doubles
+    """The profit in the sub-universe, on those days only on which it holds a position."""
+
+
+def trade_signal(
+    view: UniverseView,
+    signal: Panel,
+    settings: Settings,
+    days: range,
+    *,
+    sign: int = 1,
+    keep_weights: bool = False,
+    threads: int = 1,
+) -> Ledger:
+    """Trade the signal, times `sign`. With delay d, that of close t is held from close t+d to close t+d+1.
+
+    The book is built a day early, so that the first scored day trades like any other.
+    """
+    unscored, lag, stocks = min(days.start, 1), settings.delay + 1, signal.shape[1]
+    days = range(days.start - unscored, days.stop)
+    exchange = view.exchange(settings.price_limit)
+    book = Book(exchange, days, CostModel.of(settings))
+    kept = np.empty((len(days) * keep_weights, stocks), np.float32)
+    profile, sub_universe = np.zeros((len(days), PROFILE_COLUMNS)), np.full(len(days), np.nan)
+
+    def weigh(rows: slice) -> Panel:
+        weights = kept[rows] if keep_weights else np.empty((rows.stop - rows.start, stocks), np.float32)
+        view.fill_targets(signal, settings, days.start + rows.start - lag, sign, weights, profile[rows])
+        return weights
+
+    parts = list(blocks(len(days), stocks))
+    targets = _one_ahead(weigh, parts) if threads > 1 and len(parts) > 1 else map(weigh, parts)
+    for rows, weights in zip(parts, targets, strict=True):
+        book.trade(weights)
+        if view.liquid_share is not None:
+            market = read_only(signal), view.tiers, exchange.returns
+            _trade_sub_universe(weights, *market, days.start + rows.start, lag, sub_universe[rows])
+    sub_universe = sub_universe[unscored:]
+    return Ledger(book.close(kept, unscored), profile[unscored:], sub_universe[~np.isnan(sub_universe)])
+
+
+def _one_ahead(weigh: Callable[[slice], Panel], parts: Sequence[slice]) -> Iterator[Panel]:
+    """Days must be traded in order, but a second thread can weigh the next ones meanwhile."""
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(weigh, parts[0])
+        for rows in parts[1:]:
+            ready, pending = pending.result(), pool.submit(weigh, rows)
+            yield ready
+        yield pending.result()
+
+
 @auto_vectorised
-def trade(
-    signal: Floats,
-    tiers: Tiers,
-    has_liquid: bool,
-    labels: Floats,
-    groups: int,
-    cap: float,
-    returns: Floats,
-    lag: int,
-    start: int,
-    ledger: Doubles,
-    weights: Floats,
+def _trade_sub_universe(
+    weights: Panel, signal: Panel, tiers: Tiers, returns: Panel, start: int, lag: int, profits: Doubles
 ) -> None:
-    """Fill the ledger for the days from `start`, each held by the signal of `lag` days before, and `weights` if any."""
-    stocks = signal.shape[1]
-    held, before = np.zeros(stocks, np.float32), np.zeros(stocks, np.float32)
-    scratch = np.empty(stocks, np.uint32), np.empty((max(groups, 0) + 2) * LANES, np.complex128), np.empty(stocks)
-    for row in range(-1, len(ledger)):
-        day = start + row - lag
-        if day < 0:
-            continue
-        held, before = before, held
-        values, tier = signal[day], tiers[day]
-        largest = weigh_day(values, tier, labels[day], groups, cap, scratch, held)
-        if row >= 0:
-            entry = ledger[row]
-            entry[LARGEST] = largest
-            _settle(held, before, returns[start + row], entry)
-            if has_liquid:
-                _settle_sub_universe(held, values, tier, returns[start + row], entry)
-            if len(weights):
-                for j in range(stocks):
-                    weights[row, j] = held[j]
-
-
-@auto_vectorised
-def _settle(held: Floats, before: Floats, returns: Floats, entry: Doubles) -> None:
-    """Dollars are summed in double precision, so that the width of a processor's vectors does not show in them."""
-    profit, turnover, net, squares, longs, shorts = 0.0, 0.0, _ZERO, _ZERO, _ZERO, _ZERO
-    for j in range(len(held)):
-        profit += np.float64(held[j] * (returns[j] if returns[j] == returns[j] else _ZERO))
-        turnover += np.float64(abs(held[j] - before[j]))
-    for j in range(len(held)):
-        weight = held[j]
-        net += weight
-        squares += weight * weight
-        longs += _ONE if weight > 0 else _ZERO
-        shorts += _ONE if weight < 0 else _ZERO
-    entry[PROFIT], entry[TURNOVER], entry[NET], entry[SQUARES] = profit, turnover, net, squares
-    entry[LONGS], entry[SHORTS] = longs, shorts
-
-
-@auto_vectorised
-def _settle_sub_universe(held: Floats, values: Floats, tier: Tiers, returns: Floats, entry: Doubles) -> None:
     """The profit of the same weights on the most liquid stocks alone, less their mean and scaled to the book."""
-    total, size, count = _ZERO, _ZERO, _ZERO
-    for j in range(len(held)):
-        inside = _ONE if (tier[j] == LIQUID) & (values[j] == values[j]) else _ZERO
-        total += held[j] * inside
-        size += abs(held[j]) * inside
-        count += inside
-    if size > 0:
-        mean, profit, gross = total / count, _ZERO, _ZERO
+    for row in range(max(0, lag - start), len(weights)):
+        held, gains = weights[row], returns[start + row]
+        values, tier = signal[start + row - lag], tiers[start + row - lag]
+        total, size, count = _ZERO, _ZERO, _ZERO
         for j in range(len(held)):
             inside = _ONE if (tier[j] == LIQUID) & (values[j] == values[j]) else _ZERO
-            weight = (held[j] - mean) * inside
-            profit += weight * (returns[j] if returns[j] == returns[j] else _ZERO)
-            gross += abs(weight)
-        if gross > _SUM_NOISE * size:
-            entry[SUB_PROFIT], entry[SUB_HELD] = profit / gross, 1
+            total += held[j] * inside
+            size += abs(held[j]) * inside
+            count += inside
+        if size > 0:
+            mean, profit, gross = total / count, _ZERO, _ZERO
+            for j in range(len(held)):
+                inside = _ONE if (tier[j] == LIQUID) & (values[j] == values[j]) else _ZERO
+                weight = (held[j] - mean) * inside
+                profit += weight * (gains[j] if gains[j] == gains[j] else _ZERO)
+                gross += abs(weight)
+            if gross > _SUM_NOISE * size:
+                profits[row] = profit / gross

@@ -1,6 +1,7 @@
 """The local backtester as a `Simulator`. Importing this module and making a simulator load no data and no compiler."""
 
 import asyncio
+from dataclasses import replace
 from datetime import date
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,8 +15,10 @@ from sim_adapters.fastexpr import is_level_free, parse
 from sim_adapters.importer.open import open_market
 from sim_adapters.local.pool import Pool, cores
 from sim_adapters.market import Market, Periods
+from sim_adapters.market.periods import days_before
 from sim_adapters.protocol import Platform
-from sim_adapters.records import Alpha, Record, Result, Settings
+from sim_adapters.records import Alpha, Record, Result, user_settings
+from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
 if TYPE_CHECKING:
     from sim_adapters.local.backtester import Backtester
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
     from sim_adapters.local.universe_view import UniverseView
 
 DEFAULT_MEMORY_MB = 1792
+MIN_SEARCH_DAYS = 45
 MIN_LABELLED = 0.8
 """A search is not offered a group that labels less of the universe: who has a label may tell of the future."""
 _AUDIT = 1.0
@@ -40,6 +44,11 @@ class LocalSimulator:
         threads: Simulations at once. By default, one for each core.
         memory_mb: The memory for running simulations and the cache.
         cluster: The address of a Dask scheduler, whose workers then simulate.
+        start: The first day of the search period. By default the end of the warm-up.
+        cost_bps: What each dollar traded costs, in basis points.
+        borrow_bps: What each dollar held short costs a year, in basis points.
+        capital: The book's size, long plus short, in the market's currency. With it, orders pay for market impact.
+        price_limit: The exchange's daily price limit in percent, or 0 for none. By default the data shows it.
 
     Raises:
         StopError: From `describe`, if the market cannot be opened or searched with these arguments.
@@ -54,8 +63,16 @@ class LocalSimulator:
         threads: int | None = None,
         memory_mb: int = DEFAULT_MEMORY_MB,
         cluster: str | None = None,
+        *,
+        start: date | None = None,
+        cost_bps: float = DEFAULT_COST_BPS,
+        borrow_bps: float = 0.0,
+        capital: float | None = None,
+        price_limit: float | None = None,
     ) -> None:
-        self._source, self._universe, self._delay, self._holdout_start = market, universe, delay, holdout_start
+        self._source, self._universe, self._start, self._holdout_start = market, universe, start, holdout_start
+        costs = {"cost_bps": cost_bps, "borrow_bps": borrow_bps, "capital": capital}
+        self._chosen = {"delay": delay, "price_limit": price_limit, **costs}
         self._threads, self._memory_mb, self._address = threads or cores(), memory_mb, cluster
         self._loading: asyncio.Task[None] | None = None
         self._workers: Pool | Cluster | None = None
@@ -68,7 +85,7 @@ class LocalSimulator:
     @cached_property
     def periods(self) -> Periods:
         """The market's warm-up, search, validation and hold-out periods."""
-        return self.market.periods(self._holdout_start)
+        return search_periods(self.market, self._holdout_start, self._start)
 
     async def describe(self) -> Platform:
         """Load the market, and return the fields and settings of its search period."""
@@ -144,11 +161,9 @@ class LocalSimulator:
     def _load(self) -> tuple["Backtester", "UniverseView", Platform]:
         from sim_adapters.local.backtester import Backtester
 
-        if not 0 <= self._delay <= 512:
-            raise UsageError(f"The delay is {self._delay}. Give a number of days from 0 to 512.")
         backtester, search = Backtester(self.market, self._holdout_start, self._memory_mb), self.periods.search
         universe = (self._universe or self.market.default_universe).upper()
-        settings = Settings(universe=universe, delay=self._delay, start_date=search.first, end_date=search.last)
+        settings = user_settings(universe=universe, start_date=search.first, end_date=search.last, **self._chosen)
         _, view, days = backtester.resolve(settings)
         fields = {
             name: field
@@ -167,6 +182,22 @@ class LocalSimulator:
             notes=self.market.notes,
         )
         return backtester, view, platform
+
+
+def search_periods(market: Market, holdout_start: date | None, start: date | None) -> Periods:
+    """The market's periods, with the search begun on or after `start`. Validation and hold-out stay where they are."""
+    periods = market.periods(holdout_start)
+    if start is None:
+        return periods
+    search, first = periods.search, max(1, days_before(market.dates, start))
+    if search.stop - first < MIN_SEARCH_DAYS:
+        raise UsageError(
+            f"The search period ends on {search.last}, and needs {MIN_SEARCH_DAYS} days. "
+            f"Give a start of {market.dates[search.stop - MIN_SEARCH_DAYS]} or earlier, not {start}."
+        )
+    eve, day = market.dates[first - 1 : first + 1].tolist()
+    warmup = replace(periods.warmup, stop=first, last=eve)
+    return replace(periods, warmup=warmup, search=replace(search, start=first, first=day))
 
 
 def _labelled(view: "UniverseView", group: str, days: range) -> float:

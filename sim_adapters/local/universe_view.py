@@ -1,10 +1,9 @@
 """The part of a market that a simulation may see, made ready for the engine and the book."""
 
 import functools
+import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import pairwise
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from sim_adapters.errors import RepairError, StopError, UsageError
 from sim_adapters.fastexpr import LOCAL_OPERATORS, Call, Expr, FieldRef, parse, rewrite
 from sim_adapters.local.engine import Engine
 from sim_adapters.local.engine.kernels.launch import read_only
-from sim_adapters.local.ledger import COLUMNS, trade
-from sim_adapters.local.weights import BY_MARKET, RAW, Doubles
+from sim_adapters.local.execution import Exchange
+from sim_adapters.local.weights import BY_MARKET, PROFILE_COLUMNS, RAW, Doubles, fill_targets
 from sim_adapters.market import Market
 from sim_adapters.market.contents import Array, Indexes, Mask, Panel
 from sim_adapters.records import Settings
@@ -24,8 +23,6 @@ PANELS_AT_WORK = 6
 """What one simulation is expected to hold at once: the engine's intermediate results and the signal."""
 _COPIED_AT_WORK = 5
 """The fields that it reads at once, with the returns and the groups."""
-
-NO_WEIGHTS = np.empty((0, 0), np.float32)
 
 _RESCALED = ".rescaled"
 """The name of the factors that rescale prices, and the suffix of a rescaled vector field. No field's name has a dot."""
@@ -99,6 +96,8 @@ class UniverseView:
         self._new_engine = functools.partial(Engine, self.fields, self.members if pasteurized else None, *limits)
         self.engine = self._new_engine()
         self._group_counts = {"none": RAW, "market": BY_MARKET}
+        self._exchanges: dict[float | None, Exchange] = {}
+        self._lock = threading.Lock()
 
     def _tiers(self) -> tuple[Array, float | None]:
         """Each stock's tier on each day, and the size of the sub-universe as a share, if there is one."""
@@ -158,34 +157,26 @@ class UniverseView:
         with self.engine.evaluate(expr, nan_handling=handled, cached=cached, threads=threads) as signal:
             yield signal
 
-    def trade(
-        self, signal: Panel, settings: Settings, days: range, weights: Panel = NO_WEIGHTS, threads: int = 1
-    ) -> Doubles:
-        """The ledger of those days. With delay d, the signal of close t is held from close t+d to close t+d+1."""
-        return self._run(signal, settings, settings.delay + 1, days, weights, threads)
+    def exchange(self, price_limit: float | None = None) -> Exchange:
+        """Where weights on this view's stocks are traded. It is made on first use."""
+        with self._lock:
+            if price_limit not in self._exchanges:
+                self._exchanges = {price_limit: Exchange(self.market, price_limit, self.returns)}
+            return self._exchanges[price_limit]
 
-    def weights(self, signal: Panel, settings: Settings, days: range) -> Panel:
-        """The weights that the signal of each of those days calls for, whenever they are traded."""
-        weights = np.zeros((len(days), signal.shape[1]), np.float32)
-        self._run(signal, settings, 0, days, weights, 1)
+    def targets(self, signal: Panel, settings: Settings, days: range) -> Panel:
+        """The weights that the signal of each of those days calls for, whenever and whether they are traded."""
+        weights = np.empty((len(days), signal.shape[1]), np.float32)
+        self.fill_targets(signal, settings, days.start, 1, weights, np.empty((len(days), PROFILE_COLUMNS)))
         return weights
 
-    def _run(self, signal: Panel, settings: Settings, lag: int, days: range, weights: Panel, threads: int) -> Doubles:
-        groups = self.count_groups(settings.neutralization)
+    def fill_targets(
+        self, signal: Panel, settings: Settings, first: int, sign: int, weights: Panel, profile: Doubles
+    ) -> None:
+        """Fill `weights` and `profile` from the signal, times `sign`, of the days from `first` on."""
+        groups, cap = self.count_groups(settings.neutralization), float(settings.truncation)
         labels = self.fields.matrix(settings.neutralization.lower()) if groups > 0 else self.returns
-        tiers = self.tiers, self.liquid_share is not None
-        inputs = read_only(signal), *tiers, labels, groups, float(settings.truncation), self.returns, lag
-        ledger = np.zeros((len(days), COLUMNS))
-
-        def fill(rows: tuple[int, int]) -> None:
-            trade(*inputs, days.start + rows[0], ledger[slice(*rows)], weights[slice(*rows)])
-
-        if threads == 1:
-            fill((0, len(days)))
-        else:
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(fill, pairwise(len(days) * part // threads for part in range(threads + 1))))
-        return ledger
+        fill_targets(read_only(signal), self.tiers, labels, groups, cap, first, sign, weights, profile)
 
 
 def _blank(shape: tuple[int, int]) -> Panel:

@@ -1,4 +1,4 @@
-"""From a day's signal to its weights: neutralize, scale and truncate, on rows that stay in the processor's cache.
+"""From a signal to target weights: neutralize, scale and truncate, on rows that stay in the processor's cache.
 
 Every step treats long and short alike, so the negated signal gives exactly the negated weights.
 """
@@ -16,40 +16,71 @@ MEMBER, LIQUID = 1, 2
 """A stock's tier on a day: 0 outside the universe, MEMBER in it, LIQUID in the sub-universe too."""
 RAW, BY_MARKET = -1, 0
 """In place of a number of groups: no neutralization, and one group of all."""
+LARGEST, NET, SQUARES = range(3)
+PROFILE_COLUMNS = 3
+"""The columns of the targets' profile, which has a row a day: the largest weight, their sum, and that of squares."""
 
 _VALUE_NOISE = 2.0**-22
 """A value this close to its group's mean, as a share of the day's mean size, differs from it by rounding alone."""
 _DAY_NOISE = 2.0**-20
 """The same for the mean distance of a whole day's values."""
-LANES = 4
+_LANES = 4
 """Neighbouring stocks add to different copies of a group's sum, so that no addition waits for the one before."""
 _ZERO = np.float32(0)
 
 
-@auto_vectorised
-def weigh_day(
-    values: Floats,
-    tier: Tiers,
+def fill_targets(
+    signal: Floats,
+    tiers: Tiers,
     labels: Floats,
     groups: int,
     cap: float,
-    scratch: tuple[NDArray[np.uint32], NDArray[np.complex128], Doubles],
+    first: int,
+    sign: int,
     weights: Floats,
-) -> float:
-    """Fill `weights` from one day's signal values, and give the largest in size."""
-    slots, sums, centres = scratch
-    mean, size, count = _means(values, tier)
-    unit, noise = 1 / size if size > 0 else 0.0, 0.0 if groups == RAW else 1.0
-    if groups > 0:
-        _group_means(values, tier, labels, slots, sums, centres)
-        for j in range(len(values)):
-            weights[j] = (values[j] - centres[j]) * unit
-    else:
-        centre = mean * noise
-        for j in range(len(values)):
-            weights[j] = (values[j] - centre) * unit
-    gross, largest = _sift(weights, tier, np.float32(noise * _VALUE_NOISE))
-    return _scale(weights, gross if gross > noise * _DAY_NOISE * count else 0.0, largest, cap)
+    profile: Doubles,
+) -> None:
+    """Fill each row of `weights` and `profile` from a day's signal, times `sign`, beginning with the day `first`."""
+    stocks, early = signal.shape[1], max(0, -first)
+    scratch = np.empty(stocks, np.uint32), np.empty((max(groups, 0) + 2) * _LANES, np.complex128), np.empty(stocks)
+    weights[:early] = 0
+    _weigh(signal, tiers, labels, groups, cap, first + early, float(sign), *scratch, weights[early:], profile[early:])
+
+
+@auto_vectorised
+def _weigh(
+    signal: Floats,
+    tiers: Tiers,
+    labels: Floats,
+    groups: int,
+    cap: float,
+    first: int,
+    sign: float,
+    slots: NDArray[np.uint32],
+    sums: NDArray[np.complex128],
+    centres: Doubles,
+    targets: Floats,
+    profile: Doubles,
+) -> None:
+    for row in range(len(targets)):
+        values, tier, weights = signal[first + row], tiers[first + row], targets[row]
+        mean, size, count = _means(values, tier)
+        unit, noise = sign / size if size > 0 else 0.0, 0.0 if groups == RAW else 1.0
+        if groups > 0:
+            _group_means(values, tier, labels[first + row], slots, sums, centres)
+            for j in range(len(values)):
+                weights[j] = (values[j] - centres[j]) * unit
+        else:
+            centre = mean * noise
+            for j in range(len(values)):
+                weights[j] = (values[j] - centre) * unit
+        gross, largest = _sift(weights, tier, np.float32(noise * _VALUE_NOISE))
+        largest = _scale(weights, gross if gross > noise * _DAY_NOISE * count else 0.0, largest, cap)
+        net, squares = _ZERO, _ZERO
+        for j in range(len(weights)):
+            net += weights[j]
+            squares += weights[j] * weights[j]
+        profile[row, LARGEST], profile[row, NET], profile[row, SQUARES] = largest, net, squares
 
 
 @auto_vectorised
@@ -78,13 +109,13 @@ def _group_means(
     for j in range(len(values)):
         valid = (tier[j] != 0) & (values[j] == values[j])
         group = np.int32(labels[j] + np.float32(2) if labels[j] == labels[j] else np.float32(1))
-        slots[j] = (group if valid else 0) * LANES + (j & (LANES - 1))
+        slots[j] = (group if valid else 0) * _LANES + (j & (_LANES - 1))
     sums[:] = 0
     for j in range(len(values)):
         sums[slots[j]] += complex(values[j], 1.0)
-    for first in range(0, len(sums), LANES):
+    for first in range(0, len(sums), _LANES):
         both = sums[first] + sums[first + 1] + sums[first + 2] + sums[first + 3]
-        for lane in range(LANES):
+        for lane in range(_LANES):
             sums[first + lane] = both.real / both.imag
     for j in range(len(values)):
         centres[j] = sums[slots[j]].real

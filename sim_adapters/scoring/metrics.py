@@ -1,4 +1,4 @@
-"""BRAIN's metrics, at its rounding. docs/backtest.md gives the formulas."""
+"""BRAIN's metrics, at its rounding, and the same after costs. docs/backtest.md gives the formulas."""
 
 import functools
 import math
@@ -29,6 +29,8 @@ class Daily:
     """The share of the book that was traded to reach the day's positions."""
     longs: Series
     shorts: Series
+    traded: Series | None = None
+    """`turnover` with the trades that undo drift."""
 
 
 def rounded(value: float, decimals: int) -> float:
@@ -59,10 +61,22 @@ def _sharpe(total: float, squares: float, days: float) -> float:
     return rounded(total / days / math.sqrt(spread / (days - 1)) * math.sqrt(DAYS_A_YEAR), 2)
 
 
-def net_sharpe(daily: Daily, cost_bps: float) -> float:
-    """The Sharpe when each dollar traded costs that many basis points, over the days with a position or a trade."""
-    net = daily.pnl.values - daily.turnover * (BOOK * cost_bps / 10_000)
-    return sharpe(net, int(np.count_nonzero(daily.longs + daily.shorts + daily.turnover)))
+def net_score(pnl: Pnl) -> float:
+    """The Sharpe after costs over all days, held or not."""
+    return sharpe(pnl.net.values, len(pnl.values))
+
+
+def net_figures(pnl: Pnl) -> list[dict[str, float]]:
+    """The Sharpe and returns after costs, over the days with a profit or a cost: in each year, and last in all."""
+    starts = [span.start for span in year_spans(pnl.dates).values()]
+    if pnl.costs is None:
+        return [{}] * (len(starts) + 1)
+    net = pnl.net.values.astype(np.float64)
+    by_year = np.add.reduceat([np.logical_or(pnl.values, pnl.costs), net, net * net], starts, axis=1)
+    return [
+        {"net_sharpe": _sharpe(total, squares, days), "net_returns": annual_returns(total, days or 1)}
+        for days, total, squares in [*by_year.T.tolist(), by_year.sum(axis=1).tolist()]
+    ]
 
 
 def drawdowns(pnl: Pnl) -> tuple[float, dict[int, float]]:
@@ -92,23 +106,25 @@ def _year_spans(calendar: bytes) -> Mapping[int, slice]:
 
 
 def measure(daily: Daily) -> tuple[Metrics, tuple[Year, ...], float]:
-    """The metrics and the yearly table, which count only days with a position, and the score, which counts all."""
+    """The metrics and the yearly table, which count only days with a position, and the Fitness of all days."""
     values = daily.pnl.values.astype(np.float64)
-    terms = np.array([daily.longs + daily.shorts > 0, values, values**2, daily.turnover, daily.longs, daily.shorts])
+    terms = [daily.longs + daily.shorts > 0, values, values**2, daily.turnover, daily.longs, daily.shorts]
+    if daily.pnl.costs is not None and daily.traded is not None:
+        terms.append(daily.traded)
     by_year = np.add.reduceat(terms, [span.start for span in year_spans(daily.pnl.dates).values()], axis=1)
-    fall, falls = drawdowns(daily.pnl)
+    (fall, falls), (*nets, net) = drawdowns(daily.pnl), net_figures(daily.pnl)
     yearly = tuple(
-        Year(year=year, **_figures(sums, falls[year], empty_fitness=0.0))
-        for year, sums in zip(falls, by_year.T.tolist(), strict=True)
+        Year(year=year, **_figures(sums, falls[year], empty_fitness=0.0) | in_year)
+        for year, sums, in_year in zip(falls, by_year.T.tolist(), nets, strict=True)
     )
     sums = by_year.sum(axis=1).tolist()
     whole = _figures(sums, fall, empty_fitness=None)
     all_days = whole if sums[0] == len(values) else _figures([len(values), *sums[1:]], fall, empty_fitness=0.0)
-    return Metrics(**whole), yearly, all_days["fitness"]
+    return Metrics(**whole | net), yearly, all_days["fitness"]
 
 
 def _figures(sums: list[float], fall: float, empty_fitness: float | None) -> dict[str, Any]:
-    held, pnl, squares, traded, longs, shorts = sums
+    held, pnl, squares, traded, longs, shorts, *with_drift = sums
     days = held or 1
     ratio, returns, turnover = _sharpe(pnl, squares, days), annual_returns(pnl, days), rounded(traded / days, 4)
     return {
@@ -122,4 +138,5 @@ def _figures(sums: list[float], fall: float, empty_fitness: float | None) -> dic
         "margin": rounded(pnl / (traded * BOOK), 6) if traded else 0.0,
         "sharpe": ratio,
         "fitness": fitness(ratio, returns, turnover) if held else empty_fitness,
+        "traded": rounded(with_drift[0] / days, 4) if with_drift else None,
     }

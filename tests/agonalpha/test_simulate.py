@@ -12,7 +12,6 @@ import agonalpha
 from agonalpha.cli.simulate import simulate
 from agonalpha.cli.tables import write_table
 from sim_adapters.errors import RepairError, UsageError
-from sim_adapters.scoring.metrics import BOOK
 from tests.sim_adapters.local import reference
 from tests.sim_adapters.local.markets import DAYS, STOCKS, noise, small_market
 from tests.support.commands import command
@@ -82,6 +81,9 @@ def test_a_file_gets_a_line_each_in_order_whatever_the_hash_seed_and_threads(sto
         (["--start", "2005-01-01", "--end", "2004-06-01"], "No trading day"),
         (["--end", "1990-01-01"], "runs from 2004-01-01"),
         (["--cost-bps", "-1"], "basis points"),
+        (["--capital", "0"], "capital"),
+        (["--borrow-bps", "nan"], "borrow_bps"),
+        (["--price-limit", "-10"], "price_limit"),
         (["--pnl", "out.xlsx"], ".parquet or .csv"),
         (["--pnl", "no/such/out.csv"], "no folder"),
         (["--pnl", "a.csv", "--weights", "a.csv"], "a file of its own"),
@@ -119,8 +121,9 @@ def test_rank_ic_and_the_net_sharpe_agree_with_plain_ones(delay):
     np.testing.assert_allclose(found.daily_rank_ic, daily, atol=1e-6)
     assert found.rank_ic == pytest.approx(np.mean(daily), abs=6e-5)
     held = reference.held(reference.weights_of(x, market.universe("TOP40"), np.zeros(x.shape), 0.08), delay)
-    costs = np.abs(np.diff(held, axis=0))[79:319].sum(axis=1) * BOOK * 0.003
-    assert found.net_sharpe == pytest.approx(reference.sharpe(found.pnl - costs), abs=0.006)
+    _, profit, amount = reference.traded(held, market.matrix("close"))
+    assert found.net_sharpe == pytest.approx(reference.sharpe((profit - amount * 0.003)[80:320]), abs=0.006)
+    assert found.record.score == found.net_sharpe
     assert list(found.yearly.index) == [2004, 2005]
 
 

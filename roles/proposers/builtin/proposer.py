@@ -90,7 +90,7 @@ class _CandidateBuilder:
         self.ratings = [
             rating for report in reports for rating in ratings_in(results_of(report.trials, self.objective), self.space)
         ]
-        known = tuple((record.alpha.expression, self.objective.sharpe(record)) for record in self.winners)
+        known = tuple((it.alpha.expression, max(self.objective.sharpe(it), 0.0)) for it in self.winners)
         self.ratings += ratings_in(known + results_of(brief.trials, self.objective), self.space)
         neutral = [name for name in self.platform.neutralizations if name != "NONE"] or ["NONE"]
         self.resources = MoveContext(self.space, self.random, neutral, best_ratings(self.ratings))
@@ -117,7 +117,7 @@ class _CandidateBuilder:
 
     def _standing(self, record: Record | None) -> tuple[bool, float]:
         """A sort key: passing the checks comes before the score."""
-        return (not record.failed_checks, self.objective.score(record)) if record else (False, -1.0)
+        return (not record.failed_checks, self.objective.score(record)) if record else (False, -math.inf)
 
     def template(self, alpha: Alpha) -> AlphaTemplate | None:
         """The template of a simulated alpha, with its settings."""

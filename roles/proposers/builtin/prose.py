@@ -66,6 +66,8 @@ def report(
         trial = origin(trial, by_id)
     result = "The winner scores {score}, with Sharpe {sharpe}, annual returns {returns} and turnover {turnover}."
     record = winner.evidence.record
+    if record.metrics.net_sharpe is not None:
+        result = "After costs it has Sharpe {net_sharpe} and annual returns {net_returns}, with turnover {turnover}."
     lessons = [f"What to try next: {listed([diagnosis.finding for diagnosis in diagnose(record)[:2]])}."]
     if record.failed_checks:
         lessons.append(f"It fails {listed(record.failed_checks)}.")

@@ -33,9 +33,9 @@ def idea_of(core: Expr, space: SearchSpace) -> str:
 
 
 def results_of(trials: Iterable[Trial], objective: Objective) -> Results:
-    """The simulated expressions with their Sharpe ratios, degenerate books left out."""
+    """The simulated expressions with their Sharpe ratios, or 0 where costs take all; degenerate books left out."""
     records = (trial.evidence.record for trial in trials if trial.evidence)
-    return tuple((record.alpha.expression, objective.sharpe(record)) for record in records if not record.degenerate)
+    return tuple((it.alpha.expression, max(objective.sharpe(it), 0.0)) for it in records if not it.degenerate)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -8,6 +8,8 @@ from tests.support.markets import market_of
 DAYS, STOCKS = 750, 40
 SEARCHED = 470
 """The search period ends before this day."""
+COST_BPS = 1
+"""The signal turns over daily, and the default of 5 takes all that it earns."""
 
 
 def panels(seed, edge=0.001):
@@ -27,10 +29,11 @@ def table(seed, edge=0.001):
     return pd.DataFrame({name: values.ravel() for name, values in panels(seed, edge).items()}, index).reset_index()
 
 
-async def searched(folder, source, nodes=3, watch=None, proposer=None, **config):
+async def searched(folder, source, nodes=3, watch=None, proposer=None, cost_bps=COST_BPS, **config):
     """`source` is a path or panels."""
     config = {"run": folder, "workers": 1, "budget": {"nodes": nodes}, "tournament": {"candidates": 8}} | config
     if isinstance(source, dict):
-        simulator = LocalSimulator(market_of(source, back_adjusted=False), threads=1)
+        simulator = LocalSimulator(market_of(source, back_adjusted=False), threads=1, cost_bps=cost_bps)
         return await search(config, simulator=simulator, watch=watch, proposer=proposer)
-    return await search(config | {"simulator": {"market": source, "threads": 1}}, watch=watch, proposer=proposer)
+    config["simulator"] = {"market": source, "threads": 1, "cost_bps": cost_bps} | config.get("simulator", {})
+    return await search(config, watch=watch, proposer=proposer)

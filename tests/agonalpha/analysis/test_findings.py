@@ -12,7 +12,7 @@ from roles.proposers.builtin import BuiltinProposer
 from sim_adapters.fastexpr import MAX_OPERATORS, operator_count, parse
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.run import import_market
-from tests.agonalpha.analysis.markets import SEARCHED, panels, searched, table
+from tests.agonalpha.analysis.markets import COST_BPS, SEARCHED, panels, searched, table
 from tests.support.commands import command, command_json, events
 from tests.support.markets import market_of
 from tests.support.toy import toy_search
@@ -42,7 +42,7 @@ def run(finished, tmp_path):
 
 def backtest(row, store, **options):
     chosen = {key: row["settings"][key] for key in ("neutralization", "decay", "truncation")}
-    return agonalpha.simulate(row["expression"], store, **chosen, **options)
+    return agonalpha.simulate(row["expression"], store, **{"cost_bps": COST_BPS} | chosen | options)
 
 
 def sharpe(pnl):
@@ -190,7 +190,8 @@ def test_the_hold_out_is_scored_as_a_backtest_would_with_positions_netted(run, s
     book = sum(member["weight"] * backtest(member, store, **period).weights for member in run.members())
     book, returns = book.div(book.abs().sum(axis=1), axis=0), agonalpha.evaluate("returns", store)
     pnl, traded = (x.sum(axis=1).loc[found["period"]["first"] :] for x in (book * returns, book.diff().abs()))
-    expected = [sharpe(pnl), sharpe(pnl - traded * 8e-4), traded.mean()]
+    with_drift = (book - (book * (1 + returns)).shift()).abs().sum(axis=1).loc[traded.index]
+    expected = [sharpe(pnl), sharpe(pnl - with_drift * 8e-4), traded.mean()]
     assert [found["combined"][key] for key in ("sharpe", "net_sharpe", "turnover")] == pytest.approx(
         expected, abs=0.006
     )

@@ -35,7 +35,7 @@ def test_init_writes_a_file_that_passes_check_and_never_overwrites(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["agonalpha.yaml"]
 
 
-@pytest.mark.parametrize("without", ["kind|url|region|slots", "market|holdout_start"])
+@pytest.mark.parametrize("without", ["kind|url|region|slots", "market|holdout_start|cost_bps"])
 def test_every_line_that_init_offers_is_valid(tmp_path, without):
     from agonalpha.cli.init import TEMPLATE
 

@@ -61,7 +61,7 @@ async def test_a_search_finds_what_is_planted_among_useless_fields_and_tries_not
     returns = 0.0009 * np.roll(edge - edge.mean(), 2, axis=0) + 0.02 * rng.standard_normal((days, stocks))
     panels = {"close": (50 * np.cumprod(1 + returns, axis=0)).astype(np.float32)}
     panels["volume"] = np.nan_to_num(random_panels(stocks, days)["volume"], nan=1e5)
-    simulator = LocalSimulator(market_of(panels | fields), threads=1)
+    simulator = LocalSimulator(market_of(panels | fields), threads=1, cost_bps=0)
     run = await search({"run": tmp_path, "workers": 1, "budget": {"nodes": 12}}, simulator=simulator)
     weights = Counter()
     for member in run.members():

@@ -28,3 +28,20 @@ def backtester(market):
 
 def result_of(expression, market, **settings):
     return backtester(market).simulate(alpha(expression, **settings))
+
+
+def limited_market(limits, spread=None, ranges=True, moves=np.nan):
+    """A market whose daily moves stop at limits, in percent, and for each close 1 or -1 if it is at one."""
+    limits, rng = np.broadcast_to(limits, (DAYS, STOCKS)) / 100, np.random.default_rng(0)
+    free = np.where(np.isnan(moves), rng.standard_t(3, limits.shape) * (spread or limits / 5), moves)
+    moves = np.clip(free, -limits, limits)
+    moves[0] = 0
+    close = 50 * np.cumprod(1 + moves, axis=0)
+    wicks = np.maximum(rng.normal(0.006, 0.005, (2, *limits.shape)), [[[0]], [[0.001]]])
+    high = np.minimum(np.maximum(moves, 0) + wicks[0], limits)
+    low = np.maximum(np.minimum(moves, 0) - wicks[1], -limits)
+    panels = {"close": close, "volume": np.full(close.shape, 1e6)}
+    if ranges:
+        panels |= {"high": close / (1 + moves) * (1 + high), "low": close / (1 + moves) * (1 + low)}
+    market = market_of({name: x.astype(np.float32) for name, x in panels.items()})
+    return market, np.sign(moves) * (np.abs(moves) >= limits)

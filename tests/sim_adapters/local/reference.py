@@ -1,6 +1,7 @@
 """The backtest written plainly, a day at a time, to hold the compiled one against."""
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import brentq
 
 
@@ -43,6 +44,21 @@ def weights_of(signal, members, labels, cap):
 def held(weights, delay):
     """Dated by the day whose return they earn."""
     return np.vstack([np.zeros((delay + 1, weights.shape[1])), weights[: -delay - 1]])
+
+
+def traded(targets, close, no_buying=False, no_selling=False):
+    """Each day's held weights, profit and amount traded. A day without a close is a halt."""
+    halted, close = np.isnan(close), pd.DataFrame(close, dtype=float).ffill().to_numpy()
+    no_buying, no_selling = no_buying | halted, no_selling | halted
+    weights, profit, amount = np.zeros(close.shape), np.zeros(len(close)), np.zeros(len(close))
+    position = np.zeros(close.shape[1])
+    for day in range(1, len(close)):
+        stuck = np.where(targets[day] > position, no_buying[day - 1], no_selling[day - 1])
+        weights[day] = np.where(stuck, position, targets[day])
+        amount[day] = np.abs(weights[day] - position).sum()
+        position = weights[day] * np.nan_to_num(close[day] / close[day - 1], nan=1)
+        profit[day] = (position - weights[day]).sum()
+    return weights, profit, amount
 
 
 def sharpe(pnl):

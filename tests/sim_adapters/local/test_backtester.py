@@ -11,6 +11,7 @@ from tests.sim_adapters.local import reference
 from tests.sim_adapters.local.markets import DAYS, STOCKS, alpha, backtester, noise, result_of, small_market
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+NET = {"cost_bps": 7, "score_by": "NET_SHARPE"}
 
 
 def check(record, name):
@@ -39,14 +40,19 @@ def test_weights_pnl_and_turnover_agree_with_a_plain_backtest(seed, delay, neutr
     market = rough_market(seed)
     found = simulate("x", market, delay=delay, neutralization=neutralization, truncation=truncation, universe=universe)
     labels = {"NONE": None, "MARKET": np.zeros(market.shape), "SECTOR": market.matrix("sector")}[neutralization]
-    held = reference.held(
-        reference.weights_of(market.matrix("x"), market.universe(universe), labels, truncation), delay
-    )
-    days = slice(80, 320)
-    weights = found.weights.reindex(columns=market.symbols, fill_value=0)
-    np.testing.assert_allclose(weights, held[days], atol=1e-6)
-    np.testing.assert_allclose(found.pnl, np.nansum(held * market.matrix("returns"), axis=1)[days] * BOOK, atol=1)
-    traded, holding = np.abs(np.diff(held, axis=0, prepend=0)).sum(axis=1)[days], held[days].any(axis=1)
+    wanted = reference.weights_of(market.matrix("x"), market.universe(universe), labels, truncation)
+    targets, close, days = reference.held(wanted, delay), market.matrix("close"), slice(80, 320)
+    np.testing.assert_allclose(found.targets.reindex(columns=market.symbols, fill_value=0), targets[days], atol=1e-6)
+    targets[:79] = 0
+    held, profit, amount = reference.traded(targets, close)
+    changes = np.abs(np.diff(held, axis=0, prepend=0))
+    traded = np.where(np.isnan(np.roll(close, 1, axis=0)), 0, changes).sum(axis=1)[days]
+    held[pd.DataFrame(np.isnan(close)).rolling(21).min() == 1] = 0  # delisted
+    np.testing.assert_allclose(found.weights.reindex(columns=market.symbols, fill_value=0), held[days], atol=1e-6)
+    np.testing.assert_allclose(found.pnl, profit[days] * BOOK, atol=1)
+    np.testing.assert_allclose(found.net_pnl, (profit - amount * 0.0005)[days] * BOOK, atol=1)
+    holding = held[days].any(axis=1)
+    assert found.metrics.traded == pytest.approx(amount[days].sum() / holding.sum(), abs=6e-5)
     assert found.metrics.turnover == pytest.approx(traded.sum() / holding.sum(), abs=6e-5)
     assert found.metrics.long_count == pytest.approx((held[days] > 0).sum() / holding.sum(), abs=0.51)
     assert found.metrics.short_count == pytest.approx((held[days] < 0).sum() / holding.sum(), abs=0.51)
@@ -107,7 +113,7 @@ def test_pasteurization_decides_who_is_in_a_cross_section_but_only_members_are_h
     on, off = (simulate("rank(x)", market, universe="TOP20", pasteurization=x) for x in ("ON", "OFF"))
     assert (on.signal.max(axis=1) == 1).all()
     assert (off.signal.max(axis=1) < 1).any()
-    assert off.metrics.long_count + off.metrics.short_count == 20
+    assert round((off.targets != 0).sum(axis=1).mean()) == 20
 
 
 def test_nan_handling_turns_an_empty_window_into_a_value():
@@ -147,10 +153,10 @@ def test_one_heavy_day_fails_the_concentration_check_unless_truncated():
 )
 def test_a_reflection_equals_the_simulated_negation(seed, expression, neutralization, decay):
     tester = backtester(rough_market(seed, stocks=330))
-    reflected = reflect(tester.simulate(alpha(expression, neutralization=neutralization, decay=decay)))
+    reflected = reflect(tester.simulate(alpha(expression, neutralization=neutralization, decay=decay, **NET)))
     simulated = tester.simulate(reflected.record.alpha)
     assert reflected.record.model_dump_json(exclude={"id"}) == simulated.record.model_dump_json(exclude={"id"})
-    np.testing.assert_array_equal(reflected.pnl.values, simulated.pnl.values)
+    np.testing.assert_array_equal(reflected.pnl.net.values, simulated.pnl.net.values)
 
 
 def test_threads_and_the_cache_change_no_number():

@@ -1,0 +1,233 @@
+"""The execution model: target weights go in, and out come the weights really held, their profit and their costs.
+
+The weights of a day are traded at the close before it, on a book of constant size 1. An order that the close does not
+allow is not filled, and that position stays as prices have left it. Alphas and portfolios are all traded here.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sim_adapters.fastexpr import parse
+from sim_adapters.local.engine import Engine, auto_vectorised
+from sim_adapters.local.engine.kernels.launch import read_only
+from sim_adapters.local.limits import DORMANT, NO_BUYING, NO_SELLING, REOPENED, Restrictions, find_restrictions
+from sim_adapters.local.weights import Doubles, Floats
+from sim_adapters.market import Market
+from sim_adapters.market.calendar import DAYS_A_YEAR
+from sim_adapters.market.contents import Dates, Panel
+from sim_adapters.market.derived import daily_returns
+from sim_adapters.records import Pnl
+from sim_adapters.scoring.costs import CostModel
+from sim_adapters.scoring.metrics import BOOK, Daily
+
+_PROFIT, _TRADED, _TURNOVER, _LONGS, _SHORTS, _ONE_SIDED, _BORROWED, _IMPACT = range(8)
+_ILLIQUIDITY = "ts_std_dev(returns, 20) / sqrt(ts_mean(close * volume, 20))"
+_NO_PANEL = read_only(np.empty((0, 0), np.float32))
+_ZERO, _ONE = np.float32(0), np.float32(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Execution:
+    """What a book did. Each series has a value for each day, and amounts are shares of the book."""
+
+    dates: Dates
+    weights: Panel
+    """Really held through each day, days by stocks. Empty where they were not asked for."""
+    profit: Doubles
+    """Before costs."""
+    traded: Doubles
+    """Bought plus sold at the close before the day, with the trades that undo the drift of prices."""
+    costs: Doubles | None
+    """None without a cost model."""
+    turnover: Doubles
+    """BRAIN's: the change in the weights that were traded, ignoring drift."""
+    longs: Doubles
+    shorts: Doubles
+    position: Floats
+    """Each stock's holding at the last close, from which later days can go on."""
+    symmetric: bool
+    """No order met a price limit, so the negated targets would give exactly the negated weights."""
+
+    @property
+    def net(self) -> Doubles:
+        """The profit after costs."""
+        return self.profit if self.costs is None else self.profit - self.costs
+
+    @property
+    def daily(self) -> Daily:
+        """The same in dollars, as `metrics.measure` takes it."""
+        costs = None if self.costs is None else (self.costs * BOOK).astype(np.float32)
+        pnl = Pnl(self.dates, (self.profit * BOOK).astype(np.float32), costs)
+        return Daily(pnl, self.turnover, self.longs, self.shorts, self.traded)
+
+
+class Exchange:
+    """A market's returns and trading rules. Making one takes a pass over its prices; threads may then share it.
+
+    `price_limit` overrules the daily limits that the data shows: a percentage, or 0 for none. `returns` saves a copy
+    where the caller has the market's already.
+    """
+
+    def __init__(self, market: Market, price_limit: float | None = None, returns: Panel | None = None) -> None:
+        self.market = market
+        self.restrictions = find_restrictions(market, price_limit)
+        returns = market.matrix("returns") if returns is None else returns
+        reopened = np.flatnonzero(self.restrictions >= REOPENED)
+        if len(lost := reopened[np.isnan(returns.take(reopened))]):  # A market of format 1 stores none across a gap.
+            returns = returns.copy()
+            returns.put(lost, daily_returns(self._afresh().matrix("close")).take(lost))
+        self.returns: Panel = read_only(returns)
+
+    def execute(
+        self,
+        targets: ArrayLike,
+        start: int,
+        costs: CostModel | None = None,
+        position: ArrayLike | None = None,
+        band: float = 0.0,
+    ) -> Execution:
+        """Trade towards target weights.
+
+        Args:
+            targets: Days by the market's stocks. Row i is wanted through day `start + i`, and so is traded at the
+                close before it. NaN places no order, and the position drifts.
+            start: The market's day of the first row.
+            costs: What trading and borrowing cost.
+            position: Each stock's holding before the first trade, such as an earlier execution's. By default none.
+            band: A holding this close to its target is left alone, and any other is traded only to that distance.
+
+        Raises:
+            ValueError: The targets or the position do not fit the market, or are infinite.
+        """
+        weights = np.array(targets, np.float32, order="C")
+        book = Book(self, range(start, start + len(weights)), costs, position, band)
+        book.trade(weights)
+        execution = book.close(weights)
+        if not np.isfinite(execution.traded).all():
+            raise ValueError("A target weight or a starting position is not finite.")
+        return execution
+
+    @cached_property
+    def illiquidity(self) -> Panel:
+        """Daily volatility over the root of the money traded a day. A stock without it counts as the day's worst."""
+        with Engine(self._afresh(), None, 0).evaluate(parse(_ILLIQUIDITY), cached=False) as values:
+            return read_only(np.where(values > 0, values, np.fmax.reduce(values, axis=1, initial=0, keepdims=True)))
+
+    def _afresh(self) -> Market:
+        """A market keeps all that it has read, so what is needed once is read through one that is then let go."""
+        return self.market.select(np.arange(self.market.shape[1]))
+
+
+class Book:
+    """An execution under way. It takes its targets a few days at a time, so that they can stay in the cache."""
+
+    def __init__(
+        self,
+        exchange: Exchange,
+        days: range,
+        costs: CostModel | None = None,
+        position: ArrayLike | None = None,
+        band: float = 0.0,
+    ) -> None:
+        if days.start < 0 or days.stop > len(exchange.returns):
+            raise ValueError(f"The market has {len(exchange.returns)} days, and not all of {days}.")
+        self._exchange, self._days, self._costs, self._band = exchange, days, costs, np.float32(band)
+        self._illiquidity = exchange.illiquidity if costs and costs.capital else _NO_PANEL
+        self._state = np.zeros((2, exchange.returns.shape[1]), np.float32)
+        if position is not None:
+            self._state[:] = position
+        self._sums, self._done = np.zeros((len(days), 8)), 0
+
+    def trade(self, weights: Panel) -> None:
+        """Trade the next days, a row each, and overwrite their targets with the weights really held."""
+        exchange, sums = self._exchange, self._sums[self._done : self._done + len(weights)]
+        if weights.shape != (len(sums), self._state.shape[1]):
+            raise ValueError(f"The targets have the shape {weights.shape}, not {len(sums), self._state.shape[1]}.")
+        day, borrows = self._days.start + self._done, bool(self._costs and self._costs.borrow_bps)
+        market = exchange.returns, exchange.restrictions, self._illiquidity
+        _fill(weights, *market, day, self._band, borrows, self._state, sums)
+        self._done += len(weights)
+
+    def close(self, weights: Panel = _NO_PANEL, unscored: int = 0) -> Execution:
+        """The execution of all the days but the first `unscored`."""
+        sums, model = self._sums[unscored:].T, self._costs
+        return Execution(
+            dates=self._exchange.market.dates[self._days.start + unscored : self._days.stop],
+            weights=weights[unscored:],
+            profit=sums[_PROFIT],
+            traded=sums[_TRADED],
+            costs=model.charge(sums[_TRADED], sums[_BORROWED] / DAYS_A_YEAR, sums[_IMPACT]) if model else None,
+            turnover=sums[_TURNOVER],
+            longs=sums[_LONGS],
+            shorts=sums[_SHORTS],
+            position=self._state[0],
+            symmetric=not self._sums[:, _ONE_SIDED].any(),
+        )
+
+
+@auto_vectorised
+def _fill(
+    weights: Panel,
+    returns: Panel,
+    restrictions: Restrictions,
+    illiquidity: Panel,
+    start: int,
+    band: np.float32,
+    borrows: bool,
+    state: Panel,
+    sums: Doubles,
+) -> None:
+    """Each loop touches few arrays, or it would not be vectorised. Money is summed in double precision, so that the
+    width of a processor's vectors does not show in it.
+    """
+    position, before = state[0], state[1]
+    for row in range(len(weights)):
+        day, held, entry = start + row, weights[row], sums[row]
+        if day == 0:  # No close comes before it.
+            for j in range(len(held)):
+                held[j] = 0
+            continue
+        rules, gains = restrictions[day - 1], returns[day]
+        one_sided = _ZERO
+        for j in range(len(held)):
+            have, least, most = position[j], held[j] - band, held[j] + band
+            may_buy, may_sell = (rules[j] & NO_BUYING) == 0, (rules[j] & NO_SELLING) == 0
+            buys, sells = have < least, have > most
+            one_sided += _ONE if (buys | sells) & (may_buy != may_sell) else _ZERO
+            bought = least if buys & may_buy else have
+            held[j] = most if sells & may_sell else bought
+        traded, turnover = 0.0, 0.0
+        for j in range(len(held)):
+            order, change = abs(held[j] - position[j]), abs(held[j] - before[j])
+            traded += np.float64(order)
+            turnover += np.float64(change if order > 0 else _ZERO)
+        if len(illiquidity):
+            impact, rates = 0.0, illiquidity[day - 1]
+            for j in range(len(held)):
+                order = abs(held[j] - position[j])
+                impact += np.float64(order * np.sqrt(order) * rates[j])
+            entry[_IMPACT] = impact
+        profit = 0.0
+        for j in range(len(held)):
+            weight, gain = held[j], gains[j]
+            earned = weight * (gain if gain == gain else _ZERO)
+            before[j], position[j] = weight, weight + earned
+            profit += np.float64(earned)
+        longs, shorts = _ZERO, _ZERO
+        for j in range(len(held)):
+            # A stock that has long had no close is taken for delisted. It stays in the position, in case it returns.
+            gone = ((rules[j] & DORMANT) != 0) & (gains[j] != gains[j])
+            weight = held[j] * (_ZERO if gone else _ONE) + _ZERO
+            held[j] = weight
+            longs += _ONE if weight > 0 else _ZERO
+            shorts += _ONE if weight < 0 else _ZERO
+        entry[_PROFIT], entry[_TRADED], entry[_TURNOVER] = profit, traded, turnover
+        entry[_LONGS], entry[_SHORTS], entry[_ONE_SIDED] = longs, shorts, one_sided
+        if borrows:
+            borrowed = 0.0
+            for j in range(len(held)):
+                borrowed -= np.float64(min(held[j], _ZERO))
+            entry[_BORROWED] = borrowed
