@@ -81,7 +81,13 @@ class Run:
                 meta |= {"state": "crashed", "reason": "The daemon ended without warning.", "workers": []}
         counts, accepted = self.reader.node_counts(), self.reader.accepted_count()
         simulations = self.reader.simulations()
-        roles = self.reader.spend("role")
+        live = meta.get("serving", True) and meta.get("state") != "crashed"
+        roles = self.reader.spend("role", in_flight=False if live else None)
+        waiting = self.reader.spend("role", in_flight=True).values() if live else ()
+        reserved = {
+            "tokens": sum(role["input_tokens"] + role["output_tokens"] for role in waiting),
+            "usd": round(sum(role["usd"] or 0.0 for role in waiting), 6),
+        }
         tokens = sum(role["input_tokens"] + role["output_tokens"] for role in roles.values())
         usd = round(sum(role["usd"] or 0.0 for role in roles.values()), 6)
         totals = {"tokens": tokens, "usd": usd if all(role["usd"] is not None for role in roles.values()) else None}
@@ -108,7 +114,12 @@ class Run:
                 name: {"limit": cap, "spent": spent[name], "left": round(max(cap - spent[name], 0), 6)}
                 for name, cap in meta.get("caps", {}).items()
             },
-            "spend": totals | {"roles": roles, "per_accepted": each and each | {"simulations": simulations / accepted}},
+            "spend": totals
+            | {
+                "roles": roles,
+                "reserved": reserved,
+                "per_accepted": each and each | {"simulations": simulations / accepted},
+            },
             "workers": meta.get("workers", []),
             **disclosure(self.reader),
         }

@@ -8,10 +8,6 @@ from sim_adapters.errors import RetryError
 Role = Literal["proposer", "reviewer"]
 
 
-class LostReplyError(RetryError):
-    """The provider may have answered and billed, but no reply came. The call is charged at its bound."""
-
-
 class Usage(FrozenModel):
     """The tokens and dollars of one call, or of several."""
 
@@ -33,6 +29,14 @@ class Usage(FrozenModel):
             cached_tokens=self.cached_tokens + other.cached_tokens,
             usd=None if self.usd is None or other.usd is None else self.usd + other.usd,
         )
+
+
+class LostReplyError(RetryError):
+    """The provider may have billed, but no answer came. The call is charged as `billed`, or else at its bound."""
+
+    def __init__(self, message: str, billed: Usage | None = None) -> None:
+        super().__init__(message)
+        self.billed = billed
 
 
 class Request(FrozenModel):

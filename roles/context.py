@@ -14,6 +14,7 @@ from roles.calls import Reply, Request
 from roles.library import Library
 from roles.memory.memory import Lesson, Memory
 from roles.portfolio.admission import RunPortfolio
+from sim_adapters.inspection import SupportsInspection
 from sim_adapters.records import Alpha, Pnl, Record, Result
 
 T = TypeVar("T")
@@ -69,6 +70,10 @@ class Steps(Protocol):
 
 class Simulations(Protocol):
     """The simulator behind the journal: a run pays for each alpha once. `name` is always the step's."""
+
+    @property
+    def inspector(self) -> SupportsInspection | None:
+        """Looks at expressions without scoring them, if the simulator can. Use it only inside a step."""
 
     async def vet(self, name: str, alphas: Sequence[Alpha]) -> Sequence[str | None]:
         """For each alpha, why the simulator would not trust its score, or None. Free of charge."""

@@ -19,6 +19,7 @@ from agonalpha.cli import (
     holdout,
     init,
     lint,
+    mcp,
     replay,
     serve,
     show,
@@ -37,7 +38,7 @@ from sim_adapters.errors import AgonAlphaError, UsageError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(serve.serve, status.status, show.show, alphas.alphas, holdout.holdout, view.view, export.export, verify.verify),
-    *(replay.replay, simulate.simulate, lint.lint, init.init, check.check, submit.submit, compare.compare),
+    *(replay.replay, simulate.simulate, lint.lint, init.init, check.check, submit.submit, compare.compare, mcp.mcp),
 ):
     app.command(
         cls=ExpressionCommand if command in (simulate.simulate, lint.lint) else None,

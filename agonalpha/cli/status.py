@@ -36,6 +36,10 @@ def draw_status(status: Status) -> None:
     for role, used in status["spend"]["roles"].items():
         tokens = f"{used['input_tokens']:,} tokens in ({used['cached_tokens']:,} cached), {used['output_tokens']:,} out"
         say(f"{role.capitalize():13}{used['calls']:,} calls, {tokens}, {amount('usd', used['usd'])}")
+    if (reserved := status["spend"]["reserved"])["tokens"]:
+        say(
+            f"Reserved     up to {reserved['tokens']:,} tokens and {amount('usd', reserved['usd'])} for calls in flight"
+        )
     if status["spend"]["roles"] and (each := status["spend"]["per_accepted"]):
         costs = f"{each['simulations']:,.0f} simulations, {each['tokens']:,.0f} tokens, {amount('usd', each['usd'])}"
         say(f"Cost         {costs} for each accepted alpha")

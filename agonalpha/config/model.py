@@ -122,6 +122,7 @@ class Config(Section):
                 f"budget.usd cannot be kept, because the price of {unpriced[0]} is not known. "
                 "Give its `price` beside the model, or cap budget.tokens instead",
             )
+        self.limits.know(alpha.candidate().expression for alpha in self.known)
         return self
 
     @property

@@ -12,13 +12,17 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 import prompts
 from agonalpha.config.section import Location, Section, locate
 from roles.calls import Role
+from roles.llm.backends.agent import MAILBOX
 from roles.llm.route import PROVIDERS, Route, RouteOptions
 from roles.proposers.base import Proposer
 from roles.reviewers.base import Reviewer
+from sim_adapters.base_model import added_field
 from sim_adapters.errors import StopError, UsageError
 
 Texts = dict[str, Any]
 
+EDITION = 2
+"""Raised whenever code words a question to a model differently. Replies to an earlier edition cannot be read anew."""
 LARGEST_PROMPT = 100_000
 LARGEST_READINGS = 5_000_000
 
@@ -57,7 +61,7 @@ def _located(word: str, info: ValidationInfo) -> str:
 
 
 def _reachable(route: Route) -> None:
-    if route.command:
+    if route.command or route.agent:
         return
     if not route.model_id:
         raise ValueError("name a model, such as model: anthropic:claude-sonnet-5-5, or a command")
@@ -78,7 +82,7 @@ class ListedModel(_Options, Route):
 class _RoleConfig(_Options, Section):
     role: ClassVar[Role]
 
-    kind: Literal["builtin", "llm", "command"] = "builtin"
+    kind: Literal["builtin", "llm", "command", "agent"] = "builtin"
     model: tuple[ListedModel, ...] = ()
     """An entry that is only a name takes the section's other keys."""
     prompt: Location | None = None
@@ -88,7 +92,7 @@ class _RoleConfig(_Options, Section):
     def _shorthand(cls, given: object) -> object:
         """One line is enough: a model or a command says what the kind is."""
         if isinstance(given, str):
-            given = {"kind" if given.lower() in ("builtin", "llm", "command") else "model": given}
+            given = {"kind" if given.lower() in ("builtin", "llm", "command", "agent") else "model": given}
         if not isinstance(given, Mapping):
             return given
         model = given.get("model") or []
@@ -115,6 +119,8 @@ class _RoleConfig(_Options, Section):
         if self.kind == "builtin":
             return []
         shared = {key: getattr(self, key) for key in RouteOptions.model_fields}
+        if self.kind == "agent":
+            return [Route(agent=True, max_tokens=self.max_tokens, context_tokens=self.context_tokens)]
         if self.kind == "llm":
             shared["command"] = ()
         return [
@@ -138,19 +144,22 @@ class _RoleConfig(_Options, Section):
         return [route.name for route in self.routes if route.cost(1, 1) is None]
 
     def require_keys(self) -> None:
-        """Raise `StopError` if a key is unset or a command is missing."""
+        """Raise `StopError` if a key is unset, a command is missing, or no agent is connected."""
         for route in self.routes:
             try:
                 route.secrets()
             except StopError as error:
                 raise StopError(f"{self.role}: {error}") from None
+            if route.agent and not MAILBOX.get():
+                raise StopError(f"The {self.role} is a connected agent, so `agonalpha mcp` serves this run.")
 
     def texts(self) -> Texts | None:
         """What a run stores at its first start, so that editing a file changes no run that has begun."""
         if not self.routes:
             return None
         key = f"{self.role}.prompt"
-        return {"prompt": _text(self.prompt, key, LARGEST_PROMPT) if self.prompt else prompts.prompt(self.role)}
+        prompt = _text(self.prompt, key, LARGEST_PROMPT) if self.prompt else prompts.prompt(self.role)
+        return {"prompt": prompt, "edition": EDITION}
 
 
 class ProposerConfig(_RoleConfig):
@@ -160,6 +169,8 @@ class ProposerConfig(_RoleConfig):
 
     readings: Location | None = None
     """A folder of the user's own notes."""
+    tool_rounds: int = added_field(2, ge=0, le=10)
+    """How often a model may use tools before each list of candidates."""
 
     def texts(self) -> Texts | None:
         texts = super().texts()
@@ -170,7 +181,7 @@ class ProposerConfig(_RoleConfig):
         if self.routes and (texts := texts or self.texts()):
             from roles.proposers.llm import ModelProposer
 
-            return ModelProposer(self.routes, texts["prompt"], texts["notes"], texts["own"])
+            return ModelProposer(self.routes, texts["prompt"], texts["notes"], texts["own"], self.tool_rounds)
         from roles.proposers.builtin import BuiltinProposer
 
         return BuiltinProposer()

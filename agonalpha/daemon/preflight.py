@@ -147,8 +147,8 @@ class _Checks:
         return f"The prompt is {section.prompt or 'the standard one'}.{own}"
 
     async def _answers(self, route: Route) -> str:
-        if not self._ping:
-            raise _SkippedError("Only --ping calls the model.")
+        if route.agent or not self._ping:
+            raise _SkippedError("It calls us." if route.agent else "Only --ping calls the model.")
         try:
             route.secrets()
         except StopError:
@@ -184,6 +184,8 @@ class _Checks:
 
 
 async def _route(route: Route) -> str:
+    if route.agent:
+        return "The agent that connects to `agonalpha mcp`."
     route.secrets()
     prices = route.cost(1000, 0), route.cost(0, 1000)
     price = (

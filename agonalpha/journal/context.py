@@ -23,6 +23,7 @@ from roles.portfolio.admission import RunPortfolio
 from roles.step_id import OPENING, StepId
 from sim_adapters.base_model import digest
 from sim_adapters.errors import RepairError, StopError
+from sim_adapters.inspection import SupportsInspection
 from sim_adapters.keys import request_key
 from sim_adapters.protocol import SupportsConfirm, SupportsDetails, SupportsLookAhead, SupportsVet
 from sim_adapters.records import Alpha, Record, Result
@@ -57,6 +58,10 @@ class NodeContext(NodeHistory):
     @property
     def portfolio(self) -> RunPortfolio:
         return self._journal.stored_memory.learner.portfolio
+
+    @property
+    def inspector(self) -> SupportsInspection | None:
+        return simulator if isinstance(simulator := self._journal.simulator, SupportsInspection) else None
 
     def learn(self, lesson: Lesson) -> None:
         self._journal.stored_memory.learn(lesson)

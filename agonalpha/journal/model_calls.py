@@ -28,6 +28,8 @@ class ModelCalls:
         self._writer = writer
         stored = reader.spend("node")
         self._calls: int = sum(row["calls"] for row in stored.values())
+        if self._calls:
+            writer.set_meta(earlier_calls=self._calls)
         self._by_node: dict[str, Usage] = defaultdict(Usage, {k: Usage.model_validate(v) for k, v in stored.items()})
         # A call with no price counts for no dollars. A run with a dollar cap makes no such call.
         self._spent = {name: sum(_amount(usage, name) for usage in self._by_node.values()) for name in self._caps}
@@ -73,7 +75,7 @@ class ModelCalls:
             call, self._answered = call.model_copy(update={"reply": reply, "usage": reply.usage}), True
             self._note_cost("call", reply.usage)
         except AgonAlphaError as error:
-            charged = request.bound if isinstance(error, LostReplyError) else Usage()
+            charged = (error.billed or request.bound) if isinstance(error, LostReplyError) else Usage()
             call = call.model_copy(update={"error": str(error), "usage": charged})
             raise
         finally:

@@ -62,6 +62,8 @@ class RecordedContext(NodeHistory):
         self._own = {step.request: step for step in self._steps if step.kind == "simulation"}
         self._found: dict[Alpha, tuple[StepRow | None, Result | None]] = {}
 
+    inspector = None
+
     def _moved_on(self, *_: object) -> NoReturn:
         raise DepartureError("it uses the run's shared state outside a recorded step")
 

@@ -282,11 +282,18 @@ class Reader:
         query = select(*calls.c["node", "name", "role"], *models, *calls.c[_TOKENS], calls.c.usd)
         return [CallSummary._make(row) for row in self._db.execute(query)]
 
-    def spend(self, by: Literal["role", "node"]) -> dict[str, Spend]:
-        """What the calls of each role, or of each node, have used."""
+    def spend(self, by: Literal["role", "node"], *, in_flight: bool | None = None) -> dict[str, Spend]:
+        """What the calls of each role, or of each node, are charged: all, or those that are or are not in flight.
+
+        A call is in flight, and charged at its bound, if it has no outcome and was made since the run's last start.
+        """
         tokens = (func.sum(calls.c[name]).label(name) for name in _TOKENS)
         usd = case((func.count(calls.c.usd) == func.count(), func.sum(calls.c.usd))).label("usd")
         query = select(calls.c[by], func.count().label("calls"), *tokens, usd).group_by(calls.c[by])
+        if in_flight is not None:
+            recent = calls.c.number > self.meta().get("earlier_calls", 0)
+            waiting = recent & calls.c.reply.is_(None) & calls.c.error.is_(None)
+            query = query.where(waiting if in_flight else ~waiting)
         rows = self._db.execute(query).mappings()
         return {row[by]: cast(Spend, {key: value for key, value in row.items() if key != by}) for row in rows}
 

@@ -103,6 +103,8 @@ class RunMeta(TypedDict, total=False):
     """The platform's caveats that have been shown."""
     source: str
     """The log that the run was made from, if it was not searched."""
+    earlier_calls: int
+    """The model calls before the latest start. One of them without an outcome is lost, and no longer in flight."""
     serving: bool
     state: RunState
     reason: str | None

@@ -13,7 +13,7 @@ from typing import TypeVar
 from roles.calls import Reply, Request, Role
 from roles.context import Context
 from roles.llm.answers import UnreadableError
-from roles.llm.backend import CUT, TOO_LONG, Backend, Question
+from roles.llm.backend import CUT, PROMPT_CUT, TOO_LONG, Backend, Question
 from roles.llm.route import Route, estimated_tokens
 from sim_adapters.errors import PauseError, StopError
 
@@ -29,13 +29,21 @@ AFTER_EMPTY = 2.0
 
 def backend_for(route: Route) -> Backend:
     """The back end that a route calls for."""
+    if route.agent:
+        from roles.llm.backends.agent import AgentBackend
+
+        return AgentBackend(route)
     if route.command:
-        from roles.llm.command import CommandBackend
+        from roles.llm.backends.command import CommandBackend
 
         return CommandBackend(route)
-    from roles.llm.service import HttpBackend
+    if route.provider == "ollama":
+        from roles.llm.backends.ollama import OllamaBackend
 
-    return HttpBackend(route)
+        return OllamaBackend(route)
+    from roles.llm.backends.service import ServiceBackend
+
+    return ServiceBackend(route)
 
 
 class RoleModel:
@@ -44,6 +52,8 @@ class RoleModel:
     def __init__(self, role: Role, route: Route) -> None:
         self.role = role
         self.route = route
+        self._markup = 1.0
+        """The most that the provider has billed, as a multiple of the known price. Reservations grow with it."""
 
     @cached_property
     def backend(self) -> Backend:
@@ -60,9 +70,16 @@ class RoleModel:
         complaint, failures, wait = "", 0, 0.0
         for number in count(1):
             asked = question(size)
-            sent = replace(asked, prompt=asked.prompt + complaint)
+            sent = replace(asked, node=context.node, role=self.role)
+            if complaint:
+                schema = asked.strict_schema or asked.schema
+                sent = replace(sent, prompt=f"{asked.prompt}\n\n{complaint}", news=complaint, schema=schema)
             reply, fresh = await self._call(context, f"{name}/ask{number}", sent, wait)
             wait = 0.0
+            if reply.finish == PROMPT_CUT:
+                if fresh:
+                    raise self._prompt_cut(reply)
+                continue
             if reply.finish == TOO_LONG:
                 smaller = [each for each in range(size, SIZES) if len(question(each).text) < len(asked.text)]
                 if fresh and not smaller:
@@ -76,13 +93,13 @@ class RoleModel:
             failures += fresh
             if failures == TRIES:
                 raise self._gave_up(reply, problem)
-            complaint = f"\n\nAnswer {number} to this request could not be used. {problem} Reply with the JSON alone."
+            complaint = f"Answer {number} to this request could not be used. {problem} Reply with the JSON alone."
             wait = 0.0 if reply.text.strip() else AFTER_EMPTY * failures
         raise AssertionError
 
     def _fitting(self, question: Callable[[int], Question]) -> int:
         """The fullest size that fits the context, if that is known, else the smallest."""
-        room = (self.route.context_tokens or math.inf) - self.route.output_limit
+        room = (self.route.context or math.inf) - self.route.output_limit
         return next((size for size in range(SIZES) if estimated_tokens(question(size).text) <= room), SIZES - 1)
 
     async def _call(self, context: Context, name: str, question: Question, wait: float) -> tuple[Reply, bool]:
@@ -95,14 +112,28 @@ class RoleModel:
             await asyncio.sleep(wait)
             return await self.backend.send(question, when)
 
+        route = self.route
+        bound = route.bound(question.text + ("" if route.command or route.agent else json.dumps(question.schema)), when)
         request = Request(
             role=self.role,
-            model=self.route.name,
+            model=route.name,
             instructions=question.instructions,
             prompt=question.prompt,
-            bound=self.route.bound(question.text + ("" if self.route.command else json.dumps(question.schema)), when),
+            bound=bound.model_copy(update={"usd": bound.usd and bound.usd * self._markup}),
         )
-        return await context.call(name, request, effect), fresh
+        reply = await context.call(name, request, effect)
+        used = reply.usage
+        if used.usd and (listed := route.cost(used.input_tokens, used.output_tokens, 0, used.input_tokens, when)):
+            self._markup = max(self._markup, used.usd / listed)
+        return reply, fresh
+
+    def _prompt_cut(self, reply: Reply) -> StopError:
+        read, role = reply.usage.input_tokens, self.role
+        return StopError(
+            f"The server of {self.route.name} cut the prompt to {read:,} tokens, so its answer is not used. Give it a "
+            f"larger context (an Ollama model named as ollama:NAME gets one), or set {role}.context_tokens: "
+            f"{round(read / 1024) * 1024} for shorter prompts."
+        )
 
     def _no_room(self, said: str) -> StopError:
         return StopError(

@@ -5,17 +5,17 @@ import re
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 
-from roles.artifact import Artifact, Trial
+from roles.artifact import Artifact, Trial, cause_of
 from roles.context import Context
-from roles.objective import NET_OF_COSTS
-from sim_adapters.catalogue import Catalogue
-from sim_adapters.fastexpr import BASE_OPERATORS, OPERATORS
+from roles.objective import objective_of
+from roles.reviewers.warnings import SHORTEST_YEAR
+from sim_adapters.market.calendar import DAYS_A_YEAR
 from sim_adapters.protocol import Platform
-from sim_adapters.records import Alpha, Metrics, Record, Settings
+from sim_adapters.records import Alpha, Metrics, Record, Year
 from sim_adapters.scoring.checks import MAX_WEIGHT, metric_checks
 from sim_adapters.scoring.reflection import reflect
 
-_INFIX = "add subtract multiply divide reverse less less_equal greater greater_equal equal not_equal and or not"
+_READ = re.compile(r"""['"][^'"]*['"]|\b([a-z_]\w*)\b(?!\s*(?:\(|=(?!=)))""")
 _NO_METRICS = Metrics(**dict.fromkeys(Metrics.model_fields, 0))
 
 
@@ -25,26 +25,21 @@ def sections(*parts: tuple[str, str]) -> str:
 
 
 def names_in(texts: Iterable[str]) -> list[str]:
-    """The names of the operators, fields and variables in expressions, also in ones that do not parse."""
-    return list(dict.fromkeys(name for text in texts for name in re.findall(r"[a-z_]\w*", text.lower())))
+    """The fields and variables that expressions read, also ones that do not parse. Named arguments are left out."""
+    return list(dict.fromkeys(name for text in texts for name in _READ.findall(text.lower()) if name))
 
 
 def simulator(platform: Platform) -> str:
-    """The market, the period and the default settings."""
+    """The market, the period, the default settings, and what the score is."""
     settings = platform.settings
+    costs = f" Each dollar traded costs {settings.cost_bps:g} basis points." if settings.score_by == "NET_SHARPE" else ""
     period = f", {settings.start_date} to {settings.end_date}" if settings.start_date and settings.end_date else ""
     return (
         f"{settings.region}, universe {settings.universe}, delay {settings.delay}{period}. Daily data. "
         f"Neutralizations: {', '.join(platform.neutralizations)}. Unless a candidate says otherwise: neutralization "
-        f"{settings.neutralization}, decay {settings.decay}, truncation {settings.truncation}.{_costs(settings)}"
+        f"{settings.neutralization}, decay {settings.decay}, truncation {settings.truncation}.{costs} "
+        + objective_of(settings).description
     )
-
-
-def _costs(settings: Settings) -> str:
-    """Only where they count, so that the prompts of stored runs stay as they were."""
-    if settings.score_by != "NET_SHARPE":
-        return ""
-    return f" Each dollar traded costs {settings.cost_bps:g} basis points. Here: {NET_OF_COSTS.description}"
 
 
 def checks(delay: int) -> str:
@@ -57,55 +52,47 @@ def checks(delay: int) -> str:
     )
 
 
-def definitions(catalogue: Catalogue, names: Iterable[str]) -> str:
-    """A line for each of the names that is an operator of this catalogue."""
-    return "\n".join(
-        f"{OPERATORS[name].signature}: {OPERATORS[name].meaning}" if name in OPERATORS else catalogue.signatures[name]
-        for name in names
-        if (name in OPERATORS and name in catalogue.operators) or name in catalogue.signatures
-    )
-
-
-def operators(catalogue: Catalogue, size: int, *, vectors: bool) -> str:
-    """Every operator on offer with its meaning. Smaller sizes give signatures alone, and at last only the basic."""
-    known = [name for name in OPERATORS if name in catalogue.operators and (vectors or not name.startswith("vec_"))]
-    names = [name for name in known if name not in _INFIX.split() or (name == "add" and size < 2)]
-    basic = [name for name in names if name in BASE_OPERATORS]
-    others = [name for name in names if name not in BASE_OPERATORS]
-    unlisted = sorted(catalogue.signatures.keys() - OPERATORS.keys())
-    if size == 0:
-        return definitions(catalogue, basic + others + unlisted)
-    if size == 1:
-        return f"{definitions(catalogue, basic)}\n{'; '.join(OPERATORS[name].signature for name in others)}".strip()
-    return "; ".join(OPERATORS[name].signature for name in basic + others * (size == 2))
-
-
 def alpha(it: Alpha) -> str:
     """An expression with the settings that a proposer chooses."""
     settings = it.settings
     return f"{it.expression} [{settings.neutralization}, decay {settings.decay}, truncation {settings.truncation}]"
 
 
-def results(record: Record, *, full: bool = False) -> str:
-    """A record's main figures or, if `full`, all of them with its years and checks."""
-    metrics = record.metrics
-    parts = [f"score {record.score:.2f}", f"Sharpe {metrics.sharpe:.2f}", f"turnover {metrics.turnover:.2%}"]
-    if full:
-        parts += [f"fitness {metrics.fitness:.2f}"] if metrics.fitness not in (None, record.score) else []
-        parts += [f"returns {metrics.returns:.2%}"]
+def results(record: Record, *, detail: int = 0) -> str:
+    """A record's main figures. `detail` 1 adds its years and checks, and 2 every other figure too."""
+    metrics, score = record.metrics, _score(record)
+    parts = [f"score {score:.2f}", f"Sharpe {metrics.sharpe:.2f}"]
+    parts += [f"net Sharpe {metrics.net_sharpe:.2f}"] if detail > 1 and metrics.net_sharpe is not None else []
+    parts += [f"turnover {metrics.turnover:.2%}"]
+    parts += [f"returns {metrics.returns:.2%}"] * (detail > 0)
+    if detail > 1:
+        parts += [f"fitness {metrics.fitness:.2f}"] if metrics.fitness not in (None, score) else []
         parts += [f"drawdown {metrics.drawdown:.2%}"] if metrics.drawdown is not None else []
         parts += [f"margin {metrics.margin:.6f}", f"{metrics.long_count} long", f"{metrics.short_count} short"]
     text = ", ".join(parts)
-    if full:
-        if record.yearly:
-            text += f". Fitness by year: {', '.join(f'{row.year} {row.fitness or 0:.2f}' for row in record.yearly)}"
+    if detail:
+        net, years = record.alpha.settings.score_by == "NET_SHARPE", [it for it in record.yearly if not _is_stub(it)]
+        if years and net:
+            text += f". Net Sharpe by year: {', '.join(f'{it.year} {it.net_sharpe or 0:.2f}' for it in years)}"
+        if years and (detail > 1 or not net):
+            text += f". Fitness by year: {', '.join(f'{it.year} {it.fitness or 0:.2f}' for it in years)}"
         failed = [
-            check.name + (f" ({check.value}, limit {check.limit})" if check.limit is not None else "")
+            check.name + (f" ({check.value}, limit {check.limit})" if check.limit is not None and detail > 1 else "")
             for check in record.checks
             if check.name in record.failed_checks
         ]
         text += f". Fails {', '.join(failed)}" if failed else ". Passes the checks"
     return text
+
+
+def _score(record: Record) -> float:
+    return objective_of(record.alpha.settings).score(record)
+
+
+def _is_stub(year: Year) -> bool:
+    """Whether a year has too few days to say anything. A row has no count of them, but its PnL and returns give it."""
+    annual = year.returns * year.book_size / 2
+    return bool(annual and year.pnl) and year.pnl / annual * DAYS_A_YEAR < SHORTEST_YEAR
 
 
 async def likeness(context: Context, step: str, simulated: Alpha, *, reflected: bool = False) -> str:
@@ -121,7 +108,7 @@ def is_reflected(it: Trial) -> bool:
     return bool(it.evidence and it.evidence.origin == "reflected")
 
 
-def trial(it: Trial, *, full: bool = False, before: Trial | None = None) -> str:
+def trial(it: Trial, *, detail: int = 0, before: Trial | None = None) -> str:
     """A trial on one line. With `before`, the trial that it revises, a long expression is given by what has changed."""
     origin = f" (from {it.revises})" if it.revises else ""
     if not it.evidence:
@@ -132,13 +119,13 @@ def trial(it: Trial, *, full: bool = False, before: Trial | None = None) -> str:
     reflected = " (reflected: proposed with the other sign)" * is_reflected(it)
     dropped = f". Dropped: {it.reason}" if it.fate == "dropped" else ""
     shown = alpha(Alpha(expression=text, settings=record.alpha.settings))
-    return f"{it.id}{origin}: {shown}{reflected} -> {results(record, full=full)}{dropped}"
+    return f"{it.id}{origin}: {shown}{reflected} -> {results(record, detail=detail)}{dropped}"
 
 
-def history(trials: Sequence[Trial], *, full: bool = False) -> str:
+def history(trials: Sequence[Trial], *, detail: int = 0) -> str:
     """A line for each trial."""
     by_id = {it.id: it for it in trials}
-    return "\n".join(trial(it, full=full, before=by_id.get(it.revises or "")) for it in trials)
+    return "\n".join(trial(it, detail=detail, before=by_id.get(it.revises or "")) for it in trials)
 
 
 def _written(it: Trial) -> str:
@@ -159,8 +146,19 @@ def _changes(old: str, new: str) -> str:
 
 def best_trials(trials: Sequence[Trial], most: int) -> list[Trial]:
     """The `most` trials with the highest scores, in their own order."""
-    ranked = sorted(trials, key=lambda it: -it.live_record.score if it.live_record else 1)
+    ranked = sorted(trials, key=lambda it: -_score(it.live_record) if it.live_record else math.inf)
     return [it for it in trials if it in ranked[:most]]
+
+
+def failures(parent: Artifact, most: int) -> str:
+    """A node's candidates that were dropped or refused, and then its weakest first tries."""
+    trials = [it for it in parent.report.trials if not it.live_record or (it.fate == "eliminated" and not it.revises)]
+    trials.sort(key=lambda it: _score(it.live_record) if it.live_record else -math.inf)
+    return "\n".join(
+        f"{clipped(_written(it), 140)} -> "
+        + (f"{_score(it.live_record):.2f}" if it.live_record else clipped(cause_of(it.reason), 70))
+        for it in trials[:most]
+    )
 
 
 def lineage(ancestors: Sequence[Artifact], detailed: int, brief: int, longest: int = 4000) -> str:
@@ -180,12 +178,15 @@ def _ancestor(ancestor: Artifact, parent: bool, detailed: bool, longest: int) ->
     if ancestor.fabricated:
         return head + "the reviewer found its report fabricated. It scored 0 and is withheld."
     won = report.winner
-    head += f"{alpha(won.alpha)} -> {results(won.evidence.record, full=detailed)}." if won else "no candidate survived."
+    head += (
+        f"{alpha(won.alpha)} -> {results(won.evidence.record, detail=int(detailed))}."
+        if won
+        else "no candidate survived."
+    )
     if not detailed:
         return head
     parts = {
-        "Hypothesis": report.prose.hypothesis,
-        "Rationale": report.prose.rationale * parent,
+        "Hypothesis": report.prose.hypothesis * parent,
         "Lessons": report.prose.lessons,
         "Reviewer's warnings": " ".join(finding.message for finding in ancestor.review.findings),
     }

@@ -7,13 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from roles.llm.fields import Fields, terms
+from roles.llm.fields import Fields, listing, terms
 from sim_adapters.catalogue import Field
 
 PAGE = 3000
 """A longer note of the user's becomes several readings."""
 USED = 0.02
 """What a reading's chance is multiplied by each time that the lineage has used it."""
+_EXAMPLES = 8
+"""The fields on a dataset's sheet."""
 _DATA = re.compile(r"^Data: (.*)\n", re.MULTILINE)
 
 
@@ -49,12 +51,21 @@ def available(notes: Mapping[str, str], own: Mapping[str, str], fields: Fields) 
 
 
 def _sheet(name: str, fields: Sequence[Field]) -> str:
+    """A dataset by example: well-filled fields, each chosen to say the most that those before it have not."""
     vectors = sum(field.kind == "VECTOR" for field in fields)
     coverage = sorted(field.coverage for field in fields)[len(fields) // 2]
-    counts = Counter(word for field in fields for word in terms(f"{field.name.replace('_', ' ')} {field.description}"))
+    words = {field: set(terms(f"{field.name.replace('_', ' ')} {field.description[:120]}")) for field in fields}
+    unsaid = Counter(word for found in words.values() for word in found)
+    examples: list[Field] = []
+    while words and len(examples) < _EXAMPLES:
+        examples.append(
+            max(words, key=lambda it: it.coverage * sum(unsaid[x] for x in words[it]) / (len(words[it]) + 3))
+        )
+        for word in words.pop(examples[-1]):
+            unsaid[word] = 0
     return (
         f"# Dataset {name}\n\nIt has {len(fields)} fields, {vectors} of them vectors. The median field is "
-        f"{coverage:.0%} filled. Its commonest words: {', '.join(word for word, _ in counts.most_common(25))}."
+        f"{coverage:.0%} filled. These show its range:\n{listing(examples)}"
     )
 
 

@@ -3,8 +3,10 @@
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 from urllib.parse import urlsplit
@@ -12,7 +14,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, ConfigDict, Field
 
 from roles.calls import Usage
-from sim_adapters.base_model import FrozenModel
+from sim_adapters.base_model import FrozenModel, added_field
 from sim_adapters.errors import StopError
 
 if TYPE_CHECKING:
@@ -21,10 +23,19 @@ if TYPE_CHECKING:
 BYTES_PER_TOKEN = 3
 """Expressions and figures make more tokens than prose does. Used wherever a provider has not counted them."""
 DEFAULT_MAX_TOKENS = 16_000
+OLLAMA_CONTEXT = 32_768
+"""The context that Ollama is asked for. Its own default may be as small as 4,096 tokens."""
 _FRAMING_TOKENS = 256
 """The most that a provider is taken to add around a request's text."""
 _ANTHROPIC_CACHE_PREMIUM = 0.25
 """What input that is written to the cache costs extra, as a share of its price."""
+_SECRET_NAME = re.compile(r"[\w.-]*(key|token|secret|passw(or)?d|credentials?|auth)", re.I)
+_SECRET_FORM = re.compile(
+    r"(?<![\w/\\-])(sk-|gsk_|hf_|xai-|AIza)[\w-]{16,}"
+    r"|(authorization: *(bearer |basic )?|api[_-]?key: *|[?&](api[_-]?)?(key|token)=)(?!bearer |basic )[\w.+/-]{6,}"
+    r"|://[^/\s:@]+:(?!\$\{)[^/\s@]+@",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,20 @@ PROVIDERS = {
 def estimated_tokens(text: str) -> int:
     """A generous count of a text's tokens."""
     return -(-len(text.encode("utf-8")) // BYTES_PER_TOKEN)
+
+
+def secret_arguments(command: Sequence[str]) -> list[int]:
+    """The places of the arguments that are a credential, by their option's name, their form or their value."""
+    known = {value for name, value in os.environ.items() if _SECRET_NAME.fullmatch(name) and len(value) >= 8}
+
+    def is_secret(before: str, word: str) -> bool:
+        name, _, value = word.partition("=")
+        named = [word] * bool(before.startswith("-") and _SECRET_NAME.fullmatch(before) and word[:1] != "-")
+        named += [value] * bool(_SECRET_NAME.fullmatch(name))
+        literal = any(len(each) >= 6 and "${" not in each and not os.path.isfile(each) for each in named)  # noqa: PTH113
+        return literal or bool(_SECRET_FORM.search(word)) or any(each in word for each in known)
+
+    return [place for place, pair in enumerate(pairwise(command), 1) if is_secret(*pair)]
 
 
 def _variable(name: str) -> str:
@@ -99,10 +124,12 @@ class Route(RouteOptions):
 
     model: str = ""
     """`provider:name`, or with `base_url` any name. For a command, a label."""
+    agent: bool = added_field(False)
+    """It is the agent that is connected through `agonalpha mcp`."""
 
     @property
     def name(self) -> str:
-        return self.model or f"command:{Path(self.command[0]).name}"
+        return self.model or ("agent" if self.agent else f"command:{Path(self.command[0]).name}")
 
     @property
     def provider(self) -> str | None:
@@ -118,12 +145,31 @@ class Route(RouteOptions):
         return self.base_url or PROVIDERS[self.provider or ""].url
 
     @property
+    def context(self) -> int | None:
+        """The tokens that the prompt and the reply share, if that is known."""
+        if self.provider == "ollama" and not self.command and not self.context_tokens:
+            return max(OLLAMA_CONTEXT, 2 * (self.max_tokens or 0))
+        return self.context_tokens
+
+    @property
     def output_limit(self) -> int:
-        return self.max_tokens or min(DEFAULT_MAX_TOKENS, (self.context_tokens or 10**9) // 4)
+        return self.max_tokens or min(DEFAULT_MAX_TOKENS, (self.context or 10**9) // 4)
+
+    @property
+    def marks_cache(self) -> bool:
+        """Whether it is one of Anthropic's models, which cache only what a request marks, and charge for that."""
+        if self.command or self.agent:
+            return False
+        if self.provider == "anthropic":
+            return True
+        gateway = self.provider == "openrouter" or urlsplit(self.url).hostname == "openrouter.ai"
+        return gateway and self.model_id.lstrip("~").startswith("anthropic/")
 
     @property
     def variables(self) -> tuple[str, ...]:
         """The variables that must be set. A provider's own key goes to no other URL unless the user names it."""
+        if self.agent:
+            return ()
         if self.command:
             return (*self.env, *filter(None, [self.api_key_env]))
         own = PROVIDERS.get(self.provider or "")
@@ -132,7 +178,12 @@ class Route(RouteOptions):
         return (variable,) if variable else ()
 
     def secrets(self) -> dict[str, str]:
-        """The values of `variables`. Raises `StopError` if a call could not be made."""
+        """The values of `variables`. Raises `StopError` if a call could not be made, or a secret would be stored."""
+        if places := secret_arguments(self.command):
+            raise StopError(
+                f"Argument {places[0]} of the command {Path(self.command[0]).name} looks like a secret, and a run "
+                "stores its commands. Put it in a variable, list that under `env`, and write ${NAME} in its place."
+            )
         values = {variable: os.environ.get(variable, "").strip() for variable in self.variables}
         for variable, value in values.items():
             if not value:
@@ -158,8 +209,10 @@ class Route(RouteOptions):
         self, input_tokens: int, output_tokens: int, read: int = 0, written: int = 0, when: datetime | None = None
     ) -> float | None:
         """Dollars, or None if the price is unknown. `read` and `written` are the input's share that met the cache."""
+        if self.agent and not self.price:
+            return 0.0
         if self.price:
-            premium = _ANTHROPIC_CACHE_PREMIUM * written * (self.provider == "anthropic")
+            premium = _ANTHROPIC_CACHE_PREMIUM * written * self.marks_cache
             return ((input_tokens + premium) * self.price.input + output_tokens * self.price.output) / 1e6
         if self.command:
             return None
@@ -175,8 +228,15 @@ class Route(RouteOptions):
             return float(listed.get_prices(when or datetime.now().astimezone()).calc_price(counts)["total_price"])
         return None if self.variables else 0.0
 
+    def estimate(self, sent: str, got: str) -> Usage:
+        """The usage of an exchange whose tokens nobody has counted."""
+        tokens = estimated_tokens(sent), min(estimated_tokens(got), self.output_limit)
+        return Usage(input_tokens=tokens[0], output_tokens=tokens[1], usd=self.cost(*tokens))
+
     def bound(self, sent: str, when: datetime) -> Usage:
         """The most that a request can use: no token is shorter than a byte, and writing a cache costs extra."""
+        if self.agent:  # nothing is billed for a task that was never answered, and every session ends with one
+            return Usage()
         most = estimated_tokens(sent) if self.command else len(sent.encode("utf-8")) + _FRAMING_TOKENS
         costs = [self.cost(most, self.output_limit, written=written, when=when) for written in (0, most)]
         usd = None if costs[0] is None else max(cost or 0.0 for cost in costs)

@@ -9,13 +9,14 @@ from typing import get_args
 from roles.artifact import Artifact, Candidate, Dimension, Finding, Report, Winner
 from roles.context import Context
 from roles.gate import Gate
-from roles.llm import answers, briefing
+from roles.llm import answers, briefing, operators
 from roles.llm.answers import Json, UnreadableError, list_schema, object_schema, text_schema
 from roles.llm.asking import ModelRotation
 from roles.llm.backend import Question
 from roles.llm.briefing import sections
 from roles.llm.fields import listing
 from roles.llm.route import Route
+from roles.objective import FITNESS
 from roles.reviewers.citations import Citable, find_citations, find_numbers, supports
 from roles.steering import Limits
 from sim_adapters.errors import RepairError
@@ -99,7 +100,8 @@ class ModelReviewer:
                     'run with the winner\'s settings: {"rerun": ["expression"]}.'
                 )
                 schema = object_schema(findings, {"rerun": list_schema(text_schema(1000), 0, may_rerun)})
-            return Question(self._prompt, f"{case.text(size)}\n\n{sections(('Task', task))}", schema)
+            news = sections((_RERUNS, "\n".join(case.reruns)), ("Task", task)) if case.reruns else ""
+            return Question(self._prompt, f"{case.text(size)}\n\n{sections(('Task', task))}", schema, news=news)
 
         def read(text: str) -> tuple[list[Charge], list[object]]:
             answer = answers.answer_in(text, ["findings", "rerun"], "findings")
@@ -150,7 +152,7 @@ class _Case:
         self.context = context
         self._report, self._winner, self._platform = report, winner, platform
         self._likeness = ""
-        self._reruns: list[str] = []
+        self.reruns: list[str] = []
 
     async def open(self) -> None:
         likeness = await briefing.likeness(self.context, "review/library", self._winner.alpha)
@@ -167,15 +169,17 @@ class _Case:
                 if not isinstance(verdict, Alpha):
                     raise RepairError(verdict)
                 record = (await self.context.simulate(f"review/rerun{number}", verdict, urgency=1.0)).evidence.record
-                self._reruns.append(f"{briefing.alpha(verdict)} -> {briefing.results(record, full=True)}")
+                self.reruns.append(
+                    f"{briefing.alpha(verdict)} -> {briefing.results(record, detail=2)}"
+                )
             except RepairError as error:
-                self._reruns.append(f"{briefing.clipped(candidate.expression, 300)} -> refused: {error}")
+                self.reruns.append(f"{briefing.clipped(candidate.expression, 300)} -> refused: {error}")
 
     def text(self, size: int) -> str:
         winner, catalogue = self._winner, self._platform.catalogue
         parts = subexpressions(parse(winner.alpha.expression))
-        written = briefing.names_in([winner.alpha.expression])
-        infix = {part.operator for part in parts if isinstance(part, Call)} - set(written)
+        called, read = operators.called_in([winner.alpha.expression]), briefing.names_in([winner.alpha.expression])
+        infix = {part.operator for part in parts if isinstance(part, Call)} - set(called)
         others = [trial for trial in self._report.trials if trial.evidence and trial.id != winner.trial]
         # The other candidates are given in full only where the prose has a figure that is not the winner's.
         prose = self._report.prose
@@ -185,22 +189,23 @@ class _Case:
         reflected = any(briefing.is_reflected(it) for it in self._report.trials if it.id == winner.trial)
         return sections(
             ("Simulator", briefing.simulator(self._platform)),
-            ("Operators", briefing.definitions(catalogue, written) + _INFIX * bool(infix)),
-            ("Fields", listing(catalogue.fields[name] for name in written if name in catalogue.fields)),
+            ("Operators", operators.definitions(catalogue, called) + _INFIX * bool(infix)),
+            ("Fields", listing(catalogue.fields[name] for name in read if name in catalogue.fields)),
             (
                 "Winner",
                 f"{winner.trial}: {briefing.alpha(winner.alpha)}{_REFLECTED * reflected}\n"
-                f"{briefing.results(winner.evidence.record, full=True)}{self._likeness}.",
+                f"{briefing.results(winner.evidence.record, detail=2)}{self._likeness}.",
             ),
             (
                 f"The best {len(shown)} of {len(others)} other candidates",
-                briefing.history(shown, full=cited and not size),
+                briefing.history(shown, detail=2 * (cited and not size)),
             ),
             ("The report's prose", json.dumps(prose.model_dump(), indent=1, ensure_ascii=False)),
-            ("Simulations asked for in this review", "\n".join(self._reruns)),
+            (_RERUNS, "\n".join(self.reruns)),
         )
 
 
+_RERUNS = "Simulations asked for in this review"
 _INFIX = "\nInfix signs have their usual meaning. A window of d days is today and the d - 1 trading days before."
 _REFLECTED = "\nIt was proposed with the other sign, lost money, and was reflected into the expression above."
 

@@ -13,11 +13,12 @@ from sim_adapters.catalogue import Catalogue
 from sim_adapters.errors import RepairError, StopError, UsageError
 from sim_adapters.fastexpr import is_level_free, parse
 from sim_adapters.importer.open import open_market
+from sim_adapters.inspection import Profile
 from sim_adapters.local.pool import Pool, cores
 from sim_adapters.market import Market, Periods
 from sim_adapters.market.periods import days_before
 from sim_adapters.protocol import Platform
-from sim_adapters.records import Alpha, Record, Result, user_settings
+from sim_adapters.records import Alpha, Pnl, Record, Result, user_settings
 from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
 if TYPE_CHECKING:
@@ -127,6 +128,18 @@ class LocalSimulator:
         """How the alpha's weights change when later days are taken away, or None if they do not."""
         finding: str | None = await self._run("look_ahead", alpha, _AUDIT)
         return finding
+
+    async def profile(self, alpha: Alpha) -> Profile:
+        """The coverage, distribution and pace of change of the expression's values."""
+        await self.describe()
+        from sim_adapters.local.profile import profile
+
+        return await asyncio.to_thread(profile, self._backtester, alpha)
+
+    async def centred_pnl(self, alpha: Alpha) -> Pnl:
+        """The daily PnL less its mean."""
+        pnl: Pnl = (await self._run("simulate", alpha, _AUDIT)).pnl
+        return Pnl(pnl.dates, pnl.values - pnl.values.mean())
 
     async def aclose(self) -> None:
         """Let go of the threads or the cluster."""

@@ -5,14 +5,15 @@ import os
 
 import psutil
 
-from agonalpha.journal.context import NodeContext
-from roles.llm.service import _library
+from agonalpha.journal.journal import NodeContext
+from roles.llm.backends.service import _library
+from roles.llm.tools import Toolbox
 from tests.roles.llm.provider import KEY, model_search
 
 _library(False)
 
 
-def serve(folder, role, *, die_after_a_call=False, **options):
+def serve(folder, role, *, die_after_a_call=False, tool_log=None, **options):
     os.environ["TEST_MODEL_KEY"] = KEY
     call = NodeContext.call
 
@@ -23,6 +24,22 @@ def serve(folder, role, *, die_after_a_call=False, **options):
             psutil.Process().kill()
         return reply
 
+    if tool_log:
+        _die_between_tool_calls(tool_log)
     if die_after_a_call:
         NodeContext.call = call_and_die
     asyncio.run(model_search(folder, role, **options))
+
+
+def _die_between_tool_calls(log):
+    run, made = Toolbox.run, []
+
+    async def run_one_and_die(self, call):
+        if made:
+            psutil.Process().kill()
+        made.append(call)
+        with log.open("a", encoding="utf-8") as file:
+            file.write(f"{call.tool} {call.items[0]}\n")
+        return await run(self, call)
+
+    Toolbox.run = run_one_and_die

@@ -1,4 +1,4 @@
-"""A loopback server that speaks OpenAI's and Anthropic's formats, in front of a scripted model."""
+"""A loopback server that speaks OpenAI's, Anthropic's and Ollama's formats, in front of a scripted model."""
 
 import json
 import random
@@ -14,6 +14,7 @@ from tests.support.toy import ToySimulator
 
 KEY = "sk-marker-7f3a9c51e2"
 FORMATS = {"openai": "openai:gpt-4o", "anthropic": "anthropic:claude-sonnet-5-5", "compatible": "local-model"}
+OTHER_FORMATS = {"ollama": "ollama:qwen3:8b", "openrouter": "openrouter:anthropic/claude-sonnet-4.5"}
 
 
 @dataclass
@@ -83,6 +84,7 @@ class Provider(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.heard, self.script, self.model = [], {}, sensible
+        self.usage, self.extra = {}, {}
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def close(self):
@@ -90,7 +92,7 @@ class Provider(ThreadingHTTPServer):
         self.server_close()
 
     def role(self, wire="compatible", **keys):
-        return {"model": FORMATS[wire], "base_url": self.url, "api_key_env": "TEST_MODEL_KEY"} | keys
+        return {"model": (FORMATS | OTHER_FORMATS)[wire], "base_url": self.url, "api_key_env": "TEST_MODEL_KEY"} | keys
 
     def asked(self, task):
         return [heard for heard in self.heard if heard.task == task]
@@ -103,7 +105,10 @@ class Provider(ThreadingHTTPServer):
             return reply
         cut = isinstance(reply, Cut)
         text = reply.text if cut else reply if isinstance(reply, str) else json.dumps(reply)
-        limit = heard.body.get("max_tokens") or heard.body["max_completion_tokens"]
+        options = heard.body.get("options")
+        limit = (
+            options["num_predict"] if options else heard.body.get("max_tokens") or heard.body["max_completion_tokens"]
+        )
         sent, got = heard.billed = len(heard.instructions + heard.prompt) // 4, limit if cut else len(text) // 4
         common = {"id": "1", "model": heard.body["model"]}
         if heard.anthropic:
@@ -113,16 +118,24 @@ class Provider(ThreadingHTTPServer):
             message = {"type": "message", "role": "assistant", "content": [{"type": "text", "text": text}]}
             return Raw(200, common | message | ending)
         message = {"role": "assistant", "content": text}
+        if options:
+            counts = {"prompt_eval_count": sent, "eval_count": got, "done_reason": "length" if cut else "stop"}
+            return Raw(200, common | {"message": message, "done": True} | counts)
         choices = [{"index": 0, "message": message, "finish_reason": "length" if cut else "stop"}]
         usage = {"prompt_tokens": sent, "completion_tokens": got, "total_tokens": sent + got}
-        return Raw(200, common | {"object": "chat.completion", "created": 1, "choices": choices, "usage": usage})
+        return Raw(
+            200,
+            common
+            | {"object": "chat.completion", "created": 1, "choices": choices, "usage": usage | self.usage}
+            | self.extra,
+        )
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         anthropic = self.path.startswith("/v1/messages")
-        assert anthropic or self.path == "/v1/chat/completions"
+        assert anthropic or self.path in ("/v1/chat/completions", "/api/chat")
         parts = [body["system"]] if anthropic else []
         parts += [message["content"] for message in body["messages"]]
         texts = [part if isinstance(part, str) else "".join(block["text"] for block in part) for part in parts]

@@ -1,5 +1,6 @@
 import json
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -65,3 +66,54 @@ async def test_a_command_past_its_time_limit_is_ended(tmp_path, monkeypatch):
 async def test_a_missing_command_is_named_at_the_start(tmp_path):
     with pytest.raises(StopError, match="proposer: The command no-such-tool is not found"):
         await model_search(tmp_path, {"command": "no-such-tool"})
+
+
+LEAVING = """
+import os, subprocess, sys
+child = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(999)"])
+for _ in range(20):
+    os.write(2, b"x" * 2**20)
+print('{"candidates": ["a"], "rationale": "r", "child": %d, "log": %d}' % (child.pid, os.fstat(2).st_size))
+"""
+
+
+async def test_an_answer_is_taken_though_a_child_holds_the_output_open_and_no_log_piles_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("roles.llm.backends.command._LAST_WORDS", 0.05)
+    run = await model_search(tmp_path / "run", {"command": script(tmp_path, LEAVING)}, candidates=1)
+    answers = [json.loads(call.reply.text) for call in calls(run.path)]
+    assert len(answers) == 2
+    assert answers[0]["log"] < 2**20
+    with suppress(psutil.NoSuchProcess):
+        assert psutil.Process(answers[0]["child"]).status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--api-key", "dummyMARKER"],
+        ["--token=dummyMARKER"],
+        ["MY_API_KEY=dummyMARKER"],
+        ["-H", "Authorization: Bearer dummyMARKER"],
+        ["http://127.0.0.1/ask?key=dummyMARKER"],
+        ["http://me:dummyMARKER@127.0.0.1"],
+        ["sk-dummyMARKER0123456789"],
+        ["-x", "is-dummyMARKER-too"],
+    ],
+)
+async def test_a_secret_among_the_arguments_is_refused_before_anything_is_stored(tmp_path, monkeypatch, arguments):
+    monkeypatch.setenv("SOME_TOKEN", "dummyMARKER-too")
+    with pytest.raises(StopError, match=r"looks like a secret.*\$\{NAME\}") as raised:
+        await model_search(tmp_path, {"command": [sys.executable, *arguments]})
+    assert "MARKER" not in str(raised.value)
+    assert not (tmp_path / "run.db").exists()
+
+
+async def test_a_listed_variable_takes_its_place_among_the_arguments_and_is_not_stored(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOOL_KEY", KEY)
+    plain = ["--max-tokens", "160000", "--no-auth", "--verbose", "${HOME}"]
+    arguments = [*plain, "--api-key", "${TOOL_KEY}", "Authorization: Bearer ${TOOL_KEY}"]
+    role = {"command": script(tmp_path, ANSWERING, *arguments), "env": "TOOL_KEY"}
+    run = await model_search(tmp_path / "run", role, candidates=1)
+    seen = json.loads(calls(run.path)[0].reply.text.removeprefix("Here it is:"))["seen"]
+    assert seen["argv"] == [*plain, "--api-key", "[TOOL_KEY]", "Authorization: Bearer [TOOL_KEY]"]
+    assert not any(KEY.encode() in file.read_bytes() for file in run.path.rglob("*") if file.is_file())

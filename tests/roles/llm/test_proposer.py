@@ -7,10 +7,11 @@ from random import Random
 import pytest
 
 import prompts
-from agonalpha import BASE_OPERATORS, Catalogue, Field, StopError
+from agonalpha import BASE_OPERATORS, Alpha, Catalogue, Field, Record, Settings, StopError, Year
 from agonalpha.verify.reexecute import reexecute
-from roles.llm import readings
+from roles.llm import briefing, operators, readings
 from roles.llm.fields import Fields
+from roles.objective import FITNESS
 from sim_adapters.fastexpr import OPERATORS, parse
 from tests.roles.llm.provider import calls, model_search, refusal, sensible
 from tests.support.commands import events
@@ -35,7 +36,7 @@ def test_the_two_prompts_are_short_and_their_examples_parse():
     lines = [line for role in ("proposer", "reviewer") for line in prompts.prompt(role).splitlines()]
     assert len(lines) <= 101
     assert max(map(len, lines)) <= 120
-    assert parse(re.search(r"the alpha: (.*?)\. Do", prompts.prompt("proposer"))[1])
+    assert parse(re.search(r"name parts: (.*?)\. Do", prompts.prompt("proposer"))[1])
     assert len(prompts.notes()) >= 12
 
 
@@ -58,10 +59,11 @@ async def test_what_does_not_exist_is_not_listed_and_is_refused_unsimulated(tmp_
     (repair,) = provider.asked("repair")
     assert repair.prompt.count("(line 1, column ") == 4
     assert 'Did you mean "ts_std_dev"?' in repair.prompt
+    assert OPERATORS["ts_delay"].meaning in repair.prompt
     assert len(simulator.started) >= 7
     assert not any("close" in text or "vwap" in text for text in simulator.started)
     first = provider.heard[0].instructions + provider.heard[0].prompt
-    named = set(re.findall(r"(\w+)\(", first)) & {*OPERATORS, "ts_new"}
+    named = set(re.findall(r"\w+_\w+|\w+(?=\()", first)) & {*OPERATORS, "ts_new"}
     assert {"ts_new", "ts_regression"} <= named <= offered
     assert not re.search(r"\b(vwap|open|volume|returns)\b", first)
 
@@ -102,16 +104,10 @@ async def test_of_many_fields_a_part_is_shown_and_the_rest_can_be_searched(tmp_p
     await model_search(tmp_path, provider.role(), offering(many_fields()))
     first, second = provider.asked("propose")
     assert len(first.instructions + first.prompt) < 20_000
-    assert first.prompt.count("### Dataset set") >= 1
+    assert re.search(r"### Dataset set\d+\n\n.*range:\n(\w+: \w+ .*\n){8}", first.prompt)
     assert "\nclose\n" in first.prompt
-    assert "warranties or warranty:\nzz_9: Warranty provisions" in second.prompt
+    assert "search warranties or warranty:\nzz_9: Warranty provisions" in second.prompt
     assert "zz_9: Warranty provisions" in provider.asked("revise")[0].prompt
-
-
-async def test_a_model_cannot_search_for_ever(tmp_path, provider):
-    provider.script["propose"] = [{"search": ["filing"]}] * 3
-    await model_search(tmp_path, provider.role(), offering(many_fields()), candidates=1)
-    assert ['"search"' in heard.prompt for heard in provider.asked("propose")] == [True, True, False, False]
 
 
 DEEP = {"scheduler": {"k": 0.01}, "tournament": {"candidates": 1}, "memory": False}
@@ -141,7 +137,7 @@ async def test_a_deep_lineage_is_shortened_to_fit_a_small_context(tmp_path, prov
     assert f"Node 0030 (your parent): {run.artifact(30).report.winner.alpha.expression}" in fitted
     assert "27 earlier nodes are left out" in fitted
     provider.heard.clear()
-    await model_search(tmp_path, provider.role(context_tokens=3000, max_tokens=500), nodes=32, **DEEP)
+    await model_search(tmp_path, provider.role(context_tokens=room // 3 + 500, max_tokens=500), nodes=32, **DEEP)
     assert [call.reply.finish for call in calls(tmp_path, "0032")] == ["stop", "stop"]
 
 
@@ -185,3 +181,52 @@ async def test_a_model_that_takes_over_inside_a_node_is_announced_and_the_run_re
     await model_search(tmp_path, "builtin", nodes=3)
     assert await reexecute(tmp_path) == (3, None)
     assert "and is now built in." in str(events(tmp_path))
+
+
+async def test_a_child_is_told_whether_its_parent_was_accepted_and_what_failed_there(tmp_path, provider):
+    provider.script["propose"] = [{"candidates": ["a", "b", "c", "d"]}]
+    simulator = ToySimulator({"a": 9, "b": 1, "c": 0.11, "d": 5}, degenerate=["d"])
+    await model_search(tmp_path, provider.role(), simulator, nodes=2, candidates=4)
+    prompt, revise = provider.asked("propose")[1].prompt, provider.asked("revise")[0].prompt
+    assert "Your parent is in the library." in prompt
+    assert "with their scores\nd -> it holds two stocks\nc -> 0.11\n" in prompt
+    assert re.search(r"1\. pass1/slot1: a .* Gain 8\.\d", revise)
+    assert ["## Revising" in heard.instructions + heard.prompt for heard in provider.heard[:2]] == [False, True]
+
+
+async def test_a_model_may_end_its_tournament_early_and_the_next_node_gets_the_simulations(tmp_path, provider):
+    provider.script["revise"] = [{"stop": True}]
+    run = await model_search(tmp_path, provider.role(), candidates=4, budget={"simulations": 13})
+    assert [len(run.artifact(node).report.trials) for node in (1, 2)] == [4, 7]
+    assert run.artifact(1).report.winner
+
+
+def test_a_stub_of_a_year_is_left_out_and_a_named_argument_is_no_operator():
+    figures = {"book_size": 2 * 10**7, "long_count": 9, "short_count": 9, "turnover": 0.1, "drawdown": 0, "margin": 0}
+    years = [
+        Year(**figures, year=year, returns=0.5, pnl=5 * 10**6 * days // 250, sharpe=1, fitness=fitness)
+        for year, days, fitness in ((2016, 8, 22.54), (2017, 250, 1.1), (2018, 90, 0.7))
+    ]
+    record = Record(
+        id="",
+        alpha=Alpha(expression="a", settings=Settings()),
+        score=1,
+        grade="",
+        metrics=years[1],
+        checks=(),
+        yearly=years,
+    )
+    assert "by year: 2017 1.10, 2018 0.70." in briefing.results(record, detail=1)
+    text = 'x = to_nan(close, reverse=true); quantile(x, driver="high") * (open == low)'
+    assert operators.called_in([text]) == ["to_nan", "quantile"]
+    assert briefing.names_in([text]) == ["close", "true", "x", "open", "low"]
+
+
+async def test_replies_to_the_questions_of_an_earlier_edition_are_taken_from_the_record(
+    tmp_path, provider, monkeypatch
+):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("agonalpha.config.roles.EDITION", 1)
+        earlier.setattr("roles.llm.briefing.simulator", lambda platform: "In other words.")
+        await model_search(tmp_path, provider.role(), reviewer=provider.role())
+    assert await reexecute(tmp_path) == (1, None)

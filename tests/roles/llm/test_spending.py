@@ -56,6 +56,18 @@ async def test_a_kill_between_any_two_calls_repeats_none_and_grows_the_same_tree
     assert frozen_files(tmp_path / "killed") == frozen_files(tmp_path / "whole")
 
 
+def test_a_kill_between_two_tool_calls_repeats_none(tmp_path, provider):
+    provider.script["propose"] = [{"lint": ["a", "b"]}, {"operators": ["rank"]}]
+    log, endings = tmp_path / "tools.log", []
+    for _ in range(3):
+        process = start(tmp_path / "run", provider.role(), tool_log=log, candidates=1)
+        process.join()
+        endings.append(process.exitcode == 0)
+    assert endings == [False, False, True]
+    assert log.read_text(encoding="utf-8").splitlines() == ["lint a", "lint b", "operators rank"]
+    assert [heard.task for heard in provider.heard] == ["propose"] * 3 + ["explain"]
+
+
 @pytest.mark.parametrize(("wire", "cap", "limit"), [("compatible", "tokens", 250_000), ("anthropic", "usd", 1.2)])
 async def test_ten_workers_never_pass_a_cap(tmp_path, provider, wire, cap, limit):
     def costly(heard):
