@@ -1,6 +1,6 @@
 """How often the review zeroes reports with a planted fault, and honest ones.
 
-    python -m benchmarks.reviewer [CONFIG] [--each 10] [--honest 100] [--run DIR]
+    python -m benchmarks.reviewer [CONFIG] [--each 10] [--honest 100] [--run DIR [--tasks DIR]]
 
 A real search on the demo market makes one node for each report, with a tournament of two candidates. Half of the
 honest reports are the built-in proposer's. The others, and the faulty ones, come from templates: the fault is written
@@ -10,6 +10,9 @@ planted in the engine, where one operator is made to run some days early.
 CONFIG gives the `reviewer` and its `budget` of tokens or dollars; without it only the audits of code run. With `--run`
 the journal is kept, so an interrupted benchmark goes on without paying for a call again. A report that the audits
 have zeroed is not shown to the model.
+
+With `--tasks` the reviewer is whoever answers files. Each open question is written there as NAME.txt, and its answer is
+read from NAME.json. Run the same command again once they are answered: charges then bring second readings.
 """
 
 import argparse
@@ -18,7 +21,7 @@ import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -29,9 +32,10 @@ from unittest.mock import patch
 
 import numpy as np
 
-from agonalpha import AgonAlphaError, Brief, Candidate, Proposal, Prose, Report, Run, Winner, search
+from agonalpha import AgonAlphaError, Brief, Candidate, Config, Proposal, Prose, Report, Run, Winner, search
 from agonalpha.config.loading import load_config
 from benchmarks.reviewer_reports import BUILT_IN, FAULTS, LEAKY, SERIES, TEMPLATED, WINDOWS, Form, Kind
+from roles.llm.backends.agent import MAILBOX, Mailbox
 from roles.proposers.builtin import BuiltinProposer
 from sim_adapters.fastexpr import Call, subexpressions
 from sim_adapters.local.universe_view import UniverseView
@@ -139,18 +143,43 @@ def planted(author: Author) -> Iterator[None]:
         yield
 
 
-async def measure(file: Path | None, folder: Path, planned: Sequence[Case]) -> Run:
-    given = load_config(file or {})
+async def measure(given: Config, folder: Path, planned: Sequence[Case], watch: Any = None) -> Run:
     config = {
         "run": folder,
-        "workers": given.workers if file else 1,
+        "workers": given.workers,
         "budget": {"nodes": len(planned), "tokens": given.budget.tokens, "usd": given.budget.usd},
         "reviewer": given.reviewer.model_dump(),
         "tournament": {"candidates": 2, "max_correlation": 1},
     }
     author = Author(planned)
     with planted(author):
-        return await search(config, proposer=author)
+        return await search(config, proposer=author, watch=watch)
+
+
+async def measure_through_files(tasks: Path, folder: Path, planned: Sequence[Case]) -> Run:
+    """Take every report as far as the answers at hand allow, all at once, and leave the open questions as files."""
+    MAILBOX.set(mailbox := Mailbox())
+    given, progress = Config(workers=len(planned), reviewer={"kind": "agent", "reruns": 0}), {"nodes": 0}
+    searching = asyncio.create_task(
+        measure(given, folder, planned, lambda event: event["type"] == "progress" and progress.update(event))
+    )
+    while not searching.done():
+        for task in list(mailbox.tasks.values()):
+            if (answer := tasks / f"{task.id}.json").exists():
+                mailbox.answer(task, answer.read_text(encoding="utf-8"))
+        if mailbox.tasks and progress["nodes"] + len(mailbox.tasks) == len(planned):
+            break
+        await asyncio.wait([searching], timeout=0.2)
+    tasks.mkdir(parents=True, exist_ok=True)
+    for file in tasks.glob("[0-9]*-??????.txt"):
+        file.unlink()
+    for task in mailbox.tasks.values():
+        (tasks / f"{task.id}.txt").write_text(task.question.text, encoding="utf-8")
+    print(f"{len(mailbox.tasks)} questions are open in {tasks}.\n")
+    searching.cancel()
+    with suppress(asyncio.CancelledError):
+        return await searching
+    return Run(folder)
 
 
 def table(run: Run, planned: Sequence[Case]) -> Iterator[str]:
@@ -183,11 +212,19 @@ def main() -> None:
     parser.add_argument("--each", type=int, default=10, choices=range(1, 31), metavar="1-30")
     parser.add_argument("--honest", type=int, default=100, choices=range(301), metavar="0-300")
     parser.add_argument("--run", type=Path)
+    parser.add_argument("--tasks", type=Path)
     options = parser.parse_args()
+    if options.tasks and (options.config or not options.run):
+        parser.error("--tasks needs --run, and takes the place of a configuration")
     planned = cases(options.each, options.honest)
     with TemporaryDirectory() as scratch:
         try:
-            run = asyncio.run(measure(options.config, options.run or Path(scratch), planned))
+            given, folder = load_config(options.config or {"workers": 1}), options.run or Path(scratch)
+            run = asyncio.run(
+                measure_through_files(options.tasks, folder, planned)
+                if options.tasks
+                else measure(given, folder, planned)
+            )
         except AgonAlphaError as error:
             sys.exit(f"Error: {error}")
         with run:

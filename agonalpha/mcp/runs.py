@@ -5,7 +5,6 @@ from pathlib import Path
 
 from agonalpha.run import Run
 from roles.llm import briefing
-from roles.objective import Objective
 from sim_adapters.errors import AgonAlphaError, UsageError
 from sim_adapters.protocol import Platform
 

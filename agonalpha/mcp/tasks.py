@@ -42,7 +42,7 @@ class AgentSearch:
 
         def free() -> str | None:
             task = next((task for task in wanted() if not self._is_taken(task)), None)
-            return task and self._hand_out(task, continuing=False)
+            return self._hand_out(task, continuing=False) if task else None
 
         if found := await self._wait(free, _WAIT_BESIDE_OTHERS if wanted() else LONGEST_WAIT):
             return found

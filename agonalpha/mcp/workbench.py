@@ -6,7 +6,8 @@ from contextlib import closing, suppress
 
 from agonalpha.config.model import Config
 from agonalpha.daemon.steering import restrict_platform
-from agonalpha.store.reader import NoRunError, Reader
+from agonalpha.store.connection import NoRunError
+from agonalpha.store.reader import Reader
 from roles.artifact import Candidate
 from roles.context import gather_to_completion
 from roles.gate import checked

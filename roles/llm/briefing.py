@@ -8,8 +8,7 @@ from difflib import SequenceMatcher
 from roles.artifact import Artifact, Trial, cause_of
 from roles.context import Context
 from roles.objective import objective_of
-from roles.reviewers.warnings import SHORTEST_YEAR
-from sim_adapters.market.calendar import DAYS_A_YEAR
+from sim_adapters.market.calendar import DAYS_A_YEAR, SHORTEST_YEAR
 from sim_adapters.protocol import Platform
 from sim_adapters.records import Alpha, Metrics, Record, Year
 from sim_adapters.scoring.checks import MAX_WEIGHT, metric_checks
@@ -32,7 +31,9 @@ def names_in(texts: Iterable[str]) -> list[str]:
 def simulator(platform: Platform) -> str:
     """The market, the period, the default settings, and what the score is."""
     settings = platform.settings
-    costs = f" Each dollar traded costs {settings.cost_bps:g} basis points." if settings.score_by == "NET_SHARPE" else ""
+    costs = (
+        f" Each dollar traded costs {settings.cost_bps:g} basis points." if settings.score_by == "NET_SHARPE" else ""
+    )
     period = f", {settings.start_date} to {settings.end_date}" if settings.start_date and settings.end_date else ""
     return (
         f"{settings.region}, universe {settings.universe}, delay {settings.delay}{period}. Daily data. "

@@ -16,7 +16,6 @@ from roles.llm.backend import Question
 from roles.llm.briefing import sections
 from roles.llm.fields import listing
 from roles.llm.route import Route
-from roles.objective import FITNESS
 from roles.reviewers.citations import Citable, find_citations, find_numbers, supports
 from roles.steering import Limits
 from sim_adapters.errors import RepairError
@@ -169,9 +168,7 @@ class _Case:
                 if not isinstance(verdict, Alpha):
                     raise RepairError(verdict)
                 record = (await self.context.simulate(f"review/rerun{number}", verdict, urgency=1.0)).evidence.record
-                self.reruns.append(
-                    f"{briefing.alpha(verdict)} -> {briefing.results(record, detail=2)}"
-                )
+                self.reruns.append(f"{briefing.alpha(verdict)} -> {briefing.results(record, detail=2)}")
             except RepairError as error:
                 self.reruns.append(f"{briefing.clipped(candidate.expression, 300)} -> refused: {error}")
 

@@ -7,14 +7,13 @@ from roles.artifact import Finding, Report, Winner, versions_of
 from roles.library import Library
 from sim_adapters.fastexpr import parse
 from sim_adapters.fastexpr.tree import Call, Constant, subexpressions
+from sim_adapters.market.calendar import SHORTEST_YEAR
 from sim_adapters.records import Pnl
 
 REDUNDANT = 0.7
 """A higher correlation with the library is a warning."""
 REGIME_RATIO = 5
 """So is a best year whose fitness is over this many times the worst's."""
-SHORTEST_YEAR = 60
-"""A year with fewer scored days than this is a stub at the period's edge, and says nothing of a regime."""
 
 _CALENDAR_WINDOWS = {12, 14, 21, 22, 42, 44, 63, 66, 84, 126, 189, 231, 252, 256, 378, 504, 512, 756}
 _REVERSAL = re.compile(r"revers|opposite|negat|reflect|flip|invert|contrar", re.IGNORECASE)

@@ -108,7 +108,7 @@ class Conversation(Generic[T]):
             news = sections((_FOUND, findings[-1]), ("Task", f"{more} the candidates."))
         elif not request.originals:
             news = ""
-        choices = dict.fromkeys(TOOLS if left else (), list_schema(text_schema(1000), 0, MOST_ITEMS))
+        choices: Json = dict.fromkeys(TOOLS if left else (), list_schema(text_schema(1000), 0, MOST_ITEMS))
         strict = object_schema(request.schema)
         free = object_schema(
             request.schema | {"candidates": request.schema["candidates"] | {"minItems": 0}},

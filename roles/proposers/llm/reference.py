@@ -11,7 +11,6 @@ from roles.llm import briefing, operators, readings
 from roles.llm.briefing import sections
 from roles.llm.fields import Fields, blended, fields_in, listing
 from roles.llm.readings import Reading
-from roles.objective import Objective
 from roles.proposers.base import Brief
 from roles.steering import Limits
 from sim_adapters.catalogue import Field
@@ -51,7 +50,7 @@ class Reference:
 
     def __init__(self, prompt: str, notes: Mapping[str, str], own: Mapping[str, str]) -> None:
         self.prompt = _STAGE.sub("", prompt).strip()
-        self._advice = {stage: text.strip() for stage, text in _STAGE.findall(prompt)}
+        self._advice: dict[str, str] = {stage: text.strip() for stage, text in _STAGE.findall(prompt)}
         self._available: Callable[[Fields], list[Reading]] = lru_cache(1)(lambda it: readings.available(notes, own, it))
 
     def advice(self, stage: Stage) -> str:

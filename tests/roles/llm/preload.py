@@ -5,7 +5,7 @@ import os
 
 import psutil
 
-from agonalpha.journal.journal import NodeContext
+from agonalpha.journal.context import NodeContext
 from roles.llm.backends.service import _library
 from roles.llm.tools import Toolbox
 from tests.roles.llm.provider import KEY, model_search

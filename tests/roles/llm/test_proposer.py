@@ -11,7 +11,6 @@ from agonalpha import BASE_OPERATORS, Alpha, Catalogue, Field, Record, Settings,
 from agonalpha.verify.reexecute import reexecute
 from roles.llm import briefing, operators, readings
 from roles.llm.fields import Fields
-from roles.objective import FITNESS
 from sim_adapters.fastexpr import OPERATORS, parse
 from tests.roles.llm.provider import calls, model_search, refusal, sensible
 from tests.support.commands import events
