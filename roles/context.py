@@ -61,6 +61,9 @@ class Steps(Protocol):
     def answer(self, name: str, request: str, shape: type[T]) -> T | None:
         """The recorded answer of a step, or None if it has not finished."""
 
+    async def commit(self) -> None:
+        """Wait until the finished steps are on disk. Otherwise a kill may lose the latest, which then run again."""
+
     async def call(self, name: str, request: Request, effect: Callable[[], Awaitable[Reply]]) -> Reply:
         """Make one call to a model within the budget, unless the journal has the reply to this name and prompt.
 

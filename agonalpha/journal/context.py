@@ -90,6 +90,9 @@ class NodeContext(NodeHistory):
         self._journal.writer.save_step(StepRow(self.node, *key, kind, result=self._answers[key]))
         return answer
 
+    async def commit(self) -> None:
+        await self._journal.writer.commit()
+
     async def call(self, name: str, request: Request, effect: Callable[[], Awaitable[Reply]]) -> Reply:
         if (key := call_key(name, request)) not in self._replies:
             with self._waits(name, request.model):

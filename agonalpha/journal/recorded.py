@@ -74,6 +74,9 @@ class RecordedContext(NodeHistory):
         answer: T = self._answer(name, request, shape)
         return await effect() if self._rerun and StepId.of(self.node, name).role in self._rerun else answer
 
+    async def commit(self) -> None:
+        return None
+
     async def call(self, name: str, request: Request, effect: Callable[[], Awaitable[Reply]]) -> Reply:
         if reply := self._replies.get(call_key(name, request)):
             return reply

@@ -78,11 +78,11 @@ class Conversation(Generic[T]):
             outcome = await model.ask(brief.context, name, self._question, self._read)
             if isinstance(outcome, tuple):
                 return outcome[0]
-            toolbox = await self._toolbox(name)
-            found = [
-                await brief.context.step(f"{name}/tool{number}", json.dumps(call), str, partial(toolbox.run, call))
-                for number, call in enumerate(outcome, 1)
-            ]
+            toolbox, found = await self._toolbox(name), []
+            for number, call in enumerate(outcome, 1):
+                step, run = f"{name}/tool{number}", partial(toolbox.run, call)
+                found.append(await brief.context.step(step, json.dumps(call), str, run))
+                await brief.context.commit()
             self._findings.append("\n".join(found))
             self._rounds_left -= 1
 
