@@ -20,7 +20,7 @@ _EXCLUDED = {
     "stale": "with a close that has stood still for a week",
     "outside_range": "with a close outside the day's range",
     "quiet_jump": "with a jump that neither volume nor range confirms",
-    "one_price": "with one price all day on thin volume",
+    "one_price": "with one price all day on thin volume",  # in markets of format 1
 }
 _STANDING = (
     "adjusted_by set_aside allowed cut carried undated_groups excluded bad_bars raw_volume has_members other_basis "

@@ -155,7 +155,7 @@ class MarketBuilder:
                 f"{grid.symbols[absent[0]]}, and they could not be added later. Append all the files in one command."
             )
 
-    def _bars(self, close: Panel, eligible: Mask) -> quality.Suspects:
+    def _bars(self, close: Panel, eligible: Mask) -> Mask:
         """A close outside its day's range may be the wrong one, so nothing trades at it. Other such prices go."""
         low, high = self._bar("low", close, None, close), self._bar("high", close, close, None)
         self._exclude(eligible, quality.find_outside(close, low, high), "outside_range")
@@ -168,7 +168,7 @@ class MarketBuilder:
                 panel[wrong] = np.nan
                 self._report.bad_bars += int(np.count_nonzero(wrong[self._grid.old_days :]))
                 self._writer.emit(self._field(name), panel)
-        return quality.find_suspects(close, low, high)
+        return quality.find_jumps(close, low, high)
 
     def _bar(self, name: str, close: Panel, low: Panel | None, high: Panel | None) -> Panel | None:
         """An open, high, low or average price, without the stocks for which it is on another basis than the close.
@@ -199,7 +199,7 @@ class MarketBuilder:
         if self._report.volume_adjusted:
             np.divide(volume, factor, out=volume, where=factor > 0)
 
-    def _liquidity(self, close: Panel, eligible: Mask, suspects: quality.Suspects) -> None:
+    def _liquidity(self, close: Panel, eligible: Mask, jumps: Mask) -> None:
         """Adds volume, money traded and the universes."""
         writer, report = self._writer, self._report
         field, volume, amount = self._field("volume"), self._numbers("volume"), self._numbers("amount")
@@ -222,8 +222,7 @@ class MarketBuilder:
             average = derived.average_volume(volume, self._listed)
             writer.emit(replace(STANDARD_FIELDS["adv20"], price_power=field.price_power), average)
             self._exclude(eligible, quality.find_untraded(close, volume), "untraded")
-            for reason, doubtful in suspects.unconfirmed(volume, average):
-                self._exclude(eligible, doubtful, reason)
+            self._exclude(eligible, quality.find_unconfirmed(jumps, volume, average), "quiet_jump")
             del average
         else:
             volume = None
@@ -251,8 +250,7 @@ class MarketBuilder:
         if count := int(np.count_nonzero((doubtful & self._listed)[self._grid.old_days :])):
             self._report.excluded[reason] = self._report.excluded.get(reason, 0) + count
         eligible &= ~doubtful
-        if reason != "one_price":  # A close that is locked at a limit can still be traded at in one direction.
-            self._flags[doubtful] |= NO_TRADE
+        self._flags[doubtful] |= NO_TRADE
 
     def _amount(self, amount: Panel, volume: Panel | None) -> None:
         reason = "over an unadjusted volume it gives the unadjusted price, and so later splits and dividends"

@@ -132,7 +132,7 @@ def test_nothing_is_bought_at_a_locked_close(shared):
     found = agonalpha.simulate("rank(returns)", market)
     before, locked = found.weights.Q05["2022-02-22":"2022-02-23"]
     assert (before, locked) == pytest.approx((0.024, 0.024 * 1.1), abs=0.001)
-    assert found.targets.Q05["2022-02-23"] == pytest.approx(0.08, abs=0.001)
+    assert found.targets.Q05["2022-02-23":"2022-02-24"].tolist() == pytest.approx([0.08, 0.08], abs=0.001)
     assert (
         found.metrics.sharpe <= 3.01 < 6.5 < agonalpha.simulate("rank(returns)", market, price_limit=0).metrics.sharpe
     )

@@ -4,6 +4,7 @@ import pytest
 
 from sim_adapters.errors import UsageError
 from sim_adapters.importer.open import open_market
+from sim_adapters.local.limits import find_restrictions
 from tests.sim_adapters.importer.frames import bars, imported, members, noted, table, wide, with_range
 
 DAY = pd.Timestamp("2020-04-01")
@@ -95,11 +96,11 @@ def test_the_user_can_overrule_each_splice():
         ({"volume": 0}, False),
         ({"close": 0.8}, False),
         (dict.fromkeys(PRICES, 0.6) | {"volume": 0.5}, False),
-        ({"high": 1 / 1.01, "low": 1 / 0.99, "open": 1 / 1.004, "volume": 0.01}, False),
+        ({"high": 1 / 1.01, "low": 1 / 0.99, "open": 1 / 1.004, "volume": 0.01}, True),
         (dict.fromkeys(PRICES, 0.6) | {"volume": 5}, True),
         ({"close": 0.6, "low": 0.6, "volume": 0.5}, True),
     ],
-    ids=["no volume", "close outside the range", "bad print", "halt", "news", "crash within the day"],
+    ids=["no volume", "close outside the range", "bad print", "one price", "news", "crash within the day"],
 )
 def test_a_close_that_nobody_could_trade_at_is_in_no_universe(factors, tradable):
     frame, cell = broken(1, until=DAY)
@@ -109,6 +110,8 @@ def test_a_close_that_nobody_could_trade_at_is_in_no_universe(factors, tradable)
         frame.loc[cell, PRICES] = frame.loc[cell, "close"].item()
     market = open_market(frame)
     assert members(market).loc[DAY, "S01"] == members(market, "TOP6").loc[DAY, "S01"] == tradable
+    blocked = pd.DataFrame(find_restrictions(market), pd.DatetimeIndex(market.dates), market.symbols).loc[DAY, "S01"]
+    assert bool(blocked) == (not tradable or "high" in factors)  # One price all day stops orders, not membership.
     assert members(market).drop(columns="S01").all(axis=None) and market.rows == len(frame)
 
 
