@@ -24,6 +24,7 @@ FORMAT = 2
 """Format 1 has no checksums and no trading flags, and is read as it is."""
 MANIFEST = "market.json"
 ALIGNMENT = 64
+COUNTS_TOGETHER = 256
 
 
 def is_store(path: Path) -> bool:
@@ -107,18 +108,31 @@ class StoreWriter:
         self._folder, self._file = folder, file
         self._places: dict[str, tuple[str, tuple[int, ...], int]] = {}
         self._checksums: dict[str, int] = {}
+        self._counts: dict[str, Array] = {}
         self.committed = False
 
     def add(self, name: str, array: Array) -> None:
-        """Append an array to the file."""
-        self._file.write(bytes(-self._file.tell() % ALIGNMENT))
-        self._places[name] = array.dtype.str, array.shape, self._file.tell()
-        data = np.ascontiguousarray(array).data
-        self._checksums[name] = zlib.crc32(data)
-        self._file.write(data)
+        """Append an array to the file. Daily counts are kept together, since opening a market reads them all."""
+        if not name.endswith(counts_of("")):
+            self._write({name: array})
+            return
+        self._counts[name] = array
+        if len(self._counts) == COUNTS_TOGETHER:
+            self._write(self._counts)
+
+    def _write(self, arrays: dict[str, Array]) -> None:
+        """Empties `arrays` into the file."""
+        for name, array in arrays.items():
+            self._file.write(bytes(-self._file.tell() % ALIGNMENT))
+            self._places[name] = array.dtype.str, array.shape, self._file.tell()
+            data = np.ascontiguousarray(array).data
+            self._checksums[name] = zlib.crc32(data)
+            self._file.write(data)
+        arrays.clear()
 
     def commit(self, contents: Contents) -> None:
         """Make the arrays added so far the folder's market, and delete those of the earlier one."""
+        self._write(self._counts)
         arrays = Path(self._file.name)
         manifest = {
             "format": FORMAT,

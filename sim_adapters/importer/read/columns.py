@@ -78,7 +78,7 @@ _RESERVED = frozenset({"true", "false", "nan", "inf", "market", "returns", "adv2
 _PER_SHARE = re.compile(r"(^|_)(eps|dps|bps|bvps|ps$|per_share)(_(ttm|basic|diluted))?$|^(pre_close|change|dividend)$")
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 16)
 def spelling(header: str) -> str:
     """A header less its case, punctuation, numbering ("4. close") and unit ("Close (USD)")."""
     text = unicodedata.normalize("NFKC", header).casefold().replace("%", "pct")

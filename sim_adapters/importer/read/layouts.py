@@ -193,11 +193,12 @@ class _Reader:
 
     def __init__(self, decimal: str, names: ColumnNames, options: ImportOptions) -> None:
         self._decimal, self._names, self._dater = decimal, names, RowDater(names, options)
+        self._roles: dict[str, int] = {}
         self._kinds: dict[str, str | None] = {}
 
     def long(self, piece: list[pa.Array], headers: list[str], symbol: str) -> Batch:
         piece, headers = vendors.normalise(piece, headers, self._names)
-        roles = self._names.assign(headers)
+        roles = self._roles = self._roles or self._names.assign(headers)
         symbols = Labels(np.zeros(len(piece[0]), np.int32), [symbol.upper() if symbol.islower() else symbol])
         if "symbol" in roles:
             symbols = Labels(*values.distinct(piece[roles["symbol"]]))

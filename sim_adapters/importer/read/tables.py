@@ -216,7 +216,7 @@ def _text_pieces(
         with pyarrow.csv.open_csv(
             path,
             pyarrow.csv.ReadOptions(
-                column_names=columns, skip_rows=skip, encoding=encoding, block_size=max(1 << 21, width << 10)
+                column_names=columns, skip_rows=skip, encoding=encoding, block_size=max(1 << 21, width << 7)
             ),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_ragged),
             pyarrow.csv.ConvertOptions(
