@@ -58,7 +58,7 @@ def _read(path: Path, names: ColumnNames, options: ImportOptions, ignored: Conta
         if role in roles:
             with in_column(headers[roles[role]]):
                 dates[role] = reader.read(columns[roles.pop(role)])
-    symbols = Labels(*values.distinct(columns[roles.pop("symbol")]))
+    symbols = values.read_symbols(columns[roles.pop("symbol")])
     return _SideFile(symbols, dates, {name: columns[position] for name, position in roles.items()})
 
 

@@ -201,7 +201,7 @@ class _Reader:
         roles = self._roles = self._roles or self._names.assign(headers)
         symbols = Labels(np.zeros(len(piece[0]), np.int32), [symbol.upper() if symbol.islower() else symbol])
         if "symbol" in roles:
-            symbols = Labels(*values.distinct(piece[roles["symbol"]]))
+            symbols = values.read_symbols(piece[roles["symbol"]])
             last = symbols.codes[-1]
             if spelling(symbols.texts[last]) in _TOTALS and np.count_nonzero(symbols.codes == last) == 1:
                 raise StopError(f"the last row, {symbols.texts[last]!r}, is not a stock's. Remove it.")
@@ -218,7 +218,7 @@ class _Reader:
                 with in_column(headers[position]):
                     if (column := self._column(name, piece[position])) is not None:
                         columns[name] = column
-        columns |= vendors.implied_columns(piece, headers, roles, columns)
+        columns |= vendors.implied_columns(piece, headers, roles, columns, self._decimal)
         if dating.withheld is not None:
             for name in columns.keys() - NOT_FIGURES:
                 columns[name] = values.blank_rows(columns[name], dating.withheld)

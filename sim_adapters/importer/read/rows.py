@@ -29,7 +29,8 @@ _HOLDS = {"MATRIX": "numbers", "GROUP": "text", "VECTOR": "lists"}
 def _loose(text: str) -> str:
     if _SHARE_CLASS.fullmatch(text):
         return text
-    return (text.lstrip("0") or "0") if text.isdigit() else text.casefold()
+    code = text.removesuffix(".0")
+    return (code.lstrip("0") or "0") if code.isdigit() else text.casefold()
 
 
 def lookalikes(texts: list[str]) -> list[list[int]]:

@@ -139,6 +139,12 @@ def read_numbers(column: pa.Array, decimal: str) -> Array:
     return values
 
 
+def read_symbols(column: pa.Array) -> Labels:
+    """The column as symbols. pandas saves a numeric code as "90001.0" once its column has had a blank."""
+    codes, texts = distinct(column)
+    return Labels(codes, [text[:-2] if text.endswith(".0") and text[:-2].isdigit() else text for text in texts])
+
+
 def read_labels(column: pa.Array) -> Labels:
     """The column as labels. "NA" is no blank here, since it is also a country, a region and a ticker."""
     codes, texts = distinct(column)

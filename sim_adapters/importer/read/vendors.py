@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sim_adapters.importer.read import values
-from sim_adapters.importer.read.columns import ColumnNames, identifier, spelling
+from sim_adapters.importer.read.columns import ColumnNames, identifier, in_column, spelling
 from sim_adapters.importer.read.dates import looks_like_date
 from sim_adapters.importer.read.values import Column
 from sim_adapters.market.contents import Array
@@ -67,7 +67,7 @@ def _without_codes(returns: pa.Array) -> pa.Array:
 
 
 def implied_columns(
-    piece: list[pa.Array], headers: list[str], roles: Mapping[str, int], columns: Mapping[str, Column]
+    piece: list[pa.Array], headers: list[str], roles: Mapping[str, int], columns: Mapping[str, Column], decimal: str
 ) -> dict[str, Array]:
     """The roles that other columns imply: a close without its sign, a total return, and what is no stock."""
     at, found = {spelling(header): position for position, header in enumerate(headers)}, {}
@@ -75,8 +75,9 @@ def implied_columns(
         found["close"] = np.abs(np.asarray(columns["close"]))  # A minus marks the midpoint of a quote.
     # Outside CRSP, a column called `ret` could be any return, even tomorrow's.
     for key in at.keys() & {"dlyret", "dretwd", *(() if _CRSP.isdisjoint(at) else ("ret",))}:
-        if isinstance(returns := columns.get(identifier(headers[at[key]])), np.ndarray):
-            found["holding_return"] = returns
+        if identifier(headers[at[key]]) in roles:
+            with in_column(headers[at[key]]):
+                found["holding_return"] = values.read_numbers(piece[at[key]], decimal)
     for key in sorted(at.keys() & _TYPE_COLUMNS):
         codes, texts = values.distinct(piece[at[key]])
         if key == "shrcd" or not any(map(str.isdigit, texts)) or key == "tpci":

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sim_adapters.errors import UsageError
+from sim_adapters.errors import StopError, UsageError
 from sim_adapters.importer.open import open_market
 from sim_adapters.market.contents import NO_TRADE
 from tests.sim_adapters.importer.frames import bars, members, noted, saved, stored, table, wide
@@ -84,6 +84,13 @@ def test_a_delisting_return_is_earned_at_a_close_that_nobody_trades_at(text, tmp
     market = open_market(saved(tmp_path / "dsf.csv", text + other))
     np.testing.assert_allclose(table(market, "returns")["1"], [np.nan, 0.1, -0.95, np.nan], atol=1e-6)
     assert members(market)["1"].tolist() == [True, True, False, False] and market.trading_flags()[2, 0] == NO_TRADE
+
+
+def test_a_total_return_that_is_no_number_is_refused_and_a_code_saved_as_a_float_is_the_code(tmp_path):
+    text = "permno;date;prc;ret\n90001.0;20200102;10,5;C\n90001.0;20200103;11,55;0,1\n"
+    assert open_market(saved(tmp_path / "dsf.csv", text)).symbols == ("90001",)
+    with pytest.raises(StopError, match="in the column 'ret', 'up' is not a number"):
+        open_market(saved(tmp_path / "dsf.csv", text.replace(";0,1", ";up")))
 
 
 def test_a_tenfold_loss_that_the_vendor_states_is_real():
