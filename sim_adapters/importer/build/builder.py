@@ -8,8 +8,9 @@ import numpy as np
 
 from sim_adapters.catalogue import Field, FieldKind
 from sim_adapters.errors import StopError, UsageError
-from sim_adapters.importer.build import prices, splits, trading
-from sim_adapters.importer.build.actions import CorporateActions, blank_nonpositive
+from sim_adapters.importer.build import splits, trading
+from sim_adapters.importer.build.actions import blank_nonpositive
+from sim_adapters.importer.build.closes import build_closes
 from sim_adapters.importer.build.grid import HELD_DAYS, Grid
 from sim_adapters.importer.build.writer import Add, FieldWriter
 from sim_adapters.importer.options import ImportOptions
@@ -52,7 +53,6 @@ class MarketBuilder:
         self.record["amount_unit"] = earlier.get("amount_unit")
         self.record["chained"] = earlier.get("chained", report.adjusted_by == "pre_close")
         self.record["all_securities"] = options.all_securities or earlier.get("all_securities", False)
-        self._units: list[tuple[int, int, float]] = []
 
     def build(self, holdout_start: date, back_adjusted: bool, members: Mask | None, add: Add) -> dict[str, Field]:
         """Pass each finished array to `add`, and return the market's fields."""
@@ -76,58 +76,17 @@ class MarketBuilder:
         return {name: fields[name] for name in (*STANDARD_FIELDS, *fields) if name in fields}
 
     def _closes(self, holdout_start: date, back_adjusted: bool, add: Add) -> Panel:
-        grid, report = self._grid, self._report
-        adjusted = CorporateActions(grid, self._series, self._names.headers, self.record["readings"], report).apply()
-        close, self._factor = adjusted.close, adjusted.factor
-        link, unlinked = np.ones(grid.shape[1]), np.zeros(0, np.int64)
-        if self._base:
-            chained = bool((adjusted.restart != 1).any()) or self.record["chained"]
-            link, unlinked = prices.link_to_base(grid, close, self._options.same_basis, chained, report)
-            self._continue_units(link)
-        self.record["chained"] = self.record["chained"] or bool((adjusted.restart != 1).any())
-        self._listed = ~np.isnan(close)
-        if not self._listed[grid.old_days :].any():
-            raise StopError("No close is above zero. Name the column of closes with --columns NAME=close.")
-        if self._base:
-            self._require_continued()
-        first_day = np.where(self._listed.any(axis=0), self._listed.argmax(axis=0), len(close))
-        if not back_adjusted:
-            # Counting the factor from a stock's first day keeps each level free of later events.
-            new = np.flatnonzero((first_day >= grid.old_days) & (first_day < len(close)))
-            link[new] = 1 / self._factor[first_day[new], new]
-        self._scale = self._factor.copy()
-        self._scale[: grid.old_days] *= link
-        splices = prices.splice(grid, self._series, adjusted, self._scale, link, unlinked, self._options, report)
-        self._units += splices.units
-        for _, column, unit in splices.units:
-            self.record["units"][grid.symbols[column]] = self.record["units"].get(grid.symbols[column], 1) * unit
-        self.record["link"] = (link * adjusted.restart).tolist()
-        add(FIRST_DAY, first_day)
-        self._flags = trading.find_limits(grid, self._series, self._names.headers, self._scale, close)
-        delisted = prices.add_delistings(grid, self._series, close, report)
-        self._listed |= delisted
-        self._flags[delisted | ~self._listed] |= NO_TRADE
-
-        returns = derived.daily_returns(close)
-        for cell in splices.unknown:
-            returns[cell] = np.nan
+        grid, headers = self._grid, self._names.headers
+        built = build_closes(grid, self._series, headers, back_adjusted, self.record, self._options, self._report)
+        self._factor, self._scale, self._flags, self._units = built.factor, built.scale, built.flags, built.units
+        self._listed = ~np.isnan(built.close)
+        add(FIRST_DAY, built.first_day)
         seal = days_before(grid.dates, holdout_start)
-        self._screen = Screen(seal, grid.old_days, close, returns, self._listed, self._factor, self._scale)
-        self._writer = FieldWriter(grid, self._listed, self._screen, self._options, report, add)
-        self._writer.emit(STANDARD_FIELDS["close"], close)
-        self._writer.emit(STANDARD_FIELDS["returns"], returns)
-        return close
-
-    def _continue_units(self, link: Array) -> None:
-        """A stock whose stored prices end in a slipped unit goes on in it, unless the vendor has mended them since."""
-        assert self._base is not None
-        stored = dict(zip(self._base.symbols, self._base.contents.record["link"], strict=True))
-        for symbol, unit in self.record["units"].items():
-            column = self._grid.column_of(symbol)
-            if 0.1 < link[column] / stored[symbol] < 10:
-                self._units.append((0, column, unit))
-            else:
-                self.record["units"][symbol] = 1
+        self._screen = Screen(seal, grid.old_days, built.close, built.returns, self._listed, self._factor, self._scale)
+        self._writer = FieldWriter(grid, self._listed, self._screen, self._options, self._report, add)
+        self._writer.emit(STANDARD_FIELDS["close"], built.close)
+        self._writer.emit(STANDARD_FIELDS["returns"], built.returns)
+        return built.close
 
     def _candidates(self, members: Mask | None) -> Mask:
         """The cells that can be in a universe: those of stocks, with a close, that are members that day."""
@@ -143,17 +102,6 @@ class MarketBuilder:
         self._report.survey(self._grid.dates, self._grid.symbols, self._listed, eligible)
         eligible &= self._flags & NO_TRADE == 0
         return eligible
-
-    def _require_continued(self) -> None:
-        """Stored days never change, so a stock that an append leaves out could not be added to them later."""
-        grid = self._grid
-        before = self._listed[grid.old_days - 1]
-        absent = np.flatnonzero(before & ~self._listed[grid.old_days :].any(axis=0))
-        if 2 * len(absent) > np.count_nonzero(before):
-            raise UsageError(
-                f"The new days lack {len(absent):,} of the market's {np.count_nonzero(before):,} stocks, such as "
-                f"{grid.symbols[absent[0]]}, and they could not be added later. Append all the files in one command."
-            )
 
     def _bars(self, close: Panel, eligible: Mask) -> Mask:
         """A close outside its day's range may be the wrong one, so nothing trades at it. Other such prices go."""

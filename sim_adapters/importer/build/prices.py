@@ -12,7 +12,7 @@ from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.rows import Series
 from sim_adapters.importer.report import ImportReport
-from sim_adapters.market.contents import Array, Indexes, Mask, Panel
+from sim_adapters.market.contents import Array, Indexes, Panel
 from sim_adapters.market.derived import daily_returns
 
 SPLICE_RATIO = 10 * (1 - 1e-6)
@@ -160,15 +160,15 @@ def link_to_base(
     return link, columns[np.isnan(newest) & doubtful]
 
 
-def add_delistings(grid: Grid, series: Mapping[str, Series], close: Panel, report: ImportReport) -> Mask:
-    """Give each stock that has a delisting return one more close, in place, and return those cells.
+def add_delistings(grid: Grid, series: Mapping[str, Series], close: Panel, report: ImportReport) -> None:
+    """Give each stock that has a delisting return one more close, in place.
 
     CRSP puts that return in a row without a price, or beside the last price, and then it counts on the next day.
     """
-    added = np.zeros(close.shape, bool)
+    added = set()
     names = [name for name in ("holding_return", "delisting_return") if name in series]
     if not names:
-        return added
+        return
     stocks = np.flatnonzero((close > 0).any(axis=0))
     last = len(close) - 1 - (close[::-1] > 0).argmax(axis=0)
     for name in names:
@@ -180,6 +180,5 @@ def add_delistings(grid: Grid, series: Mapping[str, Series], close: Panel, repor
                 if grid.old_days <= day < len(close):
                     so_far = close[last[column] : day + 1, column]
                     close[day, column] = so_far[so_far > 0][-1] * max(1 + returns[row, column], LEAST_LEFT)
-                    added[day, column] = True
-    report.delisting_returns += int(np.count_nonzero(added.any(axis=0)))
-    return added
+                    added.add(column)
+    report.delisting_returns += len(added)
