@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable, Iterator, Mapping
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -102,10 +102,6 @@ class ImportReport:
         """A report for appended days, which starts with the lasting decisions of the stored one."""
         moves: dict[str, Any] = {key: [Move(**move) for move in stored.get(key, ())] for key in _MOVES}
         return cls(**moves, **{key: deepcopy(stored[key]) for key in _STANDING.split() if key in stored})
-
-    def as_json(self) -> dict[str, Any]:
-        """The report as it is stored."""
-        return asdict(self)
 
     def survey(self, dates: Dates, symbols: tuple[str, ...], listed: Mask, eligible: Mask) -> None:
         """Finds gaps, closures, listings and delistings. Survivorship is judged among the `eligible`."""

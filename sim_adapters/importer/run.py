@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import date
 from pathlib import Path
 
@@ -146,7 +146,7 @@ def _import(
         load=dict[str, Array]().__getitem__,
         back_adjusted=back_adjusted,
         notes=report.notes(fields),
-        record=builder.record | {"findings": report.as_json(), "sources": list(dict.fromkeys(earlier + paths))},
+        record=builder.record | {"findings": asdict(report), "sources": list(dict.fromkeys(earlier + paths))},
         has_flags=True,
     )
 

@@ -29,6 +29,7 @@ from sim_adapters.importer.read.roles import (
 from sim_adapters.importer.read.tables import Table
 from sim_adapters.importer.read.timing import RowDater
 from sim_adapters.importer.read.values import Column, Labels
+from sim_adapters.importer.report import abridge
 from sim_adapters.market.contents import Array
 
 _TOTALS = frozenset({"total", "totals", "grandtotal", "合计", "总计"})
@@ -111,8 +112,8 @@ def _date_column(header: list[list[str]], field_row: list[str], piece: list[pa.A
         rivals = candidates if len(candidates) > 1 else ()
         return next((position for position in rivals if _holds_dates(piece[position])), candidates[0])
     raise UsageError(
-        f"none of {_some(field_row)} is known as a date. Name it with --columns NAME=date, "
-        "or give a table of groups with --groups."
+        f"none of the columns {abridge(map(repr, field_row), 12)} is known as a date. Name it with "
+        "--columns NAME=date, or give a table of groups with --groups."
     )
 
 
@@ -164,14 +165,10 @@ def _field_of_wide(name: str, symbols: list[str], names: ColumnNames) -> str:
     tickers = sum(symbol.isupper() or bool(re.search(r"\d| (Equity|Index)$", symbol)) for symbol in symbols)
     if not (field := names.override(name) or role or (2 * tickers > len(symbols) > 1 and "close")):
         raise UsageError(
-            f"none of {_some(symbols)} is known as a close or a symbol. Name one with --columns NAME=close or "
-            f"NAME=symbol. If each column is a symbol, say what the file holds, such as --columns {name}=close."
+            f"none of the columns {abridge(map(repr, symbols), 12)} is known as a close or a symbol. Name one with "
+            f"--columns NAME=close or NAME=symbol. If each column is a symbol, give --columns {name}=close or the like."
         )
     return field
-
-
-def _some(headers: list[str]) -> str:
-    return "the columns " + ", ".join(map(repr, headers[:12])) + (" and the rest" if len(headers) > 12 else "")
 
 
 def _refuse_intraday(stamps: list[pa.Array], days: Array, stocks: Array) -> None:

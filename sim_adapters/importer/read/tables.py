@@ -151,13 +151,11 @@ def _text(path: Path, names: ColumnNames, options: ImportOptions) -> Table:
         raise UnicodeError
     separator = sniff_delimiter(lines) or ","
     rows = [[cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])] for line in lines]
-    if sum(map(any, rows)) < 2 and not any(looks_like_date(cell) for row in rows for cell in row):
-        return Table([], iter(()))
     start = _first_data_row(rows, names)
-    width = len(rows[start]) if start < len(rows) else 0
-    header = [row for row in rows[:start] if any(row) and len(row) == width][-3:]
-    if not width:
+    if start == len(rows):
         return Table([], iter(()))
+    width = len(rows[start])
+    header = [row for row in rows[:start] if any(row) and len(row) == width][-3:]
     if (
         start + 1 < len(rows)
         and _LIVE_QUOTE.fullmatch(rows[start][0])

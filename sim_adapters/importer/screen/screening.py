@@ -6,18 +6,12 @@ from typing import Literal
 import numpy as np
 
 from sim_adapters.importer.screen.leaks import MIN_DAYS, LeakTest
-from sim_adapters.market.contents import Array, Mask, Panel
+from sim_adapters.market.contents import Mask, Panel
 from sim_adapters.market.periods import MIN_SEALED_AT, search_stop
 
 SAMPLE_STOCKS = 500
 THINNING, AMPLE_CELLS = 5, 100_000
 Basis = Literal["given", "adjusted", "other", "factor"]
-
-
-def _sample(listed: Mask) -> Array:
-    stocks = np.flatnonzero(listed.any(axis=0))
-    chosen: Array = stocks[np.linspace(0, len(stocks) - 1, min(len(stocks), SAMPLE_STOCKS)).astype(int)]
-    return chosen
 
 
 def _thinned(panel: Panel) -> Panel:
@@ -28,7 +22,11 @@ class _Period:
     """A sample of the stocks over some days."""
 
     def __init__(self, days: slice, close: Panel, returns: Panel, listed: Mask) -> None:
-        self.days, self.stocks = days, _sample(listed[days])
+        stocks = np.flatnonzero(listed[days].any(axis=0))
+        self.days, self.stocks = (
+            days,
+            stocks[np.linspace(0, len(stocks) - 1, min(len(stocks), SAMPLE_STOCKS), dtype=int)],
+        )
         self.close, self._returns = self.of(close), self.of(returns)
 
     def of(self, panel: Panel) -> Panel:
