@@ -153,3 +153,8 @@ def test_a_log_of_additions_and_removals_is_no_list_of_members(last, tmp_path):
 def test_undated_members_are_refused(tmp_path):
     with pytest.raises(UsageError, match="know the future"):
         imported(bars(), members=saved(tmp_path / "members.csv", "symbol,name\nS00,First\nS01,Second\n"))
+
+
+def test_members_without_prices_are_named(tmp_path):
+    text = "symbol,start,end\nS00,2020-01-01,\nGONE,2019-01-01,2020-03-02\nEARLIER,2018-01-01,2019-01-01\n"
+    assert noted(imported(bars(), members=saved(tmp_path / "members.csv", text)), "holds them: GONE.")
