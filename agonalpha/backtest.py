@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from agonalpha.unseen import open_window
 from sim_adapters.catalogue import Catalogue
 from sim_adapters.errors import RepairError, UsageError
 from sim_adapters.fastexpr import LOCAL_OPERATORS, check, parse
@@ -180,7 +181,7 @@ def simulate(
         pasteurization: ON hides stocks outside the universe from cross-sectional operators.
         nan_handling: ON fills empty windows with 0, and a group's gaps with its value.
         start: The first day that is scored. By default the end of the warm-up.
-        end: The last. By default the day before the hold-out.
+        end: The last. By default the end of the search period. A later one is recorded with the market.
         cost_bps: What each dollar traded costs, in basis points.
         borrow_bps: What each dollar held short costs a year, in basis points.
         capital: The book's size, long plus short, in the market's currency. With it, orders pay for market impact.
@@ -224,10 +225,13 @@ class BacktestSession:
         check_cost(chosen["cost_bps"])
         chosen["universe"] = chosen["universe"] or backtester.market.default_universe
         chosen |= {key: _day(chosen[key]) for key in ("start_date", "end_date") if chosen[key] is not None}
+        market, start = backtester.market, chosen["start_date"]
+        chosen["end_date"] = chosen["end_date"] or open_window(market, start, None, "simulate")[0]
         try:
             self.settings, view, _ = backtester.resolve(user_settings(score_by="NET_SHARPE", **chosen))
         except RepairError as error:
             raise UsageError(str(error)) from error
+        _, self._past_the_search = open_window(market, self.settings.start_date, self.settings.end_date, "simulate")
         self.simulations_at_once = view.simulations_at_once
         self._backtester = backtester
 
@@ -239,7 +243,8 @@ class BacktestSession:
         record = backtester.result(prepared, ledger).record
         level = backtester.level_dependence(prepared.alpha, threads)
         lint = map(str, check(expression, prepared.view.catalogue).warnings)
-        record = record.model_copy(update={"warnings": (*record.warnings, *filter(None, [level]), *lint)})
+        doubts = (*record.warnings, *filter(None, [self._past_the_search, level]), *lint)
+        record = record.model_copy(update={"warnings": doubts})
         return Backtest(record, backtester, prepared, ledger.execution.daily.pnl)
 
 

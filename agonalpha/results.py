@@ -9,6 +9,8 @@ class Disclosure(TypedDict):
     """The openings of the hold-out, and the sentences that every report of the run must show."""
 
     holdout: Json
+    validation_read_before: bool
+    earlier_method: bool
     caveats: list[str]
 
 

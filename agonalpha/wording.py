@@ -68,7 +68,8 @@ def verdict(alphas: Sequence[Json], portfolio: Json | None, validation: Json | N
             f"Sharpe is the chance that a result beats the luckiest of {trials:,} trials, and it is optimistic: a "
             "search that builds on its own results finds more luck than that."
         )
-    period = f"the validation period ({validation['first']} to {validation['last']}), which the search never saw"
+    seen = "which had been read before the search" if validation["read_before"] else "which the search never saw"
+    period = f"the validation period ({validation['first']} to {validation['last']}), {seen}"
     untested, count = validation["untested"], sum(bool(row["significant"]) for row in alphas)
     if untested == len(alphas) + bool(portfolio):
         return f"Nothing has been tested yet on {period}. `agonalpha alphas` does that."

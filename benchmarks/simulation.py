@@ -44,6 +44,7 @@ EXPRESSIONS = {
     "group_neutralize(ts_arg_max(close, 20), industry)": {},
 }
 SIZES = ((30, 300), (300, 2000), (3000, 1512), (10_000, 5040))
+EVERY_DAY = "2099-12-31"
 COMMAND = str(Path(sys.executable).with_name("agonalpha"))
 
 
@@ -64,7 +65,7 @@ def on_one_core(folder: Path) -> list[float]:
 
 def command(folder: Path, *arguments: object) -> float:
     """Run `simulate`, and give its peak memory in MB."""
-    line = [COMMAND, "simulate", "--market", str(folder), "--universe", "ALL", *map(str, arguments)]
+    line = [COMMAND, "simulate", "--market", str(folder), "--universe", "ALL", "--end", EVERY_DAY, *map(str, arguments)]
     process, peak = psutil.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0
     while process.poll() is None:
         with suppress(psutil.Error):
@@ -100,7 +101,7 @@ async def simulator_rate(folder: Path, count: int) -> float:
 def interfaces(folder: Path, count: int) -> list[str]:
     market, texts, file = agonalpha.open_market(folder), variants(4), folder / "expressions.txt"
     file.write_text("\n".join(variants(count)), encoding="utf-8")
-    python = seconds(lambda: agonalpha.simulate(next(texts), market, universe="ALL"), times=4)
+    python = seconds(lambda: agonalpha.simulate(next(texts), market, universe="ALL", end=EVERY_DAY), times=4)
     one = seconds(partial(command, folder, "rank(-ts_sum(returns, 5))"), times=2)
     many = seconds(partial(command, folder, "--file", file), times=1)
     rate = asyncio.run(simulator_rate(folder, count))

@@ -132,3 +132,5 @@ class Steer:
     seeded: bool = False
     """The lineage began with a seed, and should keep to it."""
     limits: Limits = Limits()  # noqa: RUF009
+    companions: tuple[Candidate, ...] = ()
+    """Further alphas that enter the first pass after the seed, such as those of an earlier run."""

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import date
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -12,12 +12,14 @@ import numpy as np
 from agonalpha.analysis.caveats import disclosure
 from agonalpha.analysis.findings import findings
 from agonalpha.analysis.listing import alpha_of, listed, members_of, seal_of, shares_of
+from agonalpha.analysis.periods import reads_by_others
 from agonalpha.analysis.positions import PositionSimulator, cost_of, market_of, performance, periods_of
 from agonalpha.results import HoldoutScores
 from agonalpha.store.folder import is_served, locked
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, Member, Opening, RunMeta
 from agonalpha.store.writer import writing
+from agonalpha.unseen import now, record_read
 from sim_adapters.errors import StopError
 from sim_adapters.importer.open import MarketSource
 from sim_adapters.market import Market
@@ -51,26 +53,34 @@ def open_holdout(
         if not alphas and not members:
             nothing: Json = {"alphas": [], "combined": None, "equal_weight": None, "period": None, "cost_bps": cost_bps}
             return cast(HoldoutScores, {**nothing, **disclosure(reader)}), lambda: unsealed_weights(meta, moved)
-        market = market_of(meta, moved)
+        market = market_of(meta, moved, holdout=True)
         sealed = sealed_period(market, seal)
         found = _scored(PositionSimulator(market, sealed, sealed, cost_bps=cost_bps), alphas, members)
         if portfolio := findings(reader, 0, False, None)["portfolio"]:
             found["combined"] |= _in_search(portfolio)
-        record_opening(reader)
+        record_opening(reader, market)
     period = {"first": str(sealed.first), "last": str(sealed.last), "days": sealed.days}
     scores = cast(HoldoutScores, {**found, "period": period, "cost_bps": cost_bps, **disclosure(reader)})
     return scores, lambda: _weights(market, seal, sealed, members_of(meta))
 
 
-def record_opening(reader: Reader) -> None:
-    """Store that the hold-out was opened now. The caller holds the run's lock."""
+def record_opening(reader: Reader, market: Market | None = None) -> None:
+    """Store that the hold-out was opened now, in the run and with its market. The caller holds the run's lock."""
     counts = {"simulations": reader.simulations(), "nodes": reader.node_counts()["done"]}
-    opening = cast(Opening, {"time": datetime.now(UTC).isoformat(timespec="seconds"), **counts})
-    openings = [*reader.meta().get("openings", []), opening]
+    opening = cast(Opening, {"time": now(), **counts})
+    meta = reader.meta()
+    openings, reads = [*meta.get("openings", []), opening], meta.get("reads", [])
+    if market:
+        seal, run = meta["periods"]["seal"], str(reader.folder.resolve())
+        # What was read of the validation period after the search had ended takes nothing from its test.
+        new = reads_by_others(market, meta, reader.folder)[len(reads) :]
+        reads = reads + [read | {"first": max(read["first"], seal)} for read in new if read["last"] >= seal]
+        last = str(market.dates[-1])
+        record_read(market, {"time": opening["time"], "by": "holdout", "first": seal, "last": last, "run": run})
 
     async def write() -> None:
         async with writing(reader.folder) as writer:
-            writer.set_meta(openings=openings)
+            writer.set_meta(openings=openings, reads=reads)
             writer.event("holdout", opening=len(openings), **counts)
             await writer.commit()
 

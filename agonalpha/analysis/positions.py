@@ -7,11 +7,13 @@ from datetime import date
 
 from agonalpha.analysis.combining import Weights, netted
 from agonalpha.analysis.listing import seal_of
+from agonalpha.analysis.periods import changed_days
 from agonalpha.store.records import Json, RunMeta
 from sim_adapters.errors import StopError
 from sim_adapters.importer.open import MarketSource, open_market
 from sim_adapters.local.backtester import Backtester, PreparedAlpha
 from sim_adapters.local.execution import Book, Execution
+from sim_adapters.local.method import method_fingerprint
 from sim_adapters.local.pool import cores
 from sim_adapters.local.simulator import search_periods
 from sim_adapters.market import Market
@@ -27,16 +29,21 @@ def memory_for(market: Market) -> int:
     return max(512, 16 * 4 * math.prod(market.shape) >> 20)
 
 
-def market_of(meta: RunMeta, moved: MarketSource = None) -> Market:
-    """A run's market, which must still hold the data that was searched. `moved` is where it is now."""
+def market_of(meta: RunMeta, moved: MarketSource = None, *, holdout: bool = False) -> Market:
+    """A run's market, which must still hold the data that was searched and validated on, and with `holdout` sealed.
+
+    `moved` is where it is now.
+    """
     platform: Json = dict(meta["platform"])
     seal = seal_of(meta)
     try:
         market = open_market(meta["config"]["simulator"]["market"] if moved is None else moved)
         chosen = {key: platform[key] for key in ("universe", "start_date", "end_date")}
-        if Backtester(market, seal, memory_for(market)).fingerprint(Settings(**chosen)) == platform["fingerprint"]:
+        _, view, _ = Backtester(market, seal, memory_for(market)).resolve(Settings(**chosen))
+        if method_fingerprint(view.market.fingerprint, meta["periods"].get("method", 1)) != platform["fingerprint"]:
+            cause = f"{market.name} does not hold the data that this run searched."
+        elif not (cause := changed_days(market, meta["periods"], holdout=holdout) or ""):
             return market
-        cause = f"{market.name} does not hold the data that this run searched."
     except StopError as error:
         cause = str(error)
     raise StopError(f"The run's market cannot be used: {cause} If it has moved, name it with --market.")

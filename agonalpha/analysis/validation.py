@@ -7,9 +7,10 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from datetime import date, timedelta
+from datetime import date
 from typing import TYPE_CHECKING
 
+from agonalpha.analysis.caveats import validation_reads
 from agonalpha.analysis.listing import alpha_of, listed, portfolio_key, seal_of, shares_of
 from agonalpha.analysis.significance import p_value, significance_level, unrecorded_level
 from agonalpha.store.reader import Reader
@@ -67,9 +68,6 @@ async def validate_afterwards(simulator: Simulator, writer: "Writer", reader: Re
     if not isinstance(simulator, LocalSimulator):
         yield
         return
-    unseen, sealed = simulator.periods.validation, simulator.periods.holdout
-    seal = sealed.first if sealed else simulator.market.dates[-1].item() + timedelta(days=1)
-    writer.set_meta(periods={"first": str(unseen.first), "last": str(unseen.last), "seal": str(seal)})
     try:
         yield
     except BaseException:
@@ -146,6 +144,7 @@ class ValidationTests:
         return {
             "first": self._meta["periods"]["first"],
             "last": self._meta["periods"]["last"],
+            "read_before": bool(validation_reads(self._meta)),
             "tested": len(self._figures),
             "looks": max((kept["looks"] for kept in self._record.values()), default=0),
             "unrecorded": len(self._figures) - self._recorded,

@@ -4,6 +4,7 @@ import re
 from datetime import date, timedelta
 from typing import Any
 
+from agonalpha.unseen import open_window
 from sim_adapters.base_model import digest
 from sim_adapters.brain.account import ServedMarket
 from sim_adapters.brain.replies import Json, choices_of
@@ -35,7 +36,8 @@ class ServedCatalogue:
         self, platform: Platform, market: Market, periods: Periods, start: date | None, end: date | None
     ) -> None:
         self.platform = platform
-        self.start, self.end = start or periods.search.first, end or market.dates[market.seal() - 1].item()
+        last, self.warning = open_window(market, start, end, "sim serve")
+        self.start, self.end = start or periods.search.first, last or periods.search.last
         if not self.start < self.end or self.end < market.dates[0].item() or self.start > market.dates[-1].item():
             span = f"{market.dates[0]} to {market.dates[-1]}"
             raise UsageError(

@@ -27,11 +27,12 @@ def alphas(
     as_json: JsonFlag = False,
 ) -> None:
     """List the library, the best other nodes and the portfolio, and say which are significant."""
+    from agonalpha.outputs import inputs_of
     from agonalpha.run import open_run
 
-    if weights:
-        check_destination(weights)
     with open_run(run) as opened:
+        if weights:
+            check_destination(weights, [market, *inputs_of(opened.reader.meta())])
         found, status = opened.findings(others, market=market), opened.status()
         if weights:
             write_table(opened.weights(market=market), weights)

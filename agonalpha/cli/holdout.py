@@ -34,11 +34,12 @@ def holdout(
     """Open the sealed period and score the alphas and the portfolio on it. The run records every opening."""
     from agonalpha.analysis.holdout import open_holdout
     from agonalpha.analysis.listing import members_of
+    from agonalpha.outputs import inputs_of
     from agonalpha.run import open_run
 
     with open_run(run) as opened:
         if weights:
-            check_destination(weights)
+            check_destination(weights, [market, *inputs_of(opened.reader.meta())])
             members_of(opened.reader.meta())
         found, daily_weights = open_holdout(opened.reader, cost_bps, market)
         if weights:

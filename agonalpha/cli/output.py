@@ -1,10 +1,13 @@
 """What every command prints with. Text from users and models is shown as text, never as markup or escapes."""
 
+import errno
 import json
+import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
@@ -37,8 +40,20 @@ def say(text: str = "") -> None:
 
 
 def note(text: str) -> None:
-    """A line of progress or a warning, on standard error."""
-    print(plain(text), file=sys.stderr, flush=True)
+    """A line of progress or a warning, on standard error. If nobody reads that any more, the work goes on."""
+    with unless_closed(sys.stderr):
+        print(plain(text), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def unless_closed(stream: TextIO) -> Iterator[None]:
+    """End the block quietly if the stream's pipe or terminal is gone, and discard all that is written to it later."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EIO, errno.EINVAL):  # a closed pipe gives the last on Windows
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def emit(value: object) -> None:

@@ -34,9 +34,11 @@ def replay(
     executed = {}
     if execute and outcome.ok:
         from agonalpha.verify.reexecute import reexecute
+        from scheduler.events import Complete
 
         count, departure = asyncio.run(reexecute(path))
-        outcome, executed = replace(outcome, difference=departure), {"executed": count}
+        left = 0 if departure else max(sum(isinstance(event, Complete) for event in log.events) - count, 0)
+        outcome, executed = replace(outcome, difference=departure), {"executed": count, "unrepeatable": left}
     if into and outcome.ok:
         asyncio.run(make_run(log, into))
         note(f"Stored as a run: `agonalpha tree show --run {into}` shows it.")
@@ -53,4 +55,6 @@ def replay(
         say(f"{outcome.note.capitalize()}." if outcome.note else f"{outcome.decisions:,} decisions, no difference.")
         if executed:
             say(f"{executed['executed']:,} nodes were run again, and arrived at the same reports and verdicts.")
+        if left := executed.get("unrepeatable", 0):
+            say(f"{left:,} cannot be repeated, because an earlier version made them by other rules.")
     raise typer.Exit(0 if outcome.ok else 1)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agonalpha.cli.init import note_unread
-from agonalpha.cli.output import JsonFlag, emit, note, say
+from agonalpha.cli.output import JsonFlag, emit, note, say, unless_closed
 from agonalpha.cli.view import PortOption
 from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
@@ -25,6 +25,9 @@ SHOWN = 3
 def serve(
     config: Annotated[Path | None, typer.Argument(help="A YAML file. Flags override it.")] = None,
     run: Annotated[Path | None, typer.Option(help="The run folder.  [default: runs/default]")] = None,
+    from_run: Annotated[
+        Path | None, typer.Option("--from", help="Begin a new run from this run's alphas, by default on its market.")
+    ] = None,
     market: Annotated[str | None, typer.Option(help="An imported market or a data file.  [default: demo]")] = None,
     universe: Annotated[str | None, typer.Option(help="TOPn or ALL.  [default: TOP1000]")] = None,
     workers: Annotated[int | None, typer.Option(help="Pipelines at once.  [default: 10]")] = None,
@@ -52,6 +55,7 @@ def serve(
     """Run a search, or resume one, until its budget is spent. Ctrl-C stops it without loss."""
     flags = {
         "run": run and run.absolute(),
+        "from_run": from_run and from_run.absolute(),
         "workers": workers,
         "seed": seed,
         "preset": preset,
@@ -67,8 +71,8 @@ def serve(
         "simulator.price_limit": price_limit,
     }
     stops: list[int] = []
-    for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
-        if hasattr(signal, name):
+    for name in ("SIGINT", "SIGTERM", "SIGBREAK", "SIGHUP"):
+        if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):  # nohup
             signal.signal(getattr(signal, name), lambda number, _: stops.append(number))
     from agonalpha.config.loading import load_config
     from agonalpha.logs import show_logs
@@ -82,7 +86,8 @@ def serve(
     dashboard = Dashboard(loaded.run, port)
     try:
         _search(loaded, None if no_web else dashboard, stops)
-        _report(loaded.run, as_json)
+        with unless_closed(sys.stdout):
+            _report(loaded.run, as_json)
     finally:
         dashboard.close(linger=not stops)
 

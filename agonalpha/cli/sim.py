@@ -28,7 +28,7 @@ def serve(
     multi: Annotated[bool, typer.Option("--multi", help="Allow multi-simulations.")] = False,
     session: Annotated[float, typer.Option(min=1, max=14400, help="The seconds that a login lasts.")] = 14400,
     start: Annotated[datetime | None, typer.Option(formats=_DAY, help="[default: the end of the warm-up]")] = None,
-    end: Annotated[datetime | None, typer.Option(formats=_DAY, help="[default: the day before the hold-out]")] = None,
+    end: Annotated[datetime | None, typer.Option(formats=_DAY, help="[default: the search period's end]")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Serve the local simulator behind BRAIN's HTTP protocol, until Ctrl-C.
@@ -55,6 +55,8 @@ def serve(
             name = served.platform.name
             for text in served.platform.notes:
                 note(text)
+            if served.warning:
+                note(served.warning)
             if served.reads_holdout:
                 note("These simulations read the hold-out. An alpha chosen by them has no unseen days left.")
             async with listening(application(Account(simulator, served, limits)), host, port) as url:

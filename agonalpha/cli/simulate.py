@@ -39,7 +39,7 @@ def simulate(
     pasteurization: Annotated[str, typer.Option(help="ON: cross-sections see only the universe. Or OFF.")] = "ON",
     nan_handling: Annotated[str, typer.Option(help="ON: empty windows give 0, and groups fill gaps. Or OFF.")] = "OFF",
     start: Annotated[str | None, typer.Option(metavar=_DATE, help="Default: the end of the warm-up.")] = None,
-    end: Annotated[str | None, typer.Option(metavar=_DATE, help="Default: the last day before the hold-out.")] = None,
+    end: Annotated[str | None, typer.Option(metavar=_DATE, help="Default: the end of the search period.")] = None,
     cost_bps: Annotated[float, typer.Option(help="What a dollar traded costs, in basis points.")] = DEFAULT_COST_BPS,
     borrow_bps: Annotated[float, typer.Option(help="What a dollar held short costs a year, in basis points.")] = 0.0,
     capital: Annotated[float | None, typer.Option(help="The book, long plus short. Adds market impact.")] = None,
@@ -174,11 +174,11 @@ def _check_files(
 ) -> None:
     if expressions > 1 and (signal or weights):
         raise UsageError("--signal and --weights hold one expression's values. Give one expression.")
-    taken = {path.resolve() for path in read if path}
+    taken: set[Path] = set()
     for path in filter(None, (signal, weights, pnl)):
-        check_destination(path)
+        check_destination(path, read)
         if path.resolve() in taken:
-            raise UsageError(f"This command already reads or writes {path}. Give each table a file of its own.")
+            raise UsageError(f"This command already writes {path}. Give each table a file of its own.")
         taken.add(path.resolve())
 
 

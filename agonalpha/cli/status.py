@@ -45,7 +45,9 @@ def draw_status(status: Status) -> None:
         say(f"Cost         {costs} for each accepted alpha")
     if openings := status["holdout"]["openings"]:
         times = "once" if len(openings) == 1 else f"{len(openings)} times, first"
-        say(f"Hold-out     opened {times} on {openings[0]['time'][:10]}. {' '.join(status['caveats'])}".rstrip())
+        say(f"Hold-out     opened {times} on {openings[0]['time'][:10]}.")
+    for caveat in status["caveats"]:
+        say(f"Caveat       {caveat}")
     say(f"State        {status['state']}. {status['reason'] or ''}{resume}".rstrip())
     if status["workers"]:
         say()

@@ -1,5 +1,6 @@
 """Tables of dates by columns, written to Parquet or CSV."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,12 +12,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def check_destination(path: Path) -> None:
-    """Refuse before the work is done what could not be written after it."""
+def check_destination(path: Path, inputs: Iterable[Path | str | None]) -> None:
+    """Refuse before the work is done what could not be written after it, or would replace one of the `inputs`."""
+    from agonalpha.outputs import check_output
+
     if path.suffix.lower() not in (".parquet", ".csv") or path.is_dir():
         raise UsageError(f"Cannot write a table to {path}. Name a file that ends in .parquet or .csv.")
     if not path.parent.is_dir():
         raise UsageError(f"Cannot write {path}: there is no folder {path.parent}.")
+    check_output(path, inputs)
 
 
 def write_table(frame: "pd.DataFrame", path: Path) -> None:

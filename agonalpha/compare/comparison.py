@@ -22,6 +22,7 @@ from agonalpha.compare.baselines import Baseline
 from agonalpha.compare.cells import Terms, baseline_cell, opened, search_cell
 from agonalpha.store.mirror import write_once
 from agonalpha.store.records import Json
+from agonalpha.unseen import now, record_read
 from sim_adapters.base_model import digest
 from sim_adapters.errors import StopError, UsageError
 
@@ -72,6 +73,7 @@ def compare(
             if arm.proposer.paid or arm.reviewer.paid:
                 cap = f"${arm.caps.usd:g}" if arm.caps.usd else f"{arm.caps.tokens:,} tokens"
                 tell(f"{name} pays for a model: up to {cap} for each of {len(seeds)} searches.")
+    record_read(market, {"time": now(), "by": "compare", "first": str(sealed.first), "last": str(sealed.last)})
     common = [version("agonalpha"), market.fingerprint, universe, sealed.first, terms.simulations, terms.delay]
 
     def file(arm: Arm, seed: int) -> Path:

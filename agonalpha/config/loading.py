@@ -23,7 +23,7 @@ ConfigSource = Config | Mapping[str, Any] | str | PathLike[str] | None
 LARGEST_FILE = 1_000_000
 _OTHER_FLAGS = "To search a market, use --market, and to resume a run, --run."
 _CHOICES = ("kind", "preset", "rules", "rank", "thinking")
-_PATHS = ("run", "market", "prompt", "readings")
+_PATHS = ("run", "from_run", "market", "prompt", "readings")
 _LISTS = ("directions", "seeds", "known")
 _YAML_FIXES = {
     "escape": " Write a Windows path without double quotes, or with forward slashes.",
@@ -63,7 +63,8 @@ class PartialConfig:
 def load_config(source: ConfigSource = None, flags: Mapping[str, Any] | None = None) -> Config:
     """The configuration for a start or a resume. `flags` has dotted keys, and those that are not None override.
 
-    Without a source, an existing run goes on with the configuration that it stored.
+    Without a source, an existing run goes on with the configuration that it stored. A run that starts from another
+    takes that one's simulator, unless a market or a kind is given.
     """
     partial = read_config(source, flags)
     if partial.problems:
@@ -88,6 +89,12 @@ def read_config(source: ConfigSource = None, flags: Mapping[str, Any] | None = N
             raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     first = _validate(given, flags or {}, folder)
     stored = "run" not in first.faulty and stored_meta(first.config.run).get("config")
+    origin = stored and stored.get("from_run") and stored
+    if not stored and first.config.from_run:
+        origin = stored_meta(first.config.from_run).get("config")
+    if origin and not {"market", "kind"} & first.config.simulator.model_fields_set and "simulator" not in first.faulty:
+        given = {**given, "simulator": {**origin["simulator"], **(given.get("simulator") or {})}}
+        first = _validate(given, flags or {}, folder)
     if not stored:
         return first
     kept = stored if source is None else {**given, "budget": given.get("budget") or stored["budget"]}

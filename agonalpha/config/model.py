@@ -78,6 +78,8 @@ class Config(Section):
     """
 
     run: Location = Field(default=Path(DEFAULT_RUN), validate_default=True)
+    from_run: Location | None = None
+    """Another run, whose alphas a new run starts from."""
     workers: int = Field(default=10, ge=1, le=1000)
     seed: int = 0
     preset: Literal["default", "paper"] = "default"

@@ -11,18 +11,20 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from agonalpha.analysis.caveats import standing_caveats
 from agonalpha.config.loading import ConfigError, PartialConfig, read_config
 from agonalpha.config.roles import ProposerConfig, ReviewerConfig
-from agonalpha.daemon.resume import check_resume, describe_start
+from agonalpha.daemon.resume import plan_start
 from agonalpha.daemon.steering import restrict_platform
 from agonalpha.store.reader import stored_meta
 from roles.llm.answers import UnreadableError, answer_in, object_schema
 from roles.llm.asking import backend_for
 from roles.llm.backend import Question
 from roles.llm.route import Route
+from roles.objective import choose_score
 from sim_adapters.errors import AgonAlphaError, StopError
 from sim_adapters.fastexpr import parse
-from sim_adapters.protocol import Platform
+from sim_adapters.protocol import Platform, Simulator
 
 _PING = Question("You answer in JSON.", 'Reply with {"ready": true}.', object_schema({"ready": {"type": "boolean"}}))
 _USUAL_PROMPT = 14_000
@@ -68,6 +70,7 @@ class _Checks:
     def __init__(self, partial_config: PartialConfig, ping: bool) -> None:
         self._config, self._faulty, self._ping = partial_config.config, partial_config.faulty, ping
         self._platform: Platform | None = None
+        self._built: Simulator | None = None
 
     async def all(self) -> list[Outcome]:
         first = await _outcomes("simulator", self._simulator)
@@ -97,6 +100,7 @@ class _Checks:
             section = section.model_copy(update={"cluster": None})
         async with aclosing(section.build()) as simulator:
             platform = self._platform = await simulator.describe()
+        self._built = simulator
         settings = platform.settings
         summary = " ".join(
             [
@@ -130,13 +134,15 @@ class _Checks:
         nearest = next(place for place in (folder, *folder.parents) if place.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise StopError(f"{nearest} is not a folder that can be written to. Choose another under `run`.")
-        if not (stored := stored_meta(folder)):
-            return f"A new run starts in {folder}."
-        self._needs("scheduler", "preset")
-        if not self._platform:
+        if stored := stored_meta(folder):
+            self._needs("scheduler", "preset")
+        caveats: list[str] = []
+        if self._built and self._platform:
+            platform = choose_score(self._platform, self._config.score)
+            caveats += standing_caveats(stored | plan_start(self._config, self._built, platform, stored))
+        elif stored:
             raise _SkippedError(f"Whether {folder} can be resumed depends on the simulator.")
-        check_resume(self._config, stored, describe_start(self._config, self._platform))
-        return f"The run in {folder} is resumed."
+        return "\n".join([f"The run in {folder} is resumed." if stored else f"A new run starts in {folder}.", *caveats])
 
     async def _role(self, section: ProposerConfig | ReviewerConfig) -> str:
         self._needs(section.role)

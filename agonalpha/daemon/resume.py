@@ -4,16 +4,20 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, cast
 
+from agonalpha.analysis.caveats import has_earlier_method
+from agonalpha.analysis.periods import keep_back, reads_by_others
 from agonalpha.config.model import Config
+from agonalpha.daemon.inheritance import inherit
 from agonalpha.store.records import PlatformSummary, RunMeta
 from sim_adapters.errors import StopError, UsageError
-from sim_adapters.protocol import Platform
+from sim_adapters.local.simulator import LocalSimulator
+from sim_adapters.protocol import Platform, Simulator
 from sim_adapters.records import TRADING_SETTINGS
 
 ROLES = ("proposer", "reviewer")
 
 
-def describe_start(config: Config, platform: Platform, own_roles: Collection[str] = ()) -> RunMeta:
+def _describe_start(config: Config, platform: Platform, own_roles: Collection[str]) -> RunMeta:
     """What a run remembers of how it was started. `own_roles` are those that the user passed in from Python."""
     fixed = {"region", "universe", "delay", "start_date", "end_date", "score_by", *TRADING_SETTINGS}
     summary = {"name": platform.name, "synthetic": platform.synthetic, "fingerprint": platform.fingerprint}
@@ -26,12 +30,31 @@ def describe_start(config: Config, platform: Platform, own_roles: Collection[str
     }
 
 
-def check_resume(config: Config, stored: RunMeta, start: RunMeta) -> None:
+def plan_start(
+    config: Config, simulator: Simulator, platform: Platform, stored: RunMeta, own_roles: Collection[str] = ()
+) -> RunMeta:
+    """All that a run stores at this start. Writes nothing, and raises `StopError` if the start is refused."""
+    start = _describe_start(config, platform, own_roles)
+    if inherited := inherit(config, stored):
+        start["inherited"] = inherited
+    _check_resume(config, stored, start)
+    if isinstance(simulator, LocalSimulator):
+        start["periods"] = keep_back(simulator.market, simulator.periods, stored, config.run)
+        start["reads"] = reads_by_others(simulator.market, stored | start, config.run)
+    return start
+
+
+def _check_resume(config: Config, stored: RunMeta, start: RunMeta) -> None:
     """Raise `StopError`, naming the key, if this start would make a stored run's scores incomparable."""
     if "source" in stored:
         raise StopError(f"{config.run} was made from the log {stored['source']}, so it can be read but not served.")
     if "config" not in stored:
         return
+    if has_earlier_method(stored):
+        raise StopError(
+            f"{config.run} was scored by an earlier backtester, so its results could not be compared with new ones. "
+            f"It can still be read. To go on from its alphas: `agonalpha serve --from {config.run} --run NEW`."
+        )
     for role in ROLES:
         if role not in stored["config"] and role in start["config"] and role not in config.model_fields_set:
             raise StopError(

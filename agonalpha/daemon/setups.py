@@ -19,6 +19,11 @@ from sim_adapters.catalogue import Catalogue
 from sim_adapters.protocol import Platform, Simulator, SupportsConfirm, SupportsDetails, SupportsLookAhead, SupportsVet
 from sim_adapters.records import Settings
 
+PIPELINE_VERSION = 2
+"""Raised in each release whose tournament, audits, prompts or admission could treat the same evidence differently.
+
+`verify` and `replay --execute` hold only the nodes of this version to come out exactly the same.
+"""
 CAPABILITIES = {
     "vets": SupportsVet,
     "confirms": SupportsConfirm,
@@ -37,6 +42,8 @@ class Setup:
     config: Config
     platform: Platform
     capabilities: list[str]
+    is_current: bool
+    """It ran today's version of the pipeline."""
 
 
 def save_setup(writer: Writer, reader: Reader, config: Json, platform: Platform, simulator: Simulator) -> None:
@@ -51,6 +58,7 @@ def save_setup(writer: Writer, reader: Reader, config: Json, platform: Platform,
         config,
         {key: list(value) if isinstance(value, tuple) else value for key, value in described.items()},
         [name for name, protocol in CAPABILITIES.items() if isinstance(simulator, protocol)],
+        PIPELINE_VERSION,
     )
     last = next(reversed(reader.setups()), None)
     if last and replace(last, event=row.event) == row:
@@ -80,5 +88,7 @@ def read_setups(reader: Reader) -> list[Setup]:
             "catalogue": _CATALOGUE.validate_python(described["catalogue"]),
             "settings": Settings(**described["settings"]),
         }
-        found.append(Setup(row.event, Config.model_validate(row.config), Platform(**described), row.capabilities))
+        # A node's tournament and review never read the portfolio's rules, so those of any version may stay unread.
+        config = Config.model_validate({key: value for key, value in row.config.items() if key != "portfolio"})
+        found.append(Setup(row.event, config, Platform(**described), row.capabilities, row.version == PIPELINE_VERSION))
     return found

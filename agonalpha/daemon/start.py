@@ -1,15 +1,19 @@
 """Start or resume a search: take the run, check that it may go on as configured, and hand it to the daemon."""
 
+import asyncio
 import platform as system
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import aclosing, closing, contextmanager
 from importlib.metadata import version
+from typing import Any
 
+from agonalpha.analysis.caveats import standing_caveats
+from agonalpha.analysis.periods import announce_seal
 from agonalpha.analysis.validation import validate_afterwards
 from agonalpha.config.loading import ConfigSource, load_config
 from agonalpha.config.model import Config
 from agonalpha.daemon.daemon import Daemon
-from agonalpha.daemon.resume import ROLES, check_resume, describe_start, start_notices
+from agonalpha.daemon.resume import ROLES, plan_start, start_notices
 from agonalpha.daemon.setups import save_setup
 from agonalpha.daemon.steering import restrict_platform
 from agonalpha.logs import log, run_log
@@ -22,6 +26,7 @@ from roles.pipeline import Pipeline
 from roles.proposers.base import Proposer
 from roles.reviewers.base import Reviewer
 from sim_adapters.errors import AgonAlphaError
+from sim_adapters.local.simulator import LocalSimulator
 from sim_adapters.protocol import Simulator
 
 
@@ -50,7 +55,7 @@ async def search(
         PauseError: Work cannot go on for now, for example because a quota is spent. Nothing is lost.
         StopError: The run cannot be started or resumed as configured, or a fault has ended it.
     """
-    config = load_config(config)
+    config, watch = load_config(config), watch and _ignoring_closed_streams(watch)
     own = {role for role, given in zip(ROLES, (proposer, reviewer), strict=True) if given}
     with locked(config.run):
         stored = stored_meta(config.run)
@@ -61,8 +66,10 @@ async def search(
             getattr(config, role).require_keys()
         async with aclosing(simulator or config.simulator.build()) as simulator:
             platform = choose_score(restrict_platform(await simulator.describe(), config), config.score)
-            start = describe_start(config, platform, own)
-            check_resume(config, stored, start)
+            start = await asyncio.to_thread(plan_start, config, simulator, platform, stored, own)
+            notices = [*start_notices(config, platform, stored, texts), *standing_caveats(stored | start)]
+            if inherited := start.get("inherited"):
+                notices.append(f"Going on from {sum(map(len, inherited['lineages']))} alphas of {inherited['run']}.")
             proposer = proposer or config.proposer.build(texts["proposer"])
             reviewer = reviewer or config.reviewer.build(texts["reviewer"])
             rules = config.tournament_rules
@@ -75,11 +82,25 @@ async def search(
                     with closing(Reader(config.run)) as reader:
                         save_setup(writer, reader, start["config"], platform, simulator)
                         await writer.commit()
+                        if isinstance(simulator, LocalSimulator):
+                            announce_seal(simulator.market, start["periods"], config.run)
                         writer.set_meta(notes=list(platform.notes))
                         daemon = Daemon(config, pipeline, simulator, writer, reader, watch)
                         async with validate_afterwards(simulator, writer, reader):
-                            await daemon.serve(list(start_notices(config, platform, stored, texts)))
+                            await daemon.serve(notices)
     return Run(config.run)
+
+
+def _ignoring_closed_streams(watch: Watcher) -> Watcher:
+    """That nobody reads the progress any more is no reason to end a search."""
+
+    def tolerant(event: Mapping[str, Any]) -> None:
+        try:
+            watch(event)
+        except OSError as error:
+            log.debug("progress not shown", error=error)
+
+    return tolerant
 
 
 @contextmanager

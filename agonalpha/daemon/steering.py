@@ -37,7 +37,9 @@ def steer_of(stored: StoredSteer | None, limits: Limits) -> Steer:
     """A node's stored steering, as its pipeline takes it."""
     if not stored:
         return Steer(limits=limits)
-    return Steer(stored["direction"], Candidate(**stored["seed"]) if stored["seed"] else None, stored["seeded"], limits)
+    seed = Candidate(**stored["seed"]) if stored["seed"] else None
+    companions = tuple(Candidate(**each) for each in stored.get("companions", ()))
+    return Steer(stored["direction"], seed, stored["seeded"], limits, companions)
 
 
 class SteeringAssigner:
@@ -48,16 +50,19 @@ class SteeringAssigner:
         self._reader = reader
         held = [row.steer for row in reader.nodes(parent=ROOT) if row.steer and row.status != "discarded"]
         self._directions = Counter(steer["direction"] for steer in held)
-        seeds = (seed.candidate("The user's own alpha.").model_dump() for seed in dict.fromkeys(config.seeds))
-        self._seeds = [seed for seed in seeds if all(seed != steer["seed"] for steer in held)]
+        own = (seed.candidate("The user's own alpha.").model_dump() for seed in dict.fromkeys(config.seeds))
+        seeds: list[StoredSteer] = [{"direction": "", "seed": seed, "seeded": True} for seed in own]
+        for first, *rest in reader.meta().get("inherited", {}).get("lineages", ()):
+            seeds.append({"direction": "", "seed": first, "seeded": False, "companions": rest})
+        self._seeds = [seed for seed in seeds if all(seed["seed"] != steer["seed"] for steer in held)]
 
     def assign(self, parent: str) -> StoredSteer | None:
         """The steering of a new child of `parent`."""
         if parent != ROOT:
             above = self._reader.node(parent).steer
-            return {**above, "seed": None} if above else None
+            return {"direction": above["direction"], "seed": None, "seeded": above["seeded"]} if above else None
         if self._seeds:
-            return {"direction": "", "seed": self._seeds.pop(0), "seeded": True}
+            return self._seeds.pop(0)
         if self._config.directions:
             direction = min(self._config.directions, key=self._directions.__getitem__)
             self._directions[direction] += 1
@@ -67,13 +72,14 @@ class SteeringAssigner:
     def give_back(self, stored: StoredSteer | None) -> None:
         """Return a discarded node's seed, for the next lineage to take."""
         if stored and stored["seed"]:
-            self._seeds.insert(0, stored["seed"])
+            self._seeds.insert(0, stored)
 
     def unused_seeds(self) -> str | None:
         """A notice for the user, if some seeds have not been tried."""
         if not self._seeds:
             return None
+        count = sum(1 + len(seed.get("companions", ())) for seed in self._seeds)
         return (
-            f"{len(self._seeds)} of the seeds have not been tried, because each needs a lineage of its own. "
+            f"{count} of the seeds have not been tried, because they need lineages of their own. "
             "More nodes, more workers or a higher scheduler.k begin more lineages."
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from agonalpha.export import destination, html, markdown, tables
 from agonalpha.export.metrics_only import figures
+from agonalpha.outputs import check_output, inputs_of
 from agonalpha.results import TreeNode
 from agonalpha.run import Run
 from agonalpha.web.pages import Pages
@@ -27,7 +28,7 @@ def export(
     if kind != "markdown" and (into or path.is_dir()):
         path /= name
     with Run(folder) as run:
-        destination.guard(path)
+        check_output(path, inputs_of(run.reader.meta()))
         pages = Pages(run)
         included = _best_first(pages)[: HTML_NODES if top is None and kind == "html" else top]
         if kind == "markdown" and path.suffix.lower() != ".md":

@@ -1,26 +1,16 @@
-"""Where an export may go, and how it gets there: never over a run's own files, and whole or not at all."""
+"""How an export is written: whole or not at all, and into no folder that holds anything else."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from agonalpha.store.folder import DATABASE, EVENTS, NODES
 from sim_adapters.errors import StopError, UsageError
 
 INDEX = "index.md"
 SIGNATURE = "Exported by agonalpha."
 """Ends the index, and marks a folder of Markdown as one that a later export may replace."""
 
-_RUNS_OWN = re.compile(rf"{re.escape(DATABASE)}.*|run\.(lock|pid)|{re.escape(EVENTS)}|{NODES}", re.IGNORECASE)
 _EXPORTED = re.compile(rf"{re.escape(INDEX)}|\d{{4,}}\.md")
-
-
-def guard(path: Path) -> None:
-    """Refuse a path among the files of any run, even through a symbolic link."""
-    for target in (path.resolve(), path.parent.resolve() / path.name):
-        for part in (target, *target.parents):
-            if _RUNS_OWN.fullmatch(part.name) and (part.parent / DATABASE).is_file():
-                raise UsageError(f"{path} is among the files of the run {part.parent}. Choose another --out.")
 
 
 def clear(folder: Path) -> None:

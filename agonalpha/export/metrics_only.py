@@ -20,7 +20,7 @@ WORDS = {
 COLUMNS = (
     *("node", "parent", "status", "verdict", *NODE, *PLACE, *METRICS, *TEST),
     *(f"validation_{name}" for name in VALIDATION),
-    *("synthetic", "continued_after_holdout"),
+    *("synthetic", "continued_after_holdout", "validation_read_before", "earlier_method"),
 )
 
 
@@ -40,7 +40,8 @@ def _test(judged: Mapping[str, Any] | None) -> Json:
 
 def _labels(status: Status) -> Json:
     synthetic = status["platform"] and bool(status["platform"]["synthetic"])
-    return {"synthetic": synthetic, "continued_after_holdout": status["holdout"]["continued"]}
+    doubts = {"validation_read_before": status["validation_read_before"], "earlier_method": status["earlier_method"]}
+    return {"synthetic": synthetic, "continued_after_holdout": status["holdout"]["continued"], **doubts}
 
 
 def node_figures(pages: Pages) -> list[Json]:
@@ -80,5 +81,7 @@ def caveats(shown: Json) -> list[str]:
         "Significance is decided on the validation period, and corrected for all that was tested there.": any(tested),
         "The deflated Sharpe is optimistic.": any(row["deflated_sharpe"] is not None for row in judged),
         "The run was continued after its hold-out was opened.": run["continued_after_holdout"],
+        "The validation period had been read before the search.": run["validation_read_before"],
+        "The run was scored by an earlier backtester, so its figures may be too good.": run["earlier_method"],
     }
     return [sentence for sentence, holds in said.items() if holds]

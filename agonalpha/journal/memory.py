@@ -37,6 +37,7 @@ class StoredMemory:
         self._rules = rules
         self.learner = self._caught_up(Learner(rules, pnl_of, seed, knowledge), reader)
         self.turns = reader.turns()
+        self._reconcile(reader.meta().get("portfolio", []))
         self._announce(self.learner.shrink())
         self._snapshot()
 
@@ -55,6 +56,16 @@ class StoredMemory:
             self._writer.event(change.kind, member=change.name, expression=expression, reason=change.reason)
         if changes:
             self._writer.set_meta(portfolio=self._members())
+
+    def _reconcile(self, shown: list[Member]) -> None:
+        """The lessons of a run from another version may lead to other members than those that it has announced."""
+        members = self._members() if self.learner.knowledge.members else []
+        before, after = ({member["member"]: member["expression"] for member in each} for each in (shown, members))
+        for kind, these, those in (("evict", before, after), ("admit", after, before)):
+            for name in sorted(these.keys() - those.keys()):
+                self._writer.event(kind, member=name, expression=these[name], reason="a new version chose again")
+        if before.keys() != after.keys():
+            self._writer.set_meta(portfolio=members)
 
     def take_turn(self, queue: str) -> int:
         """The next turn in one of the proposer's queues, counted from 0."""

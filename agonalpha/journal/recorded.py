@@ -1,7 +1,10 @@
 """The `Context` of a completed node, for running it again. It asks no simulator and no model, and writes nothing."""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
+
+from pydantic import ValidationError
 
 from agonalpha.journal.history import NodeHistory, call_key, request_text, simulation_of
 from agonalpha.journal.simulations import result_of
@@ -126,7 +129,8 @@ class RecordedContext(NodeHistory):
 
     def _answer(self, name: str, request: str, shape: type[Any]) -> Any:
         if (name, digest(request)) in self._answers:
-            return self.answer(name, request, shape)
+            with suppress(ValidationError):  # an answer in a shape that this version no longer asks for
+                return self.answer(name, request, shape)
         raise DepartureError(f"the journal has no answer to its step {name}")
 
     def _if_asked(self, name: str, alphas: Sequence[Alpha], shape: type[T]) -> T | None:

@@ -1,7 +1,8 @@
 """The checksum of a row, by which `verify` finds a byte that has changed. It is kept in the column `seal`."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 
@@ -11,6 +12,14 @@ def checksum(values: Iterable[object]) -> bytes:
     return hashlib.sha256(b"".join([str([*map(len, parts)]).encode(), *parts])).digest()[:16]
 
 
-def with_checksum(row: Mapping[str, Any]) -> dict[str, Any]:
+def json_text(value: object) -> str | bytes:
+    """What counts of a JSON column: its text. SQLite keeps a bare number as a number, which may change its spelling."""
+    if isinstance(value, bytes):
+        return value
+    return f"{value:.12g}" if type(value) in (int, float) else json.dumps(value)
+
+
+def with_checksum(row: Mapping[str, Any], json_columns: Collection[str] = ()) -> dict[str, Any]:
     """The row with its checksum. Its keys must be in the order of its table's columns."""
-    return {**row, "seal": checksum(value for column, value in row.items() if column != "seal")}
+    values = (json_text(value) if name in json_columns else value for name, value in row.items() if name != "seal")
+    return {**row, "seal": checksum(values)}

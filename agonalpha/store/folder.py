@@ -9,6 +9,7 @@ from sim_adapters.errors import StopError
 
 DEFAULT_RUN = "runs/default"
 DATABASE = "run.db"
+WAL = f"{DATABASE}-wal"
 EVENTS = "events.jsonl"
 NODES = "nodes"
 LOG = "run.log"
@@ -27,8 +28,8 @@ def locked(folder: Path) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     lock, made = FileLock(folder / _LOCK), not folder.exists()
-    if not (folder / DATABASE).exists() and ((folder / EVENTS).exists() or (folder / NODES).exists()):
-        raise StopError(f"{folder} holds {EVENTS} or {NODES}/ but no {DATABASE}. Choose another folder with --run.")
+    if not (folder / DATABASE).exists() and (left := [x for x in (EVENTS, NODES, WAL) if (folder / x).exists()]):
+        raise StopError(f"{folder} holds {left[0]} but no {DATABASE}. Choose another folder with --run.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0.5)  # a reader holds it for an instant, to see whether it is free

@@ -6,8 +6,8 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from agonalpha.store.checksums import checksum
-from agonalpha.store.schema import metadata
+from agonalpha.store.checksums import with_checksum
+from agonalpha.store.schema import json_columns, metadata
 
 
 class RawReader:
@@ -18,9 +18,10 @@ class RawReader:
 
     def checked_rows(self, table: str) -> Iterator[tuple[dict[str, Any], bool]]:
         """Each row of a table, and whether it still has the checksum that it was written with."""
-        columns = metadata.tables[table].c.keys()
-        for *values, stored in self._rows(f"SELECT {', '.join(columns)} FROM {table}"):
-            yield dict(zip(columns, values, strict=False)), checksum(values) == stored
+        columns, as_json = metadata.tables[table].c.keys(), json_columns(metadata.tables[table])
+        for values in self._rows(f"SELECT {', '.join(columns)} FROM {table}"):
+            row = dict(zip(columns, values, strict=True))
+            yield row, with_checksum(row, as_json)["seal"] == row["seal"]
 
     def faults(self) -> list[str]:
         """The first few faults that SQLite finds in the file's structure."""

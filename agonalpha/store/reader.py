@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 from sqlalchemy import ColumnElement, Select, bindparam, case, func, or_, select, text
 
-from agonalpha.store.connection import NoRunError, connect
+from agonalpha.store.connection import NoRunError, connect, parsing
 from agonalpha.store.raw import RawReader
 from agonalpha.store.records import (
     ArtifactRow,
@@ -88,7 +88,9 @@ class Reader:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._db = connect(folder)
+        self._db, revision = connect(folder)
+        self.format = int(revision)
+        """That in which the run is stored. The next command that writes to it brings it to the latest."""
         self.raw = RawReader(self._db)
         self._calendar = lru_cache(maxsize=64)(self._read_calendar)
 
@@ -104,7 +106,7 @@ class Reader:
 
     def meta(self) -> RunMeta:
         """The facts about the run as a whole."""
-        return cast(RunMeta, dict(self._db.execute(select(meta)).all()))
+        return cast(RunMeta, dict(self._db.execute(select(meta.c.key, meta.c.value)).all()))
 
     def version(self) -> tuple[int, int]:
         """Changes with every event, and with every test on the validation period."""
@@ -113,7 +115,7 @@ class Reader:
 
     def setups(self) -> list[SetupRow]:
         """The earliest first."""
-        return [SetupRow(*row) for row in self._db.execute(select(setups).order_by(setups.c.event))]
+        return [SetupRow(*row) for *row, _ in self._db.execute(select(setups).order_by(setups.c.event))]
 
     # The tree
 
@@ -175,7 +177,8 @@ class Reader:
         row = self.frozen(node)
         if not row or not row.review:
             return None
-        return Artifact(Report.model_validate_json(row.report), Review.model_validate_json(row.review))
+        with parsing(self.folder, f"the report or the review of node {node}"):
+            return Artifact(Report.model_validate_json(row.report), Review.model_validate_json(row.review))
 
     def report_hashes(self) -> dict[str, str]:
         """The hash that each report was frozen with, by node."""
@@ -208,7 +211,8 @@ class Reader:
         step = self.paid_step(request)
         if not step or not step.result or not step.pnl:
             raise StopError(f"{self.folder} lacks the evidence for one of its alphas. `agonalpha verify` says more.")
-        return Record.model_validate_json(step.result), step.pnl
+        with parsing(self.folder, f"the record of {step.source}"):
+            return Record.model_validate_json(step.result), step.pnl
 
     def simulations(self) -> int:
         """How many simulations the run has been charged."""

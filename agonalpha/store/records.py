@@ -57,6 +57,32 @@ class UnseenPeriods(TypedDict):
     first: str
     last: str
     seal: str
+    method: NotRequired[int]
+    """The backtester's. This key and the next two are absent from runs of format 1, whose method is 1."""
+    exposed: NotRequired[bool]
+    """The run's seal is earlier than the market's own."""
+    fingerprints: NotRequired[dict[str, list[str]]]
+    """For `validation` and `holdout`, the period's last day and the fingerprint of the market up to it."""
+
+
+class MarketRead(TypedDict):
+    """A command's look at days past a market's search period, from the day `first` to the day `last`."""
+
+    time: str
+    by: str
+    first: str
+    last: str
+    run: NotRequired[str]
+    seal: NotRequired[str]
+    """That of the run, if it is a search with a seal of its own."""
+
+
+class Inheritance(TypedDict, total=False):
+    """What a run took over from another: candidates for its first lineages, and the days that they were chosen on."""
+
+    run: str
+    lineages: list[list[Json]]
+    reads: list[MarketRead]
 
 
 class ValidationRecord(TypedDict):
@@ -117,6 +143,9 @@ class RunMeta(TypedDict, total=False):
     periods: UnseenPeriods
     validation: dict[Family, ValidationRecord]
     openings: list[Opening]
+    reads: list[MarketRead]
+    """What others had read of its unseen days, by its latest start or opening."""
+    inherited: Inheritance
 
 
 class WinnerSummary(TypedDict):
@@ -133,6 +162,7 @@ class StoredSteer(TypedDict):
     direction: str
     seed: Json | None
     seeded: bool
+    companions: NotRequired[list[Json]]
 
 
 @dataclass(frozen=True)
@@ -203,6 +233,8 @@ class SetupRow:
     config: Json
     platform: Json
     capabilities: list[str]
+    version: int | None
+    """That of the pipeline. None in a run of format 1."""
 
 
 class Spend(TypedDict):

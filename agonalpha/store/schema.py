@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, Boolean, Column, Float, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
-REVISIONS = ("0001",)
+REVISIONS = ("0001", "0002")
 
 metadata = MetaData()
 
@@ -11,6 +11,7 @@ meta = Table(
     metadata,
     Column("key", Text, primary_key=True),
     Column("value", JSON),
+    Column("seal", LargeBinary),
 )
 
 nodes = Table(
@@ -96,6 +97,8 @@ setups = Table(
     Column("config", JSON, nullable=False),
     Column("platform", JSON, nullable=False),
     Column("capabilities", JSON, nullable=False),
+    Column("version", Integer),
+    Column("seal", LargeBinary),
 )
 
 lessons = Table(
@@ -128,3 +131,8 @@ events = Table(
     Column("line", Text, nullable=False),
     Column("seal", LargeBinary),
 )
+
+
+def json_columns(table: Table) -> list[str]:
+    """The names of a table's JSON columns."""
+    return [column.name for column in table.c if isinstance(column.type, JSON)]

@@ -7,22 +7,24 @@ nothing cancels, because a cancelled one can commit although its caller is told 
 import asyncio
 import hashlib
 import json
+import sqlite3
 import threading
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import anyio
-from sqlalchemy import URL, Engine, Insert, NullPool, Table, create_engine, event, func, insert, select
+from sqlalchemy import URL, Connection, Engine, Insert, NullPool, Table, create_engine, event, func, insert, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.ext.asyncio import AsyncConnection, create_async_engine
 
 from agonalpha.background import in_background
 from agonalpha.store import mirror, schema
 from agonalpha.store.checksums import with_checksum
+from agonalpha.store.connection import require_sound
 from agonalpha.store.folder import DATABASE, node_file
 from agonalpha.store.records import ArtifactRow, NodeRow, RunMeta, SetupRow, StepRow
 from scheduler.events import SCHEMA
@@ -166,8 +168,9 @@ class Writer:
     async def _write(self, batch: _Batch) -> None:
         async with self._connection.begin():
             for table, rows in batch.rows.items():
-                values = map(with_checksum, rows.values()) if "seal" in table.c else rows.values()
-                await self._connection.execute(_REPLACE[table], list(values))
+                as_json = schema.json_columns(table)
+                values = [with_checksum(row, as_json) if "seal" in table.c else row for row in rows.values()]
+                await self._connection.execute(_REPLACE[table], values)
         for row in batch.rows.get(schema.artifacts, {}).values():
             for part in mirror.PARTS:
                 mirror.write_once(node_file(self._folder, row["node"], part), row[part])
@@ -192,6 +195,8 @@ def _explained(error: Exception, folder: Path) -> Exception:
 @asynccontextmanager
 async def writing(folder: Path, watch: Watcher | None = None) -> AsyncIterator[Writer]:
     """Create or migrate a locked run's database, restore its files, and write to it. `watch` sees committed events."""
+    if (folder / DATABASE).exists():
+        require_sound(folder)
     engine = create_async_engine(URL.create("sqlite+aiosqlite", database=str(folder / DATABASE)))
     _configure(engine.sync_engine)
     try:
@@ -203,7 +208,10 @@ async def writing(folder: Path, watch: Watcher | None = None) -> AsyncIterator[W
     except DBAPIError as error:
         raise _explained(error, folder) from error
     finally:
-        await engine.dispose()
+        try:
+            await engine.dispose()
+        finally:
+            _checkpoint(folder / DATABASE)
 
 
 def _configure(engine: Engine) -> Engine:
@@ -221,10 +229,33 @@ def _configure(engine: Engine) -> Engine:
 
 def _prepare(folder: Path) -> int:
     """Nothing is awaited here: Alembic keeps its state in globals, which two searches of one process would share."""
-    from agonalpha.store.migrations import upgrade
-
-    engine = create_engine(URL.create("sqlite", database=str(folder / DATABASE)), poolclass=NullPool)
-    with _MIGRATING, _configure(engine).begin() as connection:
-        upgrade(connection)
+    database = folder / DATABASE
+    if not database.exists():  # it appears with all its tables or not at all, so an empty one is always damage
+        draft = database.with_suffix(".db.new")
+        for left in folder.glob(f"{draft.name}*"):
+            left.unlink()
+        with _migrated(draft):
+            pass
+        draft.replace(database)
+    with _migrated(database) as connection:
         mirror.restore(folder, connection)
         return connection.scalar(select(func.max(schema.events.c.number))) or 0
+
+
+@contextmanager
+def _migrated(database: Path) -> Iterator[Connection]:
+    from agonalpha.store.migrations import upgrade
+
+    engine = create_engine(URL.create("sqlite", database=str(database)), poolclass=NullPool)
+    with _MIGRATING, _configure(engine).begin() as connection:
+        upgrade(connection)
+        yield connection
+
+
+def _checkpoint(database: Path) -> None:
+    """Move every commit from SQLite's log into the database. SQLite does that itself only if no reader is open.
+
+    It waits a few seconds for a reader that holds an older commit. If it fails, the commits are safe in the log.
+    """
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{database.resolve().as_uri()}?mode=rw", uri=True)) as db:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -5,6 +5,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from agonalpha.analysis.caveats import has_earlier_method
 from agonalpha.daemon.setups import read_setups
 from agonalpha.store.reader import Reader
 from agonalpha.verify.audits import check_audits
@@ -12,7 +13,7 @@ from agonalpha.verify.consistency import ConsistencyChecks
 from agonalpha.verify.files import Listing, check_files
 from agonalpha.verify.hashes import check_hashes
 from agonalpha.verify.outcome import Outcome
-from agonalpha.verify.resimulate import check_simulations, local_simulator
+from agonalpha.verify.resimulate import UNREPEATABLE, check_simulations, check_unseen_days, local_simulator
 
 
 def verify(folder: Path, *, resimulate: bool = False) -> Iterator[Outcome]:
@@ -29,9 +30,13 @@ def verify(folder: Path, *, resimulate: bool = False) -> Iterator[Outcome]:
             checks |= {
                 name: getattr(consistency, name) for name in ("library", "portfolio", "budget", "holdout", "models")
             }
-        if resimulate:
+        if resimulate and has_earlier_method(reader.meta()):
+            checks["simulations"] = lambda outcome: outcome.notes.append(UNREPEATABLE)
+        elif resimulate:
             setups = read_setups(reader)
             simulator = local_simulator(setups)
+            if "periods" in reader.meta():
+                checks["validation"] = partial(check_unseen_days, reader)
             checks["simulations"] = partial(check_simulations, reader, simulator=simulator, setup=setups[-1])
         for name, check in checks.items():
             outcome = Outcome(name)

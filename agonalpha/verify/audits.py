@@ -13,15 +13,18 @@ from functools import lru_cache
 from itertools import accumulate, repeat
 from pathlib import Path
 
+from agonalpha.analysis.caveats import has_earlier_method
 from agonalpha.daemon.acceptance import summarise_winner
-from agonalpha.daemon.setups import read_setups
-from agonalpha.journal.recorded import AbsentRole, RecordedContext
+from agonalpha.daemon.setups import Setup, read_setups
+from agonalpha.journal.recorded import AbsentRole, DepartureError, RecordedContext
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import NodeRow
 from agonalpha.verify.outcome import Outcome
+from agonalpha.verify.resimulate import UNREPEATABLE
 from roles.artifact import Artifact, Report, Review
 from roles.library import rejection_reason
 from roles.objective import objective_of
+from roles.reviewers import integrity
 from roles.reviewers.base import review
 from scheduler.lineage import lineage
 from sim_adapters.base_model import digest
@@ -50,12 +53,45 @@ class _Auditor:
         artifact = Artifact(Report.model_validate_json(row.report), Review.model_validate_json(row.review))
         return artifact, digest(row.report)
 
-    async def audit(self, node: str) -> list[str]:
+    async def audit(self, node: str) -> tuple[list[str], bool]:
+        """A node's problems, and whether it is of an earlier version and today's audits judge it differently."""
         row, (artifact, report_hash) = self._rows[node], self._artifact(node)
         above = [self._artifact(each) for each in lineage(node, self._parents)[:-1]]
         ancestors, report, stored = [each for each, _ in above], artifact.report, artifact.review
         setup = next(each for each in reversed(self._setups) if each.first_event < (row.settled or 0))
         context = RecordedContext(self._reader, artifact, node, self._library)
+        faults = {
+            "its review names the hash of another report": stored.report_hash != report_hash,
+            "its report names another node or another parent": (report.node, report.parent) != (node, row.parent),
+            f"its report does not name the hash of its parent {row.parent}'s report": (
+                report.parent_hash != (above[-1][1] if above else None)
+            ),
+            "the tree lists other results than its report and review": not _listed_rightly(row, artifact),
+        }
+        found = [fault for fault, holds in faults.items() if holds]
+        try:
+            judged = await self._judge(row, context, artifact, report_hash, ancestors, setup)
+        except DepartureError as departure:
+            judged = [f"its audits cannot be run again, because {departure}"]
+        differs = bool(judged) and not setup.is_current
+        if differs:  # whatever the rules were, its evidence must be the journal's
+            altered = integrity.audit_evidence(
+                context, report, setup.platform.settings, objective_of(setup.platform.settings)
+            )
+            judged = [] if artifact.fabricated else [finding.message.rstrip(".") for finding in altered]
+        return [f"Node {node}: {fault}." for fault in (*found, *judged)], differs
+
+    async def _judge(
+        self,
+        row: NodeRow,
+        context: RecordedContext,
+        artifact: Artifact,
+        report_hash: str,
+        ancestors: Sequence[Artifact],
+        setup: Setup,
+    ) -> list[str]:
+        """Where today's audits and rules of admission come to another result than the stored one."""
+        report, stored = artifact.report, artifact.review
         reviewer = AbsentRole(stored.reviewer) if "reviewer" in stored.audits else None
         again = await review(
             context, report, report_hash, setup.platform, objective_of(setup.platform.settings), ancestors, reviewer
@@ -64,17 +100,11 @@ class _Auditor:
         library = self._library.as_it_was(bisect_left(self._accepted_at, row.settled or 0))
         rejection = rejection_reason(artifact, pnl, ancestors, library, setup.config.tournament.max_correlation)
         faults = {
-            "its review names the hash of another report": stored.report_hash != report_hash,
-            "its report names another node or another parent": (report.node, report.parent) != (node, row.parent),
-            f"its report does not name the hash of its parent {row.parent}'s report": (
-                report.parent_hash != (above[-1][1] if above else None)
-            ),
             _departure(stored, again): (stored.verdict, stored.findings) != (again.verdict, again.findings),
-            "the tree lists other results than its report and review": not _listed_rightly(row, artifact),
             f"it was accepted, but {rejection}": bool(row.accepted and rejection),
             "it was not accepted, though nothing speaks against it": not row.accepted and not rejection,
         }
-        return [f"Node {node}: {fault}." for fault, found in faults.items() if found]
+        return [fault for fault, holds in faults.items() if holds]
 
 
 def _departure(stored: Review, again: Review) -> str:
@@ -95,17 +125,20 @@ def _listed_rightly(row: NodeRow, artifact: Artifact) -> bool:
     )
 
 
-def _audit(folder: Path, names: Sequence[str]) -> list[str]:
-    outcome = Outcome("audits")
+def _audit(folder: Path, names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The problems of these nodes, and the nodes of an earlier version whose audits cannot be repeated."""
+    outcome, unrepeated = Outcome("audits"), list[str]()
 
     async def each(auditor: _Auditor) -> None:
         for node in names:
             with outcome.reading(f"Node {node}"):
-                outcome.problems += await auditor.audit(node)
+                problems, differs = await auditor.audit(node)
+                outcome.problems += problems
+                unrepeated.extend([node] * differs)
 
     with closing(Reader(folder).snapshot()) as reader:
         asyncio.run(each(_Auditor(reader)))
-    return outcome.problems
+    return outcome.problems, unrepeated
 
 
 def check_audits(reader: Reader, outcome: Outcome) -> None:
@@ -115,9 +148,17 @@ def check_audits(reader: Reader, outcome: Outcome) -> None:
     outcome.checked = f"{len(names):,} nodes: ancestry, audits and admission"
     processes = min(cores(), len(names) // NODES_A_PROCESS)
     if processes < 2:
-        outcome.problems += _audit(reader.folder, names)
-        return
-    size = -(-len(names) // processes)
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-        shares = (names[start : start + size] for start in range(0, len(names), size))
-        outcome.problems += [each for found in pool.map(_audit, repeat(reader.folder), shares) for each in found]
+        results = [_audit(reader.folder, names)]
+    else:
+        size = -(-len(names) // processes)
+        with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+            shares = (names[start : start + size] for start in range(0, len(names), size))
+            results = list(pool.map(_audit, repeat(reader.folder), shares))
+    outcome.problems += [problem for problems, _ in results for problem in problems]
+    if count := sum(len(unrepeated) for _, unrepeated in results):
+        outcome.notes.append(
+            f"The warnings or the admission of {count:,} nodes cannot be repeated, because an earlier version judged "
+            "them by other rules. Their ancestry and evidence were checked."
+        )
+    if has_earlier_method(reader.meta()):
+        outcome.notes.append(UNREPEATABLE)

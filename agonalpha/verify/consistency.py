@@ -130,6 +130,8 @@ class ConsistencyChecks:
             dict(meta["platform"])[key] != getattr(latest.platform, key) for key in ("name", "synthetic", "fingerprint")
         ):
             outcome.problems.append("The market that the run shows is not the one that it was served with.")
+        if meta["config"] != self._reader.setups()[-1].config:
+            outcome.problems.append("The configuration that the run shows is not the one that it was served with.")
         last = [*self._of("start", "end")][-1:]
         if last and last[0]["type"] == "end" and (stated := last[0]["simulations"]) != simulations:
             outcome.problems.append(f"The run ended with {stated:,} simulations, but the journal has {simulations:,}.")

@@ -6,7 +6,7 @@ Files are written after their commit. So they are listed before the database is 
 from dataclasses import dataclass
 from pathlib import Path
 
-from agonalpha.store.folder import DATABASE, EVENTS, NODES, node_file
+from agonalpha.store.folder import EVENTS, NODES, WAL, node_file
 from agonalpha.store.mirror import PARTS
 from agonalpha.store.reader import Reader
 from agonalpha.verify.outcome import Outcome
@@ -19,12 +19,12 @@ class Listing:
     events: bytes
     files: set[Path]
     unclosed: bool
-    """SQLite's log holds commits. A daemon that ends in good order, with no reader about, leaves none."""
+    """SQLite's log holds commits. A command that ends in good order leaves none there."""
 
     @classmethod
     def of(cls, folder: Path) -> "Listing":
         """List a run's files now."""
-        events, log = folder / EVENTS, folder / f"{DATABASE}-wal"
+        events, log = folder / EVENTS, folder / WAL
         content = events.read_bytes() if events.is_file() else b""
         files = {file for part in PARTS for file in (folder / NODES).glob(f"*/{part}.json")}
         return cls(content, files, log.is_file() and log.stat().st_size > 0)

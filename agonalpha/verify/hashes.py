@@ -14,19 +14,22 @@ _NAMES = {
     "calendars": "The calendar {id}",
     "artifacts": "The {part} of node {node}",
 }
+_SINCE_FORMAT_2 = {"meta": "The run's {key}", "setups": "The setup that came into force after event {event}"}
 
 
 def check_hashes(reader: Reader, outcome: Outcome) -> None:
     """Name every row that no longer has its checksum."""
     count = 0
-    for table, name in _NAMES.items():
+    if reader.format == 1:
+        outcome.notes.append("Format 1 kept no checksum of the configuration, the weights or the validation figures.")
+    for table, name in (_NAMES if reader.format == 1 else _NAMES | _SINCE_FORMAT_2).items():
         with outcome.reading(f"The table {table}"):
             for row, intact in reader.raw.checked_rows(table):
                 count += 1
                 if not intact:
                     outcome.problems.append(f"{name.format_map(_described(row))} has changed in run.db.")
     outcome.problems += [f"run.db is damaged: {fault}" for fault in reader.raw.faults()]
-    outcome.checked = f"{count:,} reports, reviews, events, model calls and pieces of evidence"
+    outcome.checked = f"{count:,} reports, reviews, events, model calls, settings and pieces of evidence"
 
 
 def _described(row: dict[str, Any]) -> dict[str, Any]:

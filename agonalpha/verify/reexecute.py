@@ -25,7 +25,10 @@ from sim_adapters.errors import StopError
 
 
 async def reexecute(folder: Path) -> tuple[int, Difference | None]:
-    """How many completed nodes arrive at their stored report and verdict, and the first that does not."""
+    """How many completed nodes arrive at their stored report and verdict, and the first that does not.
+
+    A node that an earlier version of the pipeline made may take another path today. It is then only not counted.
+    """
     with closing(Reader(folder)) as reader:
         setups, texts = read_setups(reader), reader.meta().get("texts", {})
         if not setups:
@@ -34,16 +37,19 @@ async def reexecute(folder: Path) -> tuple[int, Difference | None]:
         rows = sorted(reader.nodes("done"), key=lambda row: row.settled or 0)
         parents, library = {row.id: row.parent for row in rows}, reader.library()
         pinned = pinned_setups(reader, parents)
-        for count, row in enumerate(rows):
+        count = 0
+        for row in rows:
             before = [each for each in setups if each.first_event < (row.settled or 0)]
             spanned = [each for each in before if each.first_event >= pinned.get(row.id, before[-1]).first_event]
             artifacts = [found for node in lineage(row.id, parents) if (found := artifact(node))]
             try:
                 await _run_again(reader, row, artifacts, spanned, texts, library)
+                count += 1
             except DepartureError as departure:
-                message = f"node {row.id} was run again, and {departure}"
-                return count, Difference(row.settled or 0, "execute", row.id, None, None, message)
-        return len(rows), None
+                if spanned[0].is_current:
+                    message = f"node {row.id} was run again, and {departure}"
+                    return count, Difference(row.settled or 0, "execute", row.id, None, None, message)
+        return count, None
 
 
 async def _run_again(

@@ -1,11 +1,14 @@
-"""Every simulation of a local run again, against its record and its PnL."""
+"""Every simulation of a local run again, against its record and its PnL, and its tests on the validation period."""
 
 import asyncio
+import math
 from collections.abc import Iterator
 from contextlib import aclosing
 
 import numpy as np
 
+from agonalpha.analysis.listing import listed, seal_of
+from agonalpha.analysis.validation import validation_results
 from agonalpha.daemon.setups import Setup
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import StepRow
@@ -15,6 +18,7 @@ from sim_adapters.errors import StopError, UsageError
 from sim_adapters.protocol import Simulator
 from sim_adapters.records import Pnl, Record
 
+UNREPEATABLE = "Its simulations and validation figures cannot be repeated: an earlier backtester computed them."
 AT_ONCE = 32
 PNL_TOLERANCE = 1e-4
 """Of the largest day's PnL. Another processor may round a sum differently."""
@@ -54,6 +58,33 @@ def check_simulations(reader: Reader, outcome: Outcome, simulator: Simulator, se
             return sum(await asyncio.gather(*(work(rows) for _ in range(AT_ONCE))))
 
     outcome.checked = f"{asyncio.run(everything()):,} simulations, run again"
+
+
+def check_unseen_days(reader: Reader, outcome: Outcome) -> None:
+    """The market's unseen days are those that the run began with, and give the validation figures that it shows."""
+    from agonalpha.analysis.positions import market_of
+
+    meta, count = reader.meta(), 0
+    market, stored = market_of(meta, holdout=True), meta.get("validation", {})
+    alphas = listed(reader)
+    nodes = {row["request"]: f"node {row['node']}" for row in alphas}
+    for family, key, again in validation_results(market, seal_of(meta), alphas, meta.get("portfolio", [])):
+        if figures := family in stored and stored[family]["figures"].get(key):
+            count += 1
+            if odd := [name for name, value in again.items() if not _agrees(name, figures.get(name), value)]:
+                whose = nodes.get(key, "the portfolio")
+                outcome.problems.append(f"The validation of {whose}, run again, differs in {', '.join(odd)}.")
+    outcome.checked = f"the fingerprints of the unseen days, and {count:,} tests on them, run again"
+
+
+def _agrees(name: str, stored: object, fresh: object) -> bool:
+    """Another processor may round the last digit differently."""
+    if isinstance(stored, dict) and isinstance(fresh, dict):
+        return all(_agrees(key, stored.get(key), value) for key, value in fresh.items())
+    if isinstance(stored, int | float) and isinstance(fresh, int | float):
+        slack = 0 if name == "p_value" else 0.011 if "sharpe" in name or name == "fitness" else 0.00011
+        return math.isclose(stored, fresh, rel_tol=1e-3, abs_tol=slack)
+    return stored == fresh
 
 
 def _other_pnl(stored: Pnl | None, fresh: Pnl | None) -> str:

@@ -44,7 +44,8 @@ class ProposerCalls:
         lesson = Lesson(node=context.node, parent=parent_of(self.brief.ancestors), hypothesis=proposal.hypothesis)
         await record_lesson(context, f"{name}/tell", lesson)
         if seed and not self.brief.trials:
-            candidates = (seed, *(each for each in candidates if each != seed))
+            given = (seed, *self.brief.steer.companions)
+            candidates = (*given, *(each for each in candidates if each not in given))
         return Proposal(hypothesis=proposal.hypothesis, candidates=candidates[:count])
 
     async def repair(self, name: str, refusals: Sequence[Refusal]) -> list[Candidate | None]:

@@ -1,7 +1,6 @@
 """An account's private folder on this machine, which holds its login and caches."""
 
 import asyncio
-import os
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -9,11 +8,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock, Timeout
-from platformdirs import user_state_path
 from pydantic import BaseModel, ValidationError
 
 from sim_adapters.base_model import digest
 from sim_adapters.errors import StopError
+from sim_adapters.state import state_root
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -22,8 +21,7 @@ class AccountFolder:
     """JSON files and locks for one account at one URL, readable by the user alone."""
 
     def __init__(self, origin: str, email: str) -> None:
-        root = os.environ.get("AGONALPHA_STATE_DIR") or user_state_path("agonalpha", appauthor=False)
-        self.path = Path(root) / "brain" / digest(f"{origin} {email.lower()}")[:16]
+        self.path = state_root() / "brain" / digest(f"{origin} {email.lower()}")[:16]
 
     def read(self, name: str, shape: type[M]) -> M | None:
         """None if the file is absent, unreadable or damaged: all that is kept here can be had again."""

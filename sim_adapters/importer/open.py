@@ -30,11 +30,12 @@ def open_market(source: MarketSource = None) -> Market:
         return source
     if source is None or (isinstance(source, str | Path) and str(source) == "demo"):
         return Market(demo_contents())
-    if isinstance(source, str | Path):
-        source = Path(source).expanduser()
-        if is_store(source):
-            return Market(read_store(source))
+    path = Path(source).expanduser() if isinstance(source, str | Path) else None
+    if path and is_store(path):
+        market = Market(read_store(path))
+    else:
+        from sim_adapters.importer.run import import_in_memory  # Loads pandas and Arrow, which takes a while.
 
-    from sim_adapters.importer.run import import_in_memory  # Loads pandas and Arrow, which takes a while.
-
-    return import_in_memory(source)
+        market = import_in_memory(Path(source).expanduser() if isinstance(source, str | Path) else source)
+    market.source = path and path.resolve()
+    return market

@@ -14,6 +14,7 @@ from sim_adapters.errors import RepairError, StopError, UsageError
 from sim_adapters.fastexpr import Expr, canonical_text, ordered, parse
 from sim_adapters.local import guards
 from sim_adapters.local.ledger import Ledger, trade_signal
+from sim_adapters.local.method import method_fingerprint
 from sim_adapters.local.universe_view import UniverseView
 from sim_adapters.local.weights import LARGEST, RAW
 from sim_adapters.market import Market
@@ -22,9 +23,6 @@ from sim_adapters.market.periods import days_before, warmup_days
 from sim_adapters.records import Alpha, Record, Result, Settings
 from sim_adapters.scoring import checks, metrics
 from sim_adapters.scoring.reflection import with_negation
-
-METHOD = 2
-"""Raised whenever a change to the backtester could change a score, so that old and new scores are never mixed."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ class Backtester:
     def fingerprint(self, settings: Settings) -> str:
         """A hash of the method and of all the data that simulations with these settings can read."""
         _, view, _ = self.resolve(settings)
-        return digest(f"{METHOD} {view.market.fingerprint}")
+        return method_fingerprint(view.market.fingerprint)
 
     def prepare(self, alpha: Alpha) -> PreparedAlpha:
         """Parse the alpha. Raises `RepairError` if its expression or settings do not fit this market."""

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
@@ -44,6 +45,7 @@ class Market:
         holdout_start: The first day of the sealed hold-out period.
         back_adjusted: Whether price levels reflect later splits, so that an alpha must not depend on them.
         synthetic: Whether the data is made up.
+        source: The folder or file that `open_market` opened, if it was given a path.
     """
 
     def __init__(self, contents: Contents, days: int | None = None, stocks: Indexes | None = None) -> None:
@@ -52,6 +54,7 @@ class Market:
         self.synthetic = contents.synthetic
         self.back_adjusted = contents.back_adjusted
         self.holdout_start = contents.holdout_start
+        self.source: Path | None = None
         self.dates = contents.dates[:days]
         self._stocks = None if stocks is None or np.array_equal(stocks, np.arange(len(contents.symbols))) else stocks
         self.symbols = contents.symbols if stocks is None else tuple(contents.symbols[i] for i in stocks.tolist())

@@ -42,7 +42,7 @@ def test_the_command_shows_a_record_and_writes_what_python_gives(store, tmp_path
     options = [part for name, path in files.items() for part in (f"--{name}", path)]
     out, _ = command("simulate", "--market", store, "--decay", 3, "--cost-bps", 2, *options, "--", REVERSAL)
     found = agonalpha.simulate(REVERSAL, store, decay=3, cost_bps=2)
-    for shown in ("universe ALL", "2005", "LOW_FITNESS", f"{found.metrics.pnl:,}", f"Rank IC {found.rank_ic:.4f}"):
+    for shown in ("universe ALL", "2004", "LOW_FITNESS", f"{found.metrics.pnl:,}", f"Rank IC {found.rank_ic:.4f}"):
         assert shown in out
     assert f"net of 2 bp a dollar traded: {found.net_sharpe:.2f}" in out
     np.testing.assert_array_equal(pd.read_parquet(files["signal"]).set_index("date"), found.signal)
@@ -109,13 +109,14 @@ def test_a_symbol_that_looks_like_a_formula_stays_text_in_csv(tmp_path):
         assert list(csv.reader(file)) == [["date", "'=cmd()", 'a,"b', "date"], ["2020-01-02", "1", "", "-2"]]
 
 
+@pytest.mark.filterwarnings("ignore:This simulation reads")
 @pytest.mark.parametrize("delay", [0, 2])
 def test_rank_ic_and_the_net_sharpe_agree_with_plain_ones(delay):
     returns = small_market().matrix("returns")
     x = np.round(noise() + 20 * np.roll(returns, -delay - 1, axis=0))
     x[noise(2) > 1] = np.nan
     market = small_market(x=x)
-    found = agonalpha.simulate("x", market, universe="TOP40", delay=delay, cost_bps=30)
+    found = agonalpha.simulate("x", market, universe="TOP40", delay=delay, cost_bps=30, end=market.dates[319])
     signal = np.where(market.universe("TOP40"), x, np.nan)
     daily = [spearmanr(signal[day - delay - 1], returns[day], nan_policy="omit")[0] for day in range(80, 320)]
     np.testing.assert_allclose(found.daily_rank_ic, daily, atol=1e-6)

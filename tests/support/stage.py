@@ -186,7 +186,7 @@ async def staged(market=None, kind=Stage, **limits):
     async with AsyncExitStack() as serving, AsyncExitStack() as closing:
         simulator = LocalSimulator(market or planted(), threads=1)
         serving.push_async_callback(simulator.aclose)
-        limits = ServerLimits(**limits)
+        limits = ServerLimits(**{"end": simulator.market.dates[simulator.market.seal() - 1].item()} | limits)
         stage = kind(WatchedAccount(simulator, await catalogue_of(simulator, limits), limits), closing)
         stage.url = await serving.enter_async_context(listening(stage, log_level="critical"))
         yield stage

@@ -17,7 +17,7 @@ from tests.support.commands import command, command_json, events
 from tests.support.markets import market_of
 from tests.support.toy import toy_search
 
-pytestmark = pytest.mark.filterwarnings("ignore:This simulation reads the hold-out")
+pytestmark = pytest.mark.filterwarnings("ignore:This simulation reads")
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,8 @@ def finished(store, tmp_path_factory):
 
 
 @pytest.fixture
-def run(finished, tmp_path):
+def run(finished, store, tmp_path):
+    (store / "reads.jsonl").unlink(missing_ok=True)  # what other tests have read of the market
     with agonalpha.open_run(shutil.copytree(finished, tmp_path / "run")) as copy:
         yield copy
 

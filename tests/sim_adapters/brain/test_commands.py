@@ -37,7 +37,9 @@ def three_nodes():
 
 
 async def test_a_client_that_we_did_not_write_logs_in_simulates_checks_and_submits(monkeypatch):
-    server = launch("sim", "serve", "--port", 0, "--json", env={"AGONALPHA_SIM_LOGIN": f"{EMAIL}:{PASSWORD}"})
+    server = launch(
+        "sim", "serve", "--port", 0, "--end", "2022-05-25", "--json", env={"AGONALPHA_SIM_LOGIN": f"{EMAIL}:{PASSWORD}"}
+    )
     try:
         url = json.loads(server.stdout.readline())["url"]
         assert urlsplit(url).hostname == "127.0.0.1"

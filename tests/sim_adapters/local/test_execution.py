@@ -106,7 +106,9 @@ def test_impact_follows_the_square_root_law():
 
 def test_ending_a_simulation_earlier_changes_no_earlier_fill(exchange):
     market = exchange.market
-    whole = agonalpha.simulate("returns", market, delay=0, universe="TOP40", start=market.dates[45])
+    whole = agonalpha.simulate(
+        "returns", market, delay=0, universe="TOP40", start=market.dates[45], end=market.dates[300]
+    )
     for day in (60, 150, 250):
         cut = agonalpha.simulate(
             "returns", market, delay=0, universe="TOP40", start=market.dates[45], end=market.dates[day]
@@ -129,12 +131,16 @@ def test_a_reflection_that_is_no_mirror_image_is_traded_in_its_own_right(exchang
 
 def test_nothing_is_bought_at_a_locked_close(shared):
     market = agonalpha.open_market(shared / "cases/files/limit-lock/prices.csv")
-    found = agonalpha.simulate("rank(returns)", market)
+    end = market.dates[market.seal() - 1]
+    found = agonalpha.simulate("rank(returns)", market, end=end)
     before, locked = found.weights.Q05["2022-02-22":"2022-02-23"]
     assert (before, locked) == pytest.approx((0.024, 0.024 * 1.1), abs=0.001)
     assert found.targets.Q05["2022-02-23":"2022-02-24"].tolist() == pytest.approx([0.08, 0.08], abs=0.001)
     assert (
-        found.metrics.sharpe <= 3.01 < 6.5 < agonalpha.simulate("rank(returns)", market, price_limit=0).metrics.sharpe
+        found.metrics.sharpe
+        <= 3.01
+        < 6.5
+        < agonalpha.simulate("rank(returns)", market, end=end, price_limit=0).metrics.sharpe
     )
 
 

@@ -176,17 +176,17 @@ async def test_a_search_learns_nothing_of_a_field_or_a_stock_that_comes_later():
     assert result.pnl.dates[[0, -1]].tolist() == [first.periods.search.first, first.periods.search.last]
 
 
-def test_simulate_stops_at_the_seal_unless_given_a_later_end_and_then_says_so():
+def test_simulate_stops_with_the_search_period_unless_given_a_later_end_and_then_says_so():
     market = small_market()
-    assert agonalpha.simulate("returns", market).pnl.index[-1] == market.dates[market.seal() - 1]
+    assert agonalpha.simulate("returns", market).pnl.index[-1] == market.dates[market.periods().search.stop - 1]
     with pytest.warns(UserWarning, match=f"reads the hold-out, which starts on {market.holdout_start}"):
         assert agonalpha.simulate("returns", market, end=market.holdout_start).pnl.index[-1] == market.dates[320]
-    with pytest.raises(UsageError, match="stops before the hold-out"):
+    with pytest.raises(UsageError, match="stops where the search period ends"):
         agonalpha.simulate("returns", market, start=market.holdout_start)
 
 
 def test_a_market_too_large_for_the_memory_limit_is_no_fault_of_the_alpha():
-    with pytest.raises(StopError, match="needs a memory limit of 8 MB"):
+    with pytest.raises(StopError, match="needs a memory limit of 6 MB"):
         agonalpha.simulate("rank(returns)", small_market(stocks=1000), memory_mb=1)
 
 

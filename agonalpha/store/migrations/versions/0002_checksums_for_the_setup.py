@@ -1,0 +1,26 @@
+"""Checksums for the configuration, the portfolio's weights and the validation figures, and each setup's version.
+
+A reader does not migrate. It sees the tables and columns that an older run lacks as empty.
+"""
+
+import json
+
+from alembic import op
+
+from agonalpha.store.checksums import checksum, json_text
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    """Bring a run of format 1 to format 2."""
+    connection = op.get_bind()
+    stored = {table: connection.exec_driver_sql(f"SELECT * FROM {table}").all() for table in ("meta", "setups")}
+    op.execute("ALTER TABLE setups ADD COLUMN version INTEGER")
+    for table, key, added in (("meta", "key", []), ("setups", "event", [None])):
+        op.execute(f"ALTER TABLE {table} ADD COLUMN seal BLOB")
+        for name, *values in stored[table]:
+            texts = (json_text(json.loads(value) if isinstance(value, str) else value) for value in values)
+            update = f"UPDATE {table} SET seal = ? WHERE {key} = ?"
+            connection.exec_driver_sql(update, (checksum([name, *texts, *added]), name))
