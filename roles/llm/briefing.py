@@ -34,9 +34,10 @@ def simulator(platform: Platform) -> str:
     costs = (
         f" Each dollar traded costs {settings.cost_bps:g} basis points." if settings.score_by == "NET_SHARPE" else ""
     )
+    region = f"Region {settings.region}. " if settings.cost_bps is None else ""  # a local market's says nothing
     period = f", {settings.start_date} to {settings.end_date}" if settings.start_date and settings.end_date else ""
     return (
-        f"{settings.region}, universe {settings.universe}, delay {settings.delay}{period}. Daily data. "
+        f"{region}Universe {settings.universe}, delay {settings.delay}{period}. Daily data. "
         f"Neutralizations: {', '.join(platform.neutralizations)}. Unless a candidate says otherwise: neutralization "
         f"{settings.neutralization}, decay {settings.decay}, truncation {settings.truncation}.{costs} "
         + objective_of(settings).description
@@ -117,7 +118,7 @@ def trial(it: Trial, *, detail: int = 0, before: Trial | None = None) -> str:
     record, text = it.evidence.record, _written(it)
     if before and len(changes := _changes(_written(before), text)) < 0.7 * len(text):
         text = changes
-    reflected = " (reflected: proposed with the other sign)" * is_reflected(it)
+    reflected = " (reflected)" * is_reflected(it)
     dropped = f". Dropped: {it.reason}" if it.fate == "dropped" else ""
     shown = alpha(Alpha(expression=text, settings=record.alpha.settings))
     return f"{it.id}{origin}: {shown}{reflected} -> {results(record, detail=detail)}{dropped}"

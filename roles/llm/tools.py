@@ -149,8 +149,8 @@ def _in_words(profile: Profile) -> str:
     if not profile.percentiles:
         return "It has no value in the universe in the search period."
     spread = ", ".join(f"{level}% {value:.4g}" for level, value in zip(PERCENTILES, profile.percentiles, strict=True))
-    pace = f"changes every {1 / profile.changes:.3g} values" if profile.changes else "never changes"
+    pace = f"changes once in {1 / profile.changes:.3g} days" if profile.changes else "never changes"
     return (
         f"In the universe it has a value on {profile.coverage:.0%} of stock-days, from {profile.first_date}. "
-        f"Percentiles: {spread}. {profile.zeros:.0%} are 0. For a stock it {pace}."
+        f"Percentiles: {spread}. {profile.zeros:.0%} are 0. On days that have one, a stock's value {pace}."
     )

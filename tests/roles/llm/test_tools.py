@@ -13,7 +13,7 @@ DAYS, STOCKS = 400, 30
 
 
 def market(later_seed=0):
-    """`slow` changes every fifth day, a third of the stocks lack it, and the seed sets the last third of the days."""
+    """`slow` changes once in fifth day, a third of the stocks lack it, and the seed sets the last third of the days."""
 
     def draw(seed):
         return np.random.default_rng(seed).standard_normal((2, DAYS, STOCKS))
@@ -50,7 +50,7 @@ async def test_the_tools_describe_the_search_period_alone_and_cost_no_simulation
     text, on_other_later_days = map(found, provider.asked("propose")[1::2])
     assert text == on_other_later_days
     assert re.search(
-        r"describe slow:.*on 67% of stock-days.* 50% -?0\.\d+, .*changes every (5|4\.9|5\.0)", text, re.DOTALL
+        r"describe slow:.*on 67% of stock-days.* 50% -?0\.\d+, .*changes once in (5|4\.9|5\.0)", text, re.DOTALL
     )
     assert "describe nothing:\nRefused: " in text
     assert "ts_arg_max(x, d): Days since" in text
