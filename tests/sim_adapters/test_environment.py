@@ -1,15 +1,9 @@
 """Machines that are set up oddly give a result or a message."""
 
 import asyncio
-import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-import sim_adapters
 from sim_adapters.brain import transport
 from sim_adapters.brain.session import Credentials, Session
 from sim_adapters.errors import StopError
@@ -31,15 +25,3 @@ def test_a_state_folder_that_cannot_be_used_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("AGONALPHA_STATE_DIR", str(tmp_path / "file"))
     with pytest.raises(StopError, match="AGONALPHA_STATE_DIR"):
         asyncio.run(Session(ORIGIN, Credentials("me@example.com", "dummy")).signed_in())
-
-
-def test_the_book_loads_with_no_folder_to_keep_its_kernels_in(tmp_path):
-    """A file in place of each cache folder stops even the superuser."""
-    source = Path(sim_adapters.__file__).parent
-    package = shutil.copytree(source, tmp_path / "sim_adapters", ignore=shutil.ignore_patterns("__pycache__"))
-    (blocked := package / "local" / "__pycache__").touch()
-    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
-    environment |= dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], str(blocked))
-    command = [sys.executable, "-c", "from sim_adapters.local import weights; print(weights.__file__)"]
-    loaded = subprocess.check_output(command, cwd=tmp_path, env=environment, encoding="utf-8")
-    assert Path(loaded.strip()).samefile(package / "local" / "weights.py")

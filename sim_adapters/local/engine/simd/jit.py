@@ -1,48 +1,140 @@
-"""How kernels are compiled: lazily, without the GIL, and once for each machine."""
+"""The decorators that make Python functions into compiled kernels and their helpers.
+
+Importing Numba and readying it takes half a second, far longer than a simulation. So declaring a kernel imports
+nothing, and calling one loads its machine code from disk. Numba is imported only when there is something to compile.
+"""
 
 import hashlib
+import importlib
+import inspect
+import threading
 from collections.abc import Callable
-from contextlib import suppress
+from functools import cache, cached_property, update_wrapper
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from numba import njit
-from numba.extending import register_jitable
+import numpy as np
+
+from sim_adapters.local.engine.simd import machine_code
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_ENGINE = Path(__file__).parents[1]
-_SOURCES = hashlib.sha256(
-    b"".join(path.read_bytes() for folder in ("simd", "kernels") for path in sorted((_ENGINE / folder).glob("*.py")))
-).digest()
+_C_ORDER, _FORTRAN_ORDER, _ALIGNED, _WRITABLE = 0x1, 0x2, 0x100, 0x400
+"""Bits of a NumPy array's flags."""
 
 
-def kernel(function: _Function, **options: Any) -> _Function:
-    """Compile on first use and keep on disk: beside the source or, if that is read-only, in the user's cache."""
-    compiled = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
-    with suppress(RuntimeError):  # with no folder to write to, each process compiles for itself
-        compiled.enable_caching()
-        # Numba watches only the function's own file, and would go on running old code after a change to a helper.
-        index = compiled._cache._cache_file
-        index._source_stamp = (index._source_stamp, _SOURCES)
-    return cast(_Function, compiled)
+class LazyModule:
+    """Stands for a module, which is imported when one of its names is first used."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module(self._name), name)
+
+
+compiler = LazyModule("sim_adapters.local.engine.simd.compiler")
+
+declarations: list[Callable[[], object]] = []
+"""What Numba has yet to be told of helpers and primitives. Each is called once, before the next compilation."""
+
+
+class Kernel:
+    """A function that runs as machine code, without the GIL. Other kernels may call it too.
+
+    It is compiled once for each set of argument types, which are arrays, numbers, None and tuples of them.
+    """
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        update_wrapper(self, function)
+        self.py_func, self.targetoptions = function, options  # Numba's inliner looks for these two names.
+        self.loaded: dict[object, Callable[..., Any]] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, *arguments: Any) -> Any:
+        signature = _type_of(arguments)
+        if signature not in self.loaded:
+            with self._lock:
+                if signature not in self.loaded:
+                    self.loaded[signature] = self._load(signature, arguments)
+        return self.loaded[signature](*arguments)
+
+    def _load(self, signature: object, arguments: tuple[Any, ...]) -> Callable[..., Any]:
+        source, sources = Path(inspect.getfile(self.py_func)), _engine_sources() | self._sources()
+        stamp = hashlib.sha256(b"".join(sorted(map(_digest, sources)))).digest()
+        file = machine_code.CacheFile(source, self.py_func.__name__, repr((signature, self.targetoptions)), stamp)
+        code = file.read()
+        if code is None:
+            code = compiler.compile_for(self._dispatcher, arguments, declarations)
+            file.write(code)
+        return machine_code.link(code, self.py_func)
+
+    def _sources(self) -> set[Path]:
+        """Its own file, and those of the kernels that it can reach from there."""
+        found, waiting = set(), [self.py_func]
+        while waiting:
+            function = waiting.pop()
+            if (file := inspect.getfile(function)) not in found:
+                found.add(file)
+                names = list(function.__globals__.values())
+                waiting += [value.py_func for value in names if isinstance(value, Kernel)]
+        return set(map(Path, found))
+
+    @cached_property
+    def _dispatcher(self) -> Any:
+        return compiler.make_dispatcher(self.py_func, self.targetoptions)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What Numba asks of an object that it meets in another kernel."""
+        return self._dispatcher._numba_type_
+
+
+def _type_of(value: Any) -> object:
+    """Equal for values that the same machine code can take. That code checks nothing itself."""
+    if isinstance(value, np.ndarray):
+        flags = value.flags.num
+        return value.dtype, value.ndim, flags & _C_ORDER or flags & _FORTRAN_ORDER, flags & (_ALIGNED | _WRITABLE)
+    if isinstance(value, tuple):
+        return type(value), *map(_type_of, value)
+    if value is None or isinstance(value, int | float | np.number | np.bool_):
+        return type(value)
+    raise TypeError(f"A kernel takes arrays, numbers and tuples of them, not {type(value).__name__}.")
+
+
+@cache
+def _engine_sources() -> frozenset[Path]:
+    engine = Path(__file__).parents[1]
+    return frozenset(path for folder in ("simd", "kernels") for path in (engine / folder).glob("*.py"))
+
+
+@cache
+def _digest(source: Path) -> bytes:
+    return hashlib.sha256(source.read_bytes()).digest()
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile on first use, and keep the machine code on disk."""
+    return cast(_Function, Kernel(function))
 
 
 def auto_vectorised(function: _Function) -> _Function:
     """A kernel of plain loops, whose sums LLVM may reorder so as to use SIMD instructions."""
-    return kernel(function, fastmath={"reassoc"})
-
-
-def inlined(function: _Function) -> _Function:
-    """A helper that becomes part of each kernel that calls it. It may be passed to another helper."""
-    return cast(_Function, register_jitable(forceinline=True, error_model="numpy", no_cfunc_wrapper=True)(function))
+    return cast(_Function, Kernel(function, fastmath={"reassoc"}))
 
 
 def pasted(function: _Function) -> _Function:
     """A large helper with one caller, pasted in as source so that its code is not compiled twice."""
-    return cast(_Function, njit(inline="always")(function))
+    return cast(_Function, Kernel(function, inline="always"))
+
+
+def inlined(function: _Function) -> _Function:
+    """A helper that becomes part of each kernel that calls it. It may be passed to another helper."""
+    declarations.append(lambda: compiler.declare_helper(function, forceinline=True))
+    return function
 
 
 def subroutine(function: _Function) -> _Function:
     """A helper too large to copy into each of its callers."""
-    return cast(_Function, register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function))
+    declarations.append(lambda: compiler.declare_helper(function))
+    return function

@@ -6,15 +6,15 @@ and comparisons work as on NumPy arrays, a scalar stands for eight copies of its
 meet only through a conversion. The functions here exist only inside kernels.
 """
 
+# ruff: noqa: PLW0108 (a lambda puts off the import of Numba)
+
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin, models, register_model
+from sim_adapters.local.engine.simd.jit import LazyModule, compiler, declarations
+
+ir, types, cgutils = LazyModule("llvmlite.ir"), LazyModule("numba.core.types"), LazyModule("numba.core.cgutils")
 
 WIDTH = 8
 
@@ -23,24 +23,15 @@ Builder: TypeAlias = Any
 """The LLVM builder that a primitive writes its instructions to."""
 Typer: TypeAlias = Callable[..., Any]
 
-I32 = ir.IntType(32)
+
+def lanes_of(dtype: Any) -> Any:
+    """Give Numba's type for lanes of that type of number. Calling it with argument types gives a signature."""
+    return compiler.LanesType(dtype, WIDTH)
 
 
-class LanesType(types.Type):  # type: ignore[misc]
-    """Numba's type for eight numbers of one `dtype`."""
-
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"lanes({dtype})")
-
-
-@register_model(LanesType)
-class _Model(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: LanesType) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), WIDTH))
-
-
-MASK, INTS = LanesType(types.boolean), LanesType(types.int32)
+def i32(value: int) -> Any:
+    """Make a 32-bit constant for LLVM."""
+    return ir.IntType(32)(value)
 
 
 def primitive(typer: Typer, name: Any = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -51,33 +42,15 @@ def primitive(typer: Typer, name: Any = None) -> Callable[[Callable[..., Any]], 
     """
 
     def declare(emit: Callable[..., Any]) -> Callable[..., Any]:
-        class Template(AbstractTemplate):  # type: ignore[misc]
-            key = name or emit
-
-            def generic(self, arguments: Any, keywords: Any) -> Any:
-                if name is None or any(isinstance(kind, LanesType) for kind in arguments):
-                    return typer(*map(types.unliteral, arguments))
-                return None
-
-        def lower(context: Any, code: Builder, signature: Any, values: Any) -> Any:
-            code.context, code.signature = context, signature
-            code.result = context.get_value_type(signature.return_type)
-            result = emit(code, *values)
-            return context.get_dummy_value() if result is None else result
-
-        infer_global(Template.key, types.Function(Template))
-        for pattern in [(LanesType,), (LanesType, types.Any), (types.Number, LanesType)] if name else []:
-            lower_builtin(name, *pattern)(lower)
-        if name is None:
-            lower_builtin(emit, types.VarArg(types.Any))(lower)
+        declarations.append(lambda: compiler.declare_primitive(typer, emit, name))
         return emit
 
     return declare
 
 
-def constant(values: Any, element: Any = I32) -> Any:
-    """Make an LLVM vector of these values."""
-    return ir.Constant(ir.VectorType(element, WIDTH), list(values))
+def constant(values: Any) -> Any:
+    """Make an LLVM vector of these 32-bit integers."""
+    return ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), list(values))
 
 
 def broadcast(code: Builder, value: Any) -> Any:
@@ -85,7 +58,7 @@ def broadcast(code: Builder, value: Any) -> Any:
     if isinstance(value.type, ir.VectorType):
         return value
     blank = ir.Constant(ir.VectorType(value.type, WIDTH), ir.Undefined)
-    return code.shuffle_vector(code.insert_element(blank, value, I32(0)), blank, constant([0] * WIDTH))
+    return code.shuffle_vector(code.insert_element(blank, value, i32(0)), blank, constant([0] * WIDTH))
 
 
 def call(code: Builder, name: str, result: Any, vector: Any, *arguments: Any) -> Any:
@@ -99,10 +72,19 @@ def _is_whole(vector: Any) -> bool:
     return isinstance(vector.element, ir.IntType)
 
 
+def _is_lanes(kind: Any) -> bool:
+    return isinstance(kind, compiler.LanesType)
+
+
+def _gives(dtype: str) -> Typer:
+    """The result is lanes of that type, whatever the operands."""
+    return lambda *kinds: lanes_of(getattr(types, dtype))(*kinds)
+
+
 def _alike(*kinds: Any) -> Any:
     """All operands and the result are lanes of one type."""
-    lanes = next(kind for kind in kinds if isinstance(kind, LanesType))
-    return lanes(*(lanes if isinstance(kind, LanesType) else lanes.dtype for kind in kinds))
+    lanes = next(kind for kind in kinds if _is_lanes(kind))
+    return lanes(*(lanes if _is_lanes(kind) else lanes.dtype for kind in kinds))
 
 
 def _compare(code: Builder, symbol: str, a: Any, b: Any) -> Any:
@@ -121,7 +103,7 @@ def _declare_arithmetic(name: str, whole: str, real: str) -> None:
 
 
 def _declare_comparison(name: str, symbol: str) -> None:
-    primitive(lambda a, b: MASK(*_alike(a, b).args), getattr(operator, name))(
+    primitive(lambda a, b: _gives("boolean")(*_alike(a, b).args), getattr(operator, name))(
         lambda code, a, b: _compare(code, symbol, a, b)
     )
 
@@ -167,13 +149,13 @@ def greater(code: Builder, a: Any, b: Any) -> Any:
     return code.select(_compare(code, ">", a, b), broadcast(code, a), broadcast(code, b))
 
 
-@primitive(INTS)
+@primitive(_gives("int32"))
 def one_if(code: Builder, mask: Any) -> Any:
     """Give integers: 1 where the mask is true, else 0."""
     return code.zext(mask, code.result)
 
 
-@primitive(MASK)
+@primitive(_gives("boolean"))
 def valid(code: Builder, a: Any) -> Any:
     """Give the mask of the lanes that are not NaN."""
     return _compare(code, "==", a, a)
@@ -185,7 +167,7 @@ def finite(code: Builder, a: Any) -> Any:
     return multiply_add(code, a, a.type.element(-0.0), a)
 
 
-def _declare_conversion(dtype: Any) -> Callable[..., Any]:
+def _declare_conversion(dtype: str) -> Callable[..., Any]:
     def emit(code: Builder, a: Any) -> Any:
         a, target = broadcast(code, a), code.result
         if a.type == target:
@@ -194,41 +176,52 @@ def _declare_conversion(dtype: Any) -> Callable[..., Any]:
             return (code.sext if a.type.element.width < target.element.width else code.trunc)(a, target)
         if _is_whole(a.type) or _is_whole(target):
             return (code.sitofp if _is_whole(a.type) else code.fptosi)(a, target)
-        return (code.fpext if dtype == types.float64 else code.fptrunc)(a, target)
+        return (code.fpext if dtype == "float64" else code.fptrunc)(a, target)
 
-    return primitive(lambda a: LanesType(dtype)(a if isinstance(a, LanesType) else dtype))(emit)
+    return primitive(lambda a: _gives(dtype)(a if _is_lanes(a) else getattr(types, dtype)))(emit)
 
 
 # Each makes lanes of its type from a scalar or from other lanes.
-singles, doubles = _declare_conversion(types.float32), _declare_conversion(types.float64)
-ints, longs = _declare_conversion(types.int32), _declare_conversion(types.int64)
+singles, doubles = _declare_conversion("float32"), _declare_conversion("float64")
+ints, longs = _declare_conversion("int32"), _declare_conversion("int64")
 
-_TWINS = {types.float32: types.int32, types.float64: types.int64}
-_TWINS |= {whole: real for real, whole in _TWINS.items()}
+_TWINS = {"float32": "int32", "int32": "float32", "float64": "int64", "int64": "float64"}
 
 
-@primitive(lambda a: LanesType(_TWINS[a.dtype])(a))
+@primitive(lambda a: _gives(_TWINS[a.dtype.name])(a))
 def reinterpret(code: Builder, a: Any) -> Any:
     """The bits of floats as integers of the same size, or the reverse."""
     return code.bitcast(a, code.result)
 
 
-@primitive(INTS)
+@primitive(_gives("int32"))
 def lane_numbers(code: Builder) -> Any:
     """Give the integers 0 to 7."""
     return constant(range(WIDTH))
 
 
-@primitive(lambda count: MASK(types.int32))
+@primitive(lambda count: _gives("boolean")(types.int32))
 def first_lanes(code: Builder, count: Any) -> Any:
     """Give the mask of the first `count` lanes."""
     return _compare(code, "<", constant(range(WIDTH)), count)
 
 
-@primitive(types.int64)
+@primitive(lambda mask: types.int64(mask))
 def bits(code: Builder, mask: Any) -> Any:
     """Pack a mask into a number whose bit i is lane i, and which is 0 if no lane is true."""
     return code.zext(code.bitcast(mask, ir.IntType(WIDTH)), code.result)
+
+
+@primitive(lambda number: types.int64(types.int64))
+def lowest_bit(code: Builder, number: Any) -> Any:
+    """Give the place of the lowest bit that is set, of which there must be one: the first true lane of `bits`."""
+    return code.cttz(number, cgutils.true_bit)
+
+
+@primitive(lambda mask: types.int64(mask))
+def count_true(code: Builder, mask: Any) -> Any:
+    """Count the lanes in which the mask is true."""
+    return code.ctpop(bits(code, mask))
 
 
 @primitive(lambda a: a.dtype(a))

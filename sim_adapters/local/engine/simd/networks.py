@@ -7,10 +7,8 @@ the registers.
 from collections.abc import Callable
 from typing import Any
 
-from numba import types
-
 from sim_adapters.local.engine.simd.jit import inlined, subroutine
-from sim_adapters.local.engine.simd.lanes import WIDTH, Builder, greater, lesser, primitive
+from sim_adapters.local.engine.simd.lanes import WIDTH, Builder, greater, lesser, primitive, types
 from sim_adapters.local.engine.simd.pointers import Pointer, get, put
 
 _TILE = 512
@@ -35,7 +33,7 @@ def _network(size: int, *rounds: int) -> Callable[..., Any]:
     return primitive(lambda keys, *places: types.none(keys, types.int64, types.int64, types.int64))(emit)
 
 
-_sort_8, _clean_8 = _network(8, 1, 3, 1, 7, 2, 1), _network(8, 4, 2, 1)
+sort_8, _clean_8 = _network(8, 1, 3, 1, 7, 2, 1), _network(8, 4, 2, 1)
 _fold_2, _fold_4, _fold_8 = _network(2, 1), _network(4, 3, 1), _network(8, 7, 2, 1)
 
 
@@ -73,7 +71,7 @@ def sort(keys: Pointer, end: int, last: Any) -> None:
     for start in range(0, end, tile):
         stop, size, step = min(start + tile, end), 16 * WIDTH, 8 * WIDTH
         for i in range(start, stop, 8 * WIDTH):
-            _sort_8(keys, i, i + 4 * WIDTH, WIDTH)
+            sort_8(keys, i, i + 4 * WIDTH, WIDTH)
         while size <= min(tile, padded):
             _merge(keys, start, stop, size, step)
             if step > 8 * WIDTH:

@@ -1,50 +1,81 @@
 import gc
 import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
-from numba.core.dispatcher import Dispatcher
+import numpy as np
+import pytest
 
-import sim_adapters
+from sim_adapters.local.engine.kernels import elementwise
+from sim_adapters.local.engine.simd.jit import Kernel
+from sim_adapters.local.engine.simd.machine_code import CacheFile, MachineCode
 from tests.support.calls import CALLS
 from tests.support.panels import evaluate, random_fields
 
+HELPER = """
+from sim_adapters.local.engine import auto_vectorised
+
+@auto_vectorised
+def scaled(x):
+    return x * {factor}
+"""
 SCRIPT = """
+import sys
 import numpy as np
-from sim_adapters.local.engine.kernels import elementwise, launch
-out, x = launch.aligned(1, 3), launch.read_only(np.float32([[0, 2, 4]]))
-elementwise.count_below(launch.KernelArgs([x], np.array([1.0, 3.0]), None, out, 0, 1))
-print(out.tolist(), len(elementwise._count_below.stats.cache_hits))
+from helper import auto_vectorised, scaled
+
+@auto_vectorised
+def total(values):
+    doubled = np.empty(len(values))
+    for i in range(len(values)):
+        doubled[i] = scaled(values[i])
+    return doubled[0] + doubled[1]
+
+print(total(np.float32([1, 2])), "compiled" if "numba" in sys.modules else "loaded")
 """
 
 
-def test_each_kernel_is_compiled_once_and_releases_the_gil():
-    for shape, window in (((12, 20), 3), ((4, 3), 9)):
+def test_each_kernel_is_compiled_for_one_signature():
+    for shape, window in (((12, 20), 3), ((4, 3), 9), ((1, 9), 2)):
         fields = random_fields(0, *shape)
         for call in CALLS:
             evaluate(call.format(d=window), fields, fields["z"] > 0 if window == 3 else None)
-    kernels = [x for x in gc.get_objects() if issubclass(type(x), Dispatcher) and "engine.kernels" in x.__module__]
-    launched = [x for x in kernels if x.signatures and not x.targetoptions.get("no_cpython_wrapper")]
-    assert len(launched) > 15
-    assert [x for x in launched if len(x.signatures) > 1 or not x.targetoptions["nogil"]] == []
+    kernels = [x for x in gc.get_objects() if type(x) is Kernel and "engine.kernels" in x.__module__ and x.loaded]
+    assert len(kernels) > 15
+    assert [x.__name__ for x in kernels if len(x.loaded) > 1] == []
 
 
-def test_processes_compile_at_once_from_an_install_that_cannot_be_written(tmp_path):
-    """A file in place of each cache folder stops even the superuser."""
-    package = shutil.copytree(
-        Path(sim_adapters.__file__).parent, tmp_path / "sim_adapters", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    (package / "local" / "engine" / "kernels" / "__pycache__").touch()
+def test_machine_code_is_never_given_a_type_that_it_was_not_compiled_for():
+    with pytest.raises(TypeError, match="not list"):
+        elementwise._count_below([1.0], np.zeros((1, 1), np.float32), np.zeros(1), 0, 1)
+
+
+def test_code_is_kept_wherever_it_can_be_and_is_loaded_without_numba_until_its_source_changes(tmp_path):
+    """A file in place of a cache folder stops even the superuser."""
+    (tmp_path / "script.py").write_text(SCRIPT, encoding="utf-8")
+    (tmp_path / "helper.py").write_text(HELPER.format(factor=2), encoding="utf-8")
+    (tmp_path / "__pycache__").touch()
     (tmp_path / "no home").touch()
 
     def start(home):
         environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
         environment |= dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], str(tmp_path / home))
-        command = [sys.executable, "-c", SCRIPT]
-        return subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, encoding="utf-8")
+        command = [sys.executable, tmp_path / "script.py"]
+        return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, encoding="utf-8")
 
-    for process in [start("home"), start("home"), start("no home")]:
-        assert process.communicate()[0].startswith("[[0.0, 1.0, 2.0]]")
-    assert start("home").communicate()[0] == "[[0.0, 1.0, 2.0]] 1\n"
+    at_once = [start("home"), start("home"), start("no home")]
+    assert [process.communicate()[0].split()[0] for process in at_once] == ["6.0"] * 3
+    assert start("home").communicate()[0] == "6.0 loaded\n"
+    (tmp_path / "helper.py").write_text(HELPER.format(factor=3), encoding="utf-8")
+    assert start("home").communicate()[0] == "9.0 compiled\n"
+
+
+def test_a_damaged_or_outdated_file_is_not_loaded(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    code, file = MachineCode(b"code", "entry", "environment", [], []), CacheFile(tmp_path / "x.py", "f", "", b"stamp")
+    file.write(code)
+    assert file.read() == code
+    assert CacheFile(tmp_path / "x.py", "f", "", b"another stamp").read() is None
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(path.read_bytes().replace(b"code", b"c0de"))
+    assert file.read() is None
