@@ -4,7 +4,9 @@ The market is 3,000 stocks by 1,512 days of float32 without gaps, since the libr
 one thread, and is timed by the process's CPU time. The engine's is the best of up to seven runs, with planning and with
 the cache of sub-expressions off. Peers are timed likewise, but one that takes over 0.1 s runs once unless
 it is the fastest. Compiling is left out for all. The engine was first written against the first set of expressions. The
-second was chosen afterwards, but has since been profiled too: give expressions of your own for a test that is unseen.
+second was chosen afterwards, but has since been profiled too: give expressions of your own for a test that is unseen,
+or `--corpus FILE --seed N` to draw 20 from a JSON Lines file with an `expression` key. The draw is among those that
+this market's fields and at least one peer's operators can compute.
 
 KunQuant runs twice: on the days-by-stocks arrays that the others read, and on copies rearranged beforehand into its own
 blocks of stocks, with neither that nor the way back timed.
@@ -18,24 +20,31 @@ import os
 
 os.environ.update(dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"], "1"))
 
+import argparse
+import json
+import random
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from itertools import islice
+from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 
 from benchmarks.operators import best_ms, copy_ms, engine_ms, print_table
 from benchmarks.peers_libraries import PEERS
-from sim_adapters.fastexpr import parse
+from sim_adapters.catalogue import Catalogue, Field
+from sim_adapters.fastexpr import LOCAL_OPERATORS, Call, canonical, check, parse
 from sim_adapters.local.engine import Engine
 from sim_adapters.local.pool import cores
 from tests.support.markets import random_panels
 from tests.support.panels import Fields
 
 STOCKS, DAYS, WARM_UP, AGREED = 3000, 1512, 600, 0.99
+GROUPS = "market", "sector", "industry", "subindustry"
 
 FIRST_SET = """
 rank(-ts_delta(close, 5))
@@ -88,11 +97,37 @@ ts_rank(ts_corr(rank(high), rank(low), 15), 10)
 """.strip().splitlines()
 
 
-def panels_without_gaps():
-    panels = random_panels(STOCKS * 3 // 2, DAYS + 1)
+def panels_without_gaps(stocks=STOCKS):
+    panels = random_panels(stocks * 3 // 2, DAYS + 1)
+    panels["vwap"] = (panels["high"] + panels["low"] + panels["close"]) / 3
+    panels["cap"] = panels["close"] * panels["volume"][0]
+    panels["adv20"] = np.mean([np.roll(panels["volume"], age, axis=0) for age in range(20)], axis=0)
+    panels["subindustry"] = panels["industry"] * 2 + np.arange(len(panels["close"][0]), dtype=np.float32) % 2
+    panels["market"] = panels["sector"] * 0
     panels["returns"] = panels["close"] / np.roll(panels["close"], 1, axis=0) - 1
-    whole = np.flatnonzero(np.isfinite(panels["close"]).all(axis=0))[:STOCKS]
+    whole = np.flatnonzero(np.isfinite(panels["close"]).all(axis=0))[:stocks]
     return {name: np.ascontiguousarray(values[1:, whole]) for name, values in panels.items()}
+
+
+def draw(corpus, seed, count=20):
+    panels = panels_without_gaps(8)
+    catalogue = Catalogue(
+        {name: Field(name, "GROUP" if name in GROUPS else "MATRIX") for name in panels}, LOCAL_OPERATORS
+    )
+    texts = [json.loads(line)["expression"] for line in corpus.read_text(encoding="utf-8").splitlines()]
+    texts = sorted({canonical(text) for text in texts if isinstance(check(text, catalogue).expr, Call)})
+    random.Random(seed).shuffle(texts)
+    peers = [PEERS[name](panels) for name in ("Bottleneck", "pandas", "polars_ta")]
+
+    @np.errstate(all="ignore")
+    def computes(prepare, text):
+        try:
+            prepare(parse(text))[0]()
+        except KeyError:
+            return False
+        return True
+
+    return list(islice((text for text in texts if any(computes(prepare, text) for prepare in peers)), count))
 
 
 def prepared(prepare, text):
@@ -177,4 +212,10 @@ def main(sets):
 
 
 if __name__ == "__main__":
-    main({"As given": sys.argv[1:]} if sys.argv[1:] else {"First set": FIRST_SET, "Second set": SECOND_SET})
+    parser = argparse.ArgumentParser()
+    parser.add_argument("expressions", nargs="*")
+    parser.add_argument("--corpus", type=Path)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    given = options.expressions + (draw(options.corpus, options.seed) if options.corpus else [])
+    main({"As given": given} if given else {"First set": FIRST_SET, "Second set": SECOND_SET})

@@ -6,7 +6,7 @@ and another that turns its result into days by stocks. An operator that a peer l
 
 import operator
 import platform
-from functools import partial
+from functools import partial, reduce
 
 import bottleneck as bn
 import numpy as np
@@ -31,6 +31,10 @@ ARITHMETIC = {
     "reverse": operator.neg,
     "less": operator.lt,
     "greater": operator.gt,
+    "less_equal": operator.le,
+    "greater_equal": operator.ge,
+    "and": operator.and_,
+    "inverse": lambda x: 1 / x,
 }
 NUMPY = ARITHMETIC | {
     **{name: getattr(np, name) for name in ("abs", "sign", "log", "sqrt", "power")},
@@ -49,7 +53,9 @@ def interpret(expr, field, functions, after=lambda call, value: value):
             if any(value != declared[name].default for name, value in part.attributes.items() if name != "lookback"):
                 raise KeyError(part.operator)
             window = [part.attributes["lookback"]] if "lookback" in part.attributes else []
-            values[part.key] = after(part, functions[part.operator](*(values[x.key] for x in part.inputs), *window))
+            function, inputs = functions[part.operator], [values[x.key] for x in part.inputs]
+            variadic = OPERATORS[part.operator].variadic
+            values[part.key] = after(part, reduce(function, inputs) if variadic else function(*inputs, *window))
         else:
             values[part.key] = part.value if isinstance(part, Constant) else field(part.name)
     return values[expr.key]
@@ -105,9 +111,14 @@ def bottleneck(panels):
         member = (group[0][:, None] == np.unique(group[0])).astype(np.float32)
         return x - (x @ member / member.sum(axis=0)) @ member.T
 
+    def trade_when(x, y, z):
+        held = bn.push(np.where(z > 0, np.inf, np.where(x > 0, y, np.nan)), axis=0)
+        return np.where(np.isinf(held), np.nan, held)
+
     mean, deviation = moving(bn.move_mean), moving(bn.move_std)
     functions = NUMPY | {
         "if_else": np.where,
+        "trade_when": trade_when,
         "rank": lambda x: ((bn.nanrankdata(x, axis=1) - 1) / (x.shape[1] - 1)).astype(np.float32),
         "zscore": lambda x: (x - across(bn.nanmean, x)) / across(bn.nanstd, x),
         "scale": lambda x: x / across(bn.nansum, np.abs(x)),
@@ -228,6 +239,7 @@ def kunquant(panels, layout="TS"):
 
     functions = {
         **{name: on_ops(function) for name, function in ARITHMETIC.items()},
+        "inverse": lambda x: Op.ConstantOp(1) / x,
         "reverse": lambda x: x * -1,
         **{name: on_ops(getattr(ops, name.title())) for name in ("abs", "sign", "log", "sqrt", "max", "min")},
         "power": on_ops(ops.Pow),

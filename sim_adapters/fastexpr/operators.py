@@ -188,6 +188,17 @@ _HIGHER: dict[Category, _Rows] = {
         ("vec_norm(v)", _SAME, "The total size of the day's events."),
     ],
 }
+
+# What Qlib's formulas need and BRAIN's operators cannot express.
+_EXTENSIONS: dict[Category, _Rows] = {
+    Category.TIME_SERIES: [
+        ("ts_index_of_max(x, d)", _FREE,
+         "The place of the window's first high, or first gap, from 1 for its oldest day since x began."),
+        ("ts_index_of_min(x, d)", _FREE,
+         "The place of the window's first low, or first gap, from 1 for its oldest day since x began."),
+        ("ts_mean_abs_dev(x, d)", _SAME, "The average distance of the window's values from their average."),
+    ],
+}
 # fmt: on
 
 _DRIVER = Parameter("driver", "word", "gaussian", choices=("gaussian", "uniform", "cauchy"))
@@ -248,9 +259,10 @@ def _declare(level: Level, table: dict[Category, _Rows]) -> Iterator[Operator]:
 
 
 OPERATORS: Mapping[str, Operator] = MappingProxyType(
-    {operator.name: operator for operator in (*_declare("base", _BASE), *_declare("higher", _HIGHER))}
+    {x.name: x for x in (*_declare("base", _BASE), *_declare("higher", _HIGHER), *_declare("extension", _EXTENSIONS))}
 )
 BASE_OPERATORS = frozenset(name for name, operator in OPERATORS.items() if operator.level == "base")
+BRAIN_OPERATORS = frozenset(name for name, operator in OPERATORS.items() if operator.level != "extension")
 LOCAL_OPERATORS = frozenset(name for name, operator in OPERATORS.items() if operator.local)
 """Those that the local simulator can evaluate."""
 

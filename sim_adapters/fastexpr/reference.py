@@ -10,8 +10,8 @@ _INTRODUCTION = f"""\
 
 There are {len(OPERATORS)} operators, of which {len(LOCAL_OPERATORS)} run locally. Every BRAIN account has the \
 {len(BASE_OPERATORS)} of the base level; the higher ones
-depend on the account. [FASTEXPR](fastexpr.md) gives the syntax, and [the engine](engine.md) the treatment of gaps
-and ties.
+depend on the account, and the extensions run locally only. [FASTEXPR](fastexpr.md) gives the syntax, and
+[the engine](engine.md) the treatment of gaps and ties.
 
 `d` is a window of today and the d - 1 trading days before it. `group`, `g1` and `g2` are groups, and `v` is a vector
 field. Whatever has a default must be named: `winsorize(x, std=3)`.

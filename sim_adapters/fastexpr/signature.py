@@ -9,7 +9,8 @@ from typing import Literal
 from sim_adapters.fastexpr.tree import Attribute
 
 Kind = Literal["MATRIX", "VECTOR", "GROUP"]
-Level = Literal["base", "higher"]
+Level = Literal["base", "higher", "extension"]
+"""Who has an operator: every BRAIN account, some accounts, or only the local engine."""
 ParameterType = Literal["boolean", "integer", "number", "word", "numbers"]
 
 

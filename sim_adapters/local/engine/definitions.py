@@ -13,6 +13,7 @@ from sim_adapters.errors import RepairError
 from sim_adapters.local.engine.kernels import (
     cross_section,
     elementwise,
+    market_ranks,
     recurrences,
     vectors,
     window_moments,
@@ -214,6 +215,23 @@ def _jump_decay(x: OpNode, lookback: int, sensitivity: float, force: float, stdd
     return _if_else(_fill(abs(x - old) > limit, 0), old + (x - old) * force, x)
 
 
+def _trade_when(entry: OpNode, x: OpNode, exit: OpNode) -> OpNode:
+    if exit.constant is not None and not exit.constant > 0:  # It never exits, and needs no panel to say so.
+        return OpNode(recurrences.carry, (entry, x), (1, Recurrence.HOLD))
+    return OpNode(recurrences.carry, (entry, x, exit), (1, Recurrence.TRADE_WHEN))
+
+
+def _index_of(sign: int) -> Definition:
+    """Define ts_index_of_max, or with a negative sign ts_index_of_min."""
+
+    def define(x: OpNode, lookback: int) -> OpNode:
+        begun = _trade_when(_equal(x, x), x * 0, as_node(-1))
+        days = OpNode(recurrences.carry, (begun,), (1, Recurrence.SINCE_CHANGE))
+        return OpNode(window_sums.first_extreme, (x, days), (lookback, 0, sign))
+
+    return define
+
+
 def _own_turnover(x: OpNode, lookback: int) -> OpNode:
     if lookback == 1:
         return as_node(_NAN)
@@ -232,6 +250,9 @@ WINDOW_STATISTICS: dict[str, Definition] = {
     "ts_min": _low,
     "ts_arg_max": _window(window_sums.extreme, Extreme.AGE, 1),
     "ts_arg_min": _window(window_sums.extreme, Extreme.AGE, -1),
+    "ts_index_of_max": _index_of(1),
+    "ts_index_of_min": _index_of(-1),
+    "ts_mean_abs_dev": _window(window_scans.scan, Scan.MEAN_DEVIATION),
     "ts_max_diff": lambda x, lookback: x - _high(x, lookback=lookback),
     "ts_min_diff": lambda x, lookback: x - _low(x, lookback=lookback),
     "ts_min_max_diff": lambda x, lookback, f: x - _low_plus_high(x, lookback=lookback) * f,
@@ -279,7 +300,7 @@ _OTHER_TIME_SERIES: dict[str, Definition] = {
     "ts_count_nans": lambda x, lookback: _sum(apply(Op.IS_NAN, x), lookback=lookback),
     "ts_step": lambda x: _DAY,
     "days_from_last_change": _window(recurrences.carry, Recurrence.SINCE_CHANGE),
-    "trade_when": _window(recurrences.carry, Recurrence.TRADE_WHEN),
+    "trade_when": _trade_when,
     "hump": lambda x, hump: OpNode(
         recurrences.carry, (x, _across(CrossSectionOp.SUM, abs(x)) * hump), (1, Recurrence.HUMP)
     ),
@@ -297,8 +318,13 @@ def _across(
     constants: tuple[float, float] = (0, 0),
 ) -> OpNode:
     """A statistic across each day's stocks, or across each group if `group` is given."""
+    launch = cross_section.moments
+    if isinstance(statistic, RankOp):
+        launch = market_ranks.ranks if group is None else cross_section.ranks
+        if statistic is RankOp.RANK and x.action is Op.MULTIPLY and x.inputs[1].constant == -1:
+            statistic, x = RankOp.RANK_OF_NEGATIVE, x.inputs[0]  # which spares the pass that would negate it
     return OpNode(
-        cross_section.ranks if isinstance(statistic, RankOp) else cross_section.moments,
+        launch,
         tuple(node for node in (x, y, group) if node is not None),
         (group is not None, y is not None, False, statistic, *constants),
     )

@@ -1,7 +1,7 @@
 """The engine: evaluates expressions on a market by running their plans."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -18,6 +18,9 @@ from sim_adapters.local.engine.lowering import lower
 from sim_adapters.local.engine.nodes import FieldInput, OpNode
 from sim_adapters.local.engine.panel_cache import Buffer, PanelCache
 from sim_adapters.local.engine.plan import Plan, is_field, is_fusable, make_plan
+
+Receiver = Callable[[int, slice, Panel], None]
+"""Takes an expression's index, some days, and its values on those days, which it must copy. Threads call it at once."""
 
 _NO_POOL = nullcontext(Executor())
 
@@ -78,13 +81,39 @@ class Engine:
         if is_field(root):
             yield self._arrays(root, {})[0]
             return
-        plan, held = self._panels.admit(partial(make_plan, root), cached)
+        with self._computed([root], cached, threads) as held:
+            yield self._arrays(root, held)[0]
+
+    def evaluate_each(self, exprs: Sequence[Expr], receive: Receiver, threads: int = 1) -> None:
+        """Evaluate many expressions, computing what they share once, and hand each result to `receive`.
+
+        The cache is not used. Where the shared parts would not fit in memory, the list is taken in halves.
+        """
+
+        def deliver(index: int, args: KernelArgs) -> None:
+            days = slice(*args.portion(len(args.out)))
+            receive(index, days, args.inputs[0][days])
+
+        def run(roots: list[OpNode]) -> None:
+            if len(roots) > 1 and not self._panels.fits(make_plan(roots, ())):
+                run(roots[: len(roots) // 2])
+                run(roots[len(roots) // 2 :])
+            else:
+                with self._computed(roots, False, threads):
+                    pass
+
+        run([OpNode(partial(deliver, i), (lower(expr, False, self._holds_labels),)) for i, expr in enumerate(exprs)])
+
+    @contextmanager
+    def _computed(self, roots: list[OpNode], cached: bool, threads: int) -> Iterator[dict[OpNode, Buffer]]:
+        """Wait for room, run the roots' plan, and lend the last root's panel."""
+        plan, held = self._panels.admit(partial(make_plan, roots), cached)
         try:
             try:
                 self._run(plan, held, cached, threads)
             finally:
                 self._panels.leave(plan)
-            yield self._arrays(root, held)[0]
+            yield held
         finally:
             for buffer in held.values():
                 self._panels.release(buffer)
@@ -107,6 +136,8 @@ class Engine:
                 if cached and not is_fusable(task.node):  # a fused chain costs little more than reading it back
                     # The bound keeps a run that had to compile its kernel from looking precious.
                     self._panels.keep(task.node, buffer, min(time.perf_counter() - started, 2e-8 * buffer.panel.size))
+                if task.node not in plan.last_use and task is not plan.tasks[-1]:
+                    spent.add(task.node)
                 for x in spent - {reused}:
                     self._panels.release(held.pop(x))
 

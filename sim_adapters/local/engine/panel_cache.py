@@ -44,14 +44,18 @@ class PanelCache:
         self._allocated = self._reserved = 0
         self._age = 0.0
 
+    def fits(self, plan: Plan) -> bool:
+        """Whether the plan, by itself, is within the memory limit."""
+        return plan.panels <= self._limit
+
     def admit(self, planner: Callable[[Container[OpNode]], Plan], cached: bool) -> tuple[Plan, dict[OpNode, Buffer]]:
         """Wait for room, and give the plan with the cached panels that it uses. Call `leave` when it has run."""
         with self._changed:
             while True:
                 plan = planner(self._cache if cached else ())
-                if plan.panels > self._limit:
+                if not self.fits(plan):
                     plan = planner(())
-                if plan.panels > self._limit:
+                if not self.fits(plan):
                     raise RepairError(
                         f"The expression needs {plan.panels * self._panel_bytes / 2**20:,.0f} MB at once on this "
                         f"market, which is over the memory limit. Simplify it, or raise the limit."

@@ -1,12 +1,12 @@
 """Planning: which panels to compute and in what order, with chains of element-wise nodes fused into one pass."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from sim_adapters.local.engine.kernels import cross_section
+from sim_adapters.local.engine.kernels import cross_section, market_ranks
 from sim_adapters.local.engine.kernels.elementwise import Op, run_program
 from sim_adapters.local.engine.kernels.launch import Launch
 from sim_adapters.local.engine.nodes import FieldInput, OpNode
@@ -82,7 +82,7 @@ class _Planner:
 
     def _task(self, node: OpNode) -> Task:
         if callable(node.action):
-            by_day = node.action in (cross_section.moments, cross_section.ranks)
+            by_day = node.action in (cross_section.moments, cross_section.ranks, market_ranks.ranks)
             return Task(node, node.action, node.inputs, node.numbers, node.inputs if by_day else ())
         if node not in self._tasks:
             self._read(node)
@@ -105,16 +105,20 @@ class _Planner:
         return self._reads[node]
 
 
-def make_plan(root: OpNode, cached: Container[OpNode]) -> Plan:
-    """Plan how to compute `root`, given the nodes whose panels are already cached."""
+def make_plan(roots: Sequence[OpNode], cached: Container[OpNode]) -> Plan:
+    """Plan how to compute the roots in turn, given the nodes whose panels are already cached.
+
+    What they share is computed once. Only the last root's panel is still held at the end.
+    """
     planner = _Planner(cached)
-    planner.schedule(root)
+    for root in roots:
+        planner.schedule(root)
     tasks, hits = list(planner.order.values()), planner.hits
     last_use = {x: each for each in tasks for x in each.inputs if not is_field(x)}
     held = most = len(hits)
     for each in tasks:
         most = max(most, held + 1)
-        held += 1 - sum(last_use.get(x) is each for x in set(each.inputs))
+        held += (each.node in last_use) - sum(last_use.get(x) is each for x in set(each.inputs))
     return Plan(tasks, hits, last_use, most)
 
 

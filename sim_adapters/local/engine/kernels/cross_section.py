@@ -216,14 +216,17 @@ class RankOp(IntEnum):
     """
 
     RANK = auto()
+    RANK_OF_NEGATIVE = auto()
     TAIL = auto()
     LABEL = auto()
     MEDIAN = auto()
 
 
 @inlined
-def _ranked(statistic: int, twice: Lanes, count: Lanes) -> Lanes:
-    """From twice a value's position, which for ties is the sum of their first and last."""
+def from_position(statistic: int, twice: Lanes, count: Lanes) -> Lanes:
+    """Give a `RankOp` from twice a value's position, which for ties is the sum of their first and last."""
+    if statistic == RankOp.RANK_OF_NEGATIVE:
+        twice = 2 * (count - 1) - twice
     return twice if statistic == RankOp.LABEL else scaled_rank(twice * 0.5, count, statistic == RankOp.TAIL)
 
 
@@ -233,7 +236,7 @@ def _compare_all(statistic: int, values: Pointer, end: int, count: Lanes, keys: 
         put(keys, i, sorting.sort_key(get(values, i)))
     for i in range(0, end, WIDTH):
         twice = sorting.twice_position(get(keys, i), keys, end >> 3) - 1
-        put(values, i, _ranked(statistic, singles(twice) + get(values, i) * 0, count))
+        put(values, i, from_position(statistic, singles(twice) + get(values, i) * 0, count))
 
 
 @pasted
@@ -256,7 +259,7 @@ def _ranks(values: Pointer, others: Pointer, end: int, work: Pointer, stride: in
     for i in range(used - WIDTH, -1, -WIDTH):
         a = get(in_order, i)
         first, last = a, greater(where(a == first, last, 0), singles(i >> 3))
-        put(in_order, i, _ranked(statistic, first + last, singles(count)))
+        put(in_order, i, from_position(statistic, first + last, singles(count)))
         for cell in range(i, i + WIDTH):
             values[places[cell]] = in_order[cell]
 

@@ -54,20 +54,24 @@ def label_limit(stocks: int) -> int:
     return 2 * stocks + 32
 
 
+@inlined
+def load_square(panel: Panel, members: Members, t: int, j: int, square: Pointer) -> None:
+    """Copy the members' values among the eight stocks from j on the eight days from t, with a day in each lane."""
+    days, stocks = panel.shape
+    for lane in range(WIDTH):
+        day = min(t + lane, days - 1)
+        prefetch(row(panel, day), j + _AHEAD)
+        a = load(row(panel, day), j, stocks)
+        if len(members):
+            a = where(ints(load(row(members, day), j, stocks)) != 0, a, math.nan)
+        put(square, lane * WIDTH, a)
+    transpose(square, square)
+
+
 @subroutine
 def _transpose_in(panel: Panel, members: Members, t: int, target: Pointer) -> None:
-    """Copy the members' values on the days from t, stock by stock."""
-    days, stocks = panel.shape
-    for j in range(0, stocks, WIDTH):
-        square = offset(target, j * WIDTH)
-        for lane in range(WIDTH):
-            day = min(t + lane, days - 1)
-            prefetch(row(panel, day), j + _AHEAD)
-            a = load(row(panel, day), j, stocks)
-            if len(members):
-                a = where(ints(load(row(members, day), j, stocks)) != 0, a, math.nan)
-            put(square, lane * WIDTH, a)
-        transpose(square, square)
+    for j in range(0, panel.shape[1], WIDTH):
+        load_square(panel, members, t, j, offset(target, j * WIDTH))
 
 
 @subroutine

@@ -13,11 +13,15 @@ _AHEAD = 32 * WIDTH
 
 
 class Recurrence(IntEnum):
-    """How today's result follows from the state. DAY counts days, NEWEST backfills, and FOLLOW is ts_delta_limit."""
+    """How today's result follows from the state.
+
+    DAY counts days, NEWEST backfills, HOLD is trade_when with no exit, and FOLLOW is ts_delta_limit.
+    """
 
     DAY = auto()
     NEWEST = auto()
     TRADE_WHEN = auto()
+    HOLD = auto()
     HUMP = auto()
     FOLLOW = auto()
     SINCE_CHANGE = auto()
@@ -33,8 +37,9 @@ def _advance(rule: int, state: Pointer, x: Lanes, y: Lanes, z: Lanes, today: Lan
     if rule == Recurrence.DAY:
         return today
     held = get(state, 0)
-    if rule == Recurrence.TRADE_WHEN:
-        held = finite(where(z > 0, math.nan, where(x > 0, y, held)))
+    if rule in (Recurrence.TRADE_WHEN.value, Recurrence.HOLD.value):
+        held = where(x > 0, y, held)
+        held = finite(where(z > 0, math.nan, held) if rule == Recurrence.TRADE_WHEN else held)
         put(state, 0, held)
         return held
     if rule in (Recurrence.HUMP.value, Recurrence.FOLLOW.value):
@@ -67,6 +72,7 @@ def _carry(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: 
         for own in range(first, last, WIDTH):
             j = min(own, stocks - WIDTH)
             prefetch(row(x, t), j + _AHEAD)
+            prefetch(row(y, t), j + _AHEAD)
             prefetch(row(out, t), j + _AHEAD)
             a, b, c = get(row(x, t), j), get(row(y, t), j), get(row(z, t), j)
             result = _advance(rule, row(scratch, (own >> 3) * _STATE), a, b, c, singles(t), window)

@@ -134,6 +134,7 @@ class Scan(IntEnum):
     KTH_NEWEST = auto()
     CLIPPED_MEAN = auto()
     MOMENT = auto()
+    MEAN_DEVIATION = auto()
     ENTROPY = auto()
 
 
@@ -167,6 +168,14 @@ def _moment(history: Pointer, start: int, t: int, count: Lanes, k: int) -> Lanes
             term *= distance
         total, size = total + term, size + abs(term)
     return where(abs(total) < 1e-12 * size, 0, total) / doubles(count)  # odd powers that cancel leave only rounding
+
+
+@inlined
+def _mean_deviation(history: Pointer, start: int, t: int, count: Lanes) -> Lanes:
+    mean, total = _clipped_mean(history, start, t, count, singles(-math.inf), singles(math.inf)), doubles(0)
+    for day in range(start, t + 1):
+        total += greater(abs(doubles(get(history, day * WIDTH)) - mean), 0)
+    return total / doubles(count)
 
 
 @inlined
@@ -213,6 +222,8 @@ def _scan(
         return _clipped_mean(history, start, t, count, y, z)
     if statistic == Scan.MOMENT:
         return _moment(history, start, t, count, int(numbers[2]))
+    if statistic == Scan.MEAN_DEVIATION:
+        return _mean_deviation(history, start, t, count)
     return _entropy(history, work, start, t, count, y, z)
 
 

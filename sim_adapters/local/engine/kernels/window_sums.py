@@ -229,6 +229,33 @@ def extreme(
     slide(empty, _push_extreme, _finish_extreme, x, x, out, scratch, numbers, first, last)
 
 
+@inlined
+def _push_first_extreme(state: State, x: Lanes, y: Lanes, day: int, params: Parameters) -> State:
+    best, when, seen = state
+    key = where(valid(x), x * params.factor, y * 0 + math.inf)
+    better = key >= best if day < 0 else key > best  # the oldest of equals wins
+    return greater(key, best), where(better, day, when), greater(x * 0, seen)
+
+
+@inlined
+def _finish_first_extreme(older: State, newer: State, x: Lanes, y: Lanes, day: int, params: Parameters) -> Lanes:
+    age = day - where(older[0] >= newer[0], older[1], newer[1])
+    return lesser(params.window, y + 1) - age + greater(older[2], newer[2])
+
+
+@sliding
+def first_extreme(
+    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
+) -> None:
+    """Give the place of the window's first extreme or gap, from 1 for its oldest day.
+
+    y counts the days since x's first value, before which no window reaches. Numbers: the window, 0, and 1 for the high
+    or -1 for the low.
+    """
+    empty = singles(-math.inf), singles(math.nan), singles(-math.inf)
+    slide(empty, _push_first_extreme, _finish_first_extreme, x, y, out, scratch, numbers, first, last)
+
+
 class Span(IntEnum):
     """The statistics of `span`. PLACE is today's value from the window's low (0) to its high (1)."""
 

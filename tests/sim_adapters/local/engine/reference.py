@@ -163,6 +163,7 @@ WINDOWS = {
     "ts_co_skewness": lambda y, x: np.mean(zscore(y) * zscore(x) ** 2),
     "ts_co_kurtosis": lambda y, x: np.mean(zscore(y) * zscore(x) ** 3),
     "ts_entropy": entropy,
+    "ts_mean_abs_dev": lambda x: np.mean(abs(x - x.mean())),
     "ts_theilsen": theil_sen,
     "ts_vector_proj": project,
     "ts_vector_neut": lambda x, y: x - project(x, y),
@@ -216,6 +217,15 @@ def over_ages(function, x, empty, **attributes):
         window = x[t::-1, j][: attributes["lookback"]]
         if not np.isnan(window).all():
             result[t, j] = function(window, **attributes)
+    return result
+
+
+def index_of(pick, x, lookback, empty):
+    result = np.full(x.shape, empty)
+    for t, j in np.ndindex(x.shape):
+        window = x[max(np.argmax(~np.isnan(x[:, j])), t - lookback + 1) : t + 1, j]
+        if not np.isnan(window).all():
+            result[t, j] = pick(window) + 1
     return result
 
 
@@ -359,6 +369,8 @@ def _apply(name, inputs, attributes, inside, nan_handling):
         return over_windows(WINDOWS[name], inputs, empty=empty, **attributes)
     if name in AGES:
         return over_ages(AGES[name], inputs[0], empty, **attributes)
+    if name.startswith("ts_index_of_"):
+        return index_of(getattr(np, f"arg{name[-3:]}"), inputs[0], attributes["lookback"], empty)
     if name in EVENTS:
         return over_events(EVENTS[name], inputs[0])
     if name in SECTIONS:

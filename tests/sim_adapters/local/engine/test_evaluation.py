@@ -129,7 +129,7 @@ def test_the_cache_drops_the_idle_panel_of_least_worth():
         return buffer
 
     def is_cached(name):
-        _, known = memory.admit(partial(make_plan, nodes[name]), True)
+        _, known = memory.admit(partial(make_plan, [nodes[name]]), True)
         for buffer in known.values():
             memory.release(buffer)
         return bool(known)
@@ -140,3 +140,19 @@ def test_the_cache_drops_the_idle_panel_of_least_worth():
     assert is_cached("b")  # which makes it worth 2 + 3, more than d
     memory.release(keep("e", 9))
     assert [name for name in nodes if is_cached(name)] == ["a", "b", "e"]
+
+
+@pytest.mark.parametrize("panels", [4, 100])
+def test_a_list_gives_what_each_gives_alone_and_computes_shared_parts_once(panels):
+    fields = random_fields(7, 30, 20)
+    means = [f"ts_mean(x, {window})" for window in range(2, 7)]
+    texts = [*(f"rank({mean})" for mean in means), "y", "2", *(f"{mean} - y" for mean in means), means[0], means[0]]
+    source, results = CountedFields(x=fields["x"], y=fields["y"]), np.zeros((len(texts), 30, 20), np.float32)
+
+    def receive(index, days, values):
+        results[index, days] = values
+
+    Engine(source, memory_bytes=panels * fields["x"].nbytes).evaluate_each(list(map(parse, texts)), receive, threads=2)
+    for text, result in zip(texts, results, strict=True):
+        assert_identical(result, evaluate(text, fields), text)
+    assert source.reads == 11 if panels == 100 else source.reads > 11

@@ -114,6 +114,26 @@ def test_ranks_are_exact_however_the_values_are_spread(stocks):
         assert_identical(evaluate("rank(x)", {"x": x}), expected.astype(np.float32))
 
 
+def test_the_quick_way_of_ranking_gives_the_bits_of_the_general_way():
+    """Days of every kind follow one another, so that the work passes to and fro, and the input is written over."""
+    rng, shape = np.random.default_rng(0), (150, 700)
+    normal = rng.normal(size=shape)
+    kinds = [
+        normal,
+        normal.round(3),
+        np.where(rng.random(shape) < 0.2, 0, normal),
+        np.where(rng.random(shape) < 0.05, normal * 1e-9, normal),
+        np.where(rng.random(shape) < 0.01, 3e38 * np.sign(normal), normal),
+        normal.round(),
+        normal * np.nan,
+    ]
+    x = np.choose(rng.choice(len(kinds), (150, 1), p=[0.2, 0.2, 0.2, 0.15, 0.15, 0.05, 0.05]), kinds)
+    fields, members = {"x": x, "one": np.zeros(shape)}, rng.random(shape) < np.linspace(0.002, 1.3, 150)[:, None]
+    for operand in ("x", "-x", "x + 0"):
+        expected = evaluate(f"group_rank({operand} + 0, one)", fields, members)
+        assert_identical(evaluate(f"rank({operand})", fields, members, threads=2), expected, operand)
+
+
 @pytest.mark.parametrize(
     ("text", "function"),
     [
