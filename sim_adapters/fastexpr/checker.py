@@ -7,12 +7,23 @@ from dataclasses import dataclass, replace
 
 from sim_adapters.catalogue import Catalogue
 from sim_adapters.fastexpr.attributes import MAX_NUMBER, InvalidValueError, convert_value, expand_range
-from sim_adapters.fastexpr.folding import constant_value
+from sim_adapters.fastexpr.dialects.hints import hint_for_call, hint_for_name, warning_for_call
 from sim_adapters.fastexpr.operators import MAX_OPERATORS, MAX_WINDOW, OPERATORS, RETIRED
 from sim_adapters.fastexpr.problems import ExpressionError, Problem, shorten, suggest
 from sim_adapters.fastexpr.signature import WINDOW, Category, Operator, Parameter
-from sim_adapters.fastexpr.syntax import Apply, Binding, Name, Node, Number, String, read_statements, slash_comments
-from sim_adapters.fastexpr.transform import negate
+from sim_adapters.fastexpr.syntax import (
+    FASTEXPR,
+    Apply,
+    Binding,
+    Name,
+    Node,
+    Number,
+    Spelling,
+    String,
+    read_statements,
+    slash_comments,
+)
+from sim_adapters.fastexpr.transform import constant_value, negate
 from sim_adapters.fastexpr.tree import Attribute, Call, Constant, Expr, FieldRef
 from sim_adapters.fastexpr.units import Units
 
@@ -21,8 +32,8 @@ MAX_NAME = 200
 MAX_ERRORS = 20
 
 _WORDS = {"true": 1.0, "false": 0.0, "nan": math.nan}
-_WHOLE_TABLE = Catalogue({}, frozenset(OPERATORS), any_field=True)
-_UNCHECKED = replace(_WHOLE_TABLE)
+WHOLE_TABLE = Catalogue({}, frozenset(OPERATORS), any_field=True)
+_UNCHECKED = replace(WHOLE_TABLE)
 """Recognised by identity: under this catalogue alone, an operator that the table lacks is taken as written."""
 _SYNONYMS = {"vwap": "close", "price": "close", "market_cap": "cap", "mcap": "cap", "vol": "volume", "ret": "returns"}
 """For names that people reach for, the field that is nearest in meaning rather than in spelling."""
@@ -47,43 +58,29 @@ class Checked:
 
 def check(text: str, catalogue: Catalogue | None = None) -> Checked:
     """Check a program. Without a catalogue, any field and every operator of the table may be used."""
-    return _check(text, catalogue or _WHOLE_TABLE, Units())
+    return Checker(text, catalogue or WHOLE_TABLE, Units()).check()
 
 
 def resolve(text: str, catalogue: Catalogue | None) -> Expr:
     """The program's alpha, or an `ExpressionError`. Without a catalogue, any field and any operator may be used."""
-    checked = _check(text, catalogue or _UNCHECKED, None)
+    checked = Checker(text, catalogue or _UNCHECKED, None).check()
     if checked.expr is None:
         raise ExpressionError(checked.errors)
     return checked.expr
-
-
-def _check(text: str, catalogue: Catalogue, units: Units | None) -> Checked:
-    try:
-        statements = read_statements(text)
-    except ExpressionError as error:
-        return Checked(None, error.problems, (), 0)
-    checker = _Checker(text, catalogue, units)
-    count = sum(statement.size for statement in statements)
-    if count > MAX_OPERATORS:
-        checker.error(statements[-1], f"Too many operators: {count}, and the limit is {MAX_OPERATORS}.")
-    expr = None
-    if count <= 2 * MAX_OPERATORS:  # Which bounds the recursion below.
-        with contextlib.suppress(_TooManyErrors):
-            expr = checker.program(statements)
-    errors = sorted(checker.errors, key=lambda problem: (problem.line, problem.start))
-    return Checked(None if errors else expr, tuple(errors), (*slash_comments(text), *checker.warnings), count)
 
 
 class _TooManyErrors(Exception):
     """Ends a check once MAX_ERRORS are known."""
 
 
-class _Checker:
+class Checker:
     """Resolves syntax to an expression. A part that has an error resolves to None, and causes no further errors."""
 
-    def __init__(self, text: str, catalogue: Catalogue, units: Units | None) -> None:
-        self.text = text
+    most_operators_read = 2 * MAX_OPERATORS
+    """Of a longer program only the length is reported, which bounds the depth of recursion."""
+
+    def __init__(self, text: str, catalogue: Catalogue, units: Units | None, spelling: Spelling = FASTEXPR) -> None:
+        self.text, self.spelling = text, spelling
         self.catalogue = catalogue
         self.errors: list[Problem] = []
         self.warnings: list[Problem] = []
@@ -91,16 +88,33 @@ class _Checker:
         self.unused: dict[str, Name] = {}
         self.units = units
 
+    def check(self, whole_alpha: bool = True) -> Checked:
+        """Read and resolve the text. Unless it is a `whole_alpha`, it may give a value of any kind."""
+        try:
+            statements = read_statements(self.text, self.spelling)
+        except ExpressionError as error:
+            return Checked(None, error.problems, (), 0)
+        count, expr = sum(statement.size for statement in statements), None
+        if count > MAX_OPERATORS:
+            self.error(statements[-1], f"Too many operators: {count}, and the limit is {MAX_OPERATORS}.")
+        if count <= self.most_operators_read:
+            with contextlib.suppress(_TooManyErrors):
+                expr = self.program(statements, whole_alpha)
+        errors = sorted(self.errors, key=lambda problem: (problem.line, problem.start))
+        return Checked(None if errors else expr, tuple(errors), (*slash_comments(self.text), *self.warnings), count)
+
     def error(self, node: Node, message: str) -> None:
+        """Report an error at the node."""
         self.errors.append(Problem.at(self.text, node.start, node.end, message))
         if len(self.errors) >= MAX_ERRORS:
             raise _TooManyErrors
 
     def warn(self, node: Node, message: str) -> None:
+        """Report a warning at the node."""
         if len(self.warnings) < MAX_ERRORS:
             self.warnings.append(Problem.at(self.text, node.start, node.end, message))
 
-    def program(self, statements: list[Node]) -> Expr | None:
+    def program(self, statements: list[Node], whole_alpha: bool) -> Expr | None:
         """Resolve the statements in order, and give the last, which is the alpha."""
         expr = None
         for statement in statements:
@@ -112,7 +126,7 @@ class _Checker:
             self.error(Node(0, 0, 0), "Expression cannot be empty.")
         elif isinstance(last := statements[-1], Binding):
             self.error(last.name, f"Expression cannot be empty. End with the alpha itself: ; {shorten(last.name.text)}")
-        else:
+        elif whole_alpha:
             if self.kind(expr) == "VECTOR":
                 self.error(last, "The alpha cannot be event data. Reduce it first, as with vec_avg.")
             elif self.kind(expr) == "GROUP":
@@ -122,6 +136,7 @@ class _Checker:
         return expr
 
     def assign(self, target: Name, value: Expr | None) -> None:
+        """Bind a variable."""
         name = target.text.lower()
         if name in OPERATORS or name in RETIRED or name in _WORDS or name == "covariance":
             self.error(target, f'Invalid variable name "{name}": the language reserves it. Choose another.')
@@ -141,6 +156,7 @@ class _Checker:
         return None if expr is None else "MATRIX"
 
     def resolve(self, node: Node) -> Expr | None:
+        """Give the expression that a node stands for."""
         if isinstance(node, Name):
             return self.name(node)
         if isinstance(node, Apply):
@@ -172,9 +188,14 @@ class _Checker:
             if name in OPERATORS:
                 hint = f" Call it: {OPERATORS[name].signature}."
             else:
-                hint = suggest(_SYNONYMS[name] if _SYNONYMS.get(name) in fields else name, [*fields, *self.variables])
+                meant = _SYNONYMS[name] if _SYNONYMS.get(name) in fields else name
+                hint = hint_for_name(name) or suggest(meant, [*fields, *self.variables])
             self.error(node, f'Attempted to use unknown variable "{shorten(node.text)}".{hint}')
         return None
+
+    def known_operators(self) -> list[str]:
+        """The names to offer in place of a misspelled operator."""
+        return list(self.catalogue.operators)
 
     def operator(self, node: Name) -> Operator | None:
         """Look up the operator of a call, or report why it cannot be used."""
@@ -188,17 +209,21 @@ class _Checker:
                     return Operator.from_signature(catalogue.signatures[name])
             hint = " Its signature is not known."
         elif name in OPERATORS:
-            hint = " It is a higher-level operator that is not available here."
+            kind = "a local" if OPERATORS[name].level == "extension" else "a higher-level"
+            hint = f" It is {kind} operator that is not available here."
+        elif name not in self.variables and (foreign := hint_for_call(name, 0, available)):
+            hint = foreign
         elif name in RETIRED:
             hint = f' Did you mean "{RETIRED[name]}"?'
         elif name in self.variables or name in catalogue.fields:
             hint = " It is data, so write it without brackets."
         else:
-            hint = f' Did you mean "ts_{name}"?' if f"ts_{name}" in available else suggest(name, available)
+            hint = f' Did you mean "ts_{name}"?' if f"ts_{name}" in available else suggest(name, self.known_operators())
         self.error(node, f'Attempted to use inaccessible or unknown operator "{shorten(node.text)}".{hint}')
         return None
 
     def apply(self, node: Apply) -> Expr | None:
+        """Resolve a call."""
         if self.catalogue is _UNCHECKED and node.name.text.lower() not in OPERATORS:
             return self.as_written(node)
         errors = len(self.errors)
@@ -220,6 +245,10 @@ class _Checker:
         resolved = tuple([x for x in inputs if x is not None])
         if len(self.errors) > errors or len(resolved) < len(inputs) or attributes is None:
             return None
+        if len(resolved) == 2 and self.spelling is FASTEXPR:
+            bound = resolved[1].value if isinstance(resolved[1], Constant) else None
+            if doubt := warning_for_call(node.name.text, bound, isinstance(resolved[0], FieldRef)):
+                self.warn(node, doubt)
         if operator.name == "reverse":
             return negate(resolved[0])
         call = Call(operator.name, resolved, attributes)
@@ -296,10 +325,12 @@ class _Checker:
         fix = f"Write {operator.signature}"
         if count > wanted and any(name != "lookback" for name in operator.attributes):
             fix += ", with each attribute named"
-        self.error(node, f"Invalid number of inputs : {count}, should be {bound} input(s). {fix}.")
+        hint = hint_for_call(operator.name, count, self.catalogue.operators)
+        self.error(node, f"Invalid number of inputs : {count}, should be {bound} input(s). {fix}.{hint}")
         return False
 
     def check_kinds(self, operator: Operator, nodes: list[Node], inputs: Sequence[Expr | None]) -> None:
+        """Report each input that is not of the kind that the operator takes there."""
         for index, (node, expr) in enumerate(zip(nodes, inputs, strict=True)):
             wanted = operator.inputs[index] if index < len(operator.inputs) else "MATRIX"
             kind = self.kind(expr)
@@ -354,7 +385,9 @@ class _Checker:
             return convert_value(parameter, given)
         except InvalidValueError as wanted:
             shown = shorten(given, 40) if isinstance(given, str) else f"{given:.15g}"
-            self.error(node, f'Got invalid value "{shown}" for attribute "{parameter.spelling}", should be {wanted}.')
+            message = f'Got invalid value "{shown}" for attribute "{parameter.spelling}", should be {wanted}.'
+            fractional = parameter is WINDOW and isinstance(given, float) and given > 1 and given % 1 > 0
+            self.error(node, message + " --dialect alpha101 rounds a window down." * fractional)
             return None
 
 

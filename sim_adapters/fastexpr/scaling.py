@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from sim_adapters.fastexpr.folding import constant_value
 from sim_adapters.fastexpr.operators import OPERATORS
 from sim_adapters.fastexpr.signature import Scaling
+from sim_adapters.fastexpr.transform import constant_value
 from sim_adapters.fastexpr.tree import Call, Constant, Expr
 
 _THRESHOLDS = {

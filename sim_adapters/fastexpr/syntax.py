@@ -2,8 +2,10 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from itertools import accumulate
+from string import Template
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken
@@ -12,6 +14,8 @@ from sim_adapters.fastexpr.problems import ExpressionError, Problem
 
 MAX_LENGTH = 20_000
 MAX_NESTING = 100
+_MOST_LINES = 200
+_QUOTES, _OPEN_ENDS = "\"'", tuple("+-*/^<>=&|?:,!~")
 
 # The infix operators form one flat chain that `_fold` orders. A rule for each of their six ranks would cost the
 # parser six reductions for every name and number.
@@ -20,16 +24,17 @@ start: (statement ";")* statement?
 ?statement: expression | NAME "=" expression -> binding
 expression: chain ("?" expression ":" expression)?
 chain: operand ((INFIX | SIGN) operand)*
-?operand: atom | atom "^" operand -> power | (SIGN | BANG) operand -> prefix
+?operand: atom | atom _POWER operand -> power | (SIGN | BANG) operand -> prefix
 ?atom: NUMBER -> number | NAME -> name | STRING -> string | "(" expression ")"
      | NAME "(" (statement ("," statement)*)? CLOSE -> call
 
-INFIX: /\|\||&&|[=!<>]=|[<>*]|\/(?![*\/])/
+INFIX: /$infix|\/(?![*\/])/
+_POWER.2: /$power/
 SIGN: /[+-]/
-BANG: /!(?!=)/
+BANG: /[$negation](?!=)/
 CLOSE: ")"
-NAME: /[A-Za-z_][A-Za-z0-9_]*/
-NUMBER: /[0-9]+\.?[0-9]*|\.[0-9]+/
+NAME: /$name/
+NUMBER: /(?:[0-9]+\.?[0-9]*|\.[0-9]+)$exponent/
 STRING: /"[^"\n]*"|'[^'\n]*'/
 %ignore /(?:[ \t\r\n]+|(?:#|\/\/)[^\n]*|\/\*[\s\S]*?\*\/)/
 """
@@ -50,9 +55,30 @@ INFIX = {
 }
 """Each symbol's operator, and how tightly it binds."""
 
+
+@dataclass(frozen=True, eq=False)
+class Spelling:
+    """The tokens of the grammar, which are all that a dialect changes in it. The defaults are FASTEXPR's."""
+
+    name: str = r"[A-Za-z_][A-Za-z0-9_]*"
+    exponents: bool = False
+    """Whether a number may be written as 1e-6."""
+    powers: tuple[str, ...] = ("^",)
+    negations: str = "!"
+    infix: Mapping[str, tuple[str, int]] = field(default_factory=lambda: INFIX)
+    unchained: int | None = None
+    """The rank of the infix symbols that may not follow one another without brackets."""
+    label: str = ""
+    """The pattern of a label that may stand before the formula, and is skipped."""
+
+
+FASTEXPR = Spelling()
+
 _QUOTED_OR_COMMENT = re.compile(r""""[^"\n]*"|'[^'\n]*'|(?:#|//)[^\n]*|/\*[\s\S]*?(?:\*/|\Z)""")
 
 _HINTS = [
+    (r"\$", "Write the field without its $, or use --dialect qlib."),
+    (r"(?<=(?i:indclass))\.", "Write the group alone, such as sector for IndClass.sector, or use --dialect alpha101."),
     (r"(?<=[0-9.])[eE][-+]?[0-9]", "Write the number without an exponent, such as 0.000001."),
     (r"(?<=\*)\*", "Write a power as x ^ y or power(x, y)."),
     (r"/\*", "Close the comment with */."),
@@ -129,12 +155,18 @@ def _symbolic(operator: str, arguments: list[Node]) -> Apply:
     return _apply(Name(start, end, 0, operator), arguments, start, end)
 
 
-def _fold(chain: list[Any]) -> Node:
+class _ChainError(Exception):
+    """Has the token of a comparison that follows another."""
+
+
+def _fold(chain: list[Any], spelling: Spelling) -> Node:
     """Operands and infix symbols, in turn, grouped by precedence and then from the left."""
     operands: list[Node] = [chain[0]]
     waiting: list[tuple[str, int]] = []
     for index in range(1, len(chain) + 1, 2):
-        coming = INFIX[chain[index].value] if index < len(chain) else ("", 0)
+        coming = spelling.infix[chain[index].value] if index < len(chain) else ("", 0)
+        if coming[1] == spelling.unchained and any(rank == coming[1] for _, rank in waiting):
+            raise _ChainError(chain[index])
         while waiting and waiting[-1][1] >= coming[1]:
             operands[-2:] = [_symbolic(waiting.pop()[0], operands[-2:])]
         waiting.append(coming)
@@ -144,6 +176,10 @@ def _fold(chain: list[Any]) -> Node:
 
 class _Build(Transformer[Token, list[Node]]):
     """Runs inside the parser, so that no depth of nesting needs recursion."""
+
+    def __init__(self, spelling: Spelling) -> None:
+        super().__init__()
+        self._spelling = spelling
 
     def start(self, parts: list[Node]) -> list[Node]:
         return parts
@@ -156,7 +192,7 @@ class _Build(Transformer[Token, list[Node]]):
         return parts[0] if len(parts) == 1 else _symbolic("if_else", parts)
 
     def chain(self, parts: list[Node]) -> Node:
-        return parts[0] if len(parts) == 1 else _fold(parts)
+        return parts[0] if len(parts) == 1 else _fold(parts, self._spelling)
 
     def power(self, parts: list[Node]) -> Node:
         return _symbolic("power", parts)
@@ -185,23 +221,68 @@ class _Build(Transformer[Token, list[Node]]):
 
 
 @functools.cache
-def _parser() -> Any:
-    return Lark(_GRAMMAR, parser="lalr", lexer="basic", transformer=_Build(), maybe_placeholders=False)
+def _parser(spelling: Spelling) -> Any:
+    infix = sorted(spelling.infix.keys() - {"+", "-", "/"}, key=lambda symbol: (-len(symbol), symbol))
+    grammar = Template(_GRAMMAR).substitute(
+        infix="|".join(map(re.escape, infix)),
+        power="|".join(map(re.escape, spelling.powers)),
+        negation=spelling.negations,
+        name=spelling.name,
+        exponent="(?:[eE][-+]?[0-9]+)?" * spelling.exponents,
+    )
+    return Lark(grammar, parser="lalr", lexer="basic", transformer=_Build(spelling), maybe_placeholders=False)
 
 
 @functools.lru_cache(maxsize=1024)
-def read_statements(text: str) -> list[Node]:
+def read_statements(text: str, spelling: Spelling = FASTEXPR) -> list[Node]:
     """The statements of a program, which the caller must leave as they are, or an `ExpressionError`."""
     if len(text) > MAX_LENGTH:
         message = f"Expression is too long: {len(text):,} characters, and the limit is {MAX_LENGTH:,}."
         raise ExpressionError([Problem.at(text, 0, 1, message)])
+    if spelling.label and (label := re.match(rf"\s*{spelling.label}", text)):
+        text = re.sub(r"\S", " ", label[0]) + text[label.end() :]
     if text.count("(") > MAX_NESTING:
         _limit_nesting(text)
     try:
-        statements: list[Node] = _parser().parse(text)
+        statements: list[Node] = _parser(spelling).parse(text)
+    except _ChainError as error:
+        message = "Two comparisons meet here. Put each in brackets: (a > b) & (c > d)."
+        raise ExpressionError([Problem.at(text, error.args[0].start_pos, error.args[0].end_pos, message)]) from None
     except UnexpectedInput as error:
         raise ExpressionError([_unexpected(text, error)]) from None
     return statements
+
+
+def join_programs(lines: Iterable[str], spelling: Spelling) -> Iterator[str]:
+    """Give each line, but those of a program that runs over several as one text.
+
+    A program goes on while a bracket is open, a line ends in an operator or a comma, or the last statement names a
+    variable. Lines that would not parse together are given one by one, so that one slip does not hide the rest.
+    """
+    held: list[str] = []
+    code = ""
+    for line in lines:
+        held.append(line)
+        bare = re.sub(rf"^\s*{spelling.label}", "", line)
+        code = f"{code} {_QUOTED_OR_COMMENT.sub(lambda match: '0' * (match[0][0] in _QUOTES), bare)}".rstrip()
+        if len(held) > _MOST_LINES or len(code) > MAX_LENGTH or not _is_unfinished(code):
+            whole = "\n".join(held)
+            yield from [whole] if len(held) > 1 and _parses(whole, spelling) else held
+            held, code = [], ""
+    yield from held
+
+
+def _is_unfinished(code: str) -> bool:
+    last = code.removesuffix(";").rpartition(";")[2]
+    return code.count("(") > code.count(")") or code.endswith(_OPEN_ENDS) or bool(re.match(r"\s*\w+\s*=(?!=)", last))
+
+
+def _parses(text: str, spelling: Spelling) -> bool:
+    try:
+        read_statements(text, spelling)
+    except ExpressionError:
+        return False
+    return True
 
 
 def slash_comments(text: str) -> list[Problem]:

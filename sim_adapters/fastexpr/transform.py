@@ -1,6 +1,8 @@
 """Questions about an expression, and expressions made from others."""
 
 import functools
+import math
+import operator
 from collections.abc import Callable
 
 from sim_adapters.fastexpr.operators import OPERATORS
@@ -10,6 +12,16 @@ _MIRRORED = {"greater": "less", "less": "greater", "greater_equal": "less_equal"
 _BARE_ON_THE_LEFT = {"add": ("add", "subtract", "reverse"), "multiply": ("multiply", "divide", "reverse")}
 _REACH_PAST_WINDOW = {"ts_delay", "ts_delta", "ts_returns"}
 _READ_YESTERDAY = {"log_diff", "ts_weighted_decay", "hump_decay", "jump_decay", "ts_delta_limit"}
+_BINARY: dict[str, Callable[[float, float], float]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "power": math.pow,
+    "max": max,
+    "min": min,
+}
+_UNARY: dict[str, Callable[[float], float]] = {"reverse": operator.neg, "abs": abs, "sqrt": math.sqrt}
 
 
 def negate(expr: Expr) -> Expr:
@@ -50,11 +62,11 @@ def _order_operands(part: Expr) -> Expr:
     return part
 
 
-def _place(operator: str, operand: Expr) -> tuple[int, str]:
+def _place(name: str, operand: Expr) -> tuple[int, str]:
     """As people write: first what would need brackets on the right, then a factor, and any other constant last."""
     if isinstance(operand, Constant):
-        return 1 if operator == "multiply" else 3, operand.key
-    bare = isinstance(operand, Call) and operand.operator in _BARE_ON_THE_LEFT.get(operator, ())
+        return 1 if name == "multiply" else 3, operand.key
+    bare = isinstance(operand, Call) and operand.operator in _BARE_ON_THE_LEFT.get(name, ())
     return 0 if bare else 2, operand.key
 
 
@@ -79,3 +91,30 @@ def _reach(call: Call) -> int:
     counts = {name: value for name, value in call.attributes.items() if isinstance(value, int)}
     days = counts.get("lookback", 1) - (call.operator not in _REACH_PAST_WINDOW) + counts.get("lag", 0)
     return max(days, int(call.operator in _READ_YESTERDAY))
+
+
+def constant_value(expr: Expr) -> float | None:
+    """The value of arithmetic on numbers, such as the window `21 * 3`: NaN if undefined, None if it holds data."""
+    if not isinstance(expr, Call):
+        return expr.value if isinstance(expr, Constant) else None
+    if expr.operator not in _BINARY and expr.operator not in _UNARY:
+        return None
+    values: dict[str, float] = {}
+    for part in subexpressions(expr):
+        if isinstance(part, Constant):
+            values[part.key] = part.value
+        elif isinstance(part, Call) and (part.operator in _BINARY or part.operator in _UNARY):
+            values[part.key] = _apply(part.operator, [values[x.key] for x in part.inputs])
+        else:
+            return None
+    return values[expr.key]
+
+
+def _apply(name: str, inputs: list[float]) -> float:
+    if any(map(math.isnan, inputs)):
+        return math.nan
+    try:
+        value = _UNARY[name](inputs[0]) if name in _UNARY else functools.reduce(_BINARY[name], inputs)
+    except (ArithmeticError, ValueError):
+        return math.nan
+    return value if math.isfinite(value) else math.nan
