@@ -164,7 +164,7 @@ def _rank_days(x: Panel, members: Members, out: Panel, scratch: Scratch, statist
                 twice = where(get(positions, j) < 0, math.nan, singles(get(positions, j)))
                 put(positions, j, ints(-1))
                 store(row(out, day), j, stocks, finite(cross_section.from_position(statistic, twice, singles(count))))
-    return days
+    return len(out)
 
 
 def ranks(args: KernelArgs) -> None:
