@@ -4,7 +4,7 @@ import math
 from enum import IntEnum, auto
 
 from sim_adapters.local.engine.kernels.groups import CONSTANTS, FILLED, STATISTIC, by_group, each_group
-from sim_adapters.local.engine.kernels.launch import Members, Numbers, Panel, Scratch
+from sim_adapters.local.engine.kernels.launch import Operands
 from sim_adapters.local.engine.kernels.window_moments import PERFECT_FIT
 from sim_adapters.local.engine.simd import sorting
 from sim_adapters.local.engine.simd.jit import inlined, pasted
@@ -193,19 +193,9 @@ def _moments(values: Pointer, others: Pointer, end: int, work: Pointer, stride: 
 
 
 @by_group
-def moments(
-    x: Panel,
-    y: Panel,
-    g: Panel,
-    members: Members,
-    out: Panel,
-    scratch: Scratch,
-    numbers: Numbers,
-    first: int,
-    last: int,
-) -> None:
+def moments(operands: Operands) -> None:
     """Compute a `CrossSectionOp` of x, and of y if it takes two inputs, within the groups g."""
-    each_group(_moments, x, y, g, members, out, scratch, numbers, first, last)
+    each_group(_moments, operands)
 
 
 class RankOp(IntEnum):
@@ -265,16 +255,6 @@ def _ranks(values: Pointer, others: Pointer, end: int, work: Pointer, stride: in
 
 
 @by_group
-def ranks(
-    x: Panel,
-    y: Panel,
-    g: Panel,
-    members: Members,
-    out: Panel,
-    scratch: Scratch,
-    numbers: Numbers,
-    first: int,
-    last: int,
-) -> None:
+def ranks(operands: Operands) -> None:
     """Compute a `RankOp` of x within the groups g."""
-    each_group(_ranks, x, x, g, members, out, scratch, numbers, first, last)
+    each_group(_ranks, operands)

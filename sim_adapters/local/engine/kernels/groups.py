@@ -12,7 +12,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from sim_adapters.local.engine.kernels.launch import KernelArgs, Launch, Members, Numbers, Panel, Scratch, aligned
+from sim_adapters.local.engine.kernels.launch import (
+    KernelArgs,
+    Launch,
+    Members,
+    Operands,
+    Panel,
+    aligned,
+)
 from sim_adapters.local.engine.simd.jit import inlined, kernel, pasted, subroutine
 from sim_adapters.local.engine.simd.lanes import (
     WIDTH,
@@ -113,19 +120,9 @@ def _on_its_days(entry: int, a: Lanes) -> Lanes:
 
 
 @pasted
-def each_group(
-    compute: Any,
-    x: Panel,
-    y: Panel,
-    g: Panel,
-    members: Members,
-    out: Panel,
-    scratch: Scratch,
-    numbers: Numbers,
-    first: int,
-    last: int,
-) -> None:
+def each_group(compute: Any, operands: Operands) -> None:
     """Call `compute` on every group of the days from `first` to `last`, and write its results to `out`."""
+    x, y, g, members, out, scratch, numbers, first, last = operands
     stocks, stride, paired, grouped = out.shape[1], scratch.shape[1], numbers[PAIRED] > 0, numbers[GROUPED] > 0
     xs, ys, results, work = row(scratch, _XS), row(scratch, _YS), row(scratch, _RESULTS), row(scratch, _WORK)
     values, others = (row(scratch, _VALUES), row(scratch, _OTHERS)) if grouped else (xs, ys)
@@ -168,6 +165,7 @@ def by_group(function: Callable[..., None]) -> Launch:
         days, stocks = args.out.shape
         x, y = args.three_inputs()[:2]
         scratch = aligned(_WORK + WORK_ROWS, (stocks // WIDTH + 2) * WIDTH * WIDTH + 2 * WIDTH)
-        compiled(x, y, args.inputs[-1], args.members, args.out, scratch, args.numbers, *args.portion(days, WIDTH))
+        first, last = args.portion(days, WIDTH)
+        compiled(Operands(x, y, args.inputs[-1], args.members, args.out, scratch, args.numbers, first, last))
 
     return launch

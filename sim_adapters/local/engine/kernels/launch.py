@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,6 +45,20 @@ class KernelArgs:
 Launch: TypeAlias = Callable[[KernelArgs], None]
 
 
+class Operands(NamedTuple):
+    """`KernelArgs` as a time-series or group kernel takes them. It fills the stocks, or days, `first` to `last`."""
+
+    x: Panel
+    y: Panel
+    z: Panel
+    members: Members
+    out: Panel
+    scratch: Scratch
+    numbers: Numbers
+    first: int
+    last: int
+
+
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """Give a view of the array that cannot be written to."""
     view = array.view()
@@ -75,7 +89,7 @@ def down_columns(kernel: Callable[..., None], scratch_lanes: Callable[[int, int,
         if stocks < WIDTH:
             inputs, out = [read_only(np.pad(x, [(0, 0), (0, WIDTH - stocks)])) for x in inputs], aligned(days, WIDTH)
         scratch = aligned(scratch_lanes(days, stocks, min(days, int(args.numbers[0]))), WIDTH)
-        kernel(*inputs, out, scratch, args.numbers, first, last)
+        kernel(Operands._make([*inputs, args.members, out, scratch, args.numbers, first, last]))
         if stocks < WIDTH:
             args.out[:] = out[:, :stocks]
 

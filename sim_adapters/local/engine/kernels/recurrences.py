@@ -3,7 +3,7 @@
 import math
 from enum import IntEnum, auto
 
-from sim_adapters.local.engine.kernels.launch import Numbers, Panel, Scratch, down_columns
+from sim_adapters.local.engine.kernels.launch import Operands, down_columns
 from sim_adapters.local.engine.simd.jit import inlined, kernel
 from sim_adapters.local.engine.simd.lanes import WIDTH, Lanes, copysign, finite, singles, valid, where
 from sim_adapters.local.engine.simd.pointers import Pointer, get, prefetch, put, row
@@ -63,7 +63,8 @@ def _advance(rule: int, state: Pointer, x: Lanes, y: Lanes, z: Lanes, today: Lan
 
 
 @kernel
-def _carry(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+def _carry(operands: Operands) -> None:
+    x, y, z, _, out, scratch, numbers, first, last = operands
     days, stocks = out.shape
     window, rule = numbers[0], int(numbers[1])
     for i in range(len(scratch)):

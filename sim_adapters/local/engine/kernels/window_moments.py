@@ -13,7 +13,7 @@ import math
 from enum import IntEnum, auto
 from typing import Any
 
-from sim_adapters.local.engine.kernels.launch import Numbers, Panel, Scratch
+from sim_adapters.local.engine.kernels.launch import Operands, Panel
 from sim_adapters.local.engine.kernels.window_sums import AHEAD, State, sliding
 from sim_adapters.local.engine.simd.jit import inlined, pasted
 from sim_adapters.local.engine.simd.lanes import (
@@ -51,20 +51,12 @@ def _anchors(xs: Pointer, ys: Pointer, stocks: int, day: int, oldest: int, x0: L
 
 
 @pasted
-def _slide_about(
-    empty: State,
-    push: Any,
-    merge: Any,
-    finish: Any,
-    x: Panel,
-    y: Panel,
-    out: Panel,
-    scratch: Scratch,
-    numbers: Numbers,
-    first: int,
-    last: int,
-) -> None:
-    """The anchor is a block's first day, which is in all its windows. After a gap there, it is replaced on leaving."""
+def _slide_about(empty: State, push: Any, merge: Any, finish: Any, y: Panel, operands: Operands) -> None:
+    """The anchor is a block's first day, which is in all its windows. After a gap there, it is replaced on leaving.
+
+    A statistic of one input gives x again as y, which lets the compiler read it once.
+    """
+    x, _, _, _, out, scratch, numbers, first, last = operands
     days, stocks = out.shape
     ends, window, statistic = row(scratch, 0), min(int(numbers[0]), days), int(numbers[1])
     start, unset = 0, singles(math.nan)
@@ -148,14 +140,10 @@ def _finish_dispersion(figures: State, statistic: int) -> Lanes:
 
 
 @sliding
-def dispersion(
-    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
-) -> None:
+def dispersion(operands: Operands) -> None:
     """Compute a `Dispersion` of x. Numbers: the window and the statistic."""
     empty = ints(0), doubles(0), doubles(0)
-    _slide_about(
-        empty, _push_dispersion, _merge_dispersion, _finish_dispersion, x, x, out, scratch, numbers, first, last
-    )
+    _slide_about(empty, _push_dispersion, _merge_dispersion, _finish_dispersion, operands.x, operands)
 
 
 class Pair(IntEnum):
@@ -212,10 +200,10 @@ def _finish_pair(figures: State, statistic: int) -> Lanes:
 
 
 @sliding
-def pair(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+def pair(operands: Operands) -> None:
     """Compute a `Pair` statistic of x and y. Numbers: the window and the statistic."""
     empty = ints(0), doubles(0), doubles(0), doubles(0), doubles(0), doubles(0)
-    _slide_about(empty, _push_pair, _merge_pair, _finish_pair, x, y, out, scratch, numbers, first, last)
+    _slide_about(empty, _push_pair, _merge_pair, _finish_pair, operands.y, operands)
 
 
 @inlined
@@ -252,10 +240,10 @@ def _finish_fit(result: Lanes, statistic: int) -> Lanes:
 
 
 @sliding
-def fit(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+def fit(operands: Operands) -> None:
     """Regress y on x over the window. Numbers: the window and a `Fit`."""
     empty = ints(0), doubles(0), doubles(0), doubles(0), doubles(0), doubles(0)
-    _slide_about(empty, _push_pair, _merge_fit, _finish_fit, x, y, out, scratch, numbers, first, last)
+    _slide_about(empty, _push_pair, _merge_fit, _finish_fit, operands.y, operands)
 
 
 class Shape(IntEnum):
@@ -293,8 +281,8 @@ def _finish_shape(figures: State, statistic: int) -> Lanes:
 
 
 @sliding
-def shape(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+def shape(operands: Operands) -> None:
     """Compute a `Shape` of x and y, which may be x again. Numbers: the window and the statistic."""
     zero = doubles(0)
     empty = ints(0), zero, zero, zero, zero, zero, zero, zero, zero
-    _slide_about(empty, _push_shape, _merge_shape, _finish_shape, x, y, out, scratch, numbers, first, last)
+    _slide_about(empty, _push_shape, _merge_shape, _finish_shape, operands.y, operands)

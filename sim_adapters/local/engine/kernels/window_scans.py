@@ -10,7 +10,7 @@ from collections.abc import Callable
 from enum import IntEnum, auto
 from typing import Any
 
-from sim_adapters.local.engine.kernels.launch import Launch, Numbers, Panel, Scratch, down_columns
+from sim_adapters.local.engine.kernels.launch import Launch, Operands, down_columns
 from sim_adapters.local.engine.kernels.window_sums import AHEAD
 from sim_adapters.local.engine.simd import maths
 from sim_adapters.local.engine.simd.jit import inlined, kernel, pasted
@@ -40,10 +40,9 @@ _DAYS_AHEAD = 24
 
 
 @pasted
-def _walk(
-    measure: Any, x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
-) -> None:
+def _walk(measure: Any, operands: Operands) -> None:
     """Call `measure` on every window of the stocks from `first` to `last`, day by day."""
+    x, y, z, _, out, scratch, numbers, first, last = operands
     days, stocks = out.shape
     history, work, window = row(scratch, 0), row(scratch, days), int(numbers[0])
     for own in range(first, last, WIDTH):
@@ -88,11 +87,12 @@ def _rank_days(
 
 
 @_walking
-def rank(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+def rank(operands: Operands) -> None:
     """Rank today's x in its window. Numbers: the window, and whether to give a signed tail probability.
 
     A short window costs less than fetching a whole history does, so this takes a few windows' days at a time.
     """
+    x, _, _, _, out, scratch, numbers, first, last = operands
     days, stocks = out.shape
     keys, stretch = as_ints(row(scratch, 0)), max(24, 4 * int(numbers[0]))
     for begin in range(0, days, stretch):
@@ -121,11 +121,9 @@ def _percentile(
 
 
 @_walking
-def percentile(
-    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
-) -> None:
+def percentile(operands: Operands) -> None:
     """Give the value with a share of the window below it. Numbers: the window and that share."""
-    _walk(_percentile, x, x, x, out, scratch, numbers, first, last)
+    _walk(_percentile, operands)
 
 
 class Scan(IntEnum):
@@ -228,9 +226,9 @@ def _scan(
 
 
 @_walking
-def scan(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+def scan(operands: Operands) -> None:
     """Compute a `Scan` of x, with y and z as a low and a high bound. Numbers: the window, the statistic and k."""
-    _walk(_scan, x, y, z, out, scratch, numbers, first, last)
+    _walk(_scan, operands)
 
 
 @inlined
@@ -275,8 +273,6 @@ def _median_slope(
 
 
 @_walking
-def theil_sen(
-    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
-) -> None:
+def theil_sen(operands: Operands) -> None:
     """Give the median slope of x on y over all pairs of the window's days. Numbers: the window."""
-    _walk(_median_slope, x, y, x, out, scratch, numbers, first, last)
+    _walk(_median_slope, operands)

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from enum import IntEnum, auto
 from typing import Any, NamedTuple, TypeAlias
 
-from sim_adapters.local.engine.kernels.launch import Launch, Numbers, Panel, Scratch, down_columns
+from sim_adapters.local.engine.kernels.launch import Launch, Operands, down_columns
 from sim_adapters.local.engine.simd.jit import inlined, kernel, pasted
 from sim_adapters.local.engine.simd.lanes import (
     WIDTH,
@@ -100,18 +100,13 @@ def slide(
     empty: State,
     push: Any,
     finish: Any,
-    x: Panel,
-    y: Panel,
-    out: Panel,
-    scratch: Scratch,
-    numbers: Numbers,
-    first: int,
-    last: int,
+    operands: Operands,
     quick: State = None,
     push_quick: Any = None,
     finish_quick: Any = None,
 ) -> None:
     """Compute a statistic over every window of the stocks from `first` to `last`, one block of days at a time."""
+    x, y, _, _, out, scratch, numbers, first, last = operands
     days, stocks = out.shape
     window, params = min(int(numbers[0]), days), Parameters(numbers[0], int(numbers[1]), numbers[-1], row(numbers, 0))
     ends, quick_ends = row(scratch, 0), row(scratch, window * _LARGEST_STATE // 2)
@@ -179,23 +174,10 @@ def _finish_quick_total(older: State, newer: State, x: Lanes, y: Lanes, day: int
 
 
 @sliding
-def totals(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+def totals(operands: Operands) -> None:
     """Compute a `Total` of x. Numbers: the window and the statistic."""
-    slide(
-        (ints(0), doubles(0)),
-        _push_total,
-        _finish_total,
-        x,
-        x,
-        out,
-        scratch,
-        numbers,
-        first,
-        last,
-        doubles(0),
-        _push_quick_total,
-        _finish_quick_total,
-    )
+    empty, quick = (ints(0), doubles(0)), doubles(0)
+    slide(empty, _push_total, _finish_total, operands, quick, _push_quick_total, _finish_quick_total)
 
 
 class Extreme(IntEnum):
@@ -221,12 +203,10 @@ def _finish_extreme(older: State, newer: State, x: Lanes, y: Lanes, day: int, pa
 
 
 @sliding
-def extreme(
-    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
-) -> None:
+def extreme(operands: Operands) -> None:
     """Compute an `Extreme` of x. Numbers: the window, the statistic, and 1 for the high or -1 for the low."""
     empty = singles(-math.inf), singles(math.nan)
-    slide(empty, _push_extreme, _finish_extreme, x, x, out, scratch, numbers, first, last)
+    slide(empty, _push_extreme, _finish_extreme, operands)
 
 
 @inlined
@@ -244,16 +224,14 @@ def _finish_first_extreme(older: State, newer: State, x: Lanes, y: Lanes, day: i
 
 
 @sliding
-def first_extreme(
-    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
-) -> None:
+def first_extreme(operands: Operands) -> None:
     """Give the place of the window's first extreme or gap, from 1 for its oldest day.
 
     y counts the days since x's first value, before which no window reaches. Numbers: the window, 0, and 1 for the high
     or -1 for the low.
     """
     empty = singles(-math.inf), singles(math.nan), singles(-math.inf)
-    slide(empty, _push_first_extreme, _finish_first_extreme, x, y, out, scratch, numbers, first, last)
+    slide(empty, _push_first_extreme, _finish_first_extreme, operands)
 
 
 class Span(IntEnum):
@@ -275,9 +253,9 @@ def _finish_span(older: State, newer: State, x: Lanes, y: Lanes, day: int, param
 
 
 @sliding
-def span(x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int) -> None:
+def span(operands: Operands) -> None:
     """Compute a `Span` of x. Numbers: the window and the statistic."""
-    slide((singles(math.inf), singles(-math.inf)), _push_span, _finish_span, x, x, out, scratch, numbers, first, last)
+    slide((singles(math.inf), singles(-math.inf)), _push_span, _finish_span, operands)
 
 
 @inlined
@@ -310,26 +288,10 @@ def _finish_quick_linear(older: State, newer: State, x: Lanes, y: Lanes, day: in
 
 
 @sliding
-def linear_decay(
-    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
-) -> None:
+def linear_decay(operands: Operands) -> None:
     """Average x with linearly falling weights. Numbers: the window, whether to skip gaps, and 1 over all weights."""
-    empty = ints(0), ints(0), doubles(0), doubles(0)
-    slide(
-        empty,
-        _push_linear,
-        _finish_linear,
-        x,
-        x,
-        out,
-        scratch,
-        numbers,
-        first,
-        last,
-        (doubles(0), doubles(0)),
-        _push_quick_linear,
-        _finish_quick_linear,
-    )
+    empty, quick = (ints(0), ints(0), doubles(0), doubles(0)), (doubles(0), doubles(0))
+    slide(empty, _push_linear, _finish_linear, operands, quick, _push_quick_linear, _finish_quick_linear)
 
 
 @inlined
@@ -346,11 +308,9 @@ def _finish_exponential(older: State, newer: State, x: Lanes, y: Lanes, day: int
 
 
 @sliding
-def exponential_decay(
-    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
-) -> None:
+def exponential_decay(operands: Operands) -> None:
     """Average x with exponential weights. Numbers: the window, then the weight of each age from 0 to the window."""
-    slide((doubles(0), doubles(0)), _push_exponential, _finish_exponential, x, x, out, scratch, numbers, first, last)
+    slide((doubles(0), doubles(0)), _push_exponential, _finish_exponential, operands)
 
 
 @inlined
@@ -369,11 +329,9 @@ def _finish_product(older: State, newer: State, x: Lanes, y: Lanes, day: int, pa
 
 
 @sliding
-def product(
-    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
-) -> None:
+def product(operands: Operands) -> None:
     """Multiply the window's values. Numbers: the window and 0."""
-    slide((singles(0), doubles(1), longs(0)), _push_product, _finish_product, x, x, out, scratch, numbers, first, last)
+    slide((singles(0), doubles(1), longs(0)), _push_product, _finish_product, operands)
 
 
 @inlined
@@ -389,8 +347,6 @@ def _finish_projection(older: State, newer: State, x: Lanes, y: Lanes, day: int,
 
 
 @sliding
-def projection(
-    x: Panel, y: Panel, z: Panel, out: Panel, scratch: Scratch, numbers: Numbers, first: int, last: int
-) -> None:
+def projection(operands: Operands) -> None:
     """Project today's x on y, by least squares over the window with no intercept. Numbers: the window and 0."""
-    slide((doubles(0), doubles(0)), _push_projection, _finish_projection, x, y, out, scratch, numbers, first, last)
+    slide((doubles(0), doubles(0)), _push_projection, _finish_projection, operands)
