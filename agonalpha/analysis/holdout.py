@@ -74,7 +74,8 @@ def record_opening(reader: Reader, market: Market | None = None) -> None:
         seal, run = meta["periods"]["seal"], str(reader.folder.resolve())
         # What was read of the validation period after the search had ended takes nothing from its test.
         new = reads_by_others(market, meta, reader.folder)[len(reads) :]
-        reads = reads + [read | {"first": max(read["first"], seal)} for read in new if read["last"] >= seal]
+        clipped = (read | {"first": max(read["first"], seal)} for read in new if read["last"] >= seal)
+        reads = reads + [read for read in clipped if read not in reads]
         last = str(market.dates[-1])
         record_read(market, {"time": opening["time"], "by": "holdout", "first": seal, "last": last, "run": run})
 

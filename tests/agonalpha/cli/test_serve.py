@@ -119,6 +119,7 @@ def test_the_reading_commands_keep_their_contract(whole):
         "difference": None,
         "note": None,
         "executed": 6,
+        "unrepeatable": 0,
     }
     report = json.loads((whole / "nodes/0002/report.json").read_text(encoding="utf-8"))
     assert command_json("show", 2, "--run", whole)["report"] == report
