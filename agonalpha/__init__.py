@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from agonalpha.backtest import Backtest, evaluate, open_market, simulate
     from agonalpha.config.model import Config
     from agonalpha.daemon.start import search
+    from agonalpha.factor_analysis import TearSheet, analyze
     from agonalpha.run import Run, open_run
     from roles.artifact import Artifact, Candidate, Finding, Prose, Refusal, Report, Review, Trial, Winner
     from roles.context import Context
@@ -58,10 +59,12 @@ __all__ = [
     "Settings",
     "Simulator",
     "StopError",
+    "TearSheet",
     "Trial",
     "UsageError",
     "Winner",
     "Year",
+    "analyze",
     "evaluate",
     "open_market",
     "open_run",
@@ -72,6 +75,7 @@ __all__ = [
 _HOMES = {
     "agonalpha.backtest": ("Backtest", "evaluate", "open_market", "simulate"),
     "agonalpha.config.model": ("Config",),
+    "agonalpha.factor_analysis": ("TearSheet", "analyze"),
     "agonalpha.run": ("Run", "open_run"),
     "agonalpha.daemon.start": ("search",),
     "roles.artifact": ("Artifact", "Candidate", "Finding", "Prose", "Refusal", "Report", "Review", "Trial", "Winner"),

@@ -31,6 +31,11 @@ if TYPE_CHECKING:
 
 __all__ = ["Backtest", "evaluate", "open_market", "simulate"]
 
+_DEFAULTS: dict[str, Any] = dict.fromkeys(("universe", "start_date", "end_date")) | {
+    "cost_bps": DEFAULT_COST_BPS,
+    "score_by": "NET_SHARPE",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Backtest:
@@ -143,7 +148,7 @@ def evaluate(expression: str, market: MarketSource = None, *, memory_mb: int = D
         RepairError: The expression is wrong, or names a field that the market lacks.
         StopError: The market cannot be opened, or is too large for the memory.
     """
-    market = _opened(market)
+    market = opened_market(market)
     expr = parse(expression, Catalogue(market.fields, LOCAL_OPERATORS))
     with Engine(market, None, 0, memory_mb << 20).evaluate(expr, cached=False, threads=cores()) as values:
         return frame_of(values.copy(), market.dates, market.symbols)
@@ -196,7 +201,7 @@ def simulate(
         StopError: A setting is wrong (`UsageError`), or the market cannot be opened or is too large for the memory.
     """
     session = BacktestSession(
-        _backtester(_opened(market), memory_mb),
+        shared_backtester(opened_market(market), memory_mb),
         universe=universe,
         delay=delay,
         decay=decay,
@@ -222,22 +227,23 @@ class BacktestSession:
     """Backtests any number of expressions with the same settings. Raises `UsageError` if one is wrong."""
 
     def __init__(self, backtester: Backtester, **chosen: Any) -> None:
+        chosen = _DEFAULTS | chosen
         check_cost(chosen["cost_bps"])
         chosen["universe"] = chosen["universe"] or backtester.market.default_universe
         chosen |= {key: _day(chosen[key]) for key in ("start_date", "end_date") if chosen[key] is not None}
         market, start = backtester.market, chosen["start_date"]
         chosen["end_date"] = chosen["end_date"] or open_window(market, start, None, "simulate")[0]
         try:
-            self.settings, view, _ = backtester.resolve(user_settings(score_by="NET_SHARPE", **chosen))
+            self.settings, view, _ = backtester.resolve(user_settings(**chosen))
         except RepairError as error:
             raise UsageError(str(error)) from error
         _, self._past_the_search = open_window(market, self.settings.start_date, self.settings.end_date, "simulate")
         self.simulations_at_once = view.simulations_at_once
-        self._backtester = backtester
+        self.backtester = backtester
 
     def simulate(self, expression: str, threads: int) -> Backtest:
         """Backtest an expression, with a warning for whatever a search would refuse it for."""
-        backtester = self._backtester
+        backtester = self.backtester
         prepared = backtester.prepare(Alpha(expression=expression, settings=self.settings))
         ledger = backtester.ledger(prepared, threads)
         record = backtester.result(prepared, ledger).record
@@ -255,8 +261,8 @@ def _day(given: object) -> date:
         raise UsageError(f"{given!r} is not a date. Write it as YYYY-MM-DD.") from error
 
 
-def _opened(source: MarketSource) -> Market:
-    """The demo is opened once. What is imported on the way has notes that the user has not seen."""
+def opened_market(source: MarketSource) -> Market:
+    """Open a market, and warn of what an import on the way has found. The demo is opened only once."""
     if source is None or isinstance(source, Market):
         return source or _demo()
     market = open_market(source)
@@ -270,7 +276,8 @@ _demo = functools.cache(open_market)
 
 
 @functools.lru_cache(maxsize=1)
-def _backtester(market: Market, memory_mb: int) -> Backtester:
+def shared_backtester(market: Market, memory_mb: int) -> Backtester:
+    """The backtester of the last market used, so that calls on it share their sub-expressions."""
     return Backtester(market, None, memory_mb)
 
 

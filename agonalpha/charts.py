@@ -76,8 +76,40 @@ class Chart:
             label = each.label and Markup(' aria-label="{}"').format(each.label)
             path = Markup('<path class="{}" d="{}"{}/>').format(each.style, way, label)
             address = link and each.node and link(each.node)
-            parts.append(Markup('<a href="{}">{}</a>').format(address, path) if address else path)
+            parts.append(Markup('<a href="{}" tabindex="-1">{}</a>').format(address, path) if address else path)
         return Markup().join([*parts, Markup("</svg></svg>")])
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    """A grid of values that are shaded by their size, up to `most`, in one colour above zero and another below."""
+
+    rows: Sequence[str]
+    columns: Sequence[str]
+    values: Sequence[Sequence[float | None]]
+    most: float = 1.0
+
+    def svg(self) -> Markup:
+        """The grid as an element of a page."""
+        width, height = 20 * max(len(self.columns), 16) + 36, 20 * len(self.rows) + 32
+        parts = [Markup('<svg class="map" viewBox="-34 -30 {} {}">').format(width, height)]
+        above = Markup('<text transform="translate({} -4) rotate(-90)">{}</text>')
+        parts += [above.format(20 * place + 10, column) for place, column in enumerate(self.columns)]
+        cell = Markup(
+            '<rect class="{}" x="{}" y="{}" width="19" height="19" rx="2" fill-opacity="{:.2f}" aria-label="{}"/>'
+        )
+        for y, (name, values) in enumerate(zip(self.rows, self.values, strict=True)):
+            parts.append(Markup('<text class="y" x="-4" y="{}">{}</text>').format(20 * y + 10, name))
+            for x, (column, value) in enumerate(zip(self.columns, values, strict=True)):
+                if value is None:
+                    continue
+                depth, side = abs(value) / (self.most or 1), "with" if value > 0 else "against"
+                parts.append(cell.format(side, 20 * x, 20 * y, depth, f"{name}, {column}: {value:.2f}"))
+                if len(self.columns) <= 20:
+                    text = Markup('<text class="value{}" x="{}" y="{}">{}</text>')
+                    short = f"{value:.2f}".replace("0.", ".").replace("1.00", "1")
+                    parts.append(text.format(" strong" * (depth > 0.75), 20 * x + 9.5, 20 * y + 10, short))
+        return Markup().join([*parts, Markup("</svg>")])
 
 
 def svg_file(title: str, panels: Sequence[tuple[str, Chart, int]]) -> str:
@@ -99,6 +131,11 @@ def compact(number: float) -> str:
     return f"{number / size:.3g}{suffix}"
 
 
+def percent(share: float) -> str:
+    """A label for an axis of shares."""
+    return f"{100 * share:g}%"
+
+
 def value_axis(values: Iterable[Values], label: Callable[[float], str] = compact, steps: int = 5) -> Axis:
     """An axis that covers zero and all the values, in about `steps` round steps."""
     every = np.concatenate([[0.0], *values])
@@ -117,13 +154,27 @@ def count_axis(most: float) -> Axis:
     return Axis(0, most, [tick for tick in value_axis([np.array([most])]).ticks if tick[0] % 1 == 0])
 
 
-def dated_chart(series: Sequence[Series], label: Callable[[float], str], steps: int = 5) -> Chart:
+def dated_chart(series: Sequence[Series], label: Callable[[float], str] = compact, steps: int = 5) -> Chart:
     """A chart of series whose x is in days since 1970, labelled with years or months."""
-    first, last = min(int(each.x.min()) for each in series), max(int(each.x.max()) for each in series)
+    days = np.concatenate([each.x for each in series])
+    first, last = (int(days.min()), int(days.max())) if len(days) else (0, 0)
     start, end = (np.datetime64(day, "D").astype("M8[Y]" if last - first > 730 else "M8[M]") for day in (first, last))
     marks = np.arange(start.astype(np.int64) + 1, end.astype(np.int64) + 1).astype(start.dtype)
     ticks = [(float(mark.astype("M8[D]").astype(np.int64)), str(mark)) for mark in marks[:: len(marks) // 7 + 1]]
     return Chart(series, Axis(first, last, ticks), value_axis((each.y for each in series), label, steps))
+
+
+def bar_chart(bars: Sequence[tuple[str, float | None, float | None]], label: Callable[[float], str] = compact) -> Chart:
+    """A bar for each name and value, with a whisker of its margin to either side if it has one."""
+    series = []
+    for place, (_, value, margin) in enumerate(bars):
+        if value is not None:
+            edges, style = place + np.array([-0.3, -0.3, 0.3, 0.3]), "bar lead" if value > 0 else "bar loss"
+            series.append(Series(edges, np.array([0, value, value, 0]), style))
+            if margin:
+                series.append(Series(np.full(2, place), value + np.array([-margin, margin]), "whisker"))
+    names = Axis(-0.5, len(bars) - 0.5, [(place, bar[0]) for place, bar in enumerate(bars)])
+    return Chart(series, names, value_axis((each.y for each in series), label, 4))
 
 
 def curve(pnl: Pnl, style: str, label: str = "", node: str | None = None) -> Series:
@@ -148,7 +199,7 @@ def drawdown_chart(pnl: Pnl) -> Chart:
     path, starts = pnl.values.cumsum(dtype=np.float64), _thinned(pnl)
     fall = (path - np.maximum(np.maximum.accumulate(path), 0)) / (BOOK / 2)
     series = Series(pnl.dates[starts].astype(np.int64), np.minimum.reduceat(fall, starts), "loss")
-    return dated_chart(shaded(series), lambda y: f"{100 * y:g}%", 2)
+    return dated_chart(shaded(series), percent, 2)
 
 
 def progress_chart(spent: Sequence[int], scores: Sequence[float], accepted: Sequence[bool | None]) -> Chart:

@@ -20,6 +20,8 @@ class Status(Disclosure):
     state: RunState
     reason: str | None
     run: str
+    resume: str | None
+    """The command that resumes the run, if it has been interrupted and one can."""
     platform: PlatformSummary | None
     simulations: int
     nodes: dict[str, int]

@@ -9,9 +9,10 @@ from agonalpha.analysis import listing
 from agonalpha.analysis.caveats import disclosure
 from agonalpha.analysis.listing import OTHERS
 from agonalpha.results import Findings, HoldoutScores, Status, TreeNode
-from agonalpha.store.folder import DEFAULT_RUN, is_served
+from agonalpha.store.folder import DEFAULT_RUN, is_served, suspended_holder
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, Member, PlatformSummary
+from agonalpha.wording import command
 from scheduler.rules import ROOT
 from sim_adapters.errors import StopError
 
@@ -79,9 +80,14 @@ class Run:
             meta = self.reader.meta()  # the daemon may have ended in good order since the first look
             if meta.get("serving", True):
                 meta |= {"state": "crashed", "reason": "The daemon ended without warning.", "workers": []}
+        elif meta.get("serving", True) and (process := suspended_holder(self.path)):
+            reason = f"Process {process} has shown no sign of life for a while. If Ctrl-Z suspended it, `fg` wakes it."
+            meta |= {"state": "paused", "reason": reason, "workers": []}
         counts, accepted = self.reader.node_counts(), self.reader.accepted_count()
         simulations = self.reader.simulations()
         live = meta.get("serving", True) and meta.get("state") != "crashed"
+        own_roles = not {"proposer", "reviewer"} <= meta.get("config", {}).keys()  # those are passed in from Python
+        resumable = not live and meta.get("state") != "finished" and not own_roles
         roles = self.reader.spend("role", in_flight=False if live else None)
         waiting = self.reader.spend("role", in_flight=True).values() if live else ()
         reserved = {
@@ -104,6 +110,7 @@ class Run:
             "state": meta.get("state", "running"),
             "reason": meta.get("reason"),
             "run": str(self.path),
+            "resume": command(self.path, "serve") if resumable else None,
             "platform": meta.get("platform"),
             "simulations": simulations,
             "nodes": counts,

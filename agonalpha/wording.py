@@ -1,6 +1,9 @@
 """Figures and sentences as the terminal, the dashboard and the exports all write them."""
 
+import os
 import re
+import shlex
+import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +16,16 @@ _POLICIES = {"root": "This run starts every node at the root.", "greedy": "This 
 def plain(text: str) -> str:
     """The text with its control characters spelled out."""
     return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text)
+
+
+def shell_words(*words: str) -> str:
+    """A command line, quoted so that this system's shell takes it as it stands."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def command(run: str | os.PathLike[str], name: str, *words: str) -> str:
+    """The command `name` on a run, as it is typed."""
+    return shell_words("agonalpha", *name.split(), *words, "--run", os.fspath(run))
 
 
 def as_text(cell: str) -> str:

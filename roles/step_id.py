@@ -8,6 +8,17 @@ OPENING = "propose"
 
 _NAME = re.compile(r"(?:attempt(\d+)/)?(?:pass(\d+)(?:/slot(\d+))?(?:/|$))?(.*)", re.DOTALL)
 _PROPOSER_ACTIONS = re.compile(r"propose|revise|repair\d+|explain")
+_IN_WORDS = {
+    "propose": "the proposer's candidates",
+    "revise": "the proposer's revisions",
+    "repair": "the proposer's repairs",
+    "explain": "the proposer's report",
+    "gate": "the simulator's check of the candidates",
+    "confirm": "a second simulation of the winner",
+    "look-ahead": "the test for look-ahead",
+    "learn": "the update of the memory",
+    "review": "the review",
+}
 
 
 class StepId(NamedTuple):
@@ -52,6 +63,11 @@ class StepId(NamedTuple):
         if self.action == "review/reviewer":
             return "reviewer"
         return "proposer" if _PROPOSER_ACTIONS.fullmatch(self.action) else None
+
+    @property
+    def in_words(self) -> str:
+        """What a worker waits for while this step is under way."""
+        return _IN_WORDS.get(self.action.partition("/")[0].rstrip("0123456789"), "the run's records")
 
     def with_action(self, action: str) -> "StepId":
         """Another step of the same pass or trial. An empty action gives that pass or trial itself."""

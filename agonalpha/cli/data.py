@@ -1,7 +1,7 @@
 """`agonalpha data import` and `agonalpha data info`."""
 
 import codecs
-from dataclasses import asdict
+import dataclasses
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -12,6 +12,7 @@ from agonalpha.cli.output import JsonFlag, draw, emit, note, say, table
 from sim_adapters.errors import UsageError
 
 if TYPE_CHECKING:
+    from sim_adapters.importer.options import ImportOptions
     from sim_adapters.market import Market
 
 app = typer.Typer(no_args_is_help=True, help="Import and describe markets.")
@@ -19,6 +20,12 @@ app = typer.Typer(no_args_is_help=True, help="Import and describe markets.")
 
 def _repeatable(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=f"{text} Repeat the option, or separate with commas.")
+
+
+Columns = Annotated[list[str] | None, _repeatable("HEADER=NAME", "What a column is, or `ignore`.")]
+DateOrder = Annotated[Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="For dates like 03/04/2020.")]
+Decimal = Annotated[Literal["point", "comma"] | None, typer.Option(help="For numbers like 1.234.")]
+Encoding = Annotated[str | None, typer.Option(help="Of text files that are not UTF-8, such as gbk.")]
 
 
 @app.command("import")
@@ -30,10 +37,10 @@ def import_(
     holdout_start: Annotated[
         datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The first sealed day. Default: the last fifth.")
     ] = None,
-    columns: Annotated[list[str] | None, _repeatable("HEADER=NAME", "What a column is, or `ignore`.")] = None,
-    date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="For dates like 03/04/2020.")] = None,
-    decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="For numbers like 1.234.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="Of text files that are not UTF-8, such as gbk.")] = None,
+    columns: Columns = None,
+    date_order: DateOrder = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
     duplicates: Annotated[Literal["first", "last"] | None, typer.Option(help="Which of two rows counts.")] = None,
     lag: Annotated[
         int | None, typer.Option(min=0, max=3650, help="Days from a slower row's date until it was known.")
@@ -60,24 +67,13 @@ def import_(
     as_json: JsonFlag = False,
 ) -> None:
     """Import files, folders or a Qlib store into a market."""
-    from sim_adapters.importer.options import ImportOptions
     from sim_adapters.importer.run import import_market
 
-    try:
-        codecs.lookup(encoding or "utf-8")
-    except LookupError as error:
-        raise UsageError(f"There is no encoding {encoding!r}. Try utf-8, gbk, cp1252 or utf-16.") from error
-    pairs = [pair.rpartition("=") for pair in _items(columns)]
-    if wrong := [name for header, _, name in pairs if not header]:
-        raise UsageError(f"--columns takes HEADER=NAME, such as Px=close, not {wrong[0]!r}.")
-    options = ImportOptions(
+    options = dataclasses.replace(
+        reading_options(columns, date_order, decimal, encoding),
         groups=groups and groups.expanduser(),
         members=members and members.expanduser(),
         holdout_start=holdout_start.date() if holdout_start else None,
-        columns={header: name.strip().lower() for header, _, name in pairs},
-        date_order=date_order,
-        decimal=decimal,
-        encoding=encoding,
         duplicates=duplicates,
         lag=lag,
         back_adjusted=back_adjusted,
@@ -106,6 +102,25 @@ def info(
     _report(open_market(source or market), as_json)
 
 
+def reading_options(columns: Columns, date_order: DateOrder, decimal: Decimal, encoding: Encoding) -> "ImportOptions":
+    """How to read a table, from the options of that name."""
+    from sim_adapters.importer.options import ImportOptions
+
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except LookupError as error:
+        raise UsageError(f"There is no encoding {encoding!r}. Try utf-8, gbk, cp1252 or utf-16.") from error
+    pairs = [pair.rpartition("=") for pair in _items(columns)]
+    if wrong := [name for header, _, name in pairs if not header]:
+        raise UsageError(f"--columns takes HEADER=NAME, such as Px=close, not {wrong[0]!r}.")
+    return ImportOptions(
+        columns={header: name.strip().lower() for header, _, name in pairs},
+        date_order=date_order,
+        decimal=decimal,
+        encoding=encoding,
+    )
+
+
 def _items(given: list[str] | None) -> list[str]:
     return [item.strip() for text in given or () for item in text.split(",") if item.strip()]
 
@@ -113,7 +128,7 @@ def _items(given: list[str] | None) -> list[str]:
 def _summary(market: "Market") -> dict[str, Any]:
     from sim_adapters.market.periods import MIN_SEALED_AT
 
-    periods = asdict(market.periods()) if market.seal() >= MIN_SEALED_AT else {}
+    periods = dataclasses.asdict(market.periods()) if market.seal() >= MIN_SEALED_AT else {}
     return {
         "name": market.name,
         "synthetic": market.synthetic,
@@ -130,7 +145,7 @@ def _summary(market: "Market") -> dict[str, Any]:
             for name, period in periods.items()
             if period
         },
-        "fields": [asdict(field) for field in market.fields.values()],
+        "fields": [dataclasses.asdict(field) for field in market.fields.values()],
         "notes": market.notes,
         "findings": market.contents.record.get("findings", {}),
     }

@@ -11,6 +11,7 @@ import typer
 
 from agonalpha.cli import (
     alphas,
+    analyze,
     brain,
     check,
     compare,
@@ -38,10 +39,11 @@ from sim_adapters.errors import AgonAlphaError, UsageError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(serve.serve, status.status, show.show, alphas.alphas, holdout.holdout, view.view, export.export, verify.verify),
-    *(replay.replay, simulate.simulate, lint.lint, init.init, check.check, submit.submit, compare.compare, mcp.mcp),
+    *(replay.replay, simulate.simulate, analyze.analyze, lint.lint, init.init, check.check, submit.submit),
+    *(compare.compare, mcp.mcp),
 ):
     app.command(
-        cls=ExpressionCommand if command in (simulate.simulate, lint.lint) else None,
+        cls=ExpressionCommand if command in (simulate.simulate, analyze.analyze, lint.lint) else None,
         short_help=(command.__doc__ or "").partition(".")[0] + ".",
     )(command)
 for name, group in (("tree", tree), ("data", data), ("brain", brain), ("sim", sim)):

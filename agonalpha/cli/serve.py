@@ -89,7 +89,7 @@ def serve(
         with unless_closed(sys.stdout):
             _report(loaded.run, as_json)
     finally:
-        dashboard.close(linger=not stops)
+        dashboard.close()
 
 
 def _search(config: "Config", dashboard: "Dashboard | None", stops: list[int]) -> None:

@@ -3,14 +3,16 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from agonalpha.cli import settings as shared
 from agonalpha.cli.expressions import ExpressionArguments, FileOption, read_expressions
-from agonalpha.cli.output import JsonFlag, emit, note, say
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, emit, note, say
 from agonalpha.cli.records import draw_record
 from agonalpha.cli.tables import check_destination, write_table
 from agonalpha.wording import costs_in_words
@@ -24,66 +26,53 @@ if TYPE_CHECKING:
     Outcome = tuple[Backtest, float | None] | RepairError
     """A backtest with its rank IC, or why there is none."""
 
-_DATE = "YYYY-MM-DD"
-
 
 def simulate(
+    context: typer.Context,
     expressions: ExpressionArguments = None,
     file: FileOption = None,
-    market: Annotated[Path | None, typer.Option(help="An imported market or a file. Default: the demo.")] = None,
-    universe: Annotated[str | None, typer.Option(help="TOPn or ALL. Default: TOP1000, or all of fewer.")] = None,
-    delay: Annotated[int, typer.Option(help="Days from a signal's close to the close at which it is traded.")] = 1,
-    decay: Annotated[int, typer.Option(help="Days over which the signal is averaged, the newest weighing most.")] = 0,
-    neutralization: Annotated[str, typer.Option(help="NONE, MARKET, or a group such as SECTOR.")] = "MARKET",
-    truncation: Annotated[float, typer.Option(help="The largest share of the book in one stock; 0 for any.")] = 0.08,
-    pasteurization: Annotated[str, typer.Option(help="ON: cross-sections see only the universe. Or OFF.")] = "ON",
-    nan_handling: Annotated[str, typer.Option(help="ON: empty windows give 0, and groups fill gaps. Or OFF.")] = "OFF",
-    start: Annotated[str | None, typer.Option(metavar=_DATE, help="Default: the end of the warm-up.")] = None,
-    end: Annotated[str | None, typer.Option(metavar=_DATE, help="Default: the end of the search period.")] = None,
-    cost_bps: Annotated[float, typer.Option(help="What a dollar traded costs, in basis points.")] = DEFAULT_COST_BPS,
-    borrow_bps: Annotated[float, typer.Option(help="What a dollar held short costs a year, in basis points.")] = 0.0,
-    capital: Annotated[float | None, typer.Option(help="The book, long plus short. Adds market impact.")] = None,
-    price_limit: Annotated[
-        float | None, typer.Option(help="The daily price limit in percent; 0 for none. Default: as the data shows.")
-    ] = None,
+    market: shared.MarketOption = None,
+    run: Annotated[Path | None, typer.Option(help="The run that --node is in. Default: runs/default.")] = None,
+    node: shared.Node = None,
+    universe: shared.Universe = None,
+    delay: shared.Delay = 1,
+    decay: shared.Decay = 0,
+    neutralization: shared.Neutralization = "MARKET",
+    truncation: shared.Truncation = 0.08,
+    pasteurization: shared.Pasteurization = "ON",
+    nan_handling: shared.NanHandling = "OFF",
+    start_date: shared.Start = None,
+    end_date: shared.End = None,
+    cost_bps: shared.CostBps = DEFAULT_COST_BPS,
+    borrow_bps: shared.BorrowBps = 0.0,
+    capital: shared.Capital = None,
+    price_limit: shared.PriceLimit = None,
     signal: Annotated[Path | None, typer.Option(help="Write the signal to this .parquet or .csv file.")] = None,
     weights: Annotated[Path | None, typer.Option(help="Write the held weights to this .parquet or .csv file.")] = None,
     pnl: Annotated[Path | None, typer.Option(help="Write daily PnL, a column an expression, to such a file.")] = None,
-    memory_mb: Annotated[int | None, typer.Option(min=1, help="The memory to stay within. Default: 1792.")] = None,
+    memory_mb: shared.MemoryMb = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Backtest expressions, and show their metrics, checks and yearly tables."""
-    texts = read_expressions(expressions, file)
-    _check_files(len(texts), signal, weights, pnl, read=(file, market))
+    if (node and (expressions or file)) or (run and not node):
+        raise UsageError("Give either expressions, or --node with the --run that it is in.")
+    texts = [] if node else read_expressions(expressions, file)
 
     from agonalpha.backtest import BacktestSession
-    from sim_adapters.importer.open import open_market
     from sim_adapters.local.backtester import Backtester
     from sim_adapters.local.simulator import DEFAULT_MEMORY_MB
-    from sim_adapters.market.store import is_store
 
-    opened = open_market(market)
-    if market is not None and not is_store(market):  # It was imported just now, so its notes are news.
-        for line in opened.notes:
-            note(line)
-    elif opened.notes:
-        note(f"The import left {len(opened.notes)} notes on this market, which `agonalpha data info {market}` shows.")
-    session = BacktestSession(
-        Backtester(opened, None, memory_mb or DEFAULT_MEMORY_MB),
-        universe=universe,
-        delay=delay,
-        decay=decay,
-        neutralization=neutralization,
-        truncation=truncation,
-        pasteurization=pasteurization,
-        nan_handling=nan_handling,
-        start_date=start,
-        end_date=end,
-        cost_bps=cost_bps,
-        borrow_bps=borrow_bps,
-        capital=capital,
-        price_limit=price_limit,
-    )
+    settings, memory = shared.typed_settings(context), memory_mb or DEFAULT_MEMORY_MB
+    _check_files(len(texts), signal, weights, pnl, read=[file, market, *shared.run_inputs(run, node)])
+    if node:
+        from agonalpha.analysis.reproduction import node_session
+        from agonalpha.store.reader import Reader
+
+        with closing(Reader(run or DEFAULT_FOLDER)) as reader:
+            session, *texts = node_session(reader, node, market, memory, **settings)
+    else:
+        session = BacktestSession(Backtester(shared.open_noting(market), None, memory), **settings)
+    opened = session.backtester.market
     (note if as_json else say)(_heading(opened, session))
     done: dict[str, Backtest] = {}
     for text, outcome in zip(texts, _outcomes(session, texts), strict=True):
@@ -170,7 +159,7 @@ def _show(text: str, outcome: "Outcome") -> None:
 
 
 def _check_files(
-    expressions: int, signal: Path | None, weights: Path | None, pnl: Path | None, read: tuple[Path | None, ...]
+    expressions: int, signal: Path | None, weights: Path | None, pnl: Path | None, read: list[Path | str | None]
 ) -> None:
     if expressions > 1 and (signal or weights):
         raise UsageError("--signal and --weights hold one expression's values. Give one expression.")

@@ -19,9 +19,7 @@ def status(run: RunOption = DEFAULT_FOLDER, as_json: JsonFlag = False) -> None:
 def draw_status(status: Status) -> None:
     """Print a run's status for a person."""
     nodes = status["nodes"]
-    resume = (
-        f" `agonalpha serve --run {status['run']}` resumes it." if status["state"] in ("stopped", "crashed") else ""
-    )
+    resume = f" `{status['resume']}` resumes it." if status["resume"] else ""
     say(f"Run          {status['run']}")
     if status["platform"]:
         say(f"Market       {platform_line(status['platform'])}")

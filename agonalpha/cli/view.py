@@ -18,12 +18,15 @@ def view(run: RunOption = DEFAULT_FOLDER, port: PortOption = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         from agonalpha.run import open_run
+        from agonalpha.web.access import token_for
+        from agonalpha.web.audience import Audience
         from agonalpha.web.hosting import listen
 
         with open_run(run) as opened:
             opened.findings(test=False)  # loads what the first page would otherwise wait for
         from agonalpha.web.app import server_for
 
-        listener, where = listen(port)
+        token = token_for(run)
+        listener, where = listen(port, token)
         note(f"{where}\nCtrl-C stops it.")
-        server_for(run).run([listener])
+        server_for(run, token, Audience()).run([listener])

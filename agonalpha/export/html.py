@@ -1,7 +1,5 @@
 """One HTML file that needs nothing else, from the dashboard's templates."""
 
-import base64
-import hashlib
 from collections.abc import Sequence
 
 from markupsafe import Markup
@@ -11,25 +9,17 @@ from agonalpha.export.metrics_only import caveats
 from agonalpha.results import TreeNode
 from agonalpha.store.records import Json
 from agonalpha.web import radial
-from agonalpha.web.pages import Pages
-from agonalpha.web.rendering import asset, render
+from agonalpha.web.pages import COLUMNS, NET_COLUMNS, Pages
+from agonalpha.web.rendering import embedded, render
 from scheduler.rules import ROOT
 
 SIGNIFICANCE = {True: "significant", False: "not significant", None: "not tested"}
 
 
-def _embedded() -> Json:
-    """The style and the script, and a policy that lets the page run these two and load nothing."""
-    parts = {"style": asset("style.css"), "script": asset("page.js")}
-    hashes = {kind: base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for kind, text in parts.items()}
-    allowed = "; ".join(f"{kind}-src 'sha256-{value}'" for kind, value in hashes.items())
-    return parts | {"policy": f"default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; {allowed}"}
-
-
 def report(pages: Pages, included: Sequence[TreeNode]) -> str:
     """The whole report. Only the `included` nodes get a page."""
     addresses = {row["id"]: f"#node-{row['id']}" for row in included}
-    shared = pages.frame() | {"embedded": _embedded(), "link": addresses.get}
+    shared = pages.frame() | {"embedded": embedded(), "link": addresses.get, "command": None}
 
     def sheet(page: str, node: str = "") -> Markup:
         values = pages.node(node, subtree=False) if node else getattr(pages, page)()
@@ -49,8 +39,9 @@ def metrics_report(shown: Json, included: Sequence[str]) -> str:
     return render(
         "metrics.html",
         **shown,
-        embedded=_embedded(),
+        embedded=embedded(),
         link=lambda node: None,
+        columns=NET_COLUMNS if any(row["net_sharpe"] is not None for row in rows.values()) else COLUMNS,
         caveats=caveats(shown),
         significance=SIGNIFICANCE,
         drawing=radial.draw([root, *rows.values()], ROOT),

@@ -10,6 +10,7 @@ from agonalpha.web.pages import Pages
 NODE = ("score", "reward", "accepted", "warnings", "simulations")
 PLACE = ("depth", "visits", "pending")
 METRICS = ("sharpe", "fitness", "turnover", "returns", "drawdown", "margin", "long_count", "short_count")
+NET = ("net_sharpe", "net_returns")
 TEST = ("trials", "significant", "deflated_sharpe")
 VALIDATION = ("sharpe", "net_sharpe", "p_value")
 WORDS = {
@@ -20,7 +21,7 @@ WORDS = {
 COLUMNS = (
     *("node", "parent", "status", "verdict", *NODE, *PLACE, *METRICS, *TEST),
     *(f"validation_{name}" for name in VALIDATION),
-    *("synthetic", "continued_after_holdout", "validation_read_before", "earlier_method"),
+    *("synthetic", "continued_after_holdout", "validation_read_before", "earlier_method", *NET),
 )
 
 
@@ -56,6 +57,7 @@ def node_figures(pages: Pages) -> list[Json]:
         | _numbers(row["winner"] and row["winner"]["metrics"], METRICS)
         | _test(pages.judged.get(row["id"]))
         | _labels(pages.status)
+        | _numbers(row["winner"] and row["winner"]["metrics"], NET)
         for row in map(vars, pages.run.reader.nodes())
     ]
 
@@ -65,7 +67,9 @@ def figures(pages: Pages) -> Json:
     status, portfolio = pages.status, pages.findings["portfolio"]
     run = _word(status, "state") | {"nodes": status["nodes"]["done"]} | _labels(status)
     run |= _numbers(status, ("simulations", "accepted", "best")) | _numbers(status["spend"], ("tokens", "usd"))
-    held = portfolio and {"members": len(portfolio["members"])} | _numbers(portfolio, ("sharpe",)) | _test(portfolio)
+    held = portfolio and {"members": len(portfolio["members"])} | _numbers(portfolio, ("sharpe", "net_sharpe")) | _test(
+        portfolio
+    )
     return {"run": run, "portfolio": held, "nodes": node_figures(pages)}
 
 
@@ -75,7 +79,7 @@ def caveats(shown: Json) -> list[str]:
     tested = [row["significant"] for row in judged if row["significant"] is not None]
     said = {
         "The market is synthetic, so these results say nothing of real ones.": run["synthetic"],
-        "Figures are before costs, on the days that the alphas were chosen on, unless marked as validation.": True,
+        "Figures are before costs unless marked net, and from the search period unless marked validation.": True,
         "Nothing here has been tested on days that the search never saw.": not tested,
         "Nothing significant was found on the validation period.": tested and not any(tested),
         "Significance is decided on the validation period, and corrected for all that was tested there.": any(tested),

@@ -44,7 +44,10 @@ class NodeContext(NodeHistory):
     @property
     def waiting_for(self) -> str:
         """The effects that are under way, in words."""
-        return ", ".join(f"{what} x{count}" if count > 1 else what for what, count in (+self._waiting).items())
+        waiting = (+self._waiting).items()
+        return ", ".join(
+            what.replace("{count}", str(count)).replace("{s}", "s" * (count > 1)) for what, count in waiting
+        )
 
     @property
     def has_paid(self) -> bool:
@@ -79,7 +82,7 @@ class NodeContext(NodeHistory):
         if key in self._answers:
             recorded: T = adapter(shape).validate_json(self._answers[key])
             return recorded
-        with self._waits(name, name):
+        with self._waits(name, StepId.of(self.node, name).in_words):
             given = await effect()
         try:  # an answer that cannot be read back would fail every resume
             answer: T = adapter(shape).validate_python(given)
@@ -95,7 +98,7 @@ class NodeContext(NodeHistory):
 
     async def call(self, name: str, request: Request, effect: Callable[[], Awaitable[Reply]]) -> Reply:
         if (key := call_key(name, request)) not in self._replies:
-            with self._waits(name, request.model):
+            with self._waits(name, f"a reply from {request.model}"):
                 self._replies[key] = await self._journal.model_calls.call(self.node, name, request, effect)
         return self._replies[key]
 
@@ -117,7 +120,7 @@ class NodeContext(NodeHistory):
     async def simulate(self, name: str, alpha: Alpha, *, urgency: float) -> Simulation:
         request, step = request_key(alpha), StepId.of(self.node, name)
         paid = self._paid[alpha] = self._journal.simulations.open(self.node, name, request)
-        with self._waits(name, f"{step._replace(slot=0, action='').name} simulation" if step.slot else name):
+        with self._waits(name, "{count} simulation{s}" + (f" of pass {step.pass_number}" if step.pass_number else "")):
             result = await self._journal.simulations.result(paid, alpha, self.node, urgency)
         simulation = self._as_simulated(name, paid.row, result)
         if simulation.evidence.origin == "cached":
@@ -131,7 +134,7 @@ class NodeContext(NodeHistory):
         assert paid
         if paid.result and paid.result.pnl:
             return paid.result
-        with self._waits(paid.row.name, "PnL"):
+        with self._waits(paid.row.name, "{count} download{s} of PnL"):
             return await self._journal.simulations.fetch_details(paid)
 
     def recorded(self, alpha: Alpha) -> Simulation | None:
@@ -190,6 +193,7 @@ class NodeContext(NodeHistory):
 
     @contextmanager
     def _waits(self, step: str, what: str) -> Iterator[None]:
+        """In `what`, `{count}` stands for how many are under way, and `{s}` for their plural."""
         self._waiting[what] += 1
         try:
             with log_step(step):

@@ -1,6 +1,8 @@
 """The names in a run folder, and the lock that lets one daemon at a time write to it."""
 
 import os
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +17,8 @@ NODES = "nodes"
 LOG = "run.log"
 _LOCK = "run.lock"
 _PID = "run.pid"
+SILENCE = 10.0
+"""The lock's holder touches its file every second. One that has not for so many seconds is taken to be suspended."""
 
 
 def node_file(folder: Path, node: str, part: str) -> Path:
@@ -40,9 +44,12 @@ def locked(folder: Path) -> Iterator[None]:
     except OSError as error:
         lock.release()
         raise StopError(f"Cannot write to the run folder {folder}: {error.strerror}.") from None
+    released = threading.Event()
+    threading.Thread(target=_show_life, args=(folder / _PID, released), daemon=True).start()
     try:
         yield
     finally:
+        released.set()
         if not (folder / DATABASE).exists():  # a start that failed leaves nothing behind
             with suppress(OSError):
                 (folder / _PID).unlink()
@@ -64,3 +71,17 @@ def is_served(folder: Path) -> bool:
         return True
     except OSError:
         return False  # a read-only copy
+
+
+def suspended_holder(folder: Path) -> str | None:
+    """The process id of the lock's holder, if that has stopped showing signs of life."""
+    with suppress(OSError):
+        if time.time() - (folder / _PID).stat().st_mtime >= SILENCE:
+            return (folder / _PID).read_text(encoding="utf-8")
+    return None
+
+
+def _show_life(file: Path, released: threading.Event) -> None:
+    while not released.wait(1):
+        with suppress(OSError):
+            os.utime(file, (time.time(), time.time()))  # by this machine's clock, not a file server's

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
-from sqlalchemy import ColumnElement, Select, bindparam, case, func, or_, select, text
+from sqlalchemy import ColumnElement, Select, and_, bindparam, case, func, or_, select, text
 
 from agonalpha.store.connection import NoRunError, connect, parsing
 from agonalpha.store.raw import RawReader
@@ -48,10 +48,11 @@ if TYPE_CHECKING:
 
 NODE_ORDERS: dict[str, ColumnElement[Any]] = {
     "score": nodes.c.score.desc(),
-    "sharpe": nodes.c.winner["metrics", "sharpe"].as_float().desc(),
-    "turnover": nodes.c.winner["metrics", "turnover"].as_float().asc(),
-    "returns": nodes.c.winner["metrics", "returns"].as_float().desc(),
-    "drawdown": nodes.c.winner["metrics", "drawdown"].as_float().asc(),
+    **{
+        name: nodes.c.winner["metrics", name].as_float().desc()
+        for name in ("sharpe", "net_sharpe", "returns", "net_returns")
+    },
+    **{name: nodes.c.winner["metrics", name].as_float().asc() for name in ("turnover", "drawdown")},
     "newest": nodes.c.number.desc(),
 }
 NODE_KINDS: dict[str, ColumnElement[bool]] = {
@@ -139,13 +140,19 @@ class Reader:
         query = select(nodes).where(nodes.c.winner.is_not(None)).order_by(nodes.c.score.desc()).limit(top)
         return self._nodes(query if accepted is None else query.filter_by(accepted=accepted))
 
-    def find_nodes(self, words: str, kind: str, order: str, offset: int, limit: int) -> tuple[list[NodeRow], int]:
-        """A page of the nodes whose expression or id matches, and their number. See `NODE_KINDS` and `NODE_ORDERS`."""
-        wanted = [NODE_KINDS[kind]]
+    def find_nodes(
+        self, words: Sequence[str], node: str | None, kind: str | Sequence[str], order: str, offset: int, limit: int
+    ) -> tuple[list[NodeRow], int]:
+        """A page of `node` and then those whose expression, less its spaces, has all the words; and their number.
+
+        `kind` is a key of `NODE_KINDS`, or the ids to choose among. `order` is a key of `NODE_ORDERS`.
+        """
+        tight, named = func.replace(func.replace(nodes.c.expression, " ", ""), "\n", ""), nodes.c.id == node
+        wanted = [NODE_KINDS[kind] if isinstance(kind, str) else nodes.c.id.in_(kind)]
         if words:
-            wanted.append(or_(nodes.c.expression.icontains(words, autoescape=True), nodes.c.id == words.zfill(4)))
-        page = select(nodes).where(*wanted).order_by(NODE_ORDERS[order].nulls_last()).offset(offset).limit(limit)
-        return self._nodes(page), self._db.scalar(select(func.count()).where(*wanted)) or 0
+            wanted.append(or_(named, and_(*(tight.icontains(word, autoescape=True) for word in words))))
+        page = select(nodes).where(*wanted).order_by(named.desc(), NODE_ORDERS[order].nulls_last())
+        return self._nodes(page.offset(offset).limit(limit)), self._db.scalar(select(func.count()).where(*wanted)) or 0
 
     def node_counts(self) -> dict[str, int]:
         """How many nodes are done, pending and discarded."""
@@ -158,7 +165,10 @@ class Reader:
 
     def best_score(self) -> float | None:
         """None until a node has completed."""
-        return cast(float | None, self._db.scalar(select(func.max(nodes.c.score))))
+        return cast(
+            float | None,
+            self._db.scalar(select(func.max(nodes.c.score)).where(nodes.c.verdict.is_distinct_from("fabricated"))),
+        )
 
     def _nodes(self, query: Select[*tuple[Any, ...]]) -> list[NodeRow]:
         return [NodeRow(*row) for row in self._db.execute(query.order_by(nodes.c.number))]

@@ -1,6 +1,9 @@
-"""The routes of the dashboard. It only reads, answers only to a loopback name, and lets pages load nothing else."""
+"""The routes of the dashboard. It only reads, answers only to its token, and lets pages load nothing else."""
 
+import secrets
+import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,9 +14,11 @@ from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import HTMLResponse
 
 from agonalpha.run import Run
-from agonalpha.store.reader import NODE_KINDS, NODE_ORDERS
-from agonalpha.web.pages import Pages
+from agonalpha.store.reader import NODE_ORDERS
+from agonalpha.web.audience import Audience
+from agonalpha.web.pages import KINDS, Pages
 from agonalpha.web.rendering import asset, render
+from agonalpha.wording import command
 from sim_adapters.base_model import digest
 from sim_adapters.errors import StopError
 
@@ -27,66 +32,84 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-ASSETS = {"style.css": "text/css", "page.js": "text/javascript", "live.js": "text/javascript"}
-ASSETS |= {"icon.svg": "image/svg+xml"}
+ASSETS = {"style.css": "text/css", "icon.svg": "image/svg+xml"}
+ASSETS |= dict.fromkeys(("page.js", "live.js", "ticker.js"), "text/javascript")
+_NO_TOKEN = "This dashboard is private. Open the whole address that `serve` or `view` printed, with its token."
 
 PageNumber = Annotated[int, Query(alias="page", ge=1, le=10**9)]
 
 
-def _problem(status: int, message: str) -> Response:
-    return HTMLResponse(render("problem.html", message=message), status)
-
-
-def _version(pages: Pages) -> str:
-    """A tag that changes whenever any page could."""
-    return f'"{digest(str([pages.run.reader.version(), pages.status]))[:16]}"'
-
-
-def create_app(folder: Path) -> FastAPI:
+def create_app(folder: Path, token: str, audience: Audience) -> FastAPI:
     """The dashboard of the run in a folder. A new page is a route here, a method of `Pages` and a template."""
-    app = FastAPI(openapi_url=None)
+    folder = folder.resolve()  # a command that is copied from a page may be typed in any folder
+    app, commands = FastAPI(openapi_url=None), partial(command, folder)
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"], www_redirect=False)
+
+    def problem(status: int, message: str) -> Response:
+        return _html(render("problem.html", message=message, command=commands), status)
 
     @app.middleware("http")
     async def confine(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-        response = await call_next(request)
+        # A browser shares a host's cookies among all its ports.
+        cookie = f"agonalpha-{digest(request.headers.get('Host', ''))[:8]}"
+        offered = request.query_params.get("token") or request.cookies.get(cookie, "")
+        if secrets.compare_digest(offered.encode(), token.encode()):
+            with audience.serving(request.headers.get("X-Page", "")):
+                response = await call_next(request)
+            if "token" in request.query_params:
+                response.set_cookie(cookie, token, httponly=True, samesite="lax")
+        elif request.scope["path"].removeprefix("/static/") in ASSETS:
+            response = await call_next(request)
+        else:
+            response = _html(render("problem.html", message=_NO_TOKEN, command=None), 403)
         response.headers.update(HEADERS)
         return response
 
-    def page(request: Request, name: str, shape: Callable[[Pages], dict[str, Any]]) -> Response:
+    def page(name: str, shape: Callable[[Pages], dict[str, Any]]) -> Response:
         try:
             with Run(folder) as run:
                 pages = Pages(run)
-                version = _version(pages)
-                if request.headers.get("If-None-Match") == version:
-                    return Response(status_code=304)
-                values = pages.frame() | shape(pages)
+                values = pages.frame() | shape(pages) | {"pulse": pages.pulse(), "command": commands}
         except StopError as error:
-            return _problem(404, str(error))
-        html = render("dashboard.html", page=name, version=version, link=lambda node: f"/nodes/{node}", **values)
-        return HTMLResponse(html.encode(errors="backslashreplace"), headers={"ETag": version})
+            return problem(404, str(error))
+        return _html(render("dashboard.html", page=name, link=lambda node: f"/nodes/{node}", **values))
+
+    @app.get("/pulse", response_model=None)
+    def pulse(request: Request, version: str = "") -> dict[str, str] | Response:
+        began = time.monotonic()
+        try:
+            with Run(folder) as run:
+                found = Pages(run).pulse()
+        except StopError:
+            return Response(status_code=404)
+        if version == found["version"]:
+            audience.confirm(request.headers.get("X-Page", ""), began)
+        return found
 
     @app.get("/")
-    def overview(request: Request) -> Response:
-        return page(request, "overview", Pages.overview)
+    def overview() -> Response:
+        return page("overview", Pages.overview)
 
     @app.get("/alphas")
-    def alphas(request: Request, number: PageNumber = 1) -> Response:
-        return page(request, "alphas", lambda pages: pages.alphas(number))
+    def alphas(number: PageNumber = 1) -> Response:
+        return page("alphas", lambda pages: pages.alphas(number))
 
     @app.get("/nodes")
     def nodes(
-        request: Request,
         q: Annotated[str, Query(max_length=1000)] = "",
-        kind: Annotated[str, Query(pattern=f"^({'|'.join(NODE_KINDS)})$")] = "all",
+        kind: Annotated[str, Query(pattern=f"^({'|'.join(KINDS)})$")] = "all",
         order: Annotated[str, Query(pattern=f"^({'|'.join(NODE_ORDERS)})$")] = "score",
         number: PageNumber = 1,
     ) -> Response:
-        return page(request, "nodes", lambda pages: pages.nodes(q.strip(), kind, order, number))
+        return page("nodes", lambda pages: pages.nodes(q.strip(), kind, order, number))
 
     @app.get("/nodes/{node}")
-    def node(request: Request, node: str) -> Response:
-        return page(request, "node", lambda pages: pages.node(node))
+    def node(node: str) -> Response:
+        return page("node", lambda pages: pages.node(node))
+
+    @app.get("/nodes/{node}/tear-sheet")
+    def tear_sheet(node: str) -> Response:
+        return page("tear_sheet", lambda pages: pages.tear_sheet(node))
 
     @app.get("/static/{name}")
     def static(name: str) -> Response:
@@ -96,16 +119,20 @@ def create_app(folder: Path) -> FastAPI:
 
     @app.exception_handler(StarletteHTTPException)
     def refused(_: Request, error: StarletteHTTPException) -> Response:
-        return _problem(error.status_code, "There is no such page." if error.status_code == 404 else "It only reads.")
+        return problem(error.status_code, "There is no such page." if error.status_code == 404 else "It only reads.")
 
     @app.exception_handler(RequestValidationError)
     def misasked(_: Request, error: RequestValidationError) -> Response:
-        return _problem(400, " ".join(f"{fault['loc'][-1]}: {fault['msg']}." for fault in error.errors()))
+        return problem(400, " ".join(f"{fault['loc'][-1]}: {fault['msg']}." for fault in error.errors()))
 
     return app
 
 
-def server_for(folder: Path) -> uvicorn.Server:
+def server_for(folder: Path, token: str, audience: Audience) -> uvicorn.Server:
     """A server of the dashboard, to be run on a socket that is already open."""
-    config = uvicorn.Config(create_app(folder), log_level="error", lifespan="off", ws="none", proxy_headers=False)
-    return uvicorn.Server(config)
+    app = create_app(folder, token, audience)
+    return uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off", ws="none", proxy_headers=False))
+
+
+def _html(text: str, status: int = 200) -> Response:
+    return HTMLResponse(text.encode(errors="backslashreplace"), status)

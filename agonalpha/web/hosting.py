@@ -5,20 +5,22 @@ import select
 import signal
 import socket
 import threading
-import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agonalpha.web.access import token_for
+from agonalpha.web.audience import LONGEST_WAIT, Audience
+
 if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
     from multiprocessing.process import BaseProcess
 
 DEFAULT_PORT = 8765
 PORTS_TRIED = 10
-LINGER = 3.0
-"""Seconds that a dashboard in use outlives its search, so that open pages can show how it ended."""
 
 
-def listen(port: int | None) -> tuple[socket.socket, str]:
+def listen(port: int | None, token: str) -> tuple[socket.socket, str]:
     """A loopback socket on that port, or the next that is free, and a line that tells the user of it."""
     wanted = DEFAULT_PORT if port is None else port
     for candidate in range(wanted, min(wanted + PORTS_TRIED, 65536)):
@@ -31,7 +33,7 @@ def listen(port: int | None) -> tuple[socket.socket, str]:
         listener = socket.create_server(("127.0.0.1", 0))
     taken = listener.getsockname()[1]
     instead = f" (port {port} is not free)" if port and port != taken else ""
-    return listener, f"Dashboard: http://127.0.0.1:{taken}/{instead}"
+    return listener, f"Dashboard: http://127.0.0.1:{taken}/?token={token}{instead}"
 
 
 class Dashboard:
@@ -42,49 +44,54 @@ class Dashboard:
         self._port = port
         self._closing = threading.Event()
         self._waiter: threading.Thread | None = None
-        self._process: BaseProcess | None = None
+        self._server: tuple[BaseProcess, Connection] | None = None
 
     def open(self) -> str:
         """Start listening, and return a line that gives the address. A failure is reported in it, never raised."""
+        token = token_for(self._folder)
         try:
-            listener, where = listen(self._port)
+            listener, where = listen(self._port, token)
         except OSError as error:
             return f"There is no dashboard, because no port could be opened: {error.strerror}."
-        self._waiter = threading.Thread(target=self._await_browser, args=(listener,), daemon=True)
+        self._waiter = threading.Thread(target=self._await_browser, args=(listener, token), daemon=True)
         self._waiter.start()
         return where
 
-    def close(self, *, linger: bool = False) -> None:
-        """Stop serving. With `linger`, open pages first get a moment to show how the search ended."""
+    def close(self) -> None:
+        """Stop serving, once every open page shows how the search ended."""
         self._closing.set()
         if self._waiter:
             self._waiter.join()
-        if self._process:
-            time.sleep(LINGER * linger)
-            self._process.kill()
-            self._process.join()
+        if self._server:
+            process, lifeline = self._server
+            lifeline.close()
+            process.join(2 * LONGEST_WAIT)
+            process.kill()
+            process.join()
 
-    def _await_browser(self, listener: socket.socket) -> None:
+    def _await_browser(self, listener: socket.socket, token: str) -> None:
         with listener:
-            while not self._closing.is_set():
-                if select.select([listener], [], [], 0.1)[0]:
-                    from multiprocessing import get_context
-
-                    process = get_context("spawn").Process(target=_serve, args=(listener, self._folder), daemon=True)
-                    process.start()
-                    self._process = process
+            while not select.select([listener], [], [], 0.1)[0]:
+                if self._closing.is_set():
                     return
+            from multiprocessing import get_context
+
+            context = get_context("spawn")
+            its_end, lifeline = context.Pipe(duplex=False)
+            with its_end:
+                process = context.Process(target=_serve, args=(listener, self._folder, token, its_end), daemon=True)
+                process.start()
+            self._server = process, lifeline
 
 
-def _serve(listener: socket.socket, folder: Path) -> None:
-    """Serve pages until the search's process ends, however it does. Ctrl-C is left to that process."""
+def _serve(listener: socket.socket, folder: Path, token: str, lifeline: "Connection") -> None:
+    """Serve pages until the lifeline closes, as it does however the search's process ends. Ctrl-C is left to that."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    from multiprocessing import parent_process
-
     from agonalpha.web.app import server_for
 
-    threading.Thread(target=server_for(folder).run, args=([listener],), daemon=True).start()
-    parent = parent_process()
-    assert parent
-    parent.join()
+    audience = Audience()
+    threading.Thread(target=server_for(folder, token, audience).run, args=([listener],), daemon=True).start()
+    with suppress(EOFError):
+        lifeline.recv()
+    audience.wait_until_current()
     os._exit(0)

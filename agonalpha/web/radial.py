@@ -74,7 +74,8 @@ def draw(rows: Sequence[_Node], top: str) -> Drawing:
     places = {node: cmath.rect(radii[node], angles[node]) for node in below}
     ranked = sorted(shown[1:], key=lambda row: (row["status"] != "pending", -(row["score"] or 0)))
     parents = {node: row["parent"] for node, row in below.items()}
-    trail = [top, *lineage(next((row["id"] for row in ranked if row["status"] == "done"), top), parents)]
+    results = (row["id"] for row in ranked if row["status"] == "done" and row["verdict"] != "fabricated")
+    trail = [top, *lineage(next(results, top), parents)]
     notable = _notable(shown, ranked, parents)
     edges, dots, marks = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list), list[Mark]()
     for row in shown:

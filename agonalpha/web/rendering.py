@@ -1,5 +1,7 @@
 """The templates, and how they write figures and text. Values are escaped, and control characters spelled out."""
 
+import base64
+import hashlib
 import re
 from collections.abc import Callable
 from functools import cache
@@ -16,6 +18,10 @@ NOTHING = "\N{EN DASH}"
 
 def _figure(shape: str, factor: float = 1) -> Callable[[float | None], str]:
     return lambda value: NOTHING if value is None else shape.format(value * factor)
+
+
+def _metric(value: float | None, name: str) -> str:
+    return _figure("{:.2f}" if name in ("sharpe", "net_sharpe", "fitness") else "{:.1%}")(value)
 
 
 def _prose(text: str) -> Markup:
@@ -38,6 +44,8 @@ def environment(package: str, finalize: Callable[[Any], Any], *, autoescape: boo
     )
     made.filters |= {
         "two": _figure("{:.2f}"),
+        "three": _figure("{:.3f}"),
+        "metric": _metric,
         "percent": _figure("{:.1%}"),
         "points": _figure("{:.1f} bp", 10_000),
         "whole": _figure("{:,.0f}"),
@@ -63,3 +71,11 @@ def render(template: str, **values: Any) -> str:
 def asset(name: str) -> str:
     """The text of a file in `static/`."""
     return files(__package__).joinpath("static", name).read_text(encoding="utf-8")
+
+
+def embedded() -> dict[str, str]:
+    """For a page in a file: the style and the script, and a policy that lets it run these two and load nothing."""
+    parts = {"style": asset("style.css"), "script": asset("page.js")}
+    hashes = {kind: base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for kind, text in parts.items()}
+    allowed = "; ".join(f"{kind}-src 'sha256-{value}'" for kind, value in hashes.items())
+    return parts | {"policy": f"default-src 'none'; img-src data:; base-uri 'none'; form-action 'none'; {allowed}"}

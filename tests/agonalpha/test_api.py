@@ -7,8 +7,8 @@ from tests.support.commands import ROOT
 PUBLIC = """
     BASE_OPERATORS AgonAlphaError Alpha Artifact Backtest Brief Candidate Catalogue Check Config Context Field Finding
     LocalSimulator Market Metrics PauseError Platform Pnl Proposal Proposer Prose Record Refusal RepairError Report
-    Result RetryError Review Reviewer Run Settings Simulator StopError Trial UsageError Winner Year
-    evaluate open_market open_run search simulate
+    Result RetryError Review Reviewer Run Settings Simulator StopError TearSheet Trial UsageError Winner Year
+    analyze evaluate open_market open_run search simulate
 """
 
 

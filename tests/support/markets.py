@@ -47,7 +47,12 @@ def write_market(
     folder: Path, stocks: int = 3000, days: int = 1512, seed: int = 0, holdout_start: date | None = None
 ) -> Market:
     """Store a random market, as `data import` would, and open it. It counts as back-adjusted, so the guards work."""
-    contents, names = _assemble(random_panels(stocks, days, seed), holdout_start, back_adjusted=True)
+    return store_market(folder, random_panels(stocks, days, seed), holdout_start)
+
+
+def store_market(folder: Path, panels: dict[str, Panel], holdout_start: date | None = None) -> Market:
+    """The same of any panels."""
+    contents, names = _assemble(panels, holdout_start, back_adjusted=True)
     folder.mkdir(parents=True, exist_ok=True)
     with writing(folder) as store:
         for name in names:

@@ -1,35 +1,81 @@
-// Keeps a page up to date: asks for it again, and swaps the parts marked data-live that have changed.
+// Keeps a page up to date, and says so when it cannot. Elements are changed in place, so that keyboard focus,
+// scrolling, open folds and selected text all stay.
 "use strict";
 {
-  const EVERY = 1500;
+  const EVERY = 1400;
   const PATIENCE = 10; // a page that is slow to make is asked for less often, to leave the search its cores
-  const parts = (page) => [...page.querySelectorAll("[data-live]")];
-  let shown = parts(document).map((part) => part.outerHTML);
+  const shown = document.body.dataset;
+  const headers = { "X-Page": Math.random().toString(36) };
+  let [asking, fetching, due] = [false, false, 0];
 
-  function update(page) {
-    const [old, fresh] = [parts(document), parts(page)];
-    if (old.length !== fresh.length) return location.reload();
-    const before = shown;
-    shown = fresh.map((part) => part.outerHTML);
-    fresh.forEach((part, place) => {
-      if (shown[place] === before[place]) return;
-      const folds = old[place].querySelectorAll("details");
-      part.querySelectorAll("details").forEach((fold, number) => (fold.open = folds[number]?.open));
-      old[place].replaceWith(part);
-    });
-    document.body.dataset.version = page.body.dataset.version;
-  }
+  const identity = (node) => node.nodeName + (node.id || node.dataset?.key || node.getAttribute?.("href") || "");
 
-  async function refresh() {
-    const began = performance.now();
-    if (!document.hidden && getSelection().isCollapsed) {
-      const headers = { "If-None-Match": document.body.dataset.version };
-      const response = await fetch(location.href, { headers }).catch(() => null);
-      const text = response?.ok && (await response.text().catch(() => null));
-      document.getElementById("offline").hidden = Boolean(response);
-      if (text) update(new DOMParser().parseFromString(text, "text/html"));
+  function morph(old, fresh) {
+    if (old.isEqualNode(fresh)) return;
+    if (!(old instanceof Element)) return void (old.data = fresh.data);
+    for (const name of old.getAttributeNames()) {
+      if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
     }
-    setTimeout(refresh, Math.min(Math.max(EVERY, PATIENCE * (performance.now() - began)), 15000));
+    for (const { name, value } of fresh.attributes) {
+      if (name !== "open" && old.getAttribute(name) !== value) old.setAttribute(name, value);
+    }
+    const spare = Map.groupBy(old.childNodes, identity);
+    const wanted = [...fresh.childNodes].map((child) => {
+      const twin = spare.get(identity(child))?.shift();
+      if (twin) morph(twin, child);
+      return twin ?? child;
+    });
+    for (const unused of [...spare.values()].flat()) unused.remove();
+    let next = old.firstChild;
+    for (const child of wanted) {
+      // An element that is moved loses its focus and its scrolling, so its neighbours move instead.
+      while (child instanceof Element && next instanceof Text) next = next.nextSibling;
+      if (child === next || child.contains(document.activeElement)) next = child.nextSibling;
+      else old.insertBefore(child, next);
+    }
   }
-  setTimeout(refresh, EVERY);
+
+  function report(trouble) {
+    document.body.toggleAttribute("data-trouble", Boolean(trouble));
+    for (const notice of document.querySelectorAll("#troubles > *")) notice.hidden = notice.id !== trouble;
+  }
+
+  async function refresh(pulse) {
+    const began = performance.now();
+    const response = await fetch(location.href, { headers, signal: AbortSignal.timeout(60000) });
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    // What moves between the press of a button and its release is not clicked.
+    if (document.querySelector(":active") || !page.querySelector("main")) return;
+    for (const part of ["header", "main"]) morph(document.querySelector(part), page.querySelector(part));
+    Object.assign(shown, page.body.dataset.version ? page.body.dataset : pulse);
+    due = began + Math.min(Math.max(EVERY, PATIENCE * (performance.now() - began)), 15000);
+  }
+
+  async function ask() {
+    const address = `/pulse?${new URLSearchParams({ version: shown.version })}`;
+    const response = await fetch(address, { headers, signal: AbortSignal.timeout(5000) });
+    if (!response.ok) return report(response.status === 403 ? "other-run" : "unreadable");
+    const pulse = await response.json();
+    if (shown.run && pulse.run !== shown.run) return report("other-run");
+    report("");
+    const urgent = pulse.state !== shown.state || pulse.state !== "running";
+    if (pulse.version === shown.version || fetching) return;
+    if (urgent || (!document.hidden && performance.now() >= due)) {
+      fetching = true;
+      refresh(pulse).catch(() => {}).finally(() => (fetching = false)); // the next pulse reports what went wrong
+    }
+  }
+
+  new Worker("/static/ticker.js").onmessage = () => {
+    if (asking) return;
+    asking = true;
+    ask().catch((error) => report(error.name === "TimeoutError" ? "silent" : "offline")).finally(() => (asking = false));
+  };
+
+  // The token is in a cookie by now. Out of the address, it ends up in no screenshot and no copied link.
+  const address = new URL(location);
+  address.searchParams.delete("token");
+  history.replaceState(history.state, "", address);
+  // After Back, a browser puts back what was typed, which is the next page's search and not this one's.
+  addEventListener("pageshow", () => setTimeout(() => [...document.forms].forEach((form) => form.reset())));
 }

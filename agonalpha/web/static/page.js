@@ -1,4 +1,4 @@
-// The theme switch and the tooltips. Every page is complete without them.
+// The theme switch, the tooltips and the place in an export. Every page is complete without them.
 "use strict";
 {
   const root = document.documentElement;
@@ -29,5 +29,15 @@
     tip.style.left = `${Math.max(0, Math.min(event.clientX + 14, root.clientWidth - tip.offsetWidth - 8))}px`;
     tip.style.top = `${event.clientY + (below ? 16 : -12 - tip.offsetHeight)}px`;
   });
-  addEventListener("hashchange", () => (tip.hidden = true));
+
+  // An export's pages are one document, whose height changes with the page shown, so a browser loses the place in it.
+  let place = 0;
+  const keepPlace = () => root.querySelector("article") && history.replaceState({ place: scrollY }, "");
+  addEventListener("click", keepPlace, true);
+  addEventListener("scrollend", keepPlace);
+  addEventListener("popstate", (event) => (place = event.state?.place ?? 0));
+  addEventListener("hashchange", () => {
+    tip.hidden = true;
+    if (root.querySelector("article")) scrollTo(0, place);
+  });
 }

@@ -123,7 +123,7 @@ async def test_cancelling_stops_the_search_and_status_tells_what_workers_wait_fo
     while not simulator.started or not open_run(tmp_path).status()["workers"]:
         await asyncio.sleep(0.05)
     await asyncio.sleep(0.8)
-    assert open_run(tmp_path).status()["workers"][0] == {"node": "0001", "waiting_for": "pass1 simulation x16"}
+    assert open_run(tmp_path).status()["workers"][0] == {"node": "0001", "waiting_for": "16 simulations of pass 1"}
     task.cancel()
     await asyncio.wait([task])
     assert (open_run(tmp_path).status()["state"], asyncio.all_tasks()) == ("stopped", {asyncio.current_task()})

@@ -1,3 +1,3 @@
-from tests.agonalpha.web.runs import model_run
+from tests.agonalpha.web.runs import local_run, model_run
 
-__all__ = ["model_run"]
+__all__ = ["local_run", "model_run"]

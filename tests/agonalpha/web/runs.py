@@ -2,24 +2,31 @@
 
 import asyncio
 import json
+import re
 from contextlib import asynccontextmanager
 from html.parser import HTMLParser
 
 import httpx
+import numpy as np
 import pytest
 
+from agonalpha import Candidate, search
+from agonalpha.verify import verify
 from agonalpha.verify.replay import make_run, read_log
 from agonalpha.web.app import create_app
+from agonalpha.web.audience import Audience
 from scheduler.policies import select
 from scheduler.rules import Rules
 from scheduler.tree import Tree
 from tests.roles.llm.provider import KEY, Provider, model_search, sensible
-from tests.support.toy import ToySimulator
+from tests.support.markets import random_panels, store_market
+from tests.support.toy import ToyProposer, ToySimulator
 
 SCRIPT = "<script>document.title='ran'</script>"
 HOSTILE = (
     f'=cmd() {SCRIPT} "><img src=x> [bold]loud[/bold] \x1b[31mred\x1b]0;title\x07 \u202e 库存 🚀 [a](//b.invalid) *c*'
 )
+TOKEN = "a-token"
 FOLDER = "my 研究 run"
 
 
@@ -38,7 +45,10 @@ def hostile(heard):
 @pytest.fixture(scope="module")
 def model_run(tmp_path_factory):
     """Four nodes by a hostile model, under a path with a space and Chinese in it. Copy it before changing it."""
-    folder, provider = tmp_path_factory.mktemp("runs") / FOLDER, Provider()
+    folder = tmp_path_factory.getbasetemp() / "model-run" / FOLDER
+    if folder.exists():  # another module has made it
+        return folder
+    provider = Provider()
     provider.model = hostile
     role = provider.role(price={"input": 1, "output": 2})
     with pytest.MonkeyPatch.context() as patch:
@@ -46,6 +56,22 @@ def model_run(tmp_path_factory):
         searching = model_search(folder, role, Synthetic(), nodes=4, candidates=4, reviewer=role, directions=[HOSTILE])
         asyncio.run(searching).close()
     provider.close()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def local_run(tmp_path_factory):
+    """Three nodes on a small market, of which two trade a planted edge. Copy it before changing it."""
+    folder = tmp_path_factory.getbasetemp() / "local-run" / "a run"
+    if not folder.exists():
+        panels, rng = random_panels(60, 900), np.random.default_rng(0)
+        signals = {name: rng.standard_normal((900, 60), np.float32) for name in ("edge", "other", "noise")}
+        panels["close"][2:] *= np.exp(0.003 * (signals["edge"] + signals["other"])[:-2].cumsum(axis=0))
+        store_market(folder.with_name("market"), panels | signals)
+        script = {"0001": ["rank(edge)"], "0002": [Candidate(expression="other", decay=2)], "0003": ["rank(noise)"]}
+        simulator = {"market": folder.with_name("market"), "cost_bps": 7, "threads": 1}
+        config = {"run": folder, "workers": 1, "budget": {"nodes": 3}, "simulator": simulator}
+        asyncio.run(search(config, proposer=ToyProposer(script, revising=False))).close()
     return folder
 
 
@@ -85,9 +111,17 @@ async def run_from_log(folder, count):
 
 @asynccontextmanager
 async def visiting(folder):
-    transport = httpx.ASGITransport(create_app(folder))
+    transport = httpx.ASGITransport(create_app(folder, TOKEN, Audience()))
     async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1:8765") as client:
+        await client.get("/static/icon.svg", params={"token": TOKEN})
         yield client
+
+
+async def pages(folder, *paths):
+    async with visiting(folder) as client:
+        responses = [await client.get(path) for path in paths]
+    assert [response.status_code for response in responses] == [200] * len(paths)
+    return [Page(response.text) for response in responses]
 
 
 class Page(HTMLParser):
@@ -110,3 +144,13 @@ class Page(HTMLParser):
     def find(self, tag, style=""):
         wanted = set(style.split())
         return [attrs for name, attrs in self.elements if name == tag and wanted <= set(attrs.get("class", "").split())]
+
+
+def address(process):
+    """The dashboard's address, and the line of a command that gave it."""
+    said = next(line for line in process.stderr if line.startswith("Dashboard"))
+    return re.search(r"http://127\.0\.0\.1:\d+/\?token=\w+", said)[0], said
+
+
+def problems(folder, **options):
+    return [problem for outcome in verify(folder, **options) for problem in outcome.problems]

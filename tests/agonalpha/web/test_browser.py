@@ -1,39 +1,72 @@
-"""The dashboard and an export in a real Chromium."""
+"""The dashboard and an export in a real Chromium, which all the tests share."""
 
 import asyncio
 import os
+import shlex
 import shutil
+import signal
+import socket
+import sys
+import time
 from contextlib import asynccontextmanager
 
+import psutil
 import pytest
+import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
+import agonalpha
 from agonalpha.export import export
-from agonalpha.web.hosting import Dashboard
-from tests.agonalpha.web.runs import HOSTILE, SCRIPT, Synthetic
+from agonalpha.store import folder as run_folder
+from agonalpha.web.app import server_for
+from agonalpha.web.audience import Audience
+from agonalpha.web.hosting import Dashboard, listen
+from tests.agonalpha.web.runs import HOSTILE, SCRIPT, TOKEN, Synthetic, address, problems
+from tests.support.commands import events, launch, wait_until
 from tests.support.toy import ToyProposer, toy_search
 
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+NARROW = {"width": 390, "height": 600}
+OVERFLOWING = """[document.documentElement, ...document.querySelectorAll(".scroll")]
+    .filter((part) => part.scrollWidth > part.clientWidth).map((part) => part.innerText.slice(0, 40))"""
 
 
-@asynccontextmanager
-async def browsing():
-    """A page, the addresses that it asked for, and what went wrong in it."""
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
     names = (os.environ.get("AGONALPHA_BROWSER", "chromium"), "chromium-browser", "google-chrome")
     program = next(filter(None, map(shutil.which, names)), None)
     if not program:
         stop = pytest.fail if os.environ.get("AGONALPHA_NO_SKIPS") else pytest.skip
         stop("no Chromium is on the PATH, or named by AGONALPHA_BROWSER")
     expect.set_options(timeout=60_000)
-    async with (
-        async_playwright() as playwright,
-        await playwright.chromium.launch(executable_path=program, args=QUIET) as browser,
-    ):
-        page, asked, faults = await browser.new_page(color_scheme="light"), [], []
-        page.on("request", lambda request: asked.append(request.url))
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("console", lambda said: "ERR_CONNECTION" in said.text or faults.append(said.text))
-        yield page, asked, faults
+    async with async_playwright() as playwright:
+        yield await playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(browser):
+    """It fails its test if a script does, or if it asks for anything from elsewhere."""
+    page, faults = await browser.new_page(color_scheme="light"), []
+    page.on("request", lambda asked: asked.url.startswith(("http://127.0.0.1:", "file:")) or faults.append(asked.url))
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
+    yield page
+    await page.close()
+    assert faults == []
+
+
+@asynccontextmanager
+async def served(folder):
+    """The address of a dashboard in this process."""
+    (listener, said), server = listen(0, TOKEN), server_for(folder, TOKEN, Audience())
+    serving = asyncio.create_task(asyncio.to_thread(server.run, [listener]))
+    try:
+        yield said.split()[1]
+    finally:
+        server.should_exit = True
+        await serving
 
 
 class Held(Synthetic):
@@ -50,58 +83,151 @@ async def background(page):
     return await page.evaluate("getComputedStyle(document.body).backgroundColor")
 
 
-async def test_a_search_is_followed_live_and_its_export_works_alone(tmp_path):
-    folder, simulator = tmp_path / "run", Held()
-    dashboard = Dashboard(folder, 0)
-    async with browsing() as (page, asked, faults):
-        proposer = ToyProposer(rationale=HOSTILE)
-        searching = asyncio.create_task(toy_search(folder, simulator, proposer, nodes=4, workers=2))
-        while not simulator.started:
-            await asyncio.sleep(0.01)
-        url = dashboard.open().split()[1]
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends signals")
+async def test_one_hidden_page_follows_a_search_through_a_kill_ctrl_c_and_a_finish(page, tmp_path):
+    config, folder, state = tmp_path / "search.yaml", tmp_path / "my run", page.locator("#run .state")
+    config.write_text(
+        "{run: my run, workers: 1, tournament: {candidates: 2}, simulator: {threads: 1, universe: TOP50}}", "utf-8"
+    )
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        wanted = busy.getsockname()[1]
+        with launch("serve", config, "--port", wanted, "--nodes", 9999) as process:
+            try:
+                url, said = address(process)
+                search = psutil.Process(process.pid)
+                [listener] = [each.laddr for each in search.net_connections() if each.status == "LISTEN"]
+                assert (listener.ip, search.children(), f"port {wanted} is not free" in said) == ("127.0.0.1", [], True)
+                wait_until(lambda: any(event["type"] == "complete" for event in events(folder)), process)
+                await page.goto(url, timeout=60_000)
+                search.suspend()
+                assert await asyncio.to_thread(problems, folder) == []
+                await page.evaluate("Object.defineProperty(document, 'hidden', {value: true}); window.sameVisit = true")
+                assert "token" not in await page.evaluate("location.href")
+                os.utime(folder / "run.pid", (0, time.time() - run_folder.SILENCE))
+                await expect(page.locator("#caveats")).to_contain_text(f"Process {process.pid} has shown no sign")
+            finally:
+                process.kill()
+            await asyncio.to_thread(process.communicate, timeout=100)  # until the dashboard's process has gone too
+    assert await state.inner_text() == "crashed"
+    await expect(page.locator("#offline")).to_be_visible()
+    await expect(page.locator("#workers")).to_be_hidden()
+    assert await asyncio.to_thread(problems, folder) == []
+
+    program, *typed = shlex.split(await page.inner_text("#caveats .command"))
+    with launch(*typed, "--port", listener.port) as process:
         try:
-            await page.goto(url)
-            await expect(page.locator("#workers li")).to_have_text([f"000{n} pass1 simulation x16" for n in (1, 2)])
-            await expect(page.locator("#tree .mark.pending")).to_have_count(2)
-            await page.evaluate("window.sameVisit = true")
-            simulator.go.set()
-            (await searching).close()
-            await expect(page.locator("#run .state")).to_have_text("finished")
-            await expect(page.locator("#tree .mark:not(.pending)")).to_have_count(5)
-            assert await page.evaluate("window.sameVisit")
-
-            await page.hover("#tree a[href='/nodes/0002']")
-            await expect(page.locator("#tip")).to_contain_text("0002: score")
-            await page.click("#tree a[href='/nodes/0002']")
-            await expect(page.locator(".words")).to_contain_text(SCRIPT)
-            assert (await page.title(), await page.locator("main img, main script").count()) == (
-                "0002 · run · agonalpha",
-                0,
-            )
-
-            light = await background(page)
-            await page.emulate_media(color_scheme="dark")
-            assert await background(page) != light
-            await page.click("#theme")
-            await page.set_viewport_size({"width": 390, "height": 800})
-            await page.click("nav >> text=Alphas")
-            await page.wait_for_url("**/alphas")
-            assert await background(page) == light
-            assert await page.evaluate("document.documentElement.scrollWidth") == 390
+            assert (program, address(process)[0]) == ("agonalpha", url)
+            draining = asyncio.create_task(asyncio.to_thread(process.communicate, timeout=100))
+            await expect(state).to_have_text("running")
+            await expect(page.locator("#offline")).to_be_hidden()
         finally:
-            dashboard.close()
-        await expect(page.locator("#offline")).to_be_visible()
-        assert all(address.startswith(url) for address in asked)
+            process.send_signal(signal.SIGINT)
+        await draining
+    assert await state.inner_text() == "stopped"
 
-        report = export(folder, "html", tmp_path / "report.html").as_uri()
-        await page.goto(report)
-        asked.clear()
-        await page.reload()
-        await expect(page.locator("#node-0002")).to_be_hidden()
-        await page.click("#tree a[href='#node-0002']")
-        await expect(page.locator("#node-0002 .words")).to_be_visible()
-        await expect(page.locator("#tree")).to_be_hidden()
-        before = await background(page)
+    seen, dashboard = [], Dashboard(folder, listener.port)
+    with agonalpha.open_run(folder) as run:
+
+        def watch(event):
+            if event["type"] == "end":
+                seen.append((event["state"], run.findings(test=False)["validation"]["untested"]))
+
+        dashboard.open()
+        try:
+            await expect(page.locator("#offline")).to_be_hidden()
+            more = {"run": folder, "budget": {"nodes": run.status()["nodes"]["done"] + 1}}
+            (await agonalpha.search(run.reader.meta()["config"] | more, watch=watch)).close()
+        finally:
+            await asyncio.to_thread(dashboard.close)
+        assert (len(seen), await state.inner_text()) == (1, "finished")
+        assert run.findings(test=False)["verdict"] in await page.inner_text("#caveats")
+    assert await page.evaluate("window.sameVisit")
+
+
+async def test_a_refresh_keeps_focus_scrolling_a_selection_and_a_click(page, tmp_path):
+    folder, simulator = tmp_path / "run", Held()
+    (await toy_search(folder, Synthetic(), ToyProposer(rationale=HOSTILE))).close()
+    searching = asyncio.create_task(toy_search(folder, simulator, ToyProposer(rationale=HOSTILE), nodes=5, workers=2))
+    while not simulator.started:
+        await asyncio.sleep(0.01)
+    async with served(folder) as url:
+        await page.set_viewport_size({"width": 1000, "height": 500})
+        await page.goto(url)
+        await expect(page.locator("#workers li")).to_have_text([f"000{n} 16 simulations of pass 1" for n in (2, 3)])
+        await expect(page.locator("#tree .mark.pending")).to_have_count(2)
+        for _ in range(6):
+            await page.keyboard.press("Tab")
+        assert await page.evaluate("document.activeElement.closest('.tile').innerText.startsWith('Best score')")
+
+        link = page.locator("tr[data-key='0001'] a").first
+        await link.focus()
+        await page.evaluate("getSelection().selectAllChildren(document.querySelector('#run b'))")
+        await page.evaluate("window.focused = document.activeElement; scrollTo(0, 200)")
+        simulator.go.set()
+        (await searching).close()
+        await expect(page.locator("#run .state")).to_have_text("finished")
+        await expect(page.locator("#tree .mark:not(.pending)")).to_have_count(6)
+        kept = "[document.activeElement === window.focused, getSelection().toString(), scrollY]"
+        assert await page.evaluate(kept) == [True, "run", 200]
+
+        await page.hover("#tree a[href='/nodes/0002']")
+        await expect(page.locator("#tip")).to_contain_text("0002: score")
+        await page.mouse.down()
+        async with page.expect_response(lambda response: response.url.endswith("/")):
+            (await toy_search(folder, Synthetic(), nodes=8)).close()  # every mark would move
+        await page.wait_for_timeout(200)
+        await page.mouse.up()
+        await expect(page.locator(".words")).to_contain_text(SCRIPT)
+        assert await page.title() == "0002 · run · agonalpha"
+        assert await page.locator("main img, main script").count() == 0
+
+        shutil.rmtree(folder)
+        await expect(page.locator("#unreadable")).to_be_visible()
+
+
+async def test_after_back_the_controls_match_the_list_and_nothing_is_wider_than_a_phone(page, model_run):
+    async with served(model_run) as url:
+        await page.goto(url.replace("/?", "/nodes?"))
+        await page.fill("[name=q]", "#2")
+        await page.select_option("[name=kind]", "pending")
+        await page.click("form button")
+        await expect(page.locator("#found h2")).to_have_text("0 nodes")
+        await page.go_back()
+        await expect(page.locator("#found h2")).to_have_text("4 nodes")
+        await expect(page.locator("[name=q]")).to_have_value("")
+        await expect(page.locator("[name=kind]")).to_have_value("all")
+
+        light = await background(page)
+        await page.emulate_media(color_scheme="dark")
+        assert await background(page) != light
         await page.click("#theme")
-        assert await background(page) != before
-        assert (await page.title(), asked, faults) == ("run · agonalpha", [report], [])
+        await page.set_viewport_size(NARROW)
+        for path in ("", "alphas", "nodes", "nodes/1"):
+            await page.goto(url.partition("?")[0] + path)
+            await page.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")
+            assert (await page.evaluate(OVERFLOWING), await background(page)) == ([], light), path
+
+
+async def test_an_export_works_alone_and_back_keeps_the_place(page, model_run, tmp_path):
+    report, asked = export(model_run, "html", tmp_path / "report.html").as_uri(), []
+    page.on("request", lambda request: asked.append(request.url))
+    await page.set_viewport_size(NARROW)
+    await page.goto(report)
+    await expect(page.locator("#node-0001")).to_be_hidden()
+    link = page.locator(".home tr[data-key='0001'] a").first
+    await link.scroll_into_view_if_needed()
+    place = await page.evaluate("scrollY")
+    await link.click()
+    await expect(page.locator("#node-0001 .words")).to_be_visible()
+    await expect(page.locator("#tree")).to_be_hidden()
+    await page.wait_for_function("scrollY === 0")
+    await page.locator("#node-0001 .children a").first.click()
+    await expect(page.locator("#node-0001")).to_be_hidden()
+    await page.go_back()
+    await page.go_back()
+    await expect(page.locator("#tree")).to_be_visible()
+    assert await page.evaluate("scrollY") == place > NARROW["height"]
+    before = await background(page)
+    await page.click("#theme")
+    assert await background(page) != before
+    assert (asked, await page.evaluate(OVERFLOWING)) == ([report], [])

@@ -1,25 +1,23 @@
 import asyncio
+import json
 import re
+import sys
+from urllib.parse import urlencode
 
 import pytest
 
 from agonalpha import PauseError, UsageError, open_run
 from agonalpha.store.writer import writing
 from agonalpha.verify import verify
+from agonalpha.verify.replay import make_run, read_log
 from agonalpha.web import radial
-from tests.agonalpha.web.runs import Page, run_from_log, visiting
+from agonalpha.web.access import token_for
+from tests.agonalpha.web.runs import TOKEN, Page, pages, run_from_log, visiting
 from tests.support.commands import frozen_files
 from tests.support.stage import LOGIN, staged
 from tests.support.toy import ToyProposer, ToySimulator, toy_search
 
 PAGES = ("/", "/alphas", "/nodes", "/nodes/0001")
-
-
-async def pages(folder, *paths):
-    async with visiting(folder) as client:
-        responses = [await client.get(path) for path in paths]
-    assert [response.status_code for response in responses] == [200] * len(paths)
-    return [Page(response.text) for response in responses]
 
 
 async def test_every_page_of_results_says_that_the_market_is_synthetic_and_what_was_tested(model_run):
@@ -70,7 +68,7 @@ async def test_the_alphas_page_has_each_curve_and_each_correlation(model_run):
         found = run.findings()
     names, matrix = found["correlations"]["nodes"], found["correlations"]["matrix"]
     expected = [
-        f"{a} and {b}: {value:.2f}"
+        f"{a}, {b}: {value:.2f}"
         for a, row in zip(names, matrix, strict=True)
         for b, value in zip(names, row, strict=True)
     ]
@@ -84,7 +82,7 @@ async def test_it_only_reads_and_answers_only_to_its_own_name(model_run):
     before = (model_run / "run.db").read_bytes(), frozen_files(model_run)
     async with visiting(model_run) as client:
         for host, status in (("localhost:1", 200), ("rebound.invalid", 400), ("127.0.0.1.rebound.invalid", 400)):
-            response = await client.get("/", headers={"Host": host})
+            response = await client.get("/", params={"token": TOKEN}, headers={"Host": host})
             assert (response.status_code, "secret-market" in response.text) == (status, status == 200)
         for method in ("POST", "PUT", "DELETE"):
             assert (await client.request(method, "/nodes/0001")).status_code == 405
@@ -103,13 +101,67 @@ async def test_it_only_reads_and_answers_only_to_its_own_name(model_run):
     assert before == ((model_run / "run.db").read_bytes(), frozen_files(model_run))
 
 
-async def test_an_unchanged_page_is_not_made_again(tmp_path):
+async def test_without_the_token_nothing_of_the_run_is_served(model_run):
+    async with visiting(model_run) as client:
+        [cookie] = client.cookies
+        assert "httponly" in (await client.get("/", params={"token": TOKEN})).headers["Set-Cookie"].lower()
+        for cookies, asked in (({}, {}), ({}, {"token": "é"}), ({}, {"token": ""}), ({cookie: TOKEN[:-1]}, {})):
+            client.cookies = cookies
+            for path in (*PAGES, "/pulse", "/nodes/99", "/static/none"):
+                response = await client.get(path, params=asked)
+                assert (response.status_code, "Set-Cookie" in response.headers) == (403, False)
+                assert not re.search("secret-market|ts_mean|研究", response.text)
+        assert (await client.get("/static/style.css")).status_code == 200
+
+
+def test_a_token_is_kept_for_its_run_by_its_user_alone(tmp_path, monkeypatch):
+    def token(user, run):
+        monkeypatch.setenv("AGONALPHA_STATE_DIR", str(tmp_path / user))
+        return token_for(tmp_path / run)
+
+    assert token("me", "a") == token("me", "b/../a")
+    assert len({token("me", "a"), token("me", "b"), token("you", "a")}) == 3
+    assert sys.platform == "win32" or (tmp_path / "me" / "dashboard.key").stat().st_mode & 0o077 == 0
+    (tmp_path / "file").touch()
+    assert token("file", "a") != token("file", "a")
+
+
+async def test_the_pulse_changes_only_when_the_run_does(tmp_path):
     (await toy_search(tmp_path)).close()
     async with visiting(tmp_path) as client:
-        known = {"If-None-Match": (await client.get("/")).headers["ETag"]}
-        assert (await client.get("/", headers=known)).status_code == 304
+        first = (await client.get("/pulse")).json()
+        assert (await client.get("/pulse")).json() == first
         (await toy_search(tmp_path, nodes=2)).close()
-        assert (await client.get("/", headers=known)).status_code == 200
+        assert (await client.get("/pulse")).json()["version"] != first["version"]
+
+
+async def test_a_search_finds_a_node_by_its_number_and_by_words_however_they_are_spaced(tmp_path):
+    script = {"0001": ["ts_mean(a, 2) - b"], "0002": ["ts_mean(b,20)+ts_delta(a, 2)"], "0003": ["rank(b)"]}
+    (await toy_search(tmp_path, proposer=ToyProposer(script, revising=False), nodes=3)).close()
+    wanted = {
+        **dict.fromkeys(("3", "003", "#3", "Node 3"), "3"),
+        **dict.fromkeys(("ts_mean(a,2)", "TS_MEAN ( a , 2 )-b", "ts_mean(a,  2)"), "1"),
+        **dict.fromkeys(("ts_delta ts_mean", "ts_delta(a,2)+ ts_mean"), "2"),
+        "2": "21",
+        "rank ts_mean": "",
+        "_": "12",
+    }
+    for text, nodes in wanted.items():
+        [page] = await pages(tmp_path, f"/nodes?{urlencode({'q': text, 'order': 'turnover'})}")
+        found = "".join(row["data-key"][-1] for row in page.find("tr") if "data-key" in row)
+        assert (found if text == "2" else "".join(sorted(found))) == nodes, text
+
+
+async def test_a_fabricated_node_of_a_replayed_run_is_never_its_best(tmp_path):
+    log, events = tmp_path / "events.jsonl", [{"type": "start", "scheduler": {}}]
+    for node, parent, score in (("0001", "root", 1.5), ("0002", "root", 9.0)):
+        events.append({"type": "dispatch", "node": node, "parent": parent})
+        events.append({"type": "complete", "node": node, "score": score, "fabricated": score == 9, "reward": 0})
+    log.write_text("\n".join(map(json.dumps, events)), encoding="utf-8")
+    await make_run(read_log(log), tmp_path / "run")
+    overview, listing = await pages(tmp_path / "run", "/", "/nodes")
+    assert "Best score 1.50 node 0001" in overview.text
+    assert "fabricated" in listing.text
 
 
 async def test_an_empty_paused_or_crashed_run_says_so(tmp_path):

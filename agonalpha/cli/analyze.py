@@ -1,0 +1,140 @@
+"""`agonalpha analyze`: tear sheets."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from agonalpha.cli import data
+from agonalpha.cli import settings as shared
+from agonalpha.cli.expressions import ExpressionArguments, FileOption, read_expressions
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, draw, emit, note, say, table
+from agonalpha.cli.tables import check_destination, write_table
+from sim_adapters.errors import RepairError, UsageError
+from sim_adapters.scoring.costs import DEFAULT_COST_BPS
+
+if TYPE_CHECKING:
+    from agonalpha.factor_analysis import TearSheet
+    from agonalpha.tear_sheet.subject import Subject
+
+
+def analyze(
+    context: typer.Context,
+    expressions: ExpressionArguments = None,
+    file: FileOption = None,
+    signal: Annotated[Path | None, typer.Option(help="A table of values from elsewhere, long or wide.")] = None,
+    run: Annotated[Path | None, typer.Option(help="Take this run's portfolio, or its --node.")] = None,
+    node: shared.Node = None,
+    market: shared.MarketOption = None,
+    horizons: Annotated[str, typer.Option(help="The days over which returns are measured.")] = "1,5,20",
+    quantiles: Annotated[int, typer.Option(help="Into how many groups each day's stocks are sorted.")] = 5,
+    out: Annotated[Path | None, typer.Option(help="Write the sheet with its charts to this .html file.")] = None,
+    daily: Annotated[Path | None, typer.Option(help="Write each day's figures to this .parquet or .csv file.")] = None,
+    universe: shared.Universe = None,
+    delay: shared.Delay = 1,
+    decay: shared.Decay = 0,
+    neutralization: shared.Neutralization = "MARKET",
+    truncation: shared.Truncation = 0.08,
+    pasteurization: shared.Pasteurization = "ON",
+    nan_handling: shared.NanHandling = "OFF",
+    start_date: shared.Start = None,
+    end_date: shared.End = None,
+    cost_bps: shared.CostBps = DEFAULT_COST_BPS,
+    borrow_bps: shared.BorrowBps = 0.0,
+    capital: shared.Capital = None,
+    price_limit: shared.PriceLimit = None,
+    columns: data.Columns = None,
+    date_order: data.DateOrder = None,
+    decimal: data.Decimal = None,
+    encoding: data.Encoding = None,
+    memory_mb: shared.MemoryMb = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a tear sheet of a signal: IC, quantiles, turnover, exposures, and what is left after costs."""
+    if sum(map(bool, (expressions or file, signal, run or node))) != 1:
+        raise UsageError("Give one of these: expressions, --signal FILE, or --run with or without --node.")
+    texts = read_expressions(expressions, file) if expressions or file else []
+    if len(texts) > 1 and (out or daily):
+        raise UsageError("--out and --daily hold one signal's sheet. Give one expression.")
+    if not all(part.strip().isdecimal() for part in horizons.split(",")):
+        raise UsageError(f"--horizons takes numbers of days, such as 1,5,20, not {horizons!r}.")
+
+    from agonalpha.backtest import BacktestSession
+    from agonalpha.factor_analysis import TearSheet
+    from agonalpha.tear_sheet import loading
+    from agonalpha.tear_sheet.figures import check_options, measure
+    from sim_adapters.local.backtester import Backtester
+    from sim_adapters.local.simulator import DEFAULT_MEMORY_MB
+
+    days = check_options([int(part) for part in horizons.split(",")], quantiles)
+    settings, memory = shared.typed_settings(context), memory_mb or DEFAULT_MEMORY_MB
+    _check_files(out, daily, [file, signal, market, *shared.run_inputs(run, node)])
+
+    def show(subject: "Subject") -> None:
+        sheet = TearSheet(measure(subject, days, quantiles))
+        (emit if as_json else _draw)(sheet.figures)
+        _write_files(sheet, out, daily)
+
+    if signal:
+        options = data.reading_options(columns, date_order, decimal, encoding)
+        show(loading.from_table(signal.expanduser(), options, shared.open_noting(market), memory, **settings))
+    elif not texts:
+        from agonalpha.store.reader import Reader
+
+        with closing(Reader(run or DEFAULT_FOLDER)) as reader:
+            show(loading.from_run(reader, node, market, memory, **settings))
+    else:
+        session, refused = BacktestSession(Backtester(shared.open_noting(market), None, memory), **settings), False
+        for text in texts:
+            try:
+                show(loading.from_expression(session, text))
+            except RepairError as error:
+                refused = True
+                _refuse(text, error, as_json)
+        if refused:
+            raise typer.Exit(1)
+
+
+def _refuse(text: str, error: RepairError, as_json: bool) -> None:
+    from sim_adapters.fastexpr.problems import shorten
+
+    if as_json:
+        emit({"name": text, "error": {"message": str(error)}})
+    else:
+        say(f"\n{shorten(text, 2000)}\nRefused: {error}")
+
+
+def _draw(sheet: dict[str, Any]) -> None:
+    from agonalpha.tear_sheet.tables import heading, tables
+    from sim_adapters.fastexpr.problems import shorten
+
+    say(f"\n{shorten(sheet['name'], 2000)}\n{heading(sheet)}")
+    for each in tables(sheet).values():
+        say(f"\n{each.title}")
+        draw(table([each.headers[0], *(f">{header}" for header in each.headers[1:])], each.rows))
+        if each.note:
+            say(each.note)
+    for warning in sheet["warnings"]:
+        say(f"\nWarning: {warning}")
+
+
+def _check_files(out: Path | None, daily: Path | None, inputs: list[Path | str | None]) -> None:
+    from agonalpha.outputs import check_output
+
+    if out:
+        if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+            raise UsageError(f"Cannot write a page to {out}. Name a file that ends in .html.")
+        check_output(out, inputs)
+    if daily:
+        check_destination(daily, inputs)
+
+
+def _write_files(sheet: "TearSheet", out: Path | None, daily: Path | None) -> None:
+    if out:
+        from agonalpha.export.destination import write
+
+        write(out, [sheet.html()])
+        note(f"Wrote {out}")
+    if daily:
+        write_table(sheet.daily, daily)
