@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from agonalpha.store.folder import DATABASE, EVENTS, LOG, NODES
 from agonalpha.store.records import RunMeta
-from sim_adapters.errors import UsageError
+from sim_adapters.errors import StopError, UsageError
 from sim_adapters.market.store import MANIFEST, is_store
 
 _RUNS_OWN = re.compile(
@@ -38,6 +38,21 @@ def check_output(path: Path, inputs: Iterable[Path | str | None] = ()) -> None:
                 raise UsageError(f"{path} would change {source}, which is an input. Write to another place.")
         if _CONFIGURATION.fullmatch(target.name) and target.exists():
             raise UsageError(f"{path} is a configuration. Write to another place.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which then takes the place of `path`. An earlier file stays whole unless the new one is."""
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        draft.replace(path)
+    except OSError as error:
+        raise StopError(f"Cannot write {path}: {error.strerror or error}. Write to another place.") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
 
 
 def inputs_of(meta: RunMeta) -> list[str | None]:

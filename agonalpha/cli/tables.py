@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from agonalpha.cli.output import note
 from agonalpha.wording import as_text
-from sim_adapters.errors import StopError, UsageError
+from sim_adapters.errors import UsageError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,17 +28,12 @@ def write_table(frame: "pd.DataFrame", path: Path) -> None:
     import pyarrow as pa
     from pyarrow import csv, parquet
 
+    from agonalpha.outputs import replacing
+
     as_csv = path.suffix.lower() == ".csv"
     columns = [pa.array(values, from_pandas=True) for values in frame.to_numpy().T]
     names = [as_text(name) if as_csv else name for name in frame.columns]
     table = pa.table([frame.index.to_numpy("datetime64[D]"), *columns], names=["date", *names])
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        with draft.open("wb") as file:
-            (csv.write_csv if as_csv else parquet.write_table)(table, file)
-        draft.replace(path)
-    except OSError as error:
-        raise StopError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as draft, draft.open("wb") as file:
+        (csv.write_csv if as_csv else parquet.write_table)(table, file)
     note(f"Wrote {path}")

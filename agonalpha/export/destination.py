@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from sim_adapters.errors import StopError, UsageError
+from agonalpha.outputs import replacing
+from sim_adapters.errors import UsageError
 
 INDEX = "index.md"
 SIGNATURE = "Exported by agonalpha."
@@ -29,15 +30,5 @@ def write(path: Path, pieces: Iterable[str]) -> None:
     """Write a text file atomically: an earlier one stays whole unless the new one is."""
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a file. Choose another --out.")
-    target = path.resolve()
-    draft = target.with_name(f".{target.name}.part")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                file.writelines(pieces)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise StopError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
+    with replacing(path.resolve()) as draft, draft.open("wb") as file:
+        file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)

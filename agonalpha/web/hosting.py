@@ -24,11 +24,9 @@ def listen(port: int | None, token: str) -> tuple[socket.socket, str]:
     """A loopback socket on that port, or the next that is free, and a line that tells the user of it."""
     wanted = DEFAULT_PORT if port is None else port
     for candidate in range(wanted, min(wanted + PORTS_TRIED, 65536)):
-        try:
+        with suppress(OSError):
             listener = socket.create_server(("127.0.0.1", candidate))
             break
-        except OSError:
-            continue
     else:
         listener = socket.create_server(("127.0.0.1", 0))
     taken = listener.getsockname()[1]
