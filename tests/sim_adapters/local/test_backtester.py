@@ -38,7 +38,15 @@ def rough_market(seed, stocks=STOCKS):
 )
 def test_weights_pnl_and_turnover_agree_with_a_plain_backtest(seed, delay, neutralization, truncation, universe):
     market = rough_market(seed)
-    found = simulate("x", market, delay=delay, neutralization=neutralization, truncation=truncation, universe=universe)
+    found = simulate(
+        "x",
+        market,
+        delay=delay,
+        neutralization=neutralization,
+        truncation=truncation,
+        universe=universe,
+        end=market.dates[319],
+    )
     labels = {"NONE": None, "MARKET": np.zeros(market.shape), "SECTOR": market.matrix("sector")}[neutralization]
     wanted = reference.weights_of(market.matrix("x"), market.universe(universe), labels, truncation)
     targets, close, days = reference.held(wanted, delay), market.matrix("close"), slice(80, 320)
@@ -62,7 +70,9 @@ def test_decay_is_a_weighted_mean_of_the_days_that_have_a_value():
     x = np.where(noise(2) > 1, np.nan, noise(1))
     market = small_market(x=x)
     expected = np.where(market.universe("ALL"), reference.decayed(x, 5), np.nan)
-    np.testing.assert_allclose(simulate("x", market, decay=5).signal, expected[80:320], atol=1e-5)
+    np.testing.assert_allclose(
+        simulate("x", market, decay=5, end=market.dates[319]).signal, expected[80:320], atol=1e-5
+    )
     assert simulate("x", market, decay=1).metrics == simulate("x", market).metrics
 
 
@@ -124,7 +134,7 @@ def test_nan_handling_turns_an_empty_window_into_a_value():
 
 def test_the_sub_universe_check_trades_the_same_weights_on_the_most_liquid():
     market = rough_market(4, stocks=400)
-    found = simulate("x", market, neutralization="SECTOR", universe="TOP320")
+    found = simulate("x", market, neutralization="SECTOR", universe="TOP320", end=market.dates[319])
     weights = found.weights.reindex(columns=market.symbols, fill_value=0).to_numpy()
     inside = (market.universe("TOP200") & ~np.isnan(market.matrix("x")))[78:318]
     sub = reference.weights_of(weights, inside, np.zeros(weights.shape), 0)
