@@ -46,6 +46,7 @@ class TreeNode(TypedDict):
     warnings: int | None
     accepted: bool | None
     objection: str | None
+    added: float | None
     depth: int
     visits: int
     pending: int

@@ -24,7 +24,19 @@ if TYPE_CHECKING:
     from sim_adapters.importer.open import MarketSource
     from sim_adapters.records import Pnl
 
-_LISTED = ("id", "parent", "status", "score", "reward", "expression", "verdict", "warnings", "accepted", "objection")
+_LISTED = (
+    "id",
+    "parent",
+    "status",
+    "score",
+    "reward",
+    "expression",
+    "verdict",
+    "warnings",
+    "accepted",
+    "objection",
+    "added",
+)
 
 
 def open_run(path: str | PathLike[str] = DEFAULT_RUN) -> "Run":
@@ -163,7 +175,7 @@ class Run:
         return self.reader.calls(self.node(node)["id"])
 
     def members(self) -> list[Member]:
-        """The portfolio, the heaviest member first: expression, settings, share of the book, and what it adds."""
+        """The portfolio, the heaviest member first: expression, settings, share among them, and what it adds."""
         return self.reader.meta().get("portfolio", [])
 
     def leaders(self, top: int | None = None, *, accepted: bool | None = None) -> list[Json]:
@@ -197,7 +209,7 @@ class Run:
         """The portfolio's shares of the book before the seal, dated by the day whose return they earn."""
         from agonalpha.analysis.holdout import unsealed_weights
 
-        return unsealed_weights(self.reader.meta(), market)
+        return unsealed_weights(self.reader, market)
 
     @property
     def tree(self) -> "pd.DataFrame":
@@ -249,10 +261,15 @@ class Run:
         return _series(self.reader.simulation(row["winner"]["request"])[1], row["id"])
 
     def portfolio_pnl(self) -> "pd.Series[float]":
-        """The members' daily PnL in the search period, each times its share of the book."""
-        from agonalpha.analysis.findings import portfolio_pnl
+        """The portfolio's daily PnL in the search period, before costs. Its model is fitted now if need be."""
+        from agonalpha.analysis.portfolio import StoredPortfolio
 
-        return _series(portfolio_pnl(self.reader, listing.members_of(self.reader.meta())), "portfolio")
+        held = StoredPortfolio.require(self.reader)
+        if not (pnl := held.recorded_pnl()):
+            from agonalpha.analysis.trading import search_pnl
+
+            pnl = search_pnl(held, self.reader.meta())
+        return _series(pnl, "portfolio")
 
 
 def _series(pnl: "Pnl", name: str) -> "pd.Series[float]":

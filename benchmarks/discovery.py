@@ -3,9 +3,9 @@
     python -m benchmarks.discovery [FOLDER...] [--arms NAME...] [--simulations 1550] [--candidates 16] [--out DIR]
 
 Each folder holds market.parquet and truth.json, as `benchmarks.planted` writes them; without any, three are made. The
-market is imported beside them, once. Every arm of `agonalpha compare` searches all stocks of every market. Its hold-out
-Sharpe is given as a share of the oracle's, which holds the planted formulas. Intervals are 95% t-intervals over all
-pairs of market and seed. With `--out`, finished searches are kept and the plot is written there.
+market is imported beside them, once. Every arm of `agonalpha compare` searches all stocks of every market, at no
+cost. Its hold-out Sharpe is given as a share of the oracle's, which holds the planted formulas. Intervals are 95%
+t-intervals over all pairs of market and seed. With `--out`, finished searches and the plot are kept there.
 """
 
 import argparse
@@ -31,7 +31,7 @@ def terms_of(folder: Path, simulations: int) -> tuple[Terms, float | None]:
     seal, store = date.fromisoformat(truth["holdout_start"]), folder / "store"
     if not store.exists():
         import_market([folder / "market.parquet"], store, ImportOptions(holdout_start=seal))
-    return Terms(str(store), "ALL", seal, simulations), truth["oracle_holdout_sharpe"]
+    return Terms(str(store), "ALL", seal, simulations, cost_bps=0), truth["oracle_holdout_sharpe"]
 
 
 def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

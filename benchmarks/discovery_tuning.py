@@ -2,8 +2,8 @@
 
     python -m benchmarks.discovery_tuning [FOLDER...]
 
-Each setting gets 1,550 simulations on each planted market (see `benchmarks.discovery`; without any, one is made), and
-its simulations are combined in both ways. The figure is the mean hold-out Sharpe as a share of the oracle's.
+Each setting gets 1,550 simulations on each planted market (see `benchmarks.discovery`; without any, one is made). The
+figure is the mean hold-out Sharpe as a share of the oracle's.
 """
 
 import sys
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from agonalpha.compare.baselines import Baseline
-from agonalpha.compare.cells import explored, scored
+from agonalpha.compare.cells import baseline_cell
 from benchmarks import planted
 from benchmarks.discovery import print_table, terms_of
 
@@ -24,7 +24,7 @@ GRID = (
     *(Baseline(depths) for depths in ((0, 1), (0, 2), (1, 3))),
     Baseline((0, 2), ranked=False),
     Baseline((0, 2), "wide"),
-    *(replace(_GENETIC, population=size, fitness=fitness) for size in (100, 400) for fitness in ("sharpe", "gain")),
+    *(replace(_GENETIC, population=size, fitness=fitness) for size in (100, 400) for fitness in ("alone", "gain")),
     replace(_GENETIC, population=400, depths=(0, 1)),
     replace(_GENETIC, population=400, tournament=2, crossover=0.6),
     replace(_GENETIC, population=400, ranked=False),
@@ -32,20 +32,18 @@ GRID = (
 
 
 def main(folders: list[Path]) -> None:
-    shares = np.zeros((len(GRID), 2))
+    shares = np.zeros(len(GRID))
     for seed, folder in enumerate(folders, 1):
         terms, oracle = terms_of(folder, SIMULATIONS)
         for place, baseline in enumerate(GRID):
-            ledger = explored(baseline, terms, seed)
-            portfolios = [ledger.portfolios([SIMULATIONS], combining)[0] for combining in ("online", "forward")]
-            shares[place] += np.array(scored(terms, portfolios, None)["curve"]) / oracle / len(folders)
+            shares[place] += baseline_cell(baseline, terms, seed)["net_sharpe"] / oracle / len(folders)
     rows = []
     for baseline, found in zip(GRID, shares, strict=True):
-        (low, high), operators, ranked, _, *evolution = astuple(baseline)
+        (low, high), operators, ranked, *evolution = astuple(baseline)
         grammar = f"{low} to {high}", operators, "yes" if ranked else "no"
-        rows.append([*grammar, *(evolution if baseline.population else [None] * 4), *(f"{x:.2f}" for x in found)])
+        rows.append([*grammar, *(evolution if baseline.population else [None] * 4), f"{found:.2f}"])
     headers = ("Depth", "Operators", "Ranked", ">Population", ">Tournament", ">Crossover", "Fitness")
-    print_table((*headers, ">Online", ">Forward"), rows)
+    print_table((*headers, ">Share"), rows)
 
 
 if __name__ == "__main__":

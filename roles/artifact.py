@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from sim_adapters.base_model import FrozenModel
+from sim_adapters.base_model import FrozenModel, added_field
 from sim_adapters.records import Alpha, Record
 
 ROOT = "root"
+NEW_IDEA = "new"
 Origin = Literal["simulated", "cached", "reflected"]
 Fate = Literal["refused", "rejected", "dropped", "eliminated", "advanced", "finalist"]
 Dimension = Literal["integrity", "sign", "constant", "regime", "redundancy"]
@@ -25,6 +26,9 @@ class Candidate(FrozenModel):
     """The idea, or what this revision changes and why. It holds no measured figure."""
     idea: str = ""
     """A short label for the family of ideas, for the proposer's own use."""
+    derives_from: str | None = added_field(None)
+    """`"new"` for a new idea, or the trial that it is a version of: `pass1/slot3`, or `0007/pass1/slot3` of another
+    node. None stands for the survivor whose slot it takes, and in the first pass for a new idea."""
 
 
 class Refusal(FrozenModel):
@@ -56,7 +60,7 @@ class Trial(FrozenModel):
     """Such as `pass2/slot5`."""
     pass_number: int
     revises: str | None
-    """The trial that this one is a revision of."""
+    """The trial of this node that it is a version of. `candidate.derives_from` names one of another node."""
     candidate: Candidate
     """As last proposed. After a reflection, `evidence.record.alpha` is its negation, and is the one to revise."""
     refusals: tuple[Refusal, ...] = ()
@@ -112,6 +116,8 @@ class Report(FrozenModel):
     """The winner's, or 0 without one."""
     winner: Winner | None
     trials: tuple[Trial, ...]
+    added: float | None = added_field(None)
+    """By how much the node raised the squared t-statistic of a stock-level portfolio. The tree rewards it by that."""
 
 
 class Finding(FrozenModel):
@@ -151,6 +157,11 @@ class Artifact:
     def score(self) -> float:
         """The report's score, or 0 if it is fabricated."""
         return 0.0 if self.fabricated else self.report.score
+
+    @property
+    def added(self) -> float | None:
+        """What the report says that the node added to the portfolio, or 0 if it is fabricated."""
+        return self.report.added and (0.0 if self.fabricated else self.report.added)
 
 
 def parent_of(ancestors: Sequence[Artifact]) -> str:

@@ -11,7 +11,7 @@ from roles.proposers.base import Brief, Proposer
 from roles.reviewers.base import Reviewer, review
 from roles.reviewers.placeholders import fill_placeholders
 from roles.steering import Steer
-from roles.tournament.memory_update import record_lesson
+from roles.tournament.memory_update import added_by_node, record_lesson
 from roles.tournament.proposer_calls import ProposerCalls
 from roles.tournament.tournament import Tournament, TournamentRules
 from sim_adapters.protocol import Platform
@@ -28,6 +28,8 @@ class Pipeline:
     reviewer: Reviewer | None = None
     remembers: bool = False
     """Whether the proposer may read the run's memory."""
+    rewards_added: bool = False
+    """Whether the tree rewards a node by what it added to the portfolio, in place of its score."""
 
     @property
     def worst_case(self) -> int:
@@ -59,5 +61,6 @@ class Pipeline:
             score=node_score(self.objective, record),
             winner=winner,
             trials=trials,
+            added=await added_by_node(context) if self.rewards_added else None,
         )
         return report, await context.freeze(report)

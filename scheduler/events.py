@@ -45,6 +45,8 @@ class Complete:
     reward: float | None = None
     """None in the release's logs, which state no reward."""
     expression: str | None = None
+    added: float | None = None
+    """What the node added to the portfolio, where it is rewarded by that in place of its score."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,8 @@ def _event(line: int, entry: Mapping[str, Any]) -> Event | None:
         case "complete":
             fabricated, expression = bool(entry.get("fabricated")), entry.get("expression")
             score, reward = finite(entry["score"]), finite(entry["reward"])
-            return Complete(line, str(entry["node"]), score, fabricated, reward, expression and str(expression))
+            added = None if entry.get("added") is None else finite(entry["added"])
+            return Complete(line, str(entry["node"]), score, fabricated, reward, expression and str(expression), added)
         case "discard":
             return Discard(line, str(entry["node"]))
     return None

@@ -97,8 +97,9 @@ def _settle(tree: Tree, event: Complete | Discard) -> Difference | None:
     if isinstance(event, Discard):
         tree.discard(event.node)
         return None
-    reward = tree.complete(event.node, event.score, fabricated=event.fabricated)
+    score = event.score if event.added is None else event.added
+    reward = tree.complete(event.node, score, fabricated=event.fabricated)
     if event.reward is None or abs(reward - event.reward) <= TIE:
         return None
-    message = f"{event.node} was given the reward {event.reward}, but its score of {event.score} earns {reward}"
+    message = f"{event.node} was given the reward {event.reward}, but its score of {score} earns {reward}"
     return Difference(event.line, kind, event.node, event.reward, reward, message)

@@ -6,18 +6,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from agonalpha.analysis.caveats import disclosure
-from agonalpha.analysis.listing import listed, portfolio_key, shares_of
+from agonalpha.analysis.listing import listed
+from agonalpha.analysis.portfolio import StoredPortfolio
 from agonalpha.analysis.significance import deflated_sharpe
 from agonalpha.analysis.submission_order import known_pool, order_of
 from agonalpha.analysis.validation import ValidationTests
 from agonalpha.results import Findings
 from agonalpha.store.reader import Reader
-from agonalpha.store.records import Json, Member, RunMeta
+from agonalpha.store.records import Json, RunMeta
 from agonalpha.wording import verdict
 from sim_adapters.records import Pnl
-from sim_adapters.scoring import metrics
 from sim_adapters.scoring.correlation import correlations
-from sim_adapters.scoring.reflection import reflect_pnl
 from sim_adapters.scoring.submission_order import Entry, submission_order
 
 if TYPE_CHECKING:
@@ -31,10 +30,10 @@ _FROM_A_LOG = "This run was made from a log, which holds scores but no evidence.
 def findings(reader: Reader, others: int, test: bool, market: "MarketSource") -> Findings:
     """The listed alphas and the portfolio. With `test`, what is untested is tested now, which opens the market."""
     meta, alphas, trials = reader.meta(), listed(reader, others), reader.simulations()
-    members = meta.get("portfolio", [])
+    held = StoredPortfolio.of(reader)
     tests = ValidationTests(reader, meta)
     if test and "periods" in meta:
-        tests.catch_up(alphas, members, market)
+        tests.catch_up(alphas, held, market)
     for row in alphas:
         row |= {"trials": trials, **tests.of("alphas", row["request"]), "deflated_sharpe": None, "closest": None}
     compared = alphas[:COMPARED]
@@ -53,7 +52,7 @@ def findings(reader: Reader, others: int, test: bool, market: "MarketSource") ->
         rest = [(value, other["node"]) for value, other in zip(values, compared, strict=True)]
         if closest := max(rest[:place] + rest[place + 1 :], default=None):
             row["closest"] = {"node": closest[1], "correlation": closest[0]}
-    portfolio = _portfolio(reader, members, trials, tests, "periods" in meta) if members else None
+    portfolio = _portfolio(held, trials, tests, "periods" in meta) if held else None
     judged = [*alphas, *filter(None, [portfolio])]
     validation = tests.summary(judged) if "periods" in meta else None
     return {
@@ -65,18 +64,6 @@ def findings(reader: Reader, others: int, test: bool, market: "MarketSource") ->
         "verdict": _FROM_A_LOG if "source" in meta else verdict(alphas, portfolio, validation, trials) + tests.trouble,
         **disclosure(reader),
     }
-
-
-def portfolio_pnl(reader: Reader, members: Sequence[Member]) -> Pnl:
-    """The members' recorded PnL, each times its share. Its costs are theirs added up, with no trade netted."""
-    series = [reader.simulation(member["request"])[1] for member in members]
-    dates = np.unique(np.concatenate([pnl.dates for pnl in series]))
-    gross, net = np.zeros((2, len(dates)), np.float32)
-    for member, pnl in zip(members, series, strict=True):
-        held = reflect_pnl(pnl) if member["sign"] < 0 else pnl
-        gross += member["weight"] * held.on(dates)
-        net += member["weight"] * held.net.on(dates)
-    return Pnl(dates, gross, None if series[0].costs is None else gross - net)
 
 
 def _correlations(series: Sequence[Pnl]) -> list[list[float]]:
@@ -97,23 +84,7 @@ def _order(reader: Reader, meta: RunMeta, passing: Sequence[Entry]) -> list[str]
     return list(order_of(reader, [entry.name for entry in passing], pool).admitted)
 
 
-def _portfolio(reader: Reader, members: list[Member], trials: int, tests: ValidationTests, local: bool) -> Json:
-    pnl, test = portfolio_pnl(reader, members), tests.of("portfolio", portfolio_key(members))
-    if test["validation"]:
-        figures, formula = test["validation"].pop("metrics"), test["validation"].pop("formula")
-    else:
-        from agonalpha.analysis.combining import as_one
-
-        alpha, count = as_one(shares_of(members))
-        figures, formula = None, alpha.model_dump(mode="json") | {"members": count, "tracking": None}
-    return {
-        "members": members,
-        "sharpe": figures["sharpe"] if figures else metrics.sharpe(pnl.values, len(pnl.values)),
-        "net_sharpe": figures["net_sharpe"] if figures else None if pnl.costs is None else metrics.net_score(pnl),
-        "metrics": figures,
-        "trials": trials,
-        **test,
-        "deflated_sharpe": None if local else deflated_sharpe(pnl.values, trials, len(members)),
-        "expression": formula["expression"] if formula["members"] == len(members) else None,
-        "formula": formula,
-    }
+def _portfolio(held: StoredPortfolio, trials: int, tests: ValidationTests, local: bool) -> Json:
+    test, pnl = tests.of("portfolio", held.key), None if local else held.recorded_pnl()
+    deflated = pnl and deflated_sharpe(pnl.values, trials, len(held.members))
+    return {**held.describe(test["validation"]), "trials": trials, **test, "deflated_sharpe": deflated}

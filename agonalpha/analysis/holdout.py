@@ -3,28 +3,26 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING, Any, cast
 
-import numpy as np
-
 from agonalpha.analysis.caveats import disclosure
-from agonalpha.analysis.findings import findings
-from agonalpha.analysis.listing import alpha_of, listed, members_of, seal_of, shares_of
+from agonalpha.analysis.listing import alpha_of, listed, seal_of
 from agonalpha.analysis.periods import reads_by_others
+from agonalpha.analysis.portfolio import StoredPortfolio
 from agonalpha.analysis.positions import PositionSimulator, cost_of, market_of, performance, periods_of
+from agonalpha.analysis.trading import Track, on_half_the_book, trade_portfolio
 from agonalpha.results import HoldoutScores
 from agonalpha.store.folder import is_served, locked
 from agonalpha.store.reader import Reader
-from agonalpha.store.records import Json, Member, Opening, RunMeta
+from agonalpha.store.records import Json, Opening
 from agonalpha.store.writer import writing
 from agonalpha.unseen import now, record_read
 from sim_adapters.errors import StopError
 from sim_adapters.importer.open import MarketSource
 from sim_adapters.market import Market
 from sim_adapters.market.periods import Period
-from sim_adapters.records import Alpha, Pnl
+from sim_adapters.records import Alpha
 from sim_adapters.scoring.costs import check_cost
 
 if TYPE_CHECKING:
@@ -49,19 +47,20 @@ def open_holdout(
         raise StopError(f"{folder} is being served. The hold-out is the last test of a search, so stop that first.")
     with locked(folder):
         meta, alphas = reader.meta(), listed(reader)
-        members = meta.get("portfolio", [])
-        if not alphas and not members:
+        held = StoredPortfolio.of(reader)
+        if not alphas and not held:
             nothing: Json = {"alphas": [], "combined": None, "equal_weight": None, "period": None, "cost_bps": cost_bps}
-            return cast(HoldoutScores, {**nothing, **disclosure(reader)}), lambda: unsealed_weights(meta, moved)
+            return cast(HoldoutScores, {**nothing, **disclosure(reader)}), lambda: unsealed_weights(reader, moved)
         market = market_of(meta, moved, holdout=True)
         sealed = sealed_period(market, seal)
-        found = _scored(PositionSimulator(market, sealed, sealed, cost_bps=cost_bps), alphas, members)
-        if portfolio := findings(reader, 0, False, None)["portfolio"]:
-            found["combined"] |= _in_search(portfolio)
+        found = _scored(PositionSimulator(market, sealed, sealed, cost_bps=cost_bps), alphas, held)
+        if held:
+            track, search, weights = _traded(held, market, seal, sealed, cost_bps)
+            found["combined"] |= track.figures(sealed) | _in_search(track.figures(search))
         record_opening(reader, market)
     period = {"first": str(sealed.first), "last": str(sealed.last), "days": sealed.days}
     scores = cast(HoldoutScores, {**found, "period": period, "cost_bps": cost_bps, **disclosure(reader)})
-    return scores, lambda: _weights(market, seal, sealed, members_of(meta))
+    return scores, weights if held else lambda: unsealed_weights(reader, moved)
 
 
 def record_opening(reader: Reader, market: Market | None = None) -> None:
@@ -89,45 +88,42 @@ def record_opening(reader: Reader, market: Market | None = None) -> None:
         thread.submit(asyncio.run, write()).result()
 
 
-def unsealed_weights(meta: RunMeta, moved: MarketSource) -> "pd.DataFrame":
+def unsealed_weights(reader: Reader, moved: MarketSource) -> "pd.DataFrame":
     """The portfolio's daily weights over the search and validation periods."""
-    seal, members = seal_of(meta), members_of(meta)
-    market = market_of(meta, moved)
-    return _weights(market, seal, market.periods(seal).validation, members)
+    seal, held = seal_of(reader.meta()), StoredPortfolio.require(reader)
+    market = market_of(reader.meta(), moved)
+    return _traded(held, market, seal, market.periods(seal).validation)[2]()
 
 
 def _in_search(row: Mapping[str, Any]) -> Json:
     return {"search_sharpe": row["sharpe"], "search_net_sharpe": row.get("net_sharpe")}
 
 
-def _scored(simulator: PositionSimulator, alphas: Sequence[Json], members: Sequence[Member]) -> Json:
+def _scored(simulator: PositionSimulator, alphas: Sequence[Json], held: StoredPortfolio | None) -> Json:
     def alone(row: Mapping[str, Any], *keys: str) -> Json:
         named = {key: row[key] for key in (*keys, "expression", "settings")}
         return named | _in_search(row) | performance(simulator.daily(alpha_of(row)))
 
-    def together(shares: Sequence[tuple[float, Alpha]]) -> Json | None:
-        if not shares:
-            return None
-        return performance(simulator.execute(simulator.netted(shares), shares[0][1], simulator.days).daily)
-
-    settings = alpha_of(alphas[0] if alphas else members[0]).settings
+    members, equal = held.members if held else [], None
+    settings = (held.alpha if held else alpha_of(alphas[0])).settings
+    if shares := [(1.0, alpha_of(row)) for row in members]:
+        equal = performance(simulator.execute(simulator.netted(shares), shares[0][1], simulator.days).daily)
     long_only = settings.model_copy(update={"neutralization": "NONE", "decay": 0, "truncation": 0.0})
-    stocks = simulator.daily(Alpha(expression="1", settings=long_only))
-    # Returns are reckoned on half the book, so that is what the stocks are bought for.
-    stocks = replace(stocks, pnl=Pnl.unstack(stocks.pnl.dates, stocks.pnl.stack() / np.float32(2)))
-    combined = together(shares_of(members))
+    stocks = on_half_the_book(simulator.daily(Alpha(expression="1", settings=long_only)))
     return {
         "alphas": [alone(row, "node", "accepted") for row in alphas],
-        "combined": combined and combined | {"members": [alone(row, "member", "weight") for row in members]},
-        "equal_weight": {"members": together([(1.0, alpha_of(row)) for row in members]), "stocks": performance(stocks)},
+        "combined": {"members": [alone(row, "member", "weight") for row in members]} if held else None,
+        "equal_weight": {"members": equal, "stocks": performance(stocks)},
     }
 
 
-def _weights(market: Market, seal: date, last: Period, members: Sequence[Member]) -> "pd.DataFrame":
-    """The weights really held, from the start of the search to the end of `last`."""
+def _traded(
+    held: StoredPortfolio, market: Market, seal: date, last: Period, cost_bps: float | None = None
+) -> "tuple[Track, Period, Callable[[], pd.DataFrame]]":
+    """The portfolio's track from the start of the search to the end of `last`, that search, and the weights held."""
     from agonalpha.backtest import frame_of
 
-    shares, alpha = shares_of(members), alpha_of(members[0])
-    simulator = PositionSimulator(market, periods_of(market, seal, alpha).search, last)
-    execution = simulator.execute(simulator.netted(shares), alpha, simulator.days)
-    return frame_of(execution.weights, execution.dates, simulator.symbols(alpha))
+    periods = periods_of(market, seal, held.alpha)
+    simulator = PositionSimulator(market, periods.search, last, cost_bps=cost_bps)
+    track, symbols = trade_portfolio(held, simulator, periods), simulator.symbols(held.alpha)
+    return track, periods.search, lambda: frame_of(track.execution.weights, track.execution.dates, symbols)

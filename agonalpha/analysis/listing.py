@@ -1,7 +1,5 @@
 """Which of a run's alphas are listed, and so tested, and on which days."""
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import TYPE_CHECKING, Any
@@ -42,12 +40,6 @@ def listed(reader: Reader, others: int = OTHERS) -> list[Json]:
     return leaders(reader, accepted=True) + leaders(reader, others, accepted=False)
 
 
-def portfolio_key(members: Sequence[Member]) -> str:
-    """A hash that is equal for portfolios with the same members and weights."""
-    held = sorted((member["request"], member["sign"], member["weight"]) for member in members)
-    return hashlib.sha256(json.dumps(held).encode()).hexdigest()
-
-
 def seal_of(meta: RunMeta) -> date:
     """The first day of a local run's hold-out."""
     if "periods" not in meta:
@@ -55,14 +47,6 @@ def seal_of(meta: RunMeta) -> date:
             "Only a run on the local simulator has a market to trade on and days kept back, and this is not one."
         )
     return date.fromisoformat(meta["periods"]["seal"])
-
-
-def members_of(meta: RunMeta) -> list[Member]:
-    """The portfolio's members. Raises `StopError` if there is none."""
-    members = meta.get("portfolio", [])
-    if not members:
-        raise StopError("The portfolio is empty: no alpha has earned a place in it yet.")
-    return members
 
 
 def alpha_of(row: Mapping[str, Any]) -> "Alpha":

@@ -8,6 +8,7 @@ from datetime import date
 from agonalpha.analysis.combining import Weights, netted
 from agonalpha.analysis.listing import seal_of
 from agonalpha.analysis.periods import changed_days
+from agonalpha.construction.environment import Environment
 from agonalpha.store.records import Json, RunMeta
 from sim_adapters.errors import StopError
 from sim_adapters.importer.open import MarketSource, open_market
@@ -61,7 +62,16 @@ class PositionSimulator:
         self._backtester = Backtester(market, None, memory_for(market))
         self._dates = {"start_date": first.first, "end_date": last.last}
         self._start, self._threads, self._cost_bps = first.start, threads or cores(), cost_bps
-        self.days = Period(first.start, last.stop, first.first, last.last)
+        self.market, self.days = market, Period(first.start, last.stop, first.first, last.last)
+        self.day_range = range(first.start, last.stop)
+        self._environment: Environment | None = None
+
+    def environment(self, alpha: Alpha) -> Environment:
+        """What a model trades against on these days. `alpha` is any of its run's."""
+        if self._environment is None:
+            prepared = self._prepare(alpha)
+            self._environment = Environment(prepared.view, prepared.settings)
+        return self._environment
 
     def symbols(self, alpha: Alpha) -> tuple[str, ...]:
         """The stocks that the columns of this alpha's weights stand for."""

@@ -5,22 +5,23 @@ That record has, for the families `alphas` and `portfolio`, the number of looks 
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import date
 from typing import TYPE_CHECKING
 
 from agonalpha.analysis.caveats import validation_reads
-from agonalpha.analysis.listing import alpha_of, listed, portfolio_key, seal_of, shares_of
+from agonalpha.analysis.listing import alpha_of, listed, seal_of
+from agonalpha.analysis.portfolio import StoredPortfolio
 from agonalpha.analysis.significance import p_value, significance_level, unrecorded_level
 from agonalpha.store.reader import Reader
-from agonalpha.store.records import Family, Json, Member, RunMeta
+from agonalpha.store.records import Family, Json, RunMeta
 from sim_adapters.errors import AgonAlphaError, StopError
 from sim_adapters.protocol import Simulator
-from sim_adapters.scoring.correlation import correlation
-from sim_adapters.scoring.metrics import Daily
+from sim_adapters.records import Pnl
 
 if TYPE_CHECKING:
+    from agonalpha.construction.sample import Sample
     from agonalpha.store.writer import Writer
     from sim_adapters.importer.open import MarketSource
     from sim_adapters.local.simulator import LocalSimulator
@@ -28,41 +29,52 @@ if TYPE_CHECKING:
 
 GRACE = 2.0
 """Seconds that a search which was stopped may go on testing."""
-_KEPT = ("sharpe", "net_sharpe", "returns", "net_returns", "turnover", "drawdown", "fitness", "days")
+_KEPT = (
+    *("sharpe", "net_sharpe", "returns", "net_returns", "turnover", "drawdown", "fitness", "days"),
+    *("active_returns", "information_ratio"),
+)
+
+
+class _StoppedError(Exception):
+    """The time for testing is over."""
 
 
 def validation_results(
-    market: "Market", seal: date, alphas: Sequence[Json], members: Sequence[Member], threads: int | None = None
+    market: "Market",
+    seal: date,
+    alphas: Sequence[Json],
+    portfolio: StoredPortfolio | None,
+    on_traded: Callable[[Pnl], None] = lambda pnl: None,
 ) -> Iterator[tuple[Family, str, Json]]:
-    """The family, key and figures of the portfolio, and then of each alpha."""
-    from agonalpha.analysis.combining import as_one
+    """The family, key and figures of the portfolio, and then of each alpha. `on_traded` gets the portfolio's PnL."""
     from agonalpha.analysis.positions import PositionSimulator, performance, periods_of
+    from agonalpha.analysis.trading import describe_search, trade_portfolio
 
-    def tested(daily: Daily) -> Json:
-        found = performance(daily)
-        return {key: found[key] for key in _KEPT} | {"p_value": p_value(daily.pnl.net.values)}
+    def tested(figures: Json, chance: float) -> Json:
+        return {key: figures[key] for key in _KEPT if key in figures} | {"p_value": chance}
 
-    if not alphas and not members:
+    if not alphas and not portfolio:
         return
-    periods = periods_of(market, seal, alpha_of(alphas[0] if alphas else members[0]))
-    simulator = PositionSimulator(market, periods.search, periods.validation, threads)
-    if members:
-        shares = shares_of(members)
-        weights, (alpha, count) = simulator.netted(shares), as_one(shares)
-        searched, unseen = (
-            simulator.execute(weights, alpha, period).daily for period in (periods.search, periods.validation)
-        )
-        tracking = correlation(simulator.daily(alpha, periods.search).pnl, searched.pnl)
-        formula = alpha.model_dump(mode="json") | {"members": count, "tracking": tracking}
-        in_search = {"metrics": performance(searched), "formula": formula}
-        yield "portfolio", portfolio_key(members), tested(unseen) | in_search
+    periods = periods_of(market, seal, portfolio.alpha if portfolio else alpha_of(alphas[0]))
+    simulator, unseen = PositionSimulator(market, periods.search, periods.validation), periods.validation
+    if portfolio:
+        track = trade_portfolio(portfolio, simulator, periods)
+        on_traded(track.daily(simulator.days).pnl)
+        in_search = describe_search(portfolio, track, simulator, periods.search)
+        yield "portfolio", portfolio.key, tested(track.figures(unseen), track.p_value(unseen)) | in_search
     for row in alphas:
-        yield "alphas", row["request"], tested(simulator.daily(alpha_of(row), periods.validation))
+        daily = simulator.daily(alpha_of(row), unseen)
+        yield "alphas", row["request"], tested(performance(daily), p_value(daily.pnl.net.values))
 
 
 @asynccontextmanager
-async def validate_afterwards(simulator: Simulator, writer: "Writer", reader: Reader) -> AsyncIterator[None]:
-    """Around a search: however it ends, test what it has found, if its simulator keeps days back."""
+async def validate_afterwards(
+    simulator: Simulator, writer: "Writer", reader: Reader, sample: "Sample | None" = None
+) -> AsyncIterator[None]:
+    """Around a search: however it ends, test what it has found, if its simulator keeps days back.
+
+    A search that ends by itself first has its portfolio's model fitted, on `sample`.
+    """
     from sim_adapters.local.simulator import LocalSimulator
 
     if not isinstance(simulator, LocalSimulator):
@@ -72,29 +84,48 @@ async def validate_afterwards(simulator: Simulator, writer: "Writer", reader: Re
         yield
     except BaseException:
         with suppress(AgonAlphaError):  # what ended the search is the cause to report
-            await _look(simulator, writer, reader, GRACE)
+            await _look(simulator, writer, reader, sample, GRACE)
         raise
-    await _look(simulator, writer, reader, None)
+    await _look(simulator, writer, reader, sample, None)
 
 
-async def _look(simulator: "LocalSimulator", writer: "Writer", reader: Reader, seconds: float | None) -> None:
+async def _look(
+    simulator: "LocalSimulator", writer: "Writer", reader: Reader, sample: "Sample | None", seconds: float | None
+) -> None:
     await writer.commit()
-    meta, stop = reader.meta(), threading.Event()
+    meta, stop, alphas, portfolio = reader.meta(), threading.Event(), listed(reader), StoredPortfolio.of(reader)
+    record, traded = meta.get("validation", {}), list[Pnl]()
     found: dict[Family, Json] = {"alphas": {}, "portfolio": {}}
-    work = validation_results(simulator.market, seal_of(meta), listed(reader), meta.get("portfolio", []))
+    if portfolio and portfolio.blend:
+        if seconds or reader.model_pnl(portfolio.key):  # There is no time to fit it, or it has been tested already.
+            portfolio = None
+        else:
+            portfolio.reader = None  # A reader belongs to one thread.
+            writer.event("notice", message="Fitting the portfolio's model, and testing it on the validation period.")
+
+    def check() -> None:
+        if stop.is_set():
+            raise _StoppedError
 
     def test() -> None:
-        for family, key, figures in work:
-            if stop.is_set():
-                return
-            found[family][key] = figures
+        from agonalpha.analysis.trading import model_of
+
+        with suppress(_StoppedError):
+            if portfolio and portfolio.blend:
+                model_of(portfolio, simulator.market, simulator.periods, sample, check)
+            for family, key, figures in validation_results(
+                simulator.market, seal_of(meta), alphas, portfolio, traded.append
+            ):
+                check()
+                found[family][key] = figures
 
     try:
         with suppress(TimeoutError):
             await asyncio.wait_for(asyncio.to_thread(test), seconds)
     finally:
         stop.set()
-        record = meta.get("validation", {})
+        if portfolio and portfolio.model and found["portfolio"]:
+            writer.save_model(portfolio.key, portfolio.model.model_dump_json(), traded[0])
         for family, figures in found.items():
             before = record.get(family, {"looks": 0, "figures": {}})
             if (after := before["figures"] | figures) != before["figures"]:
@@ -116,18 +147,18 @@ class ValidationTests:
         self.trouble = ""
         """Why `catch_up` could not test, if it could not."""
 
-    def catch_up(self, alphas: Sequence[Json], members: Sequence[Member], moved: "MarketSource") -> None:
+    def catch_up(self, alphas: Sequence[Json], portfolio: StoredPortfolio | None, moved: "MarketSource") -> None:
         """Test what no recorded look has. A reader cannot write to a run, so this look leaves no trace."""
         alphas = [row for row in alphas if ("alphas", row["request"]) not in self._figures]
-        members = [] if ("portfolio", portfolio_key(members)) in self._figures else members
-        if not alphas and not members:
+        portfolio = None if portfolio and ("portfolio", portfolio.key) in self._figures else portfolio
+        if not alphas and not portfolio:
             return
         from agonalpha.analysis.positions import market_of
 
         so_far = {"alphas": self._reader.node_counts()["done"], "portfolio": self._reader.event_count("admit", "evict")}
         try:
             market, seal = market_of(self._meta, moved), seal_of(self._meta)
-            for family, key, figures in validation_results(market, seal, alphas, members):
+            for family, key, figures in validation_results(market, seal, alphas, portfolio):
                 self._figures[family, key] = figures | {"level": unrecorded_level(so_far[family])}
         except StopError as error:
             self.trouble = f" {error}"

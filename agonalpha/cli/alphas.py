@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, say
+from agonalpha.cli.portfolio import draw_holdings, settings_in_words
 from agonalpha.cli.tables import check_destination, write_table
 from agonalpha.results import Findings, Status
 from agonalpha.store.records import Json
@@ -72,25 +73,16 @@ def draw_findings(found: Findings, status: Status, *, whole: bool = False) -> No
 def _draw_alphas(alphas: Sequence[Json]) -> None:
     for alpha in alphas:
         warnings = f", {alpha['warnings']} warning{'s' * (alpha['warnings'] > 1)}" if alpha["warnings"] else ""
-        say(f"  {alpha['node']}  score {alpha['score']:.2f}, {_figures(alpha)}; {_settings(alpha)}{warnings}")
+        say(f"  {alpha['node']}  score {alpha['score']:.2f}, {_figures(alpha)}; {settings_in_words(alpha)}{warnings}")
         closest = alpha["closest"] and f"; closest to {alpha['closest']['node']}, {alpha['closest']['correlation']:.2f}"
         for line in filter(None, (alpha["expression"], _test(alpha) + (closest or ""), alpha["objection"])):
             say(f"        {line}")
 
 
 def _draw_portfolio(portfolio: Json, whole: bool) -> None:
-    members, metrics, formula = portfolio["members"], portfolio["metrics"], portfolio["formula"]
-    say(f"\nThe portfolio of {len(members)}: {_figures(metrics or portfolio)}; {_test(portfolio)}")
-    for member in members:
-        net = "net " * (member["settings"].get("scoreBy") == "NET_SHARPE")
-        figures = f"{net}Sharpe {member['sharpe']:.2f}, adds a t of {member['gain']:.1f}"
-        say(f"  {member['weight']:4.0%}  {figures}; {_settings(member['settings'])}; from {member['node']}")
-        say(f"        {member['expression']}")
-    if whole and len(members) > 1:
-        part = f"It is too long for one expression. Its heaviest {formula['members']}"
-        tracks = "" if formula["tracking"] is None else f", correlating {formula['tracking']:.3f} with the portfolio"
-        say(f"\n{'As' if portfolio['expression'] else part + ' as'} one{tracks}; {_settings(formula['settings'])}:")
-        say(f"  {formula['expression']}")
+    figures = "not fitted yet" if portfolio["sharpe"] is None else _figures(portfolio["metrics"] or portfolio)
+    say(f"\nThe portfolio: {figures}; {_test(portfolio)}")
+    draw_holdings(portfolio, whole)
 
 
 def _figures(row: Json) -> str:
@@ -107,10 +99,6 @@ def _costs(status: Status) -> str:
     if platform.get("score_by") != "NET_SHARPE":
         return "before costs"
     return f"after costs of {costs_in_words(platform)}"
-
-
-def _settings(settings: Json) -> str:
-    return f"{settings['neutralization']}, decay {settings['decay']}, truncation {settings['truncation']:g}"
 
 
 def _test(row: Json) -> str:

@@ -17,6 +17,9 @@ def compare(
     market: Annotated[str | None, typer.Option(help="An imported market or a data file.  [default: demo]")] = None,
     universe: Annotated[str | None, typer.Option(help="TOPn or ALL.  [default: TOP1000]")] = None,
     holdout_start: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The first sealed day.")] = None,
+    cost_bps: Annotated[
+        float | None, typer.Option(help="Basis points that a dollar traded costs.  [default: 5]")
+    ] = None,
     simulations: Annotated[int, typer.Option(min=12, help="The budget of each search.")] = 480,
     seeds: Annotated[int, typer.Option(min=1, max=1000, help="Searches for each arm.")] = 4,
     arms: Annotated[
@@ -27,7 +30,7 @@ def compare(
     out: Annotated[Path, typer.Option(help="Where results are kept, and resumed from.")] = Path("runs/compare"),
     as_json: JsonFlag = False,
 ) -> None:
-    """Compare schedulers, proposers and baselines at equal budgets, by their Sharpe on the hold-out."""
+    """Compare schedulers, proposers and baselines at equal budgets, by their net Sharpe on the hold-out."""
     from agonalpha.compare import comparison, report
     from agonalpha.compare.arms import ABLATIONS, USUAL, chosen, terms_for
     from sim_adapters.errors import UsageError
@@ -38,7 +41,7 @@ def compare(
     if not picked:
         raise UsageError("There is nothing to compare. Name an arm with --arms, or a configuration file.")
     source = market if market in (None, "demo") else Path(market).expanduser().absolute()
-    terms = terms_for(picked, simulations, source, universe, holdout_start.date() if holdout_start else None)
+    terms = terms_for(picked, simulations, source, universe, holdout_start.date() if holdout_start else None, cost_bps)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         found = comparison.compare(picked, terms, range(1, seeds + 1), out, jobs or cores(), note)
@@ -62,9 +65,10 @@ def _explain(found: Json, out: Path) -> None:
 
     sealed = found["holdout"]
     say(
-        f"\nFigures are Sharpe ratios on the hold-out, {sealed['first']} to {sealed['last']}, as means with 95% "
-        "intervals over the seeds. Differences are from the first arm. The intervals leave out the luck of those "
-        f"{sealed['days']:,} days, which moves a Sharpe by about {(DAYS_A_YEAR / sealed['days']) ** 0.5:.1f}."
+        f"\nFigures are Sharpe ratios after {found['cost_bps']:g} bps of costs on the hold-out, {sealed['first']} to "
+        f"{sealed['last']}, as means with 95% intervals over the seeds. Differences are from the first arm. The "
+        f"intervals leave out the luck of those {sealed['days']:,} days, which moves a Sharpe by about "
+        f"{(DAYS_A_YEAR / sealed['days']) ** 0.5:.1f}."
     )
     if found["best_baseline"]:
         say(f"`Reaches baseline` is the budget from which an arm stays level with the end of {found['best_baseline']}.")

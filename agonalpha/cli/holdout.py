@@ -33,14 +33,14 @@ def holdout(
 ) -> None:
     """Open the sealed period and score the alphas and the portfolio on it. The run records every opening."""
     from agonalpha.analysis.holdout import open_holdout
-    from agonalpha.analysis.listing import members_of
+    from agonalpha.analysis.portfolio import StoredPortfolio
     from agonalpha.outputs import inputs_of
     from agonalpha.run import open_run
 
     with open_run(run) as opened:
         if weights:
             check_destination(weights, [market, *inputs_of(opened.reader.meta())])
-            members_of(opened.reader.meta())
+            StoredPortfolio.require(opened.reader)
         found, daily_weights = open_holdout(opened.reader, cost_bps, market)
         if weights:
             write_table(daily_weights(), weights)
@@ -62,6 +62,11 @@ def _draw(found: HoldoutScores) -> None:
     ]
     say(f"The hold-out, {period['first']} to {period['last']}. Net figures pay {found['cost_bps']:g} bps of trades.\n")
     draw(table(_HEADERS, (_cells(name, row) for name, row in rows if row)))
+    if "information_ratio" in (held := found["combined"] or {}):
+        active = (
+            f"active returns of {held['active_returns']:.1%}, an information ratio of {held['information_ratio']:.2f}"
+        )
+        say(f"\nAgainst the universe and after costs, the long-only portfolio has {active}.")
     count, luck = len(found["holdout"]["openings"]), (DAYS_A_YEAR / period["days"]) ** 0.5
     say(
         f"\nOver {period['days']:,} days luck alone moves a Sharpe by about {luck:.1f}. "

@@ -46,6 +46,9 @@ def serve(
     price_limit: Annotated[
         float | None, typer.Option(help="The daily price limit in percent; 0 for none.  [default: as the data shows]")
     ] = None,
+    long_only: Annotated[
+        bool, typer.Option("--long-only", help="Hold the universe with a tilt, and no shorts.")
+    ] = False,
     preset: Annotated[str | None, typer.Option(help="`paper` is the published method.")] = None,
     port: PortOption = None,
     no_web: Annotated[bool, typer.Option("--no-web", help="Serve no dashboard.")] = False,
@@ -69,6 +72,7 @@ def serve(
         "simulator.borrow_bps": borrow_bps,
         "simulator.capital": capital,
         "simulator.price_limit": price_limit,
+        "portfolio.long_only": long_only or None,
     }
     stops: list[int] = []
     for name in ("SIGINT", "SIGTERM", "SIGBREAK", "SIGHUP"):

@@ -11,6 +11,7 @@ from agonalpha.config.loading import load_config
 from agonalpha.config.model import Config
 from sim_adapters.errors import UsageError
 from sim_adapters.fastexpr.problems import suggest
+from sim_adapters.scoring.costs import check_cost
 
 Arm = Baseline | Config
 
@@ -58,16 +59,17 @@ def chosen(names: Sequence[str], files: Sequence[Path], folder: Path) -> dict[st
 
 
 def terms_for(arms: Mapping[str, Arm], simulations: int, *flags: Any) -> Terms:
-    """What the arms share. `flags` are the market, universe and first sealed day; None leaves one to the files."""
+    """What the arms share. `flags` are the market, universe, seal and cost; None leaves one to the files."""
     sections = [arm.simulator for arm in arms.values() if isinstance(arm, Config)]
     terms: dict[str, Any] = {}
-    for key, flag in zip(("market", "universe", "holdout_start", "delay"), (*flags, None), strict=True):
+    for key, flag in zip(("market", "universe", "holdout_start", "cost_bps", "delay"), (*flags, None), strict=True):
         named = {getattr(section, key) for section in sections if key in section.model_fields_set} - {None}
         if flag is None and len(named) > 1:
             raise UsageError(f"The files differ in simulator.{key}, so their results could not be compared.")
-        terms[key] = flag or next(iter(named), None)
-    delay = 1 if terms["delay"] is None else terms["delay"]
-    return Terms(str(terms["market"] or "demo"), terms["universe"], terms["holdout_start"], simulations, delay)
+        terms[key] = next(iter(named), None) if flag is None else flag
+    given = {key: terms[key] for key in ("delay", "cost_bps") if terms[key] is not None}
+    check_cost(given.get("cost_bps", 0))
+    return Terms(str(terms["market"] or "demo"), terms["universe"], terms["holdout_start"], simulations, **given)
 
 
 def own_keys(config: Config) -> dict[str, Any]:

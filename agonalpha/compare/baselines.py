@@ -7,26 +7,24 @@ import random
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from deap import algorithms, base, gp, tools
 
+from agonalpha.construction.basis import Blend, SignalBasis, SignalFit
 from roles.memory.learner import Learner
 from roles.memory.memory import Lesson
 from roles.objective import node_score, objective_of
 from roles.portfolio.admission import Observation
-from roles.portfolio.selection import NormalisedPnl, Portfolio, PortfolioRules, complexity_penalty, degrees_of_freedom
+from roles.portfolio.selection import PortfolioRules, complexity_penalty, degrees_of_freedom
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import canonical, is_level_free, parse
 from sim_adapters.keys import negated
 from sim_adapters.local.backtester import Backtester
-from sim_adapters.market.calendar import DAYS_A_YEAR
 from sim_adapters.protocol import Platform
-from sim_adapters.records import Alpha, Pnl
+from sim_adapters.records import Alpha
 from sim_adapters.scoring.reflection import reflect
-
-Shares = list[tuple[float, Alpha]]
 
 _WINDOWS = (5, 10, 20, 40, 60, 120)
 _CORE = (
@@ -54,13 +52,11 @@ class Baseline:
     operators: Literal["core", "wide"] = "core"
     ranked: bool = True
     """Whether each expression is wrapped in `rank`."""
-    combining: Literal["online", "forward"] = "forward"
-    """The portfolio is offered each alpha as it comes, as in a search, or always the one of all that adds most."""
     population: int = 0
     tournament: int = 3
     crossover: float = 0.3
-    fitness: Literal["sharpe", "gain"] = "sharpe"
-    """An individual's own Sharpe, or what it adds to the portfolio so far."""
+    fitness: Literal["alone", "gain"] = "alone"
+    """What an individual adds to the classics alone, or to the portfolio so far."""
 
 
 class _SpentError(Exception):
@@ -70,20 +66,21 @@ class _SpentError(Exception):
 class Ledger:
     """Every simulation of one baseline, in order."""
 
-    def __init__(self, backtester: Backtester, platform: Platform, budget: int) -> None:
-        self._backtester, self.platform, self._budget = backtester, platform, budget
+    def __init__(self, backtester: Backtester, platform: Platform, budgets: Sequence[int]) -> None:
+        self._backtester, self.platform, self._budgets = backtester, platform, budgets
         self._objective = objective_of(platform.settings)
         self.seen: list[Observation] = []
         self._scores: list[float] = []
         self._known: dict[str, Observation | None] = {}
-        self._pnl: dict[Alpha, Pnl] = {}
         self.fruitless = 0
-        self.learner = Learner(PortfolioRules(), self._pnl.__getitem__)
+        self.basis = SignalBasis.of(backtester.resolve(platform.settings)[1], platform, True, ())
+        self.learner = Learner(PortfolioRules(), self.basis)
+        self._blends: list[Blend] = []
 
     def observe(self, text: str) -> Observation | None:
         """Simulate an expression, unless it is refused or known. Raises `_SpentError` once the baseline must end."""
         self.fruitless += 1
-        if len(self.seen) >= self._budget or self.fruitless > _FRUITLESS:
+        if len(self.seen) >= self._budgets[-1] or self.fruitless > _FRUITLESS:
             raise _SpentError
         with suppress(RepairError):
             text = canonical(text, self.platform.catalogue)
@@ -97,14 +94,17 @@ class Ledger:
         if not free and self._backtester.level_dependence(alpha):
             return None
         result = self._backtester.simulate(alpha)
-        pnl, reflected = self._objective.series(result), self._objective.side(result.record) < 0
-        record, years = (reflect(result) if reflected else result).record, len(pnl.dates) / DAYS_A_YEAR
-        seen = Observation.of(str(len(self.seen)), alpha, record, years, self._objective, reflected=reflected)
-        seen = seen.model_copy(update={"audited": True})
-        if seen.promising:
-            self._pnl[alpha] = pnl
+        reflected = self._objective.side(result.record) < 0
+        record = (reflect(result) if reflected else result).record
+        seen = Observation.of(
+            f"0000/pass1/slot{len(self.seen) + 1}/simulate", alpha, record, 0, self._objective, reflected=reflected
+        )
+        if not record.degenerate:
+            seen = self.basis.measure_now(seen).model_copy(update={"audited": True})
+        self.learner.learn(Lesson(node="", observations=(seen,)))
         self.seen.append(seen)
         self._scores.append(0.0 if record.degenerate else node_score(self._objective, record))
+        self._blends += [self._blend() for _ in range(self._budgets[:-1].count(len(self.seen)))]
         self.fruitless = 0
         return seen
 
@@ -115,36 +115,17 @@ class Ledger:
         seen = self.seen[int(np.argmax(self._scores))]
         return negated(seen.alpha) if seen.sharpe < 0 else seen.alpha
 
-    def portfolios(self, budgets: Sequence[int], combining: str) -> list[Shares]:
-        """The portfolio after each of these numbers of simulations."""
-        if combining == "forward":
-            return [self._shares(self._forward(self.seen[:budget]), budget) for budget in budgets]
-        learner, found = Learner(PortfolioRules(), self._pnl.__getitem__), []
-        for budget in budgets:
-            for seen in self.seen[learner.knowledge.trials : budget]:
-                learner.learn(Lesson(node="", observations=(seen,)))
-            found.append(self._shares(learner.portfolio.selection, budget))
-        return found
+    def blends(self) -> list[Blend]:
+        """The linear model at each of the budgets. For the last, the best near misses are offered once more."""
+        trials = self.learner.knowledge.trials
+        for lead in list(self.learner.knowledge.leads):
+            if self.learner.portfolio.offer(lead.observation, trials):
+                self.learner.memory.follow(self.learner.portfolio, lead)
+        return self._blends + [self._blend()] * (len(self._budgets) - len(self._blends))
 
-    def _forward(self, seen: Sequence[Observation]) -> Portfolio:
-        """Offer the alpha that adds most, again and again, until none is admitted. Each is admitted once at most."""
-        left = {
-            each.source: NormalisedPnl.of(self._pnl[each.alpha].values.astype(float), degrees_of_freedom(each.alpha))
-            for each in seen
-            if each.promising
-        }
-        portfolio = Portfolio(PortfolioRules(), max((len(each.unit_vector) for each in left.values()), default=0))
-        while left:
-            gains = dict(zip(left, portfolio.gains(list(left.values())), strict=True))
-            ranked = sorted(left, key=lambda name: -gains[name] / complexity_penalty(left[name].choices))
-            if (admitted := next((n for n in ranked if portfolio.offer(n, left[n], len(seen))), None)) is None:
-                break
-            del left[admitted]
-        return portfolio
-
-    def _shares(self, portfolio: Portfolio, budget: int) -> Shares:
-        weights = portfolio.weights(min(budget, len(self.seen))) if portfolio.names else {}
-        return [(weight, self.seen[int(name)].alpha) for name, weight in weights.items()]
+    def _blend(self) -> Blend:
+        knowledge, fit = self.learner.knowledge, cast(SignalFit, self.learner.portfolio.selection.fit)
+        return fit.blend({it.observation.source: it.observation.alpha for it in knowledge.members}, knowledge.trials)
 
 
 def explore(baseline: Baseline, ledger: Ledger, seed: int) -> None:
@@ -200,14 +181,12 @@ class _Breeder:
         return self._ledger.observe(f"rank({stack[0]})" if self._baseline.ranked else stack[0])
 
     def evolve(self) -> None:
-        baseline, learner = self._baseline, self._ledger.learner
+        baseline = self._baseline
         population: list[_Individual] = []
         offspring = [self.draw() for _ in range(baseline.population)]
         while True:
             population = list({str(tree): tree for tree in population + offspring}.values())
             observed = [self.observe(tree) for tree in population]
-            if baseline.fitness == "gain":
-                learner.learn(Lesson(node="", observations=tuple(self._ledger.seen[learner.knowledge.trials :])))
             for tree, seen in zip(population, observed, strict=True):
                 tree.fitness.values = (self._fitness(seen) if seen else 0.0,)
             population = tools.selBest(population, baseline.population)

@@ -10,21 +10,28 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from agonalpha.analysis.combining import netted
+from threadpoolctl import threadpool_limits
+
 from agonalpha.analysis.holdout import record_opening, sealed_period
-from agonalpha.analysis.listing import alpha_of, shares_of
+from agonalpha.analysis.listing import alpha_of
+from agonalpha.analysis.portfolio import StoredPortfolio
 from agonalpha.analysis.positions import PositionSimulator, memory_for, performance
-from agonalpha.compare.baselines import Baseline, Ledger, Shares, explore
+from agonalpha.analysis.trading import model_of, trade_portfolio
+from agonalpha.compare.baselines import Baseline, Ledger, explore
+from agonalpha.construction.basis import Blend
+from agonalpha.construction.model import FittedModel
 from agonalpha.daemon.start import search
 from agonalpha.run import Run
 from agonalpha.store.folder import locked
 from agonalpha.store.mirror import write_once
-from agonalpha.store.records import Json, Member
+from agonalpha.store.records import Json
+from roles.objective import choose_score
 from scheduler.rules import ROOT
 from sim_adapters.importer.open import open_market
 from sim_adapters.local.backtester import Backtester
 from sim_adapters.local.simulator import DEFAULT_MEMORY_MB, LocalSimulator
 from sim_adapters.records import Alpha
+from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
 POINTS = 12
 """The learning curve has a point at each twelfth of the budget."""
@@ -41,6 +48,7 @@ class Terms:
     holdout_start: date | None
     simulations: int
     delay: int = 1
+    cost_bps: float = DEFAULT_COST_BPS
 
     @property
     def budgets(self) -> list[int]:
@@ -48,13 +56,21 @@ class Terms:
 
     def simulator(self) -> LocalSimulator:
         market, seal = opened(self.market), self.holdout_start
-        return LocalSimulator(market, self.universe, self.delay, seal, 1, max(DEFAULT_MEMORY_MB, memory_for(market)))
+        return LocalSimulator(
+            market,
+            self.universe,
+            self.delay,
+            seal,
+            1,
+            max(DEFAULT_MEMORY_MB, memory_for(market)),
+            cost_bps=self.cost_bps,
+        )
 
 
 def baseline_cell(baseline: Baseline, terms: Terms, seed: int) -> Json:
     """Run a baseline, and score its portfolios on the hold-out."""
     ledger = explored(baseline, terms, seed)
-    portfolios = ledger.portfolios(terms.budgets, baseline.combining)
+    portfolios = [StoredPortfolio((), blend.model_dump(mode="json")) for blend in ledger.blends()]
     return {"simulations": len(ledger.seen)} | scored(terms, portfolios, ledger.best())
 
 
@@ -64,14 +80,15 @@ def explored(baseline: Baseline, terms: Terms, seed: int) -> Ledger:
     async def describe() -> Any:
         simulator = terms.simulator()
         try:
-            return await simulator.describe()
+            return choose_score(await simulator.describe())
         finally:
             await simulator.aclose()
 
     market = opened(terms.market)
     backtester = Backtester(market, terms.holdout_start, max(DEFAULT_MEMORY_MB, memory_for(market)))
-    ledger = Ledger(backtester, asyncio.run(describe()), terms.simulations)
-    explore(baseline, ledger, seed)
+    with threadpool_limits(1, "blas"):
+        ledger = Ledger(backtester, asyncio.run(describe()), terms.budgets)
+        explore(baseline, ledger, seed)
     return ledger
 
 
@@ -80,24 +97,22 @@ def search_cell(config: Mapping[str, Any], terms: Terms, seed: int, folder: Path
     history = folder / "portfolios"
 
     def watch(event: Mapping[str, Any]) -> None:
-        if event["type"] in ("admit", "evict"):
+        if event["type"] in ("start", "admit", "evict"):
             with Run(folder) as run:
                 file = history / f"{run.reader.simulations()}.json"
                 file.unlink(missing_ok=True)
-                write_once(file, json.dumps(run.members()))
+                write_once(file, json.dumps([run.members(), run.reader.meta().get("blend")]))
 
-    place = {key: getattr(terms, key) for key in ("market", "universe", "holdout_start", "delay")}
+    place = {key: getattr(terms, key) for key in ("market", "universe", "holdout_start", "delay", "cost_bps")}
     budget = {**config.get("budget", {}), "simulations": terms.simulations}
-    # Arms are compared by their Sharpe before costs, so like the baselines they search for that unless told otherwise.
-    chosen = {"score_by": "fitness", **config, "run": folder, "seed": seed, "budget": budget, "simulator": place}
+    chosen = {**config, "run": folder, "seed": seed, "budget": budget, "simulator": place}
     with asyncio.run(search(chosen, simulator=terms.simulator(), watch=watch)) as run:
         status, found = run.status(), run.findings(test=False)
         done, best = [node for node in run.nodes() if node["status"] == "done"], run.leaders(1)
         steps = sorted((int(file.stem), json.loads(file.read_bytes())) for file in history.glob("*.json"))
-        held: list[list[Member]] = [
-            next((m for spent, m in reversed(steps) if spent <= budget), []) for budget in terms.budgets[:-1]
-        ]
-        portfolios = [shares_of(members) for members in (*held, run.members())]
+        steps.insert(0, (0, [[]]))
+        held = [next(it for spent, it in reversed(steps) if spent <= budget) for budget in terms.budgets[:-1]]
+        portfolios = [*(StoredPortfolio(*each) for each in held), StoredPortfolio.of(run.reader) or StoredPortfolio(())]
         result = scored(terms, portfolios, alpha_of(best[0]) if best else None)
         if keep:
             with locked(folder):
@@ -116,25 +131,33 @@ def search_cell(config: Mapping[str, Any], terms: Terms, seed: int, folder: Path
     }
 
 
-def scored(terms: Terms, portfolios: Sequence[Shares], best: Alpha | None) -> Json:
-    """The hold-out Sharpe of each portfolio and of the best single alpha. To hold nothing scores 0."""
+def scored(terms: Terms, portfolios: Sequence[StoredPortfolio], best: Alpha | None) -> Json:
+    """The hold-out Sharpe of the last portfolio and of the best single alpha. To hold nothing scores 0.
+
+    The curve has the net Sharpe of each portfolio. Of an earlier blend only the linear part is traded, by the last
+    one's rules and from the seal on, since fitting trees to each would take longer than the search.
+    """
     market = opened(terms.market)
-    sealed = sealed_period(market, terms.holdout_start)
-    books = PositionSimulator(market, sealed, sealed, threads=1)
-    weights = functools.lru_cache(maxsize=48)(books.targets)
-
-    @functools.cache
-    def score(shares: tuple[tuple[float, Alpha], ...]) -> Json:
-        if not shares:
-            return {"sharpe": 0.0, "net_sharpe": 0.0}
-        book = netted((share, weights(alpha)) for share, alpha in shares)
-        return performance(books.execute(book, shares[0][1], sealed).daily)
-
-    curve = [score(tuple(shares)) for shares in portfolios]
+    sealed, periods = sealed_period(market, terms.holdout_start), market.periods(terms.holdout_start)
+    simulator, last = PositionSimulator(market, sealed, sealed, threads=1), portfolios[-1]
+    rules = {"rules": model_of(last, market, periods).rules} if last.blend and not last.is_empty else {}
+    figures: dict[str, Json] = {}
+    for portfolio in reversed(portfolios):
+        if portfolio.blend and portfolio is not last:
+            features = Blend.model_validate(portfolio.blend).features
+            weights = (tuple(feature.weight for feature in features),)
+            portfolio.model = FittedModel(features=features, fold_ends=(), coefficients=weights).model_copy(
+                update=rules
+            )
+        if portfolio.is_empty:
+            figures[portfolio.key] = {"sharpe": 0.0, "net_sharpe": 0.0}
+        elif portfolio.key not in figures:
+            traded = PositionSimulator(market, periods.search, sealed, threads=1) if portfolio is last else simulator
+            figures[portfolio.key] = trade_portfolio(portfolio, traded, periods).figures(sealed)
+    found = [it for it in last.blend["features"] if it["origin"] == "search"] if last.blend else last.members
     return {
-        "sharpe": curve[-1]["sharpe"],
-        "net_sharpe": curve[-1]["net_sharpe"],
-        "best_sharpe": score(((1.0, best),) if best else ())["sharpe"],
-        "members": len(portfolios[-1]),
-        "curve": [point["sharpe"] for point in curve],
+        **{key: figures[last.key][key] for key in ("sharpe", "net_sharpe")},
+        "best_sharpe": performance(simulator.daily(best))["net_sharpe"] if best else 0.0,
+        "members": len(found),
+        "curve": [figures[portfolio.key]["net_sharpe"] for portfolio in portfolios],
     }

@@ -25,6 +25,7 @@ from agonalpha.store.records import Json
 from agonalpha.unseen import now, record_read
 from sim_adapters.base_model import digest
 from sim_adapters.errors import StopError, UsageError
+from sim_adapters.local.method import METHOD
 
 SHARPES = ("sharpe", "net_sharpe", "best_sharpe")
 _COUNTS = ("simulations", "members", "nodes", "depth", "root_share")
@@ -74,7 +75,16 @@ def compare(
                 cap = f"${arm.caps.usd:g}" if arm.caps.usd else f"{arm.caps.tokens:,} tokens"
                 tell(f"{name} pays for a model: up to {cap} for each of {len(seeds)} searches.")
     record_read(market, {"time": now(), "by": "compare", "first": str(sealed.first), "last": str(sealed.last)})
-    common = [version("agonalpha"), market.fingerprint, universe, sealed.first, terms.simulations, terms.delay]
+    common = [
+        version("agonalpha"),
+        market.fingerprint,
+        universe,
+        sealed.first,
+        terms.simulations,
+        terms.delay,
+        terms.cost_bps,
+        METHOD,
+    ]
 
     def file(arm: Arm, seed: int) -> Path:
         key = digest(json.dumps([*common, identity(arm), seed], default=str))[:16]
@@ -84,13 +94,15 @@ def compare(
     left = list({cell.file: cell for cell in cells if not cell.file.exists()}.values())
     tell(f"Comparing on {market.name}: {len(left)} of {len(cells)} searches are still to run.")
     for number, cell in enumerate(_finished(left, jobs), 1):
-        tell(f"{number}/{len(left)}  {cell.name}, seed {cell.seed}: hold-out Sharpe {cell.result()['sharpe']:.2f}")
+        sharpe = cell.result()["net_sharpe"]
+        tell(f"{number}/{len(left)}  {cell.name}, seed {cell.seed}: hold-out net Sharpe {sharpe:.2f}")
     return {
         "market": market.name,
         "synthetic": market.synthetic,
         "universe": universe,
         "holdout": {"first": str(sealed.first), "last": str(sealed.last), "days": sealed.days},
         "simulations": terms.simulations,
+        "cost_bps": terms.cost_bps,
         "seeds": list(seeds),
         **summary({name: [cell.result() for cell in cells if cell.name == name] for name in arms}, terms.budgets),
     }
@@ -140,16 +152,20 @@ def summary(results: Mapping[str, Sequence[Json]], budgets: Sequence[int]) -> Js
         {
             "name": name,
             **{key: interval([cell[key] for cell in cells]) for key in SHARPES},
-            "difference": interval([ours["sharpe"] - its["sharpe"] for ours, its in zip(cells, first, strict=True)]),
+            "difference": interval(
+                [ours["net_sharpe"] - its["net_sharpe"] for ours, its in zip(cells, first, strict=True)]
+            ),
             **{key: round(statistics.fmean(c[key] for c in cells), 3) if key in cells[0] else None for key in _COUNTS},
             "curve": [interval(point) for point in zip(*(cell["curve"] for cell in cells), strict=True)],
             "cells": list(cells),
         }
         for name, cells in results.items()
     ]
-    best = max((arm for arm in arms if arm["name"] in BASELINES), key=lambda arm: arm["sharpe"]["mean"], default=None)
+    best = max(
+        (arm for arm in arms if arm["name"] in BASELINES), key=lambda arm: arm["net_sharpe"]["mean"], default=None
+    )
     for arm in arms:
-        arm["reaches_baseline"] = best and _reaches(arm["curve"], budgets, best["sharpe"]["mean"])
+        arm["reaches_baseline"] = best and _reaches(arm["curve"], budgets, best["net_sharpe"]["mean"])
     return {"budgets": list(budgets), "best_baseline": best and best["name"], "arms": arms}
 
 

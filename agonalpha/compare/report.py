@@ -9,7 +9,7 @@ from agonalpha.store.records import Json
 from agonalpha.wording import plain
 
 HEADERS = (
-    *("Arm", ">Portfolio", ">Difference", ">Net of costs", ">Best node", ">Reaches baseline"),
+    *("Arm", ">Portfolio", ">Difference", ">Before costs", ">Best node", ">Reaches baseline"),
     *(">Simulations", ">Nodes", ">Depth", ">Root's share"),
 )
 
@@ -25,15 +25,15 @@ def rows(comparison: Json) -> Iterator[list[str | None]]:
     for place, arm in enumerate(comparison["arms"]):
         yield [
             arm["name"],
-            figure(arm["sharpe"]),
-            figure(arm["difference"], "+") if place else None,
             figure(arm["net_sharpe"]),
+            figure(arm["difference"], "+") if place else None,
+            figure(arm["sharpe"]),
             figure(arm["best_sharpe"]),
             *(None if arm[key] is None else format(arm[key], shape) for key, shape in counts.items()),
         ]
 
 
-def plot(comparison: Json, title: str, measure: str = "Hold-out Sharpe of the portfolio") -> str:
+def plot(comparison: Json, title: str, measure: str = "Hold-out net Sharpe of the portfolio") -> str:
     """The mean learning curves with their 95% bands, and below them each arm's final figure with its interval."""
     budgets, curves, finals, names = np.array(comparison["budgets"]), list[Series](), list[Series](), []
     for place, arm in enumerate(comparison["arms"]):
@@ -43,7 +43,7 @@ def plot(comparison: Json, title: str, measure: str = "Hold-out Sharpe of the po
         curves.append(Series(np.r_[budgets, budgets[::-1]], np.r_[lows, highs[::-1]], f"area {style}"))
         curves.append(Series(budgets, means, style, plain(arm["name"])))
         finals += [Series(np.r_[lows[-1], highs[-1]], row, style), Series(means[-1:], row[1:], f"dots {style}")]
-        names.append((-place, f"{plain(arm['name'])[-24:]}: {figure(arm['sharpe'])}"))
+        names.append((-place, f"{plain(arm['name'])[-24:]}: {figure(arm['net_sharpe'])}"))
     scale, count = value_axis((each.y for each in curves), steps=7), len(names)
     learning = Chart(curves, count_axis(budgets[-1]), scale)
     final = Chart(finals, scale, Axis(0.5 - count, 0.5, names))

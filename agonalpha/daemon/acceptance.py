@@ -41,6 +41,7 @@ def complete_node(
         warnings=sum(not finding.verified for finding in artifact.review.findings),
         accepted=not rejection,
         objection=rejection,
+        added=artifact.added,
     )
     return not rejection
 

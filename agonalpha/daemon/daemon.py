@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from structlog.contextvars import bind_contextvars
 
@@ -27,6 +28,7 @@ from agonalpha.store.records import RunState, WorkerStatus
 from agonalpha.store.writer import Watcher, Writer
 from roles.artifact import Artifact
 from roles.pipeline import Pipeline
+from roles.portfolio.admission import Basis
 from scheduler.lineage import lineage
 from scheduler.rules import ROOT
 from sim_adapters.errors import AgonAlphaError, PauseError, RetryError, StopError
@@ -51,13 +53,14 @@ class Daemon:
         writer: Writer,
         reader: Reader,
         watch: Watcher | None = None,
+        basis: Basis[Any] | None = None,
     ) -> None:
         self._config = config
         self._pipeline = pipeline
         self._writer = writer
         self._watch = watch
         self._nodes = StoredTree(config.rules, writer, reader)
-        self._journal = Journal(config, simulator, pipeline.platform, writer, reader, list(self._nodes.pending))
+        self._journal = Journal(config, simulator, pipeline.platform, writer, reader, list(self._nodes.pending), basis)
         self._budget = self._journal.budget
         self._steering = SteeringAssigner(config, reader)
         self._stop = StopConditions(config.caps, self._journal)

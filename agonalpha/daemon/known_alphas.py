@@ -11,10 +11,15 @@ from sim_adapters.protocol import Platform
 from sim_adapters.records import Alpha, Pnl
 
 
+def known_alphas(config: Config, platform: Platform) -> dict[str, Alpha]:
+    """Those under `known`, by their names in the library."""
+    return {_name(alpha): alpha for alpha in (alpha_of(own.candidate(), platform.settings) for own in config.known)}
+
+
 async def add_known_alphas(config: Config, platform: Platform, journal: Journal) -> None:
     """Add the account's submitted alphas and those under `known`, which are simulated once for their PnL."""
     context, present = NodeContext(journal, ROOT, config.seed), {each.name for each in journal.library}
-    known = {_name(alpha): alpha for alpha in (alpha_of(own.candidate(), platform.settings) for own in config.known)}
+    known = known_alphas(config, platform)
 
     async def simulate(name: str) -> tuple[str, Pnl]:
         try:

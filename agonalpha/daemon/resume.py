@@ -7,6 +7,7 @@ from typing import Any, cast
 from agonalpha.analysis.caveats import has_earlier_method
 from agonalpha.analysis.periods import keep_back, reads_by_others
 from agonalpha.config.model import Config
+from agonalpha.daemon.combining import settle_combining
 from agonalpha.daemon.inheritance import inherit
 from agonalpha.store.records import PlatformSummary, RunMeta
 from sim_adapters.errors import StopError, UsageError
@@ -34,6 +35,7 @@ def plan_start(
     config: Config, simulator: Simulator, platform: Platform, stored: RunMeta, own_roles: Collection[str] = ()
 ) -> RunMeta:
     """All that a run stores at this start. Writes nothing, and raises `StopError` if the start is refused."""
+    config = settle_combining(config, isinstance(simulator, LocalSimulator))
     start = _describe_start(config, platform, own_roles)
     if inherited := inherit(config, stored):
         start["inherited"] = inherited
@@ -66,6 +68,7 @@ def _check_resume(config: Config, stored: RunMeta, start: RunMeta) -> None:
     before, after = stored["config"]["simulator"], start["config"]["simulator"]
     compared = [
         ("scheduler.rules", stored["rules"], start["rules"]),
+        ("portfolio.combine", *(it["config"].get("portfolio", {}).get("combine", "pnl") for it in (stored, start))),
         ("simulator.kind", before["kind"], after["kind"]),
         *((f"simulator.{key}", was[key], now[key]) for key in ("region", "delay")),
     ]

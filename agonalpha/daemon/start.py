@@ -7,11 +7,14 @@ from contextlib import aclosing, closing, contextmanager
 from importlib.metadata import version
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from agonalpha.analysis.caveats import standing_caveats
 from agonalpha.analysis.periods import announce_seal
 from agonalpha.analysis.validation import validate_afterwards
 from agonalpha.config.loading import ConfigSource, load_config
 from agonalpha.config.model import Config
+from agonalpha.daemon.combining import settle_combining, signal_basis
 from agonalpha.daemon.daemon import Daemon
 from agonalpha.daemon.resume import ROLES, plan_start, start_notices
 from agonalpha.daemon.setups import save_setup
@@ -65,6 +68,7 @@ async def search(
         for role in texts:
             getattr(config, role).require_keys()
         async with aclosing(simulator or config.simulator.build()) as simulator:
+            config = settle_combining(config, isinstance(simulator, LocalSimulator))
             platform = choose_score(restrict_platform(await simulator.describe(), config), config.score)
             start = await asyncio.to_thread(plan_start, config, simulator, platform, stored, own)
             notices = [*start_notices(config, platform, stored, texts), *standing_caveats(stored | start)]
@@ -73,8 +77,18 @@ async def search(
             proposer = proposer or config.proposer.build(texts["proposer"])
             reviewer = reviewer or config.reviewer.build(texts["reviewer"])
             rules = config.tournament_rules
-            pipeline = Pipeline(platform, rules, objective_of(platform.settings), proposer, reviewer, config.remembers)
-            with _logged(config, pipeline):
+            pipeline = Pipeline(
+                platform,
+                rules,
+                objective_of(platform.settings),
+                proposer,
+                reviewer,
+                config.remembers,
+                config.portfolio.combine == "signals",
+            )
+            # The model's matrices are small: more threads would only spin, and could change the last digit.
+            with _logged(config, pipeline), threadpool_limits(1, "blas"):
+                basis = await signal_basis(config, simulator, platform)
                 async with writing(config.run, watch) as writer:
                     writer.set_meta(**start | {"texts": kept | texts})
                     if start["config"] != stored.get("config"):
@@ -85,8 +99,8 @@ async def search(
                         if isinstance(simulator, LocalSimulator):
                             announce_seal(simulator.market, start["periods"], config.run)
                         writer.set_meta(notes=list(platform.notes))
-                        daemon = Daemon(config, pipeline, simulator, writer, reader, watch)
-                        async with validate_afterwards(simulator, writer, reader):
+                        daemon = Daemon(config, pipeline, simulator, writer, reader, watch, basis)
+                        async with validate_afterwards(simulator, writer, reader, basis.sample if basis else None):
                             await daemon.serve(notices)
     return Run(config.run)
 

@@ -23,7 +23,11 @@ class StoredTree:
             self.tree.dispatch(row.parent)
         for row in sorted(stored, key=lambda row: row.settled or 0):  # rewards depend on the order of completion
             if row.status == "done":
-                self.tree.complete(row.id, row.score or 0.0, fabricated=row.verdict == "fabricated")
+                self.tree.complete(
+                    row.id,
+                    (row.score or 0.0) if row.added is None else row.added,
+                    fabricated=row.verdict == "fabricated",
+                )
             elif row.status == "discarded":
                 self.tree.discard(row.id)
         self.pending = {row.id: row for row in reader.nodes("pending")}
@@ -47,10 +51,21 @@ class StoredTree:
         return node
 
     def complete(
-        self, node: str, score: float, *, fabricated: bool, winner: WinnerSummary | None = None, **fields: Any
+        self,
+        node: str,
+        score: float,
+        *,
+        fabricated: bool,
+        winner: WinnerSummary | None = None,
+        added: float | None = None,
+        **fields: Any,
     ) -> None:
-        """Back the node's reward up the tree. `fields` are those of `NodeRow`, and go into the event too."""
-        reward = self.tree.complete(node, score, fabricated=fabricated)
+        """Back the node's reward up the tree: by what it `added` to the portfolio or, without that, by its score.
+
+        `fields` are those of `NodeRow`, and go into the event too.
+        """
+        reward = self.tree.complete(node, score if added is None else added, fabricated=fabricated)
+        fields |= {} if added is None else {"added": added}
         fields |= {"score": score, "reward": reward, **({"verdict": "fabricated"} if fabricated else {})}
         settled = self._writer.event("complete", node=node, fabricated=fabricated, **fields)
         self._writer.save_node(replace(self.pending.pop(node), status="done", settled=settled, winner=winner, **fields))

@@ -1,6 +1,7 @@
 """The journal: the record of every effect of a run's pipelines, from which a resumed pipeline is answered."""
 
 from collections.abc import Collection
+from typing import Any
 
 from agonalpha.config.model import Config
 from agonalpha.journal.budget import SimulationBudget
@@ -11,15 +12,18 @@ from agonalpha.store.reader import Reader
 from agonalpha.store.writer import Writer
 from roles.library import LibraryEntry
 from roles.objective import objective_of
+from roles.portfolio.admission import Basis
+from roles.portfolio.pnl_basis import PnlBasis
 from sim_adapters.keys import request_key
 from sim_adapters.protocol import Platform, Simulator
-from sim_adapters.records import Alpha, Pnl
+from sim_adapters.records import Alpha, Pnl, Result
 
 
 class Journal:
     """What the pipelines of a run share: its simulations, model calls, memory, library and the winners taken.
 
     `pending` are the nodes that an earlier start left unfinished. Each node works through its own `NodeContext`.
+    Without a `basis`, the portfolio combines PnL series.
     """
 
     def __init__(
@@ -30,6 +34,7 @@ class Journal:
         writer: Writer,
         reader: Reader,
         pending: Collection[str],
+        basis: Basis[Any] | None = None,
     ) -> None:
         self.simulator = simulator
         self.writer = writer
@@ -39,7 +44,8 @@ class Journal:
         self.budget = SimulationBudget(config.caps.simulations, reader.simulations(), charged)
         self.simulations = StoredSimulations(simulator, platform.metered, writer, reader, self.budget)
         self.model_calls = ModelCalls(config.caps, writer, reader, pending)
-        self.stored_memory = StoredMemory(config.portfolio, config.seed, self._pnl, writer, reader)
+        basis = basis or PnlBasis(lambda alpha: self._objective.series(self._result(alpha)))
+        self.stored_memory = StoredMemory(config.portfolio, config.seed, basis, self._result, writer, reader)
         self.claims = reader.claims()
         self.library = reader.library()
 
@@ -48,7 +54,7 @@ class Journal:
         self.library.add(LibraryEntry(name, pnl))
         self.writer.save_library_entry(len(self.library), name, pnl)
 
-    def _pnl(self, alpha: Alpha) -> Pnl:
+    def _result(self, alpha: Alpha) -> Result:
         paid = self.simulations.find(request_key(alpha))
         assert paid and paid.result
-        return self._objective.series(paid.result)
+        return paid.result

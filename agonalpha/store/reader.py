@@ -30,6 +30,7 @@ from agonalpha.store.schema import (
     lessons,
     library,
     meta,
+    models,
     nodes,
     setups,
     steps,
@@ -133,7 +134,7 @@ class Reader:
 
     def outline(self) -> list[NodeRow]:
         """Every node, but without its `winner`, `decision` and `steer`, which take most of the time to read."""
-        return self._nodes(select(*nodes.c[: nodes.c.keys().index("winner")]))
+        return self._nodes(select(*nodes.c[: nodes.c.keys().index("winner")], nodes.c.added))
 
     def leaders(self, top: int | None = None, accepted: bool | None = None) -> list[NodeRow]:
         """The nodes that have an alpha, the best first."""
@@ -171,7 +172,7 @@ class Reader:
         )
 
     def _nodes(self, query: Select[*tuple[Any, ...]]) -> list[NodeRow]:
-        return [NodeRow(*row) for row in self._db.execute(query.order_by(nodes.c.number))]
+        return [NodeRow(**row) for row in self._db.execute(query.order_by(nodes.c.number)).mappings()]
 
     # Reports and reviews
 
@@ -237,6 +238,18 @@ class Reader:
         """For those of the nodes that have a step of this name, its answer."""
         query = select(steps.c.result).where(steps.c.name == name, steps.c.node == bindparam("node"))
         return {node: answer for node in among if (answer := self._db.scalar(query, {"node": node}))}
+
+    def model(self, portfolio: str) -> str | None:
+        """The JSON of the model that was fitted to the portfolio with this key, if it has been."""
+        model: str | None = self._db.scalar(select(models.c.model).filter_by(portfolio=portfolio))
+        return model
+
+    def model_pnl(self, portfolio: str) -> "Pnl | None":
+        """That model's daily PnL, from the start of the search period to the end of the validation period."""
+        import numpy as np
+
+        row = self._db.execute(select(models.c.days, models.c.pnl).filter_by(portfolio=portfolio)).first()
+        return _pnl(np.frombuffer(row.days, "<M8[D]"), row.pnl) if row else None
 
     def library(self) -> "Library":
         """The accepted and the known alphas, in the order in which they were added."""

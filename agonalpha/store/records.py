@@ -23,9 +23,11 @@ class Member(TypedDict):
     expression: str
     settings: Json
     weight: float
+    """Its share among the members."""
     gain: float
     """The t-statistic of what it adds to the other members."""
     sharpe: float
+    net_sharpe: NotRequired[float | None]
     turnover: float
     request: str
     """The request key of the alpha as it was simulated."""
@@ -140,6 +142,8 @@ class RunMeta(TypedDict, total=False):
     """Nodes in a row with no new simulation (`barren`), and with no progress (`stale`)."""
     memory: MemorySnapshot
     portfolio: list[Member]
+    blend: Json
+    """The linear model of a stock-level portfolio: its members, the classics and the known factors."""
     periods: UnseenPeriods
     validation: dict[Family, ValidationRecord]
     openings: list[Opening]
@@ -189,6 +193,8 @@ class NodeRow:
     decision: Json | None = None
     """Why the scheduler chose its parent."""
     steer: StoredSteer | None = None
+    added: float | None = None
+    """By how much it raised a stock-level portfolio's squared t-statistic. Its reward then follows from this."""
 
 
 @dataclass(frozen=True)

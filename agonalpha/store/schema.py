@@ -33,6 +33,7 @@ nodes = Table(
     Column("winner", JSON(none_as_null=True)),  # its settings, metrics and request's hash
     Column("decision", JSON(none_as_null=True)),  # why this parent was chosen
     Column("steer", JSON(none_as_null=True)),  # the user's direction and seed for it
+    Column("added", Float),  # what it added to a stock-level portfolio
 )
 
 artifacts = Table(
@@ -87,6 +88,17 @@ library = Table(
     Column("name", Text, nullable=False),  # a node, or an alpha that the account or the user had before
     Column("days", LargeBinary, nullable=False),
     Column("pnl", LargeBinary, nullable=False),
+    Column("seal", LargeBinary),
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("number", Integer, primary_key=True),  # always 1: only the latest is kept
+    Column("portfolio", Text, nullable=False),  # the key of the portfolio that it was fitted to
+    Column("days", LargeBinary, nullable=False),
+    Column("pnl", LargeBinary, nullable=False),  # as traded in the search and validation periods
+    Column("model", Text, nullable=False),
     Column("seal", LargeBinary),
 )
 

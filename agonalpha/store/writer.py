@@ -102,6 +102,11 @@ class Writer:
         texts = {"request": call.request.model_dump_json(), "reply": call.reply and call.reply.model_dump_json()}
         self._put(schema.calls, row | texts | call.usage.model_dump())
 
+    def save_model(self, portfolio: str, model: str, pnl: "Pnl") -> None:
+        """Record the model that was fitted to the portfolio with this key, and its PnL, in place of any other."""
+        days, values = _encode(pnl)
+        self._put(schema.models, {"number": 1, "portfolio": portfolio, "days": days, "pnl": values, "model": model})
+
     def save_library_entry(self, number: int, name: str, pnl: "Pnl") -> None:
         """Record the `number`th alpha of the library."""
         days, values = _encode(pnl)

@@ -13,7 +13,6 @@ from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, Member
 from agonalpha.verify.outcome import Outcome
 from roles.calls import Usage
-from roles.objective import objective_of
 from scheduler.events import read_events
 from scheduler.replay import replay
 from sim_adapters.keys import canonical_alpha, negated
@@ -104,10 +103,9 @@ class ConsistencyChecks:
             return False
         record = Record.model_validate_json(step.result or "")
         held = (canonical_alpha if member["sign"] > 0 else negated)(record.alpha).expression
-        objective = objective_of(record.alpha.settings)
-        side = objective.side(record)
-        sharpe = side * objective.sharpe(reflect(Result(record, step.pnl)).record if side < 0 else record)
-        return bool(member["expression"] == held and member["sharpe"] == member["sign"] * sharpe)
+        figures = (reflect(Result(record, step.pnl)).record if member["sign"] < 0 else record).metrics
+        shown = member["expression"], member["sharpe"], member.get("net_sharpe")
+        return shown == (held, figures.sharpe, figures.net_sharpe)
 
     def budget(self, outcome: Outcome) -> None:
         """A resume may lower a cap below what is spent, so spending is held to the highest that was ever in force."""

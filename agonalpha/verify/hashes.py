@@ -14,7 +14,11 @@ _NAMES = {
     "calendars": "The calendar {id}",
     "artifacts": "The {part} of node {node}",
 }
-_SINCE_FORMAT_2 = {"meta": "The run's {key}", "setups": "The setup that came into force after event {event}"}
+_SINCE_FORMAT_2 = {
+    "meta": "The run's {key}",
+    "models": "The portfolio's fitted model",
+    "setups": "The setup that came into force after event {event}",
+}
 
 
 def check_hashes(reader: Reader, outcome: Outcome) -> None:

@@ -70,7 +70,13 @@ async def _run_again(
     )
     platform = replace(setup.platform, name=stored.report.platform)
     pipeline = Pipeline(
-        platform, config.tournament_rules, objective_of(platform.settings), proposer, reviewer, config.remembers
+        platform,
+        config.tournament_rules,
+        objective_of(platform.settings),
+        proposer,
+        reviewer,
+        config.remembers,
+        stored.report.added is not None,
     )
     context = RecordedContext(reader, stored, row.id, library, config.seed, "details" in setup.capabilities, roles)
     again = await pipeline.run(context, ancestors, steer_of(row.steer, config.limits))

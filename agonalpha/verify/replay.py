@@ -109,7 +109,11 @@ async def make_run(log: Log, folder: Path) -> None:
                         stored.dispatch(event.parent)
                     case Complete():
                         stored.complete(
-                            event.node, event.score, fabricated=event.fabricated, expression=event.expression
+                            event.node,
+                            event.score,
+                            fabricated=event.fabricated,
+                            added=event.added,
+                            expression=event.expression,
                         )
                     case Discard():
                         stored.discard(event.node)

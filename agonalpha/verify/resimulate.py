@@ -8,6 +8,7 @@ from contextlib import aclosing
 import numpy as np
 
 from agonalpha.analysis.listing import listed, seal_of
+from agonalpha.analysis.portfolio import StoredPortfolio
 from agonalpha.analysis.validation import validation_results
 from agonalpha.daemon.setups import Setup
 from agonalpha.store.reader import Reader
@@ -68,7 +69,7 @@ def check_unseen_days(reader: Reader, outcome: Outcome) -> None:
     market, stored = market_of(meta, holdout=True), meta.get("validation", {})
     alphas = listed(reader)
     nodes = {row["request"]: f"node {row['node']}" for row in alphas}
-    for family, key, again in validation_results(market, seal_of(meta), alphas, meta.get("portfolio", [])):
+    for family, key, again in validation_results(market, seal_of(meta), alphas, StoredPortfolio.of(reader)):
         if figures := family in stored and stored[family]["figures"].get(key):
             count += 1
             if odd := [name for name, value in again.items() if not _agrees(name, figures.get(name), value)]:

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from agonalpha import charts
-from agonalpha.analysis.findings import portfolio_pnl
+from agonalpha.analysis.portfolio import StoredPortfolio
 from agonalpha.results import Findings, Status, TreeNode
 from agonalpha.run import Run
 from agonalpha.store.reader import NODE_KINDS, Reader
@@ -108,12 +108,11 @@ class Pages:
         spent = [(row.simulations or 0) if self.status["platform"] else place for place, row in enumerate(rows, 1)]
         scores, accepted = [row.score or 0.0 for row in rows], [bool(row.accepted) for row in rows]
         best = max((row for row in rows if row.verdict != "fabricated"), key=lambda row: row.score or 0, default=None)
-        members = self.findings["portfolio"] and self.findings["portfolio"]["members"]
+        pnl = (held := StoredPortfolio.of(self.run.reader)) and held.recorded_pnl()
         return {
             "drawing": radial.draw(self.tree, ROOT),
             "progress": rows and charts.progress_chart(spent, scores, accepted),
-            "curve": members
-            and charts.pnl_chart(charts.shaded(charts.curve(portfolio_pnl(self.run.reader, members).net, "lead"))),
+            "curve": pnl and charts.pnl_chart(charts.shaded(charts.curve(pnl.net, "lead"))),
             "best": best and best.id,
             "leaders": sorted(self.findings["alphas"], key=lambda alpha: -alpha["score"])[:LEADERS],
         }
@@ -131,9 +130,8 @@ class Pages:
         for place, member in enumerate(members[:CURVES]):
             label = f"{member['weight']:.0%} of the portfolio, from {member['node']}"
             held.append(charts.curve(self._pnl(member).net, f"thin {_colour(place)}", label, member["node"]))
-        whole = (
-            [charts.curve(portfolio_pnl(self.run.reader, members).net, "bold lead", "The portfolio")] if members else []
-        )
+        pnl = (stored := StoredPortfolio.of(self.run.reader)) and stored.recorded_pnl()
+        whole = [charts.curve(pnl.net, "bold lead", "The portfolio")] if pnl else []
         correlations = self.findings["correlations"]
         compared = correlations["nodes"][:CURVES]
         return {

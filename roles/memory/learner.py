@@ -1,23 +1,22 @@
 """Applies each lesson to a run's portfolio and to its memory, so that the two stay in step."""
 
-from collections.abc import Callable
+from typing import Any
 
 from roles.memory.memory import Knowledge, Lesson, Memory
-from roles.portfolio.admission import Changes, Observation, RunPortfolio
+from roles.portfolio.admission import Basis, Changes, Observation, RunPortfolio
 from roles.portfolio.selection import PortfolioRules
-from sim_adapters.records import Alpha, Pnl
 
 
 class Learner:
     """A memory and a portfolio, new or restored from `knowledge`. The same lessons always lead to the same state."""
 
     def __init__(
-        self, rules: PortfolioRules, pnl_of: Callable[[Alpha], Pnl], seed: int = 0, knowledge: Knowledge | None = None
+        self, rules: PortfolioRules, basis: Basis[Any], seed: int = 0, knowledge: Knowledge | None = None
     ) -> None:
         self.memory = Memory(seed, knowledge)
         self.knowledge = self.memory.knowledge
         members = (lead.observation for lead in self.knowledge.members)
-        self.portfolio = RunPortfolio(rules, pnl_of, self.knowledge.calendar, members)
+        self.portfolio = RunPortfolio(rules, basis, self.knowledge.calendar, members)
 
     def learn(self, lesson: Lesson) -> Changes:
         """Take in a lesson, its best alphas first, and give what it changed in the portfolio."""
@@ -28,9 +27,10 @@ class Learner:
             memory.follow(portfolio)
         for gain, observation in sorted(((portfolio.gain(o), o) for o in lesson.observations), key=lambda it: -it[0]):
             memory.tally(observation.alpha, gain)
+            memory.keep_hint(observation)
             if observation.promising:
                 changes += self._offer(observation)
-        portfolio.trim_cache({lead.observation.source for lead in memory.all_leads})
+        memory.credit(lesson.node, sum(change.added for change, _ in changes))
         return changes
 
     def shrink(self) -> Changes:

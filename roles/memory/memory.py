@@ -13,7 +13,7 @@ MOST_LEADS = 48
 """How many near misses are kept besides the portfolio's members."""
 _SAME_IDEA = 0.7
 """Alphas that correlate more than this are versions of one idea."""
-_MOST_REFUSALS, _MOST_PARENTS, _MOST_SIBLINGS = 24, 64, 6
+_MOST_REFUSALS, _MOST_PARENTS, _MOST_SIBLINGS, _MOST_CREDITS = 24, 64, 6, 1024
 """Of each, only the latest are kept."""
 _LONGEST_WINDOW = 2000
 """Longer ones are not tallied, which bounds that tally."""
@@ -60,6 +60,10 @@ class Knowledge:
     """For the latest parents, the hypotheses of their latest children."""
     calendar: Alpha | None = None
     """The first promising alpha. Every PnL is laid on its dates."""
+    hints: list[Observation] = field(default_factory=list)
+    """The alphas over which a window promises most, the best first."""
+    added: dict[str, float] = field(default_factory=dict)
+    """For the latest nodes, by how much their admissions raised the portfolio's squared t-statistic."""
 
 
 class Memory:
@@ -87,6 +91,7 @@ class Memory:
             knowledge.refusals[cause] = knowledge.refusals.pop(cause, 0) + 1
             knowledge.refusals = dict(list(knowledge.refusals.items())[-_MOST_REFUSALS:])
         if lesson.fabricated:
+            knowledge.hints = [each for each in knowledge.hints if each.step.node != lesson.node]
             for leads in (knowledge.members, knowledge.leads):
                 leads[:] = [lead for lead in leads if lead.observation.step.node != lesson.node]
 
@@ -107,6 +112,18 @@ class Memory:
             for name in dict.fromkeys(names):
                 count, best = tallies.get(name, (0, 0.0))
                 tallies[name] = count + 1, max(best, gain)
+
+    def keep_hint(self, observation: Observation) -> None:
+        """Remember an alpha if a window over it promises more than those that are remembered."""
+        if observation.hints:
+            hints = [*self.knowledge.hints, observation]
+            self.knowledge.hints = sorted(hints, key=lambda each: -each.hints[0].t)[:MOST_LEADS]
+
+    def credit(self, node: str, added: float) -> None:
+        """Count what a node has just added to the portfolio."""
+        if added:
+            credits = self.knowledge.added | {node: round(self.knowledge.added.get(node, 0) + added, 2)}
+            self.knowledge.added = dict(list(credits.items())[-_MOST_CREDITS:])
 
     def compare(self, observation: Observation, portfolio: RunPortfolio) -> tuple[Lead, list[Lead]]:
         """A promising alpha as a lead, counted as a version of the nearest one, and the near misses like it."""

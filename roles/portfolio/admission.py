@@ -1,23 +1,31 @@
 """A run's portfolio: it measures each simulated alpha against the members, and admits and evicts them."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
-
-import numpy as np
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
 
 from roles.objective import Objective
 from roles.portfolio.selection import (
     LEAST_GAIN,
     Change,
-    NormalisedPnl,
+    Fit,
     Portfolio,
     PortfolioRules,
     Series,
-    degrees_of_freedom,
+    T,
 )
 from roles.step_id import StepId
-from sim_adapters.base_model import FrozenModel
-from sim_adapters.records import Alpha, Pnl, Record
+from sim_adapters.base_model import FrozenModel, added_field
+from sim_adapters.records import Alpha, Record
+
+
+class Hint(FrozenModel):
+    """A window over an alpha that promises more than the alpha itself, with the t-statistic expected of it."""
+
+    operator: str
+    days: int
+    """0 with the operator `abs`, which stands for the distance from the day's mean."""
+    t: float
 
 
 class Observation(FrozenModel):
@@ -31,9 +39,11 @@ class Observation(FrozenModel):
     """Negative if it is the alpha's negation that earns, and 0 if neither does."""
     turnover: float
     t: float
-    """The size of the Sharpe ratio in standard errors; 0 for a degenerate book."""
+    """The size of the Sharpe ratio in standard errors or, stock by stock, its first gain; 0 for a degenerate book."""
     audited: bool = False
     """It has been run again and tested for look-ahead. Only then may it join the portfolio."""
+    hints: tuple[Hint, ...] = added_field(())
+    """The best first."""
 
     @classmethod
     def of(
@@ -59,55 +69,72 @@ class Observation(FrozenModel):
 Changes = list[tuple[Change, Observation]]
 
 
+class Basis(Protocol[T]):
+    """What a run's alphas are measured and combined by."""
+
+    @property
+    def stock_level(self) -> bool:
+        """Whether that is their values stock by stock. If not, it is their daily PnL."""
+
+    def set_calendar(self, alpha: Alpha) -> None:
+        """Lay every series from now on upon the dates of this alpha's."""
+
+    def series_of(self, alpha: Alpha) -> T:
+        """The measurements of an alpha that the run has simulated."""
+
+    def fit(self, members: Sequence[T]) -> Fit[T]:
+        """The best combination of these members."""
+
+    async def measure(self, observation: Observation) -> Observation:
+        """Complete an observation with whatever takes long to work out."""
+
+
 class RunPortfolio:
-    """The `Portfolio` of one run, in terms of observations. `pnl_of` gives a simulated alpha's daily series."""
+    """The `Portfolio` of one run, in terms of observations."""
 
     def __init__(
         self,
         rules: PortfolioRules,
-        pnl_of: Callable[[Alpha], Pnl],
+        basis: Basis[Any],
         calendar: Alpha | None = None,
         members: Iterable[Observation] = (),
     ) -> None:
-        self._rules = rules
-        self._pnl_of = pnl_of
-        self._series: dict[str, NormalisedPnl] = {}
+        self._rules, self.basis = rules, basis
         self._members = {member.source: member for member in members}
-        self._calendar: Alpha | None = None
-        self.selection = Portfolio(rules, 0)
+        self._comparable = basis.stock_level
+        self.selection = Portfolio(rules, basis.fit)
         if calendar:
             self.set_calendar(calendar)
 
     def set_calendar(self, alpha: Alpha) -> None:
         """Lay every PnL from now on upon the dates of this alpha's."""
-        self._calendar, self._dates = alpha, self._pnl_of(alpha).dates
-        members = [(source, self._normalised(member)) for source, member in self._members.items()]
-        self.selection = Portfolio(self._rules, len(self._dates), members)
+        self.basis.set_calendar(alpha)
+        members = [(source, self._series(member)) for source, member in self._members.items()]
+        self.selection, self._comparable = Portfolio(self._rules, self.basis.fit, members), True
 
     def gain(self, observation: Observation) -> float:
         """The t-statistic of what an alpha would add to the members."""
-        return self.gains([observation])[0] if observation.promising and self._calendar else observation.t
+        return self.gains([observation])[0] if observation.promising and self._comparable else observation.t
 
     def gains(self, observations: Sequence[Observation]) -> list[float]:
         """`gain` for several promising alphas at once."""
-        return self.selection.gains([self._normalised(each) for each in observations])
+        return self.selection.fit.gains_of([self._series(each) for each in observations])
 
     def correlations(self, observation: Observation, others: Iterable[Observation]) -> Series:
-        """The size of the correlation between a promising alpha's daily PnL and that of each other."""
-        vector = self._normalised(observation).unit_vector
-        return np.abs([self._normalised(other).unit_vector @ vector for other in others])
+        """The size of a promising alpha's correlation with each of the others."""
+        return self.selection.fit.correlations(self._series(observation), [self._series(other) for other in others])
 
     def would_admit(self, observation: Observation, trials: int) -> bool:
         """Whether an alpha would join, once audited, in a run that has made so many simulations."""
-        if not observation.promising or not self._calendar:
+        if not observation.promising or not self._comparable:
             return observation.promising
-        return self.selection.place_for(self._normalised(observation), trials) is not None
+        return self.selection.place_for(observation.source, self._series(observation), trials) is not None
 
     def offer(self, observation: Observation, trials: int) -> Changes:
         """Admit an audited alpha if it earns a place, and evict the members that it makes redundant."""
         if not observation.audited:
             return []
-        changes = self.selection.offer(observation.source, self._normalised(observation), trials)
+        changes = self.selection.offer(observation.source, self._series(observation), trials)
         return self._apply(changes, observation) if changes else []
 
     def evict_node(self, node: str, reason: str) -> Changes:
@@ -122,17 +149,10 @@ class RunPortfolio:
             changes.append(self.selection.evict(min(gains, key=gains.__getitem__), "the capacity was lowered"))
         return self._apply(changes)
 
-    def trim_cache(self, sources: Collection[str]) -> None:
-        """Keep only these alphas' series at hand."""
-        self._series = {source: series for source, series in self._series.items() if source in sources}
-
     def _apply(self, changes: list[Change], *newcomers: Observation) -> Changes:
         known = self._members | {each.source: each for each in newcomers}
         self._members = {source: known[source] for source in self.selection.names}
         return [(change, known[change.name]) for change in changes]
 
-    def _normalised(self, observation: Observation) -> NormalisedPnl:
-        if observation.source not in self._series:
-            values = self._pnl_of(observation.alpha).on(self._dates).astype(np.float64)
-            self._series[observation.source] = NormalisedPnl.of(values, degrees_of_freedom(observation.alpha))
-        return self._series[observation.source]
+    def _series(self, observation: Observation) -> Any:
+        return self.basis.series_of(observation.alpha)

@@ -51,6 +51,7 @@ async def update_memory(
     name, request = pass_id.with_action("learn").name, "\n".join(each.source for each in observations)
     if (recorded := context.answer(name, request, list[float])) is not None:
         return recorded
+    observations = await gather_to_completion(_measure(context, each) for each in observations)
     gains = [context.portfolio.gain(each) for each in observations]
     paid_here = [each for each in observations if each.step._replace(slot=0, action="") == pass_id]
     trials = context.memory.knowledge.trials
@@ -63,6 +64,21 @@ async def update_memory(
         return gains
 
     return await context.step(name, request, list[float], learn)
+
+
+async def _measure(context: Context, observation: Observation) -> Observation:
+    simulation = context.recorded(observation.alpha)
+    degenerate = simulation and simulation.evidence.record.degenerate
+    return observation if degenerate else await context.portfolio.basis.measure(observation)
+
+
+async def added_by_node(context: Context) -> float:
+    """By how much this node's admissions have raised the portfolio's squared t-statistic."""
+
+    async def read() -> float:
+        return context.memory.knowledge.added.get(context.node, 0.0)
+
+    return await context.step("added", "", float, read)
 
 
 async def _audit(context: Context, observation: Observation) -> Observation:

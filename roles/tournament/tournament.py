@@ -139,7 +139,7 @@ class Tournament:
         for number, keep in enumerate([*passes[1:], 0], 1):
             pass_id = attempt._replace(pass_number=number)
             slots = [
-                _Slot(pass_id._replace(slot=place), self._hypothesis, candidate, revises)
+                _Slot(pass_id._replace(slot=place), self._hypothesis, candidate, self._origin(candidate, revises))
                 for place, (candidate, revises) in enumerate(entrants, 1)
                 if candidate
             ]
@@ -153,6 +153,12 @@ class Tournament:
                 return
             revisions = await self._proposer.revise(f"{pass_id.name}/revise", survivors)
             entrants = list(zip(revisions, (trial.id for trial in survivors), strict=True))
+
+    def _origin(self, candidate: Candidate, default: str | None) -> str | None:
+        """The earlier trial of this node that a candidate is a version of, if it is one."""
+        if candidate.derives_from is None:
+            return default
+        return next((trial.id for trial in self._trials if trial.id == candidate.derives_from), None)
 
     async def _pass_gate(self, name: str, slots: list[_Slot]) -> None:
         for repairs in range(REPAIRS + 1):
@@ -170,7 +176,7 @@ class Tournament:
             slots = []
             for slot, candidate in zip(refused, mended, strict=True):
                 if candidate:
-                    slot.candidate = candidate
+                    slot.candidate, slot.revises = candidate, self._origin(candidate, slot.revises)
                     slots.append(slot)
 
     async def _simulate(self, slot: _Slot, urgency: float) -> None:

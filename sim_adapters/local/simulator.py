@@ -95,6 +95,11 @@ class LocalSimulator:
         await asyncio.shield(self._loading)
         return self._platform
 
+    async def search_view(self) -> "UniverseView":
+        """The universe's data up to the end of the search period, as the simulations see it."""
+        await self.describe()
+        return self._view
+
     async def start(self, alpha: Alpha, *, urgency: float = 0.0) -> str:
         """The handle is the request itself. The work is done when its result is asked for, and the same each time."""
         return f"{float(urgency)} {alpha.model_dump_json()}"
@@ -162,9 +167,9 @@ class LocalSimulator:
         return await self._workers.run(method, alpha, options, urgency)
 
     async def _connect(self) -> None:
-        self._backtester, view, self._platform = await asyncio.to_thread(self._load)
+        self._backtester, self._view, self._platform = await asyncio.to_thread(self._load)
         if self._address is None:
-            self._workers = Pool(min(self._threads, view.simulations_at_once))
+            self._workers = Pool(min(self._threads, self._view.simulations_at_once))
         else:
             from sim_adapters.local.cluster import Cluster, WorkerSpec
 

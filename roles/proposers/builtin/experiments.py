@@ -4,16 +4,19 @@ Things to try stand in queues, whose positions all pipelines share, so that no t
 priority, its *worth*, which falls as it is worked off. The first test of a new idea has a worth of 1.
 """
 
-import functools
 import math
 import statistics
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
+from roles.artifact import NEW_IDEA
 from roles.memory.memory import Lead
+from roles.portfolio.admission import Observation
 from roles.proposers.base import Brief
-from roles.proposers.builtin.moves import Draft, MoveContext
+from roles.proposers.builtin.bar_statistics import Statistic, bar_statistics_of
+from roles.proposers.builtin.moves import Draft, Edit, MoveContext
 from roles.proposers.builtin.neighbours import GRID, neighbours
 from roles.proposers.builtin.ratings import idea_of
 from roles.proposers.builtin.screens import Screen, comparable, screens
@@ -22,12 +25,14 @@ from roles.proposers.builtin.template import AlphaTemplate, Term, read_template
 from roles.proposers.builtin.typed import centred
 from sim_adapters.fastexpr import Expr, fields_of
 
-_ROUNDS = (1.0, 0.8, 0.7, 0.5, 0.4, 0.33, 0.14)
-"""The worth of a screen in each round. The last holds for all later ones."""
 _REFINING, _SURVEYING = 1.5, 1.3
 """The worth of the first refinement of a lead, and of the first survey of its field, if its gain is surely no luck."""
-_CONDITIONS, _PRODUCTS, _COMOVEMENTS = 0.3, 0.25, 0.34
+_CONDITIONS, _PRODUCTS, _COMOVEMENTS = 0.36, 0.22, 0.34
 """The worth of each kind of pair, where signals are strong."""
+_STATISTICS, _STATISTICS_PATIENCE = 0.9, 30
+"""The worth of a new statistic of the bars, and about how many are tried for each that has joined the portfolio."""
+_RELATIVES, _RELATIVES_PATIENCE = 1.1, 40
+"""The worth of the first relative of what a lineage has added, and after how many that is halved."""
 _STEERED = 3.0
 """The factor on the worth of screens that fit the lineage's direction."""
 _LONG_QUEUE = 20_000
@@ -38,7 +43,7 @@ _EVEN_ODDS, _HEAD_START = 2.8, 0.6
 """The gain that is as likely luck as not, and how much lower that is for a sum or on a field that earns already."""
 _CERTAIN = 3.8
 """A member needs this gain to be tried in pairs."""
-_POOLED_T, _LARGEST_POOL = 3.2, 6
+_POOLED_T, _LARGEST_POOL = 4.2, 6
 """Terms are tried several at once where one that is as strong as the members would still show with this t."""
 
 
@@ -56,17 +61,22 @@ class ExperimentQueue:
 
     def __init__(self, brief: Brief, resources: MoveContext) -> None:
         self._context, self._resources, self._settings = brief.context, resources, brief.platform.settings
-        memory = brief.context.memory
-        self._seed = memory.seed
-        self.members = [(lead, template) for lead in memory.knowledge.members if (template := self._template(lead))]
-        leads = [(lead, template) for lead in memory.knowledge.leads if (template := self._template(lead))]
-        self._earning = {
-            name for _, template in self.members for term in template.terms for name in fields_of(term.core)
-        }
+        memory, self.stock_level = brief.context.memory, brief.context.portfolio.basis.stock_level
+        self._seed, self._statistics = memory.seed, bar_statistics_of(resources.space)
+        self.members = [(lead, it) for lead in memory.knowledge.members if (it := self._template(lead.observation))]
+        leads = [(lead, it) for lead in memory.knowledge.leads if (it := self._template(lead.observation))]
+        certain = [template for lead, template in self.members if lead.gain >= _CERTAIN or not self.stock_level]
+        self._others = {field.name for field in resources.space.others}
+        self._earning = self._others & {name for it in certain for term in it.terms for name in fields_of(term.core)}
         self._refining = {
             lead.observation.source: self._refinements(lead, template) for lead, template in self.members + leads
         }
-        queues = [*self._screens(""), *self._refining.values(), *self._surveys(leads), *self._interactions()]
+        queues = [*self._screens(""), *self._refining.values(), *self._interactions()]
+        if self.stock_level:
+            queues += map(self._hint, memory.knowledge.hints)
+            queues += self._bar_statistics({ancestor.report.node for ancestor in brief.ancestors})
+        else:
+            queues += self._surveys(leads)
         if brief.steer.direction:
             queues += self._screens(brief.steer.direction)
         self._queues = {queue.name: queue for queue in queues}
@@ -97,12 +107,20 @@ class ExperimentQueue:
         self._worths[queue.name] = self._worth(queue)
         return queue.item(turn)
 
-    def _template(self, lead: Lead) -> AlphaTemplate | None:
-        alpha = lead.observation.alpha
+    def _template(self, observation: Observation) -> AlphaTemplate | None:
+        alpha = observation.alpha
         template = read_template(alpha.expression, self._resources.space.catalogue)
-        if template and lead.observation.sharpe < 0:
+        if template and observation.sharpe < 0:
             template = template._replace(terms=tuple(term._replace(weight=-term.weight) for term in template.terms))
         return template and template.under(alpha.settings)
+
+    def _reads_others(self, template: AlphaTemplate) -> bool:
+        """Whether it reads a field besides prices and volumes."""
+        return any(name in self._others for term in template.terms for name in fields_of(term.core))
+
+    def _origin(self, observation: Observation) -> str:
+        trial = observation.step.with_action("")
+        return trial.name if trial.node == self._context.node else str(trial)
 
     def _new(self, *cores: Expr) -> AlphaTemplate:
         neutral, default = self._resources.neutralizations, self._settings.neutralization
@@ -114,17 +132,56 @@ class ExperimentQueue:
         """First tests of hypotheses and of fields. Each kind loses worth while only the other has brought members."""
         space = self._resources.space
         stated = sum(any(space.measure(term.core) for term in template.terms) for _, template in self.members)
-        hits = stated, len(self.members) - stated
+        hits = stated, len(self.members) - stated - len(self._member_statistics())
         for kind, listed, hit in zip(
-            ("hypotheses", "fields"), screens(space, self._seed, direction), hits, strict=True
+            ("hypotheses", "fields"), screens(space, self._seed, direction, self.stock_level), hits, strict=True
         ):
             weight = _STEERED if direction else min(1.0, (2 * hit + 2) / (len(self.members) + 2))
-            worth = functools.partial(_worth_of_screen, listed, weight)
-            yield Queue(f"{kind} {direction}", len(listed), worth, functools.partial(self._screen, listed))
+            worth = partial(_worth_of_screen, listed, weight)
+            yield Queue(f"{kind} {direction}", len(listed), worth, partial(self._screen, listed))
+
+    def _member_statistics(self) -> list[tuple[Observation, Statistic]]:
+        single = ((lead.observation, it.terms[0].core) for lead, it in self.members if len(it.terms) == 1)
+        return [(observation, found) for observation, core in single if (found := self._statistics.read(core))]
+
+    def _bar_statistics(self, lineage: set[str]) -> Iterator[Queue]:
+        """New statistics, for as long as some join the portfolio, and relatives of those that this lineage added."""
+        held, new = self._member_statistics(), self._statistics.screens(self._seed)
+        patience = _STATISTICS_PATIENCE * (1 + 4 * len(held))
+
+        def draft(statistics: Sequence[Statistic], change: str, origin: str, turn: int) -> Draft:
+            return Draft(self._new(self._statistics.core(statistics[turn])), change, origin)
+
+        def worth(first: float, patience: float, turn: int) -> float:
+            return first / (1 + turn / patience)
+
+        yield Queue("statistics", len(new), partial(worth, _STATISTICS, patience), partial(draft, new, "", NEW_IDEA))
+        for observation, statistic in held:
+            if observation.step.node in lineage:
+                relatives = self._statistics.relatives(statistic)
+                item = partial(draft, relatives, "changes its form or one of its measures", self._origin(observation))
+                name = f"relatives of {observation.source}"
+                yield Queue(name, len(relatives), partial(worth, _RELATIVES, _RELATIVES_PATIENCE), item)
+
+    def _hint(self, observation: Observation) -> Queue:
+        template, reads = self._template(observation), [(hint.operator, hint.days) for hint in observation.hints]
+        reads += [("ts_zscore", days) for operator, days in reads if operator == "ts_av_diff"]
+
+        def item(turn: int) -> Draft | None:
+            operator, days = reads[turn]
+            if not template:
+                return None
+            core, change = call("abs", call("zscore", template.terms[0].core)), "reads its distance from the crowd"
+            if days:
+                core = call(operator, template.terms[0].core, lookback=days)
+                change = f"reads it through {operator} over {days} days, where its lags point"
+            return Draft(self._new(core), change, self._origin(observation))
+
+        return Queue(f"hints of {observation.source}", len(reads), lambda turn: _REFINING, item)
 
     def _likely(self, lead: Lead, template: AlphaTemplate) -> float:
         """Roughly the chance that a gain is no luck. It is higher on a field that earns already."""
-        known = len(template.terms) == 1 and self._earning.issuperset(fields_of(template.terms[0].core))
+        known = len(template.terms) == 1 and not self._earning.isdisjoint(fields_of(template.terms[0].core))
         pooled = len(template.terms) > 1
         return 1 / (1 + math.exp(3 * (_EVEN_ODDS - _HEAD_START * (known or pooled) - lead.gain)))
 
@@ -138,7 +195,7 @@ class ExperimentQueue:
             def item(turn: int) -> Draft:
                 operator, days = GRID[turn]
                 core = call(operator, comparable(fields[name]), lookback=days)
-                return self._new(core), f"{name} showed promise, and this reads it through {operator}."
+                return Draft(self._new(core), f"is part of a survey of {name}, which showed promise")
 
             return Queue(f"survey {name}", len(GRID), lambda turn: _SURVEYING * likely[name] / (1 + turn / 3), item)
 
@@ -146,17 +203,26 @@ class ExperimentQueue:
 
     def _screen(self, listed: Sequence[Screen], turn: int) -> Draft:
         screen = listed[turn]
-        if isinstance(screen.subject, Measure):
-            return self._resources.alone(Term(screen.core, screen.subject.sign), self._settings.truncation)
-        return self._new(screen.core), f"Tries {screen.subject.name} {screen.probe}."
+        if not isinstance(screen.subject, Measure):
+            return Draft(self._new(screen.core), f"tries {screen.subject.name} {screen.probe.words}")
+        term = Term(screen.core, screen.subject.sign)
+        if self.stock_level:  # The portfolio does its own smoothing and hedging.
+            return Draft(self._new()._replace(terms=(term,)))
+        return Draft(self._resources.alone(term, self._settings.truncation))
 
     def _refinements(self, lead: Lead, template: AlphaTemplate) -> Queue:
         likely = self._likely(lead, template) / (1 + lead.versions / _VERSIONS * (len(template.terms) == 1))
-        found = functools.partial(neighbours, template, self._resources.space, tuple(self._resources.neutralizations))
+        statistic = self.stock_level and len(template.terms) == 1 and self._statistics.read(template.terms[0].core)
 
-        def item(turn: int) -> Draft:
-            other, words = found()[turn]
-            return other, f"{lead.observation.step.with_action('')} showed promise, and this {words}."
+        def found() -> list[Edit]:
+            if statistic:
+                return [(self._new(self._statistics.core(it)), how) for it, how in self._statistics.versions(statistic)]
+            if self.stock_level and not self._reads_others(template):
+                return []  # Variations on prices soon grow baroque, and the statistics cover the simple ones.
+            return neighbours(template, self._resources.space, tuple(self._resources.neutralizations))
+
+        def item(turn: int) -> Draft | None:
+            return Draft(*found()[turn], self._origin(lead.observation)) if turn < len(found()) else None
 
         def worth(turn: int) -> float:
             """Most leads never get a turn, and their neighbours need not be listed to know that there is a first."""
@@ -167,8 +233,9 @@ class ExperimentQueue:
 
     def _interactions(self) -> Iterator[Queue]:
         """Whether a member earns only under a condition, and whether two fields earn only together."""
-        terms = [(lead.gain, template.terms[0].core) for lead, template in self.members if len(template.terms) == 1]
-        if not terms:
+        single = [(lead, it) for lead, it in self.members if len(it.terms) == 1]
+        terms = [(lead.gain, it.terms[0].core) for lead, it in single if not self.stock_level or self._reads_others(it)]
+        if not (terms := [(gain, core) for gain, core in terms if gain >= _CERTAIN] or terms):
             return
         space = self._resources.space
         typical = statistics.median(gain for gain, _ in terms)
@@ -176,10 +243,10 @@ class ExperimentQueue:
         fields, cores = space.others, [core for _, core in terms]
         for place, (gain, core) in enumerate(terms):
             idea = idea_of(core, space)
-            if "/" not in idea and gain >= _CERTAIN:
-                condition = functools.partial(lambda core, i: _product(core, comparable(fields[i])), core)
+            if "/" not in idea and not self._statistics.read(core) and gain >= _CERTAIN:
+                condition = partial(lambda core, i: _product(core, comparable(fields[i])), core)
                 yield self._pooled(f"{idea} by fields", len(fields), condition, pool, _CONDITIONS * power)
-                partner = functools.partial(lambda core, i: _product(core, cores[i]), core)
+                partner = partial(lambda core, i: _product(core, cores[i]), core)
                 yield self._pooled(f"{idea} by members", place, partner, pool, _PRODUCTS * power)
 
         # Fields that earn alone have their own queues above. An effect of two fields only is as strong as any.
@@ -192,7 +259,7 @@ class ExperimentQueue:
 
         for name, join, worth in (("products", _product, _PRODUCTS), ("comovements", _comovement, _COMOVEMENTS)):
             pairs = math.comb(len(fields), 2)
-            yield self._pooled(f"{name} of fields", pairs, functools.partial(pair, join), large, worth * power)
+            yield self._pooled(f"{name} of fields", pairs, partial(pair, join), large, worth * power)
 
     def _pooled(self, name: str, count: int, core: Callable[[int], Expr | None], pool: int, worth: float) -> Queue:
         """A queue whose items each sum `pool` terms. Each term takes a turn, so that a new pool size skips none."""
@@ -203,14 +270,13 @@ class ExperimentQueue:
                 cores.append(core(self._context.take_turn(name)))
             self._worths[name] = self._worth(self._queues[name])
             found = [each for each in cores if each]
-            words = f"Tries {name}, {len(found)} at once, for an effect that needs two things."
-            return (self._new(*found), words) if found else None
+            return Draft(self._new(*found), "looks for an effect that needs two things at once") if found else None
 
         return Queue(name, count, lambda turn: worth / (1 + count / _LONG_QUEUE), item)
 
 
 def _worth_of_screen(listed: Sequence[Screen], weight: float, turn: int) -> float:
-    return weight * _ROUNDS[min(listed[turn].round, len(_ROUNDS) - 1)]
+    return weight * listed[turn].worth
 
 
 def _product(left: Expr, right: Expr) -> Expr:

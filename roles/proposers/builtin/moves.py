@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
 
+from roles.artifact import NEW_IDEA
 from roles.proposers.builtin.ratings import Rating, idea_of
 from roles.proposers.builtin.search_space import SearchSpace, call, identity
 from roles.proposers.builtin.template import SHAPES, AlphaTemplate, Term
@@ -44,18 +45,27 @@ class MoveContext:
         core = draw_core(space, random)
         return None if core is None else Term(core, 1)
 
-    def alone(self, term: Term, truncation: float) -> "Draft":
+    def alone(self, term: Term, truncation: float) -> AlphaTemplate:
         """One idea by itself, so that its result tells its sign and its worth."""
         slow = lookback(term.core) >= 40 and self.space.measure(term.core) is not None
         neutralization = self.random.choice(self.neutralizations)
         decay = self.random.choice((0, 3, 5) if slow else (3, 5, 10))
-        template = AlphaTemplate((term,), neutralization=neutralization, decay=decay, truncation=truncation)
-        return template, f"Tries {idea_of(term.core, self.space)} alone."
+        return AlphaTemplate((term,), neutralization=neutralization, decay=decay, truncation=truncation)
 
 
-Draft = tuple[AlphaTemplate, str]
+class Draft(NamedTuple):
+    """A template to try, and where it comes from."""
+
+    template: AlphaTemplate
+    change: str = ""
+    """How it differs from its origin, as words that follow "It"."""
+    origin: str = NEW_IDEA
+    """What `Candidate.derives_from` will say."""
+
+
+Edit = tuple[AlphaTemplate, str]
 """A template to try, and in words what it is or changes."""
-Move = Callable[[AlphaTemplate, MoveContext], Draft | None]
+Move = Callable[[AlphaTemplate, MoveContext], Edit | None]
 
 
 def _with_term(template: AlphaTemplate, index: int, *terms: Term) -> AlphaTemplate:
@@ -85,7 +95,7 @@ def _joined(template: AlphaTemplate, term: Term, resources: MoveContext) -> Alph
     return _with_term(template, resources.random.randrange(len(template.terms)), term)
 
 
-def combine(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def combine(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Add a term that earned in another trial."""
     rating = _draw_rating(template, resources)
     if rating is None:
@@ -94,7 +104,7 @@ def combine(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
     return _joined(template, term, resources), f"brings in {rating.idea}, which earned in another trial"
 
 
-def extend(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def extend(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Add an untested term."""
     term = resources.new_term()
     if term is None or (idea := idea_of(term.core, resources.space)) in resources.ideas(template):
@@ -102,7 +112,7 @@ def extend(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
     return _joined(template, term, resources), f"brings in {idea} as a new idea"
 
 
-def branch(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def branch(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Keep half the terms and add two others, so as not to be a near-duplicate."""
     kept = template._replace(terms=tuple(resources.random.sample(template.terms, math.ceil(len(template.terms) / 2))))
     first = combine(kept, resources) or extend(kept, resources)
@@ -110,13 +120,13 @@ def branch(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
     return second and (second[0], f"keeps {', '.join(resources.ideas(kept))} and builds on that with other ideas")
 
 
-def prune(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def prune(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Remove a term."""
     index, _, idea = _any_term(template, resources)
     return (_with_term(template, index), f"leaves out {idea}") if len(template.terms) > 1 else None
 
 
-def reweigh(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def reweigh(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Raise or lower one term's weight."""
     index, term, idea = _any_term(template, resources)
     direction = resources.random.choice((1, -1))
@@ -127,7 +137,7 @@ def reweigh(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
     return changed, f"gives {idea} {'more' if direction > 0 else 'less'} weight"
 
 
-def remeasure(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def remeasure(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Measure one term's hypothesis in another way."""
     index, term, idea = _any_term(template, resources)
     old = resources.space.measure(term.core)
@@ -138,7 +148,7 @@ def remeasure(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
     return _with_term(template, index, changed), f"measures {idea} in another way"
 
 
-def _shift_window(template: AlphaTemplate, resources: MoveContext, direction: int) -> Draft | None:
+def _shift_window(template: AlphaTemplate, resources: MoveContext, direction: int) -> Edit | None:
     index, term, idea = _any_term(template, resources)
     measure = resources.space.measure(term.core)
     if measure and identity(measure.core) == identity(term.core):
@@ -161,17 +171,17 @@ def _other_window(core: Expr, random: Random, direction: int, *, outermost: bool
     return rewrite(core, lambda part: new if part == old else part)
 
 
-def lengthen(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def lengthen(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Lengthen a window."""
     return _shift_window(template, resources, 1)
 
 
-def shorten(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def shorten(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Shorten a window."""
     return _shift_window(template, resources, -1)
 
 
-def smooth(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def smooth(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Put a moving average around one term."""
     index, term, idea = _any_term(template, resources)
     if isinstance(term.core, Call) and term.core.operator in ("ts_decay_linear", "ts_mean"):
@@ -180,19 +190,19 @@ def smooth(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
     return _with_term(template, index, term._replace(core=core)), f"smooths {idea}"
 
 
-def more_decay(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def more_decay(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Raise the decay setting."""
     decay = _next(DECAYS, template.decay, 1, resources.random.randint(1, 3))
     return None if decay is None else (template._replace(decay=int(decay)), "raises the decay")
 
 
-def less_decay(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def less_decay(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Lower the decay setting."""
     decay = _next(DECAYS, template.decay, -1, resources.random.randint(1, 2))
     return None if decay is None else (template._replace(decay=int(decay)), "lowers the decay")
 
 
-def condition(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def condition(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Trade only under a condition, or drop the condition that there is."""
     if template.condition is not None:
         return template._replace(condition=None), "trades on every day again"
@@ -202,13 +212,13 @@ def condition(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
     return template._replace(condition=trigger), f"trades only when {words}"
 
 
-def neutralize(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def neutralize(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Choose another neutralization."""
     name = resources.random.choice(resources.neutralizations)
     return template._replace(neutralization=name), f"neutralizes by {name.lower()}"
 
 
-def regroup(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def regroup(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Standardise one term within other groups of stocks."""
     index, term, idea = _any_term(template, resources)
     name, group = resources.random.choice([("", None), *resources.space.groups.items()])
@@ -216,7 +226,7 @@ def regroup(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
     return _with_term(template, index, term._replace(group=group)), words
 
 
-def level_liquidity(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def level_liquidity(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Standardise every term among stocks of like liquidity or size."""
     name = next((name for name in ("liquidity", "size") if name in resources.space.groups), None)
     if name is None:
@@ -225,25 +235,25 @@ def level_liquidity(template: AlphaTemplate, resources: MoveContext) -> Draft | 
     return template._replace(terms=terms), f"compares stocks only within {name} groups"
 
 
-def reshape(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def reshape(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Standardise the terms in another way."""
     shape = resources.random.choice(SHAPES)
     words = {"rank": "ranks", "gaussian": "ranks stretched to a bell curve", "zscore": "clipped z-scores"}[shape]
     return template._replace(shape=shape), f"standardises by {words}"
 
 
-def emphasise(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def emphasise(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Switch the squaring of the sum on or off."""
     words = "spreads the book evenly again" if template.emphasis else "puts more of the book on the strongest views"
     return template._replace(emphasis=not template.emphasis), words
 
 
-def flatten(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def flatten(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Go back to plain ranks, which spread the book most evenly."""
     return template._replace(shape="rank", emphasis=False), "weighs stocks by plain ranks"
 
 
-def truncate(template: AlphaTemplate, resources: MoveContext) -> Draft | None:
+def truncate(template: AlphaTemplate, resources: MoveContext) -> Edit | None:
     """Lower the largest weight that one stock may have."""
     limit = _next(_TRUNCATIONS, template.truncation or 1, -1, resources.random.randint(1, 2))
     return None if limit is None else (template._replace(truncation=limit), "truncates weights harder")
@@ -262,6 +272,8 @@ class Diagnosis(NamedTuple):
 _VARIATIONS = (lengthen, shorten, remeasure, neutralize, regroup, reshape, reshape, emphasise, reweigh, prune)
 BLIND = (*_VARIATIONS, more_decay, more_decay, smooth, combine, extend, condition)
 """For an alpha that has no result yet."""
+TRADING = (more_decay, less_decay, neutralize, truncate, lengthen, shorten, remeasure)
+"""Those that keep an alpha a simple signal. A stock-level portfolio does its own adding up and reshaping."""
 
 
 def diagnose(record: Record) -> list[Diagnosis]:

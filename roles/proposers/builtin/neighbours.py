@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 
 from roles.portfolio.selection import window_of
-from roles.proposers.builtin.moves import Draft
+from roles.proposers.builtin.moves import Edit
 from roles.proposers.builtin.search_space import SearchSpace, call
 from roles.proposers.builtin.template import AlphaTemplate, Term
 from roles.proposers.builtin.typed import centred, uncentred, windowed
@@ -42,7 +42,7 @@ Variant = tuple[int, Expr, str]
 
 
 @functools.lru_cache(maxsize=512)
-def neighbours(template: AlphaTemplate, space: SearchSpace, neutralizations: tuple[str, ...]) -> list[Draft]:
+def neighbours(template: AlphaTemplate, space: SearchSpace, neutralizations: tuple[str, ...]) -> list[Edit]:
     """Small changes to a template. A sum is taken apart, and a single term is varied in one place at a time."""
     if len(template.terms) > 1:
         alone = template._replace(emphasis=False, condition=None)

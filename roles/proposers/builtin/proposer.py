@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from roles.artifact import Candidate, Prose, Refusal, Trial, Winner
+from roles.artifact import NEW_IDEA, Candidate, Prose, Refusal, Trial, Winner, versions_of
 from roles.proposers.base import Brief, Proposal
 from roles.proposers.builtin import moves, prose
 from roles.proposers.builtin.experiments import ExperimentQueue
@@ -16,6 +16,7 @@ from roles.proposers.builtin.moves import MOST_TERMS, Draft, MoveContext, diagno
 from roles.proposers.builtin.ratings import Rating, best_ratings, idea_of, ratings_in, results_of
 from roles.proposers.builtin.screens import screens
 from roles.proposers.builtin.search_space import search_space_of
+from roles.proposers.builtin.signs import divides_safely
 from roles.proposers.builtin.template import AlphaTemplate, Term, read_template
 from sim_adapters.errors import StopError
 from sim_adapters.fastexpr import Expr, canonical_text, lookback, negate, operator_count
@@ -42,7 +43,7 @@ class BuiltinProposer:
         builder = _CandidateBuilder(brief)
         openings: list[Callable[[], Draft | None]] = [builder.vary_seed] * (count - 1) if brief.steer.seed else []
         if builder.queues:
-            openings += [builder.build] * (count // 12)
+            openings += [builder.build] * (0 if builder.stock_level else count // 12)
         elif builder.winners:
             openings += [builder.inherit] * round(count * 0.55)
         candidates = [candidate for draw in openings if (candidate := builder.first(draw))]
@@ -59,12 +60,12 @@ class BuiltinProposer:
     async def repair(self, brief: Brief, refusals: Sequence[Refusal]) -> Sequence[Candidate | None]:
         builder = _CandidateBuilder(brief)
         templates = [builder.remember(refusal.candidate) for refusal in refusals]
-        return [builder.mend(template) for template in templates]
+        return [builder.mend(template, refusal) for template, refusal in zip(templates, refusals, strict=True)]
 
     async def revise(self, brief: Brief, survivors: Sequence[Trial]) -> Sequence[Candidate | None]:
         builder = _CandidateBuilder(brief)
         return [
-            builder.revise(survivor, leading=not place, last=len(survivors) == 1)
+            builder.revise(survivor, leading=not place, rivals=len(survivors) - 1)
             for place, survivor in enumerate(survivors)
         ]
 
@@ -86,11 +87,11 @@ class _CandidateBuilder:
         self.space = search_space_of(self.platform.catalogue, self.platform.back_adjusted)
         self.trials = {trial.id: trial for trial in brief.trials}
         reports = [ancestor.report for ancestor in brief.ancestors[-_ANCESTORS_READ:]]
-        self.winners = [report.winner.evidence.record for report in reports if report.winner]
+        self.winners = {f"{it.node}/{it.winner.trial}": it.winner.evidence.record for it in reports if it.winner}
         self.ratings = [
             rating for report in reports for rating in ratings_in(results_of(report.trials, self.objective), self.space)
         ]
-        known = tuple((it.alpha.expression, max(self.objective.sharpe(it), 0.0)) for it in self.winners)
+        known = tuple((it.alpha.expression, max(self.objective.sharpe(it), 0.0)) for it in self.winners.values())
         self.ratings += ratings_in(known + results_of(brief.trials, self.objective), self.space)
         neutral = [name for name in self.platform.neutralizations if name != "NONE"] or ["NONE"]
         self.resources = MoveContext(self.space, self.random, neutral, best_ratings(self.ratings))
@@ -104,13 +105,16 @@ class _CandidateBuilder:
             ]
             self.resources = replace(self.resources, ratings=best_ratings(self.ratings))
             self.queues = None if brief.steer.seeded else queues
+        self.stock_level = bool(self.queues and self.queues.stock_level)
         self.screened = {rating.idea for rating in self.ratings}
         self.inherited = {
             (c.expression, c.neutralization, c.decay, c.truncation)
             for report in reports
             for c in (trial.candidate for trial in report.trials)
         }
-        self.tried = {template.version() for record in self.winners if (template := self.template(record.alpha))}
+        self.tried = {
+            template.version() for record in self.winners.values() if (template := self.template(record.alpha))
+        }
         for trial in brief.trials:
             for candidate in (trial.candidate, *(refusal.candidate for refusal in trial.refusals)):
                 self.remember(candidate)
@@ -140,17 +144,19 @@ class _CandidateBuilder:
     def first(self, draw: Callable[[], Draft | None]) -> Candidate | None:
         """The first draw that is new, readable and allowed."""
         for _ in range(_DRAWS):
-            if (change := draw()) and (candidate := self._admit(*change)):
+            if (draft := draw()) and (candidate := self._admit(draft)):
                 return candidate
         return None
 
-    def _admit(self, template: AlphaTemplate, rationale: str) -> Candidate | None:
-        version = template.version()
+    def _admit(self, draft: Draft) -> Candidate | None:
+        template, version = draft.template, draft.template.version()
         if version in self.tried or template.neutralization not in self.resources.neutralizations:
             return None
         self.tried.add(version)
         expr = template.expression()
         if operator_count(expr) > READABLE_OPERATORS or not self.space.allows(expr):
+            return None
+        if not self.brief.steer.seeded and not divides_safely(expr):  # The user's own ratios are the user's to judge.
             return None
         text = canonical_text(expr)
         if lookback(expr) > _LONGEST_LOOKBACK or (text, *template[-3:]) in self.inherited:
@@ -162,7 +168,8 @@ class _CandidateBuilder:
             neutralization=template.neutralization,
             decay=template.decay,
             truncation=template.truncation,
-            rationale=rationale,
+            rationale=prose.rationale(draft, self.space),
+            derives_from=draft.origin,
             idea=" + ".join(self.resources.ideas(template)),
         )
 
@@ -179,7 +186,7 @@ class _CandidateBuilder:
             return self.screen()
         if self.queues.best > _TUNING:
             return self.queues.next()
-        return self.random.choice((self.queues.next, self.screen, self.build))()
+        return self.random.choice((self.queues.next, self.screen, self.screen if self.stock_level else self.build))()
 
     def screen(self) -> Draft | None:
         """An idea drawn by chance, from the lineage's direction if it has one. Untried ideas come first."""
@@ -192,7 +199,7 @@ class _CandidateBuilder:
         if idea in self.screened and self.random.random() < 0.7:
             return None
         self.screened.add(idea)
-        return self.resources.alone(term, self.platform.settings.truncation)
+        return Draft(self.resources.alone(term, self.platform.settings.truncation))
 
     def build(self) -> Draft | None:
         """A draft that aims at a high score: a sum of known terms, or a step on from an ancestor's winner."""
@@ -211,20 +218,21 @@ class _CandidateBuilder:
             )
             for rating in ratings
         )
-        template, _ = self.resources.alone(terms[0], self.platform.settings.truncation)
-        return template._replace(terms=terms), "Adds up ideas that earned alone."
+        template = self.resources.alone(terms[0], self.platform.settings.truncation)
+        return Draft(template._replace(terms=terms), "adds up ideas that earned alone")
 
     def vary_seed(self) -> Draft | None:
         """A random change to the user's seed alpha."""
         template = self.remember(self.brief.steer.seed) if self.brief.steer.seed else None
         change = template and self.random.choice(moves.BLIND)(template, self.resources)
-        return change and (change[0], f"Starts from the user's alpha, and {change[1]}.")
+        return change and Draft(change[0], f"starts from the user's alpha, and {change[1]}")
 
     def inherit(self) -> Draft | None:
         """A step on from the parent's winner or, now and then, from the lineage's best."""
         if not self.winners:
             return None
-        record = self.winners[-1] if self.random.random() < 0.5 else max(self.winners, key=self.objective.score)
+        best = max(self.winners, key=lambda origin: self.objective.score(self.winners[origin]))
+        record = self.winners[origin := list(self.winners)[-1] if self.random.random() < 0.5 else best]
         template = self.template(record.alpha)
         if template is None:
             return None
@@ -235,52 +243,45 @@ class _CandidateBuilder:
         elif self.random.random() < 0.6:
             change = self.random.choice(growth)(template, self.resources)
         else:
-            return self._treat(template, record, "Starts from an ancestor's winner. ")
-        return change and (change[0], f"Starts from an ancestor's winner, and {change[1]}.")
+            return self._treat(template, record, origin)
+        return change and Draft(*change, origin)
 
-    def revise(self, survivor: Trial, *, leading: bool, last: bool) -> Candidate | None:
-        """The node's best alpha is tuned for its score until it passes the checks. Others may add to the portfolio."""
+    def revise(self, survivor: Trial, *, leading: bool, rivals: int) -> Candidate | None:
+        """The leading slot tunes the node's best alpha for its score. Others go to what may add to the portfolio."""
         queues = self.queues
         if not queues or queues.best <= _TUNING or not survivor.evidence:
             return self.tune(survivor)
         best = max(self.trials.values(), key=lambda trial: self._standing(trial.live_record))
-        if leading and best.evidence and (last or best.evidence.record.failed_checks):
-            return self.tune(best, "" if best is survivor else f"{prose.FRESH_START} It goes back to {best.id}. ")
+        unfit = best.evidence and best.evidence.record.failed_checks
+        if leading and best.evidence and (not rivals or (unfit and (rivals == 1 or not self.stock_level))):
+            return self.tune(best)
         source = survivor.evidence.source
+        return self.first(lambda: queues.refine(source)) or self.first(self.explore)
 
-        def instead() -> Draft | None:
-            change = self.explore()
-            return change and (change[0], f"{prose.FRESH_START} {change[1]}")
-
-        return self.first(lambda: queues.refine(source)) or self.first(instead)
-
-    def tune(self, survivor: Trial, opening: str = "") -> Candidate | None:
+    def tune(self, survivor: Trial) -> Candidate | None:
         """A change that the result calls for, to the survivor or to an earlier version of it that was better."""
-        records = []
-        trial: Trial | None = survivor
-        while trial and trial.evidence:
-            records.append(trial.evidence.record)
-            trial = prose.origin(trial, self.trials)
-        best = max(records, key=self._standing, default=None)
-        template = self.template(best.alpha) if best else None
-        if best is None or template is None:
-            return self.first(self.explore)
-        opening += "" if best is records[0] else "That did not help, so the next version goes back to the best so far. "
-        return self.first(lambda: self._treat(template, best, opening)) or self.first(self.explore)
+        versions = reversed(versions_of(survivor.id, self.brief.trials))
+        records = {trial.id: trial.evidence.record for trial in versions if trial.evidence}
+        best = max(records, key=lambda trial: self._standing(records[trial]), default="")
+        template = self.template(records[best].alpha) if best else None
+        tuned = template and self.first(lambda: self._treat(template, records[best], best))
+        return tuned or self.first(self.explore)
 
-    def _treat(self, template: AlphaTemplate, record: Record, opening: str) -> Draft | None:
+    def _treat(self, template: AlphaTemplate, record: Record, origin: str) -> Draft | None:
         diagnoses = diagnose(record)
         diagnosis = self.random.choices(diagnoses, [diagnosis.urgency for diagnosis in diagnoses])[0]
-        change = self.random.choice(diagnosis.moves)(template, self.resources)
-        return change and (change[0], f"{opening}As {diagnosis.finding}, the revision {change[1]}.")
+        move = self.random.choice(diagnosis.moves)
+        change = None if self.stock_level and move not in moves.TRADING else move(template, self.resources)
+        return change and Draft(change[0], f"{change[1]}, as {diagnosis.finding}", origin)
 
-    def mend(self, template: AlphaTemplate | None) -> Candidate | None:
+    def mend(self, template: AlphaTemplate | None, refusal: Refusal) -> Candidate | None:
         """The refused template without what is not allowed or, failing that, another idea."""
         if template:
             terms = tuple(term for term in template.terms if self.space.allows(AlphaTemplate((term,)).expression()))
             offered = template.neutralization in self.resources.neutralizations
             neutralization = template.neutralization if offered else self.resources.neutralizations[0]
             mended = template._replace(terms=terms, neutralization=neutralization)
-            if terms and (candidate := self._admit(mended, "A refused candidate, without what was not allowed.")):
+            draft = Draft(mended, "leaves out what was not allowed", refusal.candidate.derives_from or NEW_IDEA)
+            if terms and (candidate := self._admit(draft)):
                 return candidate
         return self.first(self.explore)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from roles.artifact import Trial
 from roles.objective import Objective
+from roles.proposers.builtin.bar_statistics import bar_statistics_of
 from roles.proposers.builtin.search_space import SearchSpace, identity
 from roles.proposers.builtin.template import Term, read_template
 from sim_adapters.fastexpr import Expr, fields_of
@@ -27,9 +28,11 @@ class Rating(NamedTuple):
 
 @functools.lru_cache(maxsize=16384)
 def idea_of(core: Expr, space: SearchSpace) -> str:
-    """The name of a core's hypothesis, or else of the fields that it reads."""
-    measure = space.measure(core)
-    return measure.hypothesis.name if measure else "/".join(fields_of(core))
+    """The name of a core's hypothesis, or else of the daily measures or the fields that it reads."""
+    if measure := space.measure(core):
+        return measure.hypothesis.name
+    statistic = bar_statistics_of(space).read(core)
+    return " with ".join(statistic.measures) if statistic else "/".join(fields_of(core))
 
 
 def results_of(trials: Iterable[Trial], objective: Objective) -> Results:

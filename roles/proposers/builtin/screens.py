@@ -7,54 +7,72 @@ from random import Random
 from typing import NamedTuple
 
 from roles.proposers.builtin.hypotheses import Hypothesis
-from roles.proposers.builtin.search_space import Measure, SearchSpace, call, reading
+from roles.proposers.builtin.search_space import Measure, SearchSpace, call, over_its_mean, reading
 from sim_adapters.catalogue import Field
 from sim_adapters.fastexpr import Expr, fields_of
 
-_PROBES: tuple[tuple[str, Callable[[Expr], Expr]], ...] = (
-    ("against its own past", lambda x: call("ts_zscore", x, lookback=120)),
-    ("by its level", lambda x: x),
-    ("by how much it varies", lambda x: call("ts_std_dev", x, lookback=20)),
-    ("by its older values", lambda x: call("ts_delay", call("ts_mean", x, lookback=40), lookback=20)),
-    ("by how far it is from the crowd", lambda x: call("abs", call("zscore", x))),
-    ("by the size of its change", lambda x: call("abs", call("ts_av_diff", x, lookback=60))),
-    ("by its recent change", lambda x: call("ts_delta", x, lookback=10)),
+
+class Probe(NamedTuple):
+    """A way to read a field. Probes overlap little, and most signals in one field correlate with one of them."""
+
+    words: str
+    read: Callable[[Expr], Expr]
+
+
+_LEVEL = Probe("by its level", lambda x: x)
+_OWN_PAST = Probe("against its own past", lambda x: call("ts_zscore", x, lookback=120))
+_VARIATION = Probe("by how much it varies", lambda x: call("ts_std_dev", x, lookback=20))
+_CROWD = Probe("by how far it is from the crowd", lambda x: call("abs", call("zscore", x)))
+_SHOCK = Probe("by the size of its change", lambda x: call("abs", call("ts_av_diff", x, lookback=60)))
+_PNL_PROBES = (
+    (_OWN_PAST, 1.0),
+    (_LEVEL, 0.8),
+    (_VARIATION, 0.7),
+    (Probe("by its older values", lambda x: call("ts_delay", call("ts_mean", x, lookback=40), lookback=20)), 0.5),
+    (_CROWD, 0.4),
+    (_SHOCK, 0.33),
+    (Probe("by its recent change", lambda x: call("ts_delta", x, lookback=10)), 0.14),
 )
-"""Ways to read a field that overlap little. Most signals in one field correlate with one of them."""
+"""Each with its worth, in the order of their rounds."""
+_STOCK_LEVEL_PROBES = (
+    (_LEVEL, 1.0),
+    (_VARIATION, 0.7),
+    (_OWN_PAST, 0.45),
+    (Probe("by how much it varies over a quarter", lambda x: call("ts_std_dev", x, lookback=60)), 0.4),
+    (_SHOCK, 0.14),
+)
+"""Stock by stock, one test of a field's level also tests its lags, changes, means and extremes."""
+_ROUNDS = (1.0, 0.8, 0.7, 0.5, 0.4, 0.33, 0.14)
+"""The worth of a hypothesis's first test, of its second, and so on. The last holds for all later ones."""
 _COMMON = {"against", "stock", "stocks", "with", "that", "from", "their", "than", "firms", "more", "alpha", "alphas"}
 
 
 class Screen(NamedTuple):
-    """One test of a hypothesis's measure or of a field. `round` counts the earlier tests of the same idea."""
+    """One test of a hypothesis's measure, or of a field through a probe."""
 
-    round: int
+    worth: float
     subject: Measure | Field
+    probe: Probe = _LEVEL
 
     @property
     def core(self) -> Expr:
         """The expression to test, before it is standardised."""
-        if isinstance(self.subject, Measure):
-            return self.subject.core
-        return _PROBES[self.round][1](comparable(self.subject))
-
-    @property
-    def probe(self) -> str:
-        """In words, how a field is read in this round."""
-        return _PROBES[self.round][0]
+        return self.subject.core if isinstance(self.subject, Measure) else self.probe.read(comparable(self.subject))
 
 
 def comparable(field: Field) -> Expr:
     """A field as a number that can be compared between stocks: a price or a share count becomes a ratio."""
-    value = reading(field)
-    return call("divide", value, call("ts_mean", value, lookback=250)) if field.price_power else value
+    return over_its_mean(reading(field), 250) if field.price_power else reading(field)
 
 
 @functools.lru_cache(maxsize=64)
-def screens(space: SearchSpace, seed: int, direction: str = "") -> tuple[list[Screen], list[Screen]]:
+def screens(
+    space: SearchSpace, seed: int, direction: str = "", stock_level: bool = False
+) -> tuple[list[Screen], list[Screen]]:
     """The screens of hypotheses and those of fields, in order. A direction keeps those that share a word with it."""
     random, wanted = Random(f"{seed}/screens"), _stems(direction)
     stated = [
-        Screen(place, measure)
+        Screen(_ROUNDS[min(place, len(_ROUNDS) - 1)], measure)
         for hypothesis, measures in random.sample(list(space.hypotheses.items()), len(space.hypotheses))
         if not direction or wanted & _stems(_about(hypothesis, measures))
         for place, measure in enumerate(random.sample(measures, len(measures)))
@@ -65,8 +83,9 @@ def screens(space: SearchSpace, seed: int, direction: str = "") -> tuple[list[Sc
         for field in (space.others[place] for _, place in turns)
         if not direction or wanted & _stems(f"{field.name} {field.dataset} {field.description}")
     ]
-    probed = [Screen(place, field) for place in range(len(_PROBES)) for field in fields]
-    return sorted(stated, key=lambda screen: screen.round), probed
+    probes = _STOCK_LEVEL_PROBES if stock_level else _PNL_PROBES
+    probed = [Screen(worth, field, probe) for probe, worth in probes for field in fields]
+    return sorted(stated, key=lambda screen: -screen.worth), probed
 
 
 def _about(hypothesis: Hypothesis, measures: list[Measure]) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from roles.proposers.builtin.hypotheses import BUCKETS, CONDITIONS, FIELD_ALIASES, HYPOTHESES, Hypothesis
+from roles.proposers.builtin.signs import divides_safely, is_non_negative
 from sim_adapters.catalogue import Catalogue, Field
 from sim_adapters.fastexpr import (
     OPERATORS,
@@ -56,6 +57,12 @@ def reading(field: Field, reduce: str = "vec_avg") -> Expr:
     return call("ts_backfill", expr, lookback=20 if field.kind == "VECTOR" else 60 if field.coverage > 0.2 else 120)
 
 
+def over_its_mean(value: Expr, days: int) -> Expr:
+    """A value as a multiple of its usual size, which takes away its unit."""
+    size = value if is_non_negative(value) else call("abs", value)
+    return call("divide", value, call("ts_mean", size, lookback=days))
+
+
 @dataclass(frozen=True, slots=True)
 class Measure:
     """One way to measure a hypothesis, at one window."""
@@ -79,11 +86,11 @@ class SearchSpace:
         measured = {hypothesis: list(self._measures(hypothesis)) for hypothesis in HYPOTHESES}
         self.hypotheses = {hypothesis: measures for hypothesis, measures in measured.items() if measures}
         self._measure = {identity(m.core): m for measures in self.hypotheses.values() for m in measures}
-        self.conditions = self._named(CONDITIONS)
+        self.conditions = self.named(CONDITIONS)
         fields = [catalogue.fields[name] for name in sorted(catalogue.fields)]
         groups = [field for field in fields if field.kind == "GROUP" and field.name != "market"]
         groups.sort(key=lambda field: (field.name not in _CLASSIFICATIONS, -field.coverage))
-        self.groups = {field.name: _labels(field) for field in groups[:_MOST_GROUPS]} | self._named(BUCKETS)
+        self.groups = {field.name: _labels(field) for field in groups[:_MOST_GROUPS]} | self.named(BUCKETS)
         data = [f for f in fields if f.kind in ("MATRIX", "VECTOR") and f.coverage > 0 and f.name not in _ADJUSTMENTS]
         self.bars = [field for field in data if field.name in _BARS]
         self.others = [field for field in data if field.name not in _BARS]
@@ -119,9 +126,10 @@ class SearchSpace:
         if not all(alias in self.aliases for alias in fields_of(expr)):
             return None
         expr = _substitute(expr, self.aliases)
-        return expr if self.allows(expr) else None
+        return expr if self.allows(expr) and divides_safely(expr) else None
 
-    def _named(self, texts: Mapping[str, str]) -> dict[str, Expr]:
+    def named(self, texts: Mapping[str, str]) -> dict[str, Expr]:
+        """Those of some expressions over the field aliases that this market can compute."""
         return {name: expr for name, text in texts.items() if (expr := self._over_aliases(text)) is not None}
 
     def _measures(self, hypothesis: Hypothesis) -> Iterator[Measure]:

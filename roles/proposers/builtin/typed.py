@@ -3,7 +3,7 @@
 import functools
 from random import Random
 
-from roles.proposers.builtin.search_space import SearchSpace, call, reading
+from roles.proposers.builtin.search_space import SearchSpace, call, over_its_mean, reading
 from sim_adapters.catalogue import Field
 from sim_adapters.fastexpr import OPERATORS, Call, Category, Constant, Expr, FieldRef, Operator
 from sim_adapters.fastexpr.signature import Scaling
@@ -86,7 +86,7 @@ def _unscaled(space: SearchSpace, field: Field, random: Random) -> Expr:
     alike = [bar for bar in space.bars if bar.price_power == field.price_power and bar is not field]
     if alike and random.random() < 0.7:
         return call("divide", value, FieldRef(random.choice(alike).name))
-    return call("divide", value, call("ts_mean", value, lookback=random.choice((20, 60))))
+    return over_its_mean(value, random.choice((20, 60)))
 
 
 def _over_window(operator: Operator, random: Random, *inputs: Expr) -> Expr:

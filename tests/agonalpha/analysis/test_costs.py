@@ -13,7 +13,9 @@ from tests.support.markets import market_of
 
 
 async def test_what_loses_after_costs_is_not_significant_though_fitness_chose_it(tmp_path, capsys):
-    with await searched(tmp_path, panels(1), cost_bps=20, score_by="fitness", seeds=["a"]) as run:
+    with await searched(
+        tmp_path, panels(1), cost_bps=20, score_by="fitness", seeds=["a"], portfolio={"combine": "pnl"}
+    ) as run:
         found = run.findings()
         draw_findings(found, run.status())
     best = max(found["alphas"], key=lambda alpha: alpha["sharpe"])

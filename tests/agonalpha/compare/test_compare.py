@@ -21,13 +21,24 @@ from tests.support.commands import command, command_json
 def terms(tmp_path_factory):
     folder = tmp_path_factory.mktemp("market") / "store"
     import_market([table(1)], folder, ImportOptions(back_adjusted=False))
-    return Terms(str(folder), None, None, 48)
+    return Terms(str(folder), None, None, 48, cost_bps=0)
 
 
 def test_the_command_compares_in_processes_and_resumes(terms, tmp_path):
     own = tmp_path / "mine & yours.yaml"
     own.write_text("workers: 1\ntournament: {candidates: 4}\nbudget: {nodes: 1}\n", encoding="utf-8")
-    arguments = ("compare", own, "--market", terms.market, "--simulations", 48, "--arms", "default,random")
+    arguments = (
+        "compare",
+        own,
+        "--market",
+        terms.market,
+        "--simulations",
+        48,
+        "--cost-bps",
+        0,
+        "--arms",
+        "default,random",
+    )
     found = command_json(*arguments, "--seeds", 2, "--jobs", 2, cwd=tmp_path)
     ours, drawn, theirs = found["arms"]
     assert [arm["name"] for arm in found["arms"]] == ["default", "random", own.name]
@@ -38,13 +49,13 @@ def test_the_command_compares_in_processes_and_resumes(terms, tmp_path):
         assert len(run.status()["holdout"]["openings"]) == 1
         sealed = run.holdout()
     cell = theirs["cells"][0]
-    assert cell["curve"][-1] == cell["sharpe"] == sealed["combined"]["sharpe"] != cell["curve"][0]
-    assert cell["best_sharpe"] == max(sealed["alphas"], key=lambda a: run_score(a, cell["run"]))["sharpe"]
+    assert cell["curve"][-1] == cell["net_sharpe"] == sealed["combined"]["net_sharpe"] != cell["curve"][0]
+    assert cell["best_sharpe"] == max(sealed["alphas"], key=lambda a: run_score(a, cell["run"]))["net_sharpe"]
     assert own.name in "".join(ElementTree.parse(tmp_path / found["plot"]).getroot().itertext())
     assert json.loads((tmp_path / "runs/compare/comparison.json").read_bytes()) == found
     out, err = command(*arguments, "--seeds", 2, cwd=tmp_path)
     assert "0 of 6 searches" in err
-    assert report.figure(ours["sharpe"]) in out
+    assert report.figure(ours["net_sharpe"]) in out
 
 
 def run_score(alpha, folder):
@@ -52,7 +63,7 @@ def run_score(alpha, folder):
         return run.node(alpha["node"])["score"]
 
 
-@pytest.mark.parametrize("fitness", [None, "sharpe", "gain"])
+@pytest.mark.parametrize("fitness", [None, "alone", "gain"])
 def test_a_baseline_spends_its_budget_on_distinct_alphas_and_repeats_with_its_seed(terms, fitness):
     baseline = replace(BASELINES["genetic"], population=10, fitness=fitness) if fitness else BASELINES["random"]
     state = random.getstate()
@@ -60,10 +71,9 @@ def test_a_baseline_spends_its_budget_on_distinct_alphas_and_repeats_with_its_se
     assert len({seen.alpha for seen in first.seen}) == len(first.seen) == 48
     assert first.seen == again.seen != other.seen
     assert random.getstate() == state
-    for combining in ("online", "forward"):
-        early, late = first.portfolios([12, 48], combining)
-        assert {alpha for _, alpha in early} <= {seen.alpha for seen in first.seen[:12]}
-        assert sum(abs(share) for share, _ in late) == pytest.approx(1, abs=1e-3)
+    early, *_, late = first.blends()
+    assert {it.alpha for it in early.features if it.origin == "search"} <= {seen.alpha for seen in first.seen[:4]}
+    assert sum(abs(feature.weight) for feature in late.features) == pytest.approx(1, abs=1e-3)
 
 
 def test_a_baseline_that_runs_out_of_expressions_draws_deeper_ones(terms):
@@ -74,7 +84,7 @@ def test_evolution_beats_drawing_at_what_it_selects_for(terms):
     def late(baseline):
         return sum(seen.t for seen in explored(baseline, replace(terms, simulations=150), 1).seen[-50:])
 
-    assert late(replace(BASELINES["genetic"], population=15, fitness="sharpe")) > 1.5 * late(BASELINES["random"])
+    assert late(replace(BASELINES["genetic"], population=15, fitness="alone")) > 1.5 * late(BASELINES["random"])
 
 
 def test_every_ablation_differs_from_the_default_and_from_the_others(tmp_path):
@@ -92,11 +102,11 @@ async def test_the_log_of_an_ablation_replays(terms, tmp_path, scheduler):
 
 def test_means_have_t_intervals_and_differences_are_paired():
     def cells(*curves):
-        return [{"sharpe": c[-1], "net_sharpe": 0, "best_sharpe": 0, "curve": c} for c in curves]
+        return [{"net_sharpe": c[-1], "sharpe": 0, "best_sharpe": 0, "curve": c} for c in curves]
 
     results = {"default": cells([3, 0, 3, 3], [5, 0, 5, 5]), "random": cells([0, 0, 1, 2], [0, 0, 1, 4])}
     ours, drawn = summary(results, [10, 20, 30, 40])["arms"]
-    assert ours["sharpe"] == {"mean": 4, "margin": pytest.approx(12.706, abs=1e-3)}
+    assert ours["net_sharpe"] == {"mean": 4, "margin": pytest.approx(12.706, abs=1e-3)}
     assert drawn["difference"] == {"mean": -1, "margin": 0}
     assert (ours["reaches_baseline"], drawn["reaches_baseline"]) == (30, 40)
     assert interval([2.0]) == {"mean": 2, "margin": None}
@@ -107,9 +117,11 @@ def test_files_name_the_market_unless_a_flag_does(tmp_path):
         text = f"simulator: {{market: us, delay: 0, universe: {universe}}}"
         (tmp_path / name).write_text(text, encoding="utf-8")
     arms = chosen(["default", "random"], [tmp_path / "a", tmp_path / "b"], tmp_path)
-    assert terms_for(arms, 99, None, "ALL", None) == Terms(str(tmp_path.resolve() / "us"), "ALL", None, 99, delay=0)
+    assert terms_for(arms, 99, None, "ALL", None, None) == Terms(
+        str(tmp_path.resolve() / "us"), "ALL", None, 99, delay=0
+    )
     with pytest.raises(agonalpha.UsageError, match=r"differ in simulator\.universe"):
-        terms_for(arms, 99, None, None, None)
+        terms_for(arms, 99, None, None, None, None)
 
 
 def test_mistakes_are_named_before_any_search(terms, tmp_path):

@@ -5,7 +5,8 @@ from agonalpha import Alpha, Pnl, Settings
 from roles.memory.learner import Learner
 from roles.memory.memory import Knowledge, Lesson
 from roles.portfolio.admission import Observation
-from roles.portfolio.selection import NormalisedPnl, Portfolio, PortfolioRules
+from roles.portfolio.pnl_basis import NormalisedPnl, PnlBasis, PnlFit
+from roles.portfolio.selection import Portfolio, PortfolioRules
 
 DAYS = 2000
 
@@ -25,7 +26,7 @@ def offer(portfolio, name, values, choices=2):
 
 
 def holding(rules=None, **members):
-    portfolio = Portfolio(PortfolioRules(**rules or {}), DAYS)
+    portfolio = Portfolio(PortfolioRules(**rules or {}), lambda held: PnlFit(held, DAYS))
     for name, values in members.items():
         assert [change.kind for change in offer(portfolio, name, values)] == ["admit"]
     return portfolio
@@ -94,7 +95,7 @@ def test_a_lucky_early_member_is_evicted_when_real_ones_arrive():
 class Bench:
     def __init__(self, known=None, pnls=None):
         self.pnls = pnls or {}
-        self.learner = Learner(PortfolioRules(), lambda alpha: self.pnls[alpha.expression], knowledge=known)
+        self.learner = Learner(PortfolioRules(), PnlBasis(lambda alpha: self.pnls[alpha.expression]), knowledge=known)
 
     def learn(self, node, expression, values, audited=True):
         self.pnls[expression] = Pnl(np.arange(DAYS).astype("datetime64[D]"), values.astype(np.float32))

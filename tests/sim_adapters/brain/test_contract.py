@@ -23,7 +23,7 @@ async def test_a_search_over_http_grows_the_tree_of_the_same_search_in_process(s
     stage = await serve(end=planted().periods().search.last, multi=multi)
     config = {"workers": 1, "preset": preset, "budget": {"nodes": 5}, "tournament": {"candidates": 6}}
     remote = await stage.search(tmp_path / "remote", **config)
-    config["score_by"] = "fitness"
+    config |= {"score_by": "fitness", "portfolio": {"combine": "pnl"}}  # all that HTTP allows
     with await search(config | {"run": tmp_path / "local"}, simulator=LocalSimulator(planted())) as local:
         assert remote.nodes() == local.nodes()
         assert remote.status()["simulations"] == local.status()["simulations"] == len(stage.account.posted)

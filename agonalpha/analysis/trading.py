@@ -1,0 +1,135 @@
+"""Trading a run's portfolio on its market: fitting its model if that has not been done, and the figures that result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from agonalpha.analysis.combining import as_one
+from agonalpha.analysis.listing import seal_of, shares_of
+from agonalpha.analysis.portfolio import StoredPortfolio
+from agonalpha.analysis.positions import PositionSimulator, market_of, performance, periods_of
+from agonalpha.analysis.significance import p_value
+from agonalpha.construction.basis import Blend
+from agonalpha.construction.fitting import fit_model
+from agonalpha.construction.model import FittedModel, trade_universe
+from agonalpha.construction.sample import Sample
+from agonalpha.store.records import Json, RunMeta
+from sim_adapters.local.execution import Execution
+from sim_adapters.market import Market
+from sim_adapters.market.periods import Period, Periods
+from sim_adapters.records import Alpha, Pnl
+from sim_adapters.scoring import metrics
+from sim_adapters.scoring.correlation import correlation
+from sim_adapters.scoring.metrics import Daily
+
+_DECAYS = (0, 4, 10, 25)
+"""The formula is offered with the one that tracks the portfolio best."""
+
+
+def model_of(
+    portfolio: StoredPortfolio,
+    market: Market,
+    periods: Periods,
+    sample: Sample | None = None,
+    check: Callable[[], None] = lambda: None,
+) -> FittedModel:
+    """The fitted model of a portfolio that has a blend: the stored one, or else one fitted now on the search period.
+
+    `sample` is that period's, if the caller has it at hand. `check` is called now and then, and may raise to give up.
+    """
+    if not portfolio.model and portfolio.reader and (text := portfolio.reader.model(portfolio.key)):
+        portfolio.model = FittedModel.model_validate_json(text)
+    if not portfolio.model:
+        with threadpool_limits(1, "blas"):
+            if sample is None:
+                searched = PositionSimulator(market, periods.search, periods.search)
+                sample = Sample(searched.environment(portfolio.alpha), searched.day_range)
+            blend = Blend.model_validate(portfolio.blend)
+            portfolio.model = fit_model(
+                sample, blend, long_only=portfolio.long_only, trees=portfolio.trees, check=check
+            )
+    return portfolio.model
+
+
+@dataclass(frozen=True)
+class Track:
+    """What a portfolio did from its first day on, and for a long-only one what the universe did."""
+
+    execution: Execution
+    start: int
+    benchmark: Execution | None = None
+
+    def daily(self, period: Period) -> Daily:
+        """The portfolio's days in a period."""
+        return self._part(self.execution, period)
+
+    def figures(self, period: Period) -> Json:
+        """Its performance. A long-only book also has its active return and information ratio, both after costs."""
+        found = performance(self.daily(period))
+        if self.benchmark:
+            active = self._judged(period)
+            found["active_returns"] = metrics.annual_returns(float(active.sum(dtype=np.float64)), len(active))
+            found["information_ratio"] = metrics.sharpe(active, len(active))
+        return found
+
+    def p_value(self, period: Period) -> float:
+        """The chance of so much profit after costs, or for a long-only book so much active return, without an edge."""
+        return p_value(self._judged(period))
+
+    def active(self, period: Period) -> Pnl:
+        """The PnL before costs that is the portfolio's own doing."""
+        pnl = self.daily(period).pnl
+        return Pnl(pnl.dates, pnl.values - self._part(self.benchmark, period).pnl.values) if self.benchmark else pnl
+
+    def _judged(self, period: Period) -> np.typing.NDArray[np.float32]:
+        net = self.daily(period).pnl.net.values
+        return net - self._part(self.benchmark, period).pnl.net.values if self.benchmark else net
+
+    def _part(self, execution: Execution, period: Period) -> Daily:
+        rows = slice(period.start - self.start, period.stop - self.start)
+        series = ("dates", "profit", "traded", "costs", "turnover", "longs", "shorts")
+        daily = replace(execution, **{name: getattr(execution, name)[rows] for name in series}).daily
+        return on_half_the_book(daily) if self.benchmark else daily
+
+
+def on_half_the_book(daily: Daily) -> Daily:
+    """Returns are reckoned on half the book, so that is what a long-only book's stocks are bought for."""
+    return replace(daily, pnl=Pnl.unstack(daily.pnl.dates, daily.pnl.stack() / np.float32(2)))
+
+
+def trade_portfolio(portfolio: StoredPortfolio, simulator: PositionSimulator, periods: Periods) -> Track:
+    """Trade the portfolio through the simulator's days."""
+    days = simulator.day_range
+    if not portfolio.blend:
+        targets = simulator.netted(shares_of(portfolio.members))
+        return Track(simulator.execute(targets, portfolio.alpha, simulator.days), days.start)
+    model, environment = model_of(portfolio, simulator.market, periods), simulator.environment(portfolio.alpha)
+    with threadpool_limits(1, "blas"):
+        benchmark = trade_universe(environment, days) if model.rules.long_only else None
+        return Track(model.trade(environment, days), days.start, benchmark)
+
+
+def search_pnl(portfolio: StoredPortfolio, meta: RunMeta) -> Pnl:
+    """The portfolio's daily PnL in the search period of its run, traded now."""
+    market = market_of(meta)
+    periods = periods_of(market, seal_of(meta), portfolio.alpha)
+    simulator = PositionSimulator(market, periods.search, periods.search)
+    return trade_portfolio(portfolio, simulator, periods).daily(periods.search).pnl
+
+
+def describe_search(portfolio: StoredPortfolio, track: Track, simulator: PositionSimulator, search: Period) -> Json:
+    """The portfolio's figures in the search period, its formula and how well that tracks, and its model in brief."""
+    if model := portfolio.model:
+        base = portfolio.alpha.settings.model_copy(update={"neutralization": "MARKET"})
+        versions = [Alpha(expression=model.formula, settings=base.model_copy(update={"decay": d})) for d in _DECAYS]
+        count, brief = len(model.formula_features), {"tree_share": model.tree_share, **model.rules.model_dump()}
+    else:
+        alpha, count = as_one(shares_of(portfolio.members))
+        versions, brief = [alpha], None
+    own = track.active(search)
+    tracking = {alpha: correlation(simulator.daily(alpha, search).pnl, own) for alpha in versions}
+    best = max(tracking, key=tracking.__getitem__)
+    formula = best.model_dump(mode="json") | {"members": count, "tracking": tracking[best]}
+    return {"metrics": track.figures(search), "formula": formula, "model": brief}

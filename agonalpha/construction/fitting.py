@@ -1,0 +1,110 @@
+"""From the search's linear blend to a fitted model. Every choice is made out of fold, inside the sample's days."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from agonalpha.construction.basis import Blend
+from agonalpha.construction.features import rank_codes
+from agonalpha.construction.formula import blend_formula
+from agonalpha.construction.model import FittedModel, trade, trade_universe
+from agonalpha.construction.optimizer import TradingRules
+from agonalpha.construction.regression import Regression, Signal, t_statistic
+from agonalpha.construction.risk import Matrix
+from agonalpha.construction.sample import Sample, less_daily_mean
+from agonalpha.construction.trees import LEAST_ROWS, TreeTrainer
+from sim_adapters.market.contents import Panel
+
+_PILOT_T, _TREES_T = 2.0, 3.0
+"""The t-statistics by which a pilot, and then the trees themselves, must add to the linear blend."""
+_MOST_TREE_SHARE = 0.6
+"""The blend changes more slowly than the trees do, and holds up better in a market unlike any before."""
+_PERSISTENCE = 0.75
+"""The share of even a real edge that is expected to last."""
+_SPEEDS = ((0.0, 1.0), (0.2, 1.0), (0.4, 0.8), (0.6, 0.7), (0.8, 0.6), (1.0, 0.5), (1.1, 0.25), (1.2, 0.1), (1.3, 0.03))
+"""The ways to trade, from fast to slow: the no-trade band and the smoothing."""
+
+
+def fit_model(
+    sample: Sample,
+    blend: Blend,
+    *,
+    long_only: bool = False,
+    trees: bool = True,
+    check: Callable[[], None] = lambda: None,
+) -> FittedModel:
+    """Fit the blend for each fold, add trees if they help, and choose how fast to trade.
+
+    Args:
+        sample: The days to fit on.
+        blend: The features and their penalties.
+        long_only: Whether the book is the universe with a tilt, in place of long against short.
+        trees: Whether boosted trees may be used.
+        check: Called now and then. It may raise to give up.
+    """
+    environment, signal_days = sample.environment, sample.environment.signal_days(sample.days)
+    codes = (rank_codes(environment.view, feature.alpha, sample.cells) for feature in blend.features)
+    regression = Regression(sample, [Signal(str(place), each) for place, each in enumerate(codes)])
+    penalties = np.array([np.inf if feature.penalty is None else feature.penalty for feature in blend.features])
+    coefficients = np.vstack([regression.fold_coefficients(penalties), regression.coefficients(penalties)])
+    model = FittedModel(
+        features=blend.features,
+        fold_ends=tuple(environment.view.market.dates[sample.fold_days[1:]].tolist()),
+        coefficients=coefficients.round(8).tolist(),
+    )
+    cells = sample.cells - signal_days.start * sample.present.shape[1]
+    linear, boosted = model.forecast_parts(environment, signal_days)
+    if trees and len(sample) >= LEAST_ROWS:
+        check()
+        trainer = TreeTrainer(sample, blend.features, check)
+        if _compare(sample, linear.take(cells), trainer.pilot())[0] >= _PILOT_T:
+            grown = model.model_copy(update={"trees": trainer.grow(), "coefficients": (coefficients * 0).tolist()})
+            del trainer
+            boosted = grown.forecast_parts(environment, signal_days)[1]
+            t, share = _compare(sample, linear.take(cells), boosted.take(cells))
+            if t >= _TREES_T:
+                model = model.model_copy(update={"trees": grown.trees, "tree_share": min(share, _MOST_TREE_SHARE)})
+    rules = _choose_rules(sample, model.mix(linear, boosted), blend.credibility, long_only, check)
+    formula, names = blend_formula(model, regression.covariance)
+    return model.model_copy(update={"rules": rules, "formula": formula, "formula_features": tuple(names)})
+
+
+def _compare(sample: Sample, linear: Panel, boosted: Panel | Matrix) -> tuple[float, float]:
+    """The t-statistic of what the trees add on the rows that they forecast, and their share in the best mix."""
+    covered = boosted != 0
+    both = np.array([less_daily_mean(part[covered], sample.day_of_row[covered]) for part in (linear, boosted)])
+    gram, labels = both @ both.T + 1e-9 * np.eye(2), sample.labels[covered].astype(np.float64)
+    blocks = sample.bounds.searchsorted(np.flatnonzero(covered), side="right")
+    if len(set(blocks[[0, -1]] if len(blocks) else ())) < 2:
+        return 0.0, 0.0
+    sums = np.bincount(blocks - blocks[0], (both[1] - both[0] * gram[0, 1] / gram[0, 0]) * labels)
+    slopes = np.maximum(np.linalg.solve(gram, both @ labels), 0)
+    return t_statistic(sums.astype(np.float64)), round(float(slopes[1] / (slopes.sum() or 1)), 2)
+
+
+def _choose_rules(
+    sample: Sample, forecasts: Panel, credibility: float, long_only: bool, check: Callable[[], None]
+) -> TradingRules:
+    """The speed with the best Sharpe ratio, once profits are marked down to what is likely to last and costs are not.
+
+    The members were chosen on these very days, so the profit that they show here would justify too much trading.
+    """
+    environment = sample.environment
+    ladder = [TradingRules(band=band, smoothing=smoothing, long_only=long_only) for band, smoothing in _SPEEDS]
+    if not environment.typical_cost_bps(sample.days):
+        return ladder[0]
+    benchmark = trade_universe(environment, sample.days).profit if long_only else 0.0
+
+    @cache
+    def worth(rung: int) -> float:
+        check()
+        traded = trade(environment, forecasts, ladder[rung], sample.days)
+        active, costs = traded.profit - benchmark, float((traded.profit - traded.net).mean())
+        return (_PERSISTENCE * credibility * max(float(active.mean()), 0) - costs) / (float(active.std()) or 1)
+
+    rung = len(ladder) // 2
+    for step in (1, -1):
+        while 0 <= rung + step < len(ladder) and worth(rung + step) > worth(rung):
+            rung += step
+    return ladder[rung]
