@@ -1,4 +1,4 @@
-"""The library: the alphas that a run has accepted. It only grows."""
+"""The library: the alphas that a run has accepted. A better version may replace one, and nothing else removes it."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,6 +19,10 @@ class LibraryEntry:
 
     name: str
     pnl: Pnl
+    score: float | None = None
+    """Its node's. An alpha from elsewhere has none, and is never replaced."""
+    replaces: str | None = None
+    """The member whose place it took."""
 
 
 @dataclass
@@ -37,11 +41,15 @@ class Library:
         self._size = len(self._alphas)
         self._stacks: dict[bytes, _Stack] = {}
 
-    def __len__(self) -> int:
-        return self._size
-
     def __iter__(self) -> Iterator[LibraryEntry]:
-        return iter(self._alphas[: self._size])
+        """The members."""
+        replaced = self._replaced()
+        return (entry for entry in self.history if entry.name not in replaced)
+
+    @property
+    def history(self) -> list[LibraryEntry]:
+        """Every alpha that was ever added, in order. It only grows, so its length stands for a moment."""
+        return self._alphas[: self._size]
 
     def add(self, alpha: LibraryEntry) -> None:
         """Append an alpha. Views that `as_it_was` has given do not see it."""
@@ -49,15 +57,32 @@ class Library:
         self._size += 1
 
     def as_it_was(self, size: int) -> "Library":
-        """A view of the first `size` alphas."""
+        """A view of the first `size` alphas of its history."""
         earlier = copy(self)
         earlier._size = min(size, self._size)
         return earlier
 
-    def overlap(self, pnl: Pnl, limit: float) -> str | None:
-        """In words, the highest correlation of daily PnL with one of its alphas, if it is above the limit."""
-        if not self._size:
+    def overlap(self, pnl: Pnl, limit: float, score: float | None = None) -> str | None:
+        """In words, the highest correlation of daily PnL with a member, if it is above the limit.
+
+        With the alpha's `score`, a member that it would replace is not in its way.
+        """
+        near = self._near(pnl, limit)
+        if not near or _outdone(near, score):
             return None
+        return f"correlates {near[0][0]:.2f} with {near[0][1].name} in the library"
+
+    def outdone_by(self, pnl: Pnl, limit: float, score: float) -> str | None:
+        """The member that an alpha would replace: the only one that it is a near-copy of, if it scores higher."""
+        return _outdone(self._near(pnl, limit), score)
+
+    def _replaced(self) -> set[str]:
+        return {entry.replaces for entry in self.history if entry.replaces}
+
+    def _near(self, pnl: Pnl, limit: float) -> list[tuple[float, LibraryEntry]]:
+        """The members that correlate above the limit, the nearest first."""
+        if not self._size:
+            return []
         self._stack_up()
         values = np.zeros(len(self._alphas))
         for dates, stack in self._stacks.items():
@@ -66,10 +91,10 @@ class Library:
                 values[stack.places] = np.einsum("ij,j->i", stack.shapes[: len(stack.places)], shape).round(4)
             else:
                 values[stack.places] = [correlation(pnl, self._alphas[place].pnl) for place in stack.places]
-        nearest = int(values[: self._size].argmax())
-        if values[nearest] <= limit:
-            return None
-        return f"correlates {values[nearest]:.2f} with {self._alphas[nearest].name} in the library"
+        places = np.flatnonzero(values[: self._size] > limit)
+        replaced = self._replaced() if len(places) else ()
+        near = [(float(values[place]), self._alphas[place]) for place in places]
+        return sorted((pair for pair in near if pair[1].name not in replaced), key=lambda pair: -pair[0])
 
     def _stack_up(self) -> None:
         for place in range(sum(len(stack.places) for stack in self._stacks.values()), len(self._alphas)):
@@ -80,6 +105,11 @@ class Library:
                 stack.shapes = np.vstack([stack.shapes, stack.shapes])
             stack.shapes[len(stack.places)] = shapes
             stack.places.append(place)
+
+
+def _outdone(near: Sequence[tuple[float, LibraryEntry]], score: float | None) -> str | None:
+    member = near[0][1] if len(near) == 1 else None
+    return member.name if member and score is not None and member.score is not None and score > member.score else None
 
 
 def quality_shortfall(record: Record, score: float, ancestors: Sequence[Artifact]) -> str | None:
@@ -95,7 +125,7 @@ def quality_shortfall(record: Record, score: float, ancestors: Sequence[Artifact
 
 
 def rejection_reason(
-    artifact: Artifact, pnl: Pnl | None, ancestors: Sequence[Artifact], library: Library, limit: float
+    artifact: Artifact, pnl: Pnl | None, ancestors: Sequence[Artifact], library: Library, limit: float, replace: bool
 ) -> str | None:
     """Why a completed node is not accepted into the library as it is now, or None if it is."""
     winner = artifact.report.winner
@@ -105,4 +135,6 @@ def rejection_reason(
         causes = Counter(cause_of(trial.reason) for trial in artifact.report.trials if trial.reason)
         commonest = "".join(f" (most often: {cause.rstrip('.')})" for cause, _ in causes.most_common(1))
         return f"every candidate was refused or dropped{commonest}"
-    return quality_shortfall(winner.evidence.record, artifact.score, ancestors) or library.overlap(pnl, limit)
+    return quality_shortfall(winner.evidence.record, artifact.score, ancestors) or library.overlap(
+        pnl, limit, artifact.score if replace else None
+    )

@@ -1,7 +1,7 @@
 """The pipeline that extends a lineage by one node: tournament, frozen report, review."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from roles.artifact import Artifact, Report, parent_of
 from roles.context import Context
@@ -48,7 +48,7 @@ class Pipeline:
     async def _report(self, context: Context, ancestors: Sequence[Artifact], steer: Steer) -> tuple[Report, str]:
         random = context.random("")
         brief = Brief(context, "", random, self.platform, ancestors, "", (), steer, self.remembers, self.objective)
-        calls = ProposerCalls(self.proposer, brief)
+        calls = ProposerCalls(self.proposer, replace(brief, replaces=bool(self.rules.replace)))
         winner, trials, hypothesis = await Tournament(calls, self.rules).run()
         record = winner.evidence.record if winner else None
         report = Report(

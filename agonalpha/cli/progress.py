@@ -32,6 +32,8 @@ def _line(event: Mapping[str, Any], config: Config) -> str | None:
             return f"{event['node']}  score {event['score']:5.2f}  {outcome:10}  {found}"
         case "discard":
             return f"{event['node']}  discarded: {event['reason']}"
+        case "replace":
+            return f"{event['node']}  {event['objection']}"
         case "wait":
             return f"{event['node']}  waits {event['seconds']:g} s: {event['reason']}"
         case "notice":

@@ -109,6 +109,7 @@ class Config(Section):
             "scheduler.policy": self.scheduler.policy != "tree",
             "tournament.rank": self.tournament.rank not in (None, "score"),
             "tournament.halving": not self.tournament.halving,
+            "tournament.replace": self.tournament.replace,
             "memory": self.memory,
             "score_by": self.score_by == "net_sharpe",
         }
@@ -147,7 +148,8 @@ class Config(Section):
     def tournament_rules(self) -> TournamentRules:
         """The tournament's rules, with the preset applied."""
         rank = self.tournament.rank or ("score" if self.preset == "paper" else "both")
-        return self.tournament.model_copy(update={"rank": rank})
+        replace = self.tournament.replace is not False and self.preset != "paper" and not self.submit
+        return self.tournament.model_copy(update={"rank": rank, "replace": replace})
 
     @property
     def caps(self) -> BudgetConfig:

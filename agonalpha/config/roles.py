@@ -21,8 +21,6 @@ from sim_adapters.errors import StopError, UsageError
 
 Texts = dict[str, Any]
 
-EDITION = 2
-"""Raised whenever code words a question to a model differently. Replies to an earlier edition cannot be read anew."""
 LARGEST_PROMPT = 100_000
 LARGEST_READINGS = 5_000_000
 
@@ -158,8 +156,7 @@ class _RoleConfig(_Options, Section):
         if not self.routes:
             return None
         key = f"{self.role}.prompt"
-        prompt = _text(self.prompt, key, LARGEST_PROMPT) if self.prompt else prompts.prompt(self.role)
-        return {"prompt": prompt, "edition": EDITION}
+        return {"prompt": _text(self.prompt, key, LARGEST_PROMPT) if self.prompt else prompts.prompt(self.role)}
 
 
 class ProposerConfig(_RoleConfig):

@@ -7,7 +7,8 @@ from agonalpha.journal.context import NodeContext
 from agonalpha.journal.journal import Journal
 from agonalpha.store.records import WinnerSummary
 from roles.artifact import Artifact
-from roles.library import rejection_reason
+from roles.library import LibraryEntry, rejection_reason
+from roles.tournament.tournament import TournamentRules
 from sim_adapters.keys import request_key
 
 
@@ -17,7 +18,7 @@ def complete_node(
     context: NodeContext,
     artifact: Artifact,
     ancestors: Sequence[Artifact],
-    max_correlation: float,
+    rules: TournamentRules,
 ) -> bool:
     """Store a reviewed node, and say whether it was accepted.
 
@@ -26,9 +27,11 @@ def complete_node(
     winner = artifact.report.winner
     simulation = context.recorded(winner.alpha) if winner else None
     pnl = simulation.pnl if simulation else None
-    rejection = rejection_reason(artifact, pnl, ancestors, journal.library, max_correlation)
+    rejection = rejection_reason(artifact, pnl, ancestors, journal.library, rules.max_correlation, bool(rules.replace))
     if pnl and not rejection:
-        journal.add_to_library(context.node, pnl)
+        if replaced := journal.library.outdone_by(pnl, rules.max_correlation, artifact.score):
+            tree.withdraw(replaced, by=context.node)
+        journal.add_to_library(LibraryEntry(context.node, pnl, artifact.score, replaced))
     context.save_review(artifact.review)
     tree.complete(
         context.node,

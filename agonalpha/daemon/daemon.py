@@ -71,7 +71,6 @@ class Daemon:
         self._workers: dict[str, asyncio.Task[None]] = {}
         self._contexts: dict[str, NodeContext] = {}
         self._held_up: dict[str, AgonAlphaError] = {}
-        self._accepted = sum(each.name in self._nodes.tree for each in self._journal.library)
         self._discards = 0
         self._fault: AgonAlphaError | None = None
 
@@ -189,11 +188,11 @@ class Daemon:
         del self._held_up[node]
 
     def _complete(self, context: NodeContext, artifact: Artifact, ancestors: Sequence[Artifact]) -> None:
-        limit = self._config.tournament.max_correlation
-        accepted = complete_node(self._journal, self._nodes, context, artifact, ancestors, limit)
+        accepted = complete_node(
+            self._journal, self._nodes, context, artifact, ancestors, self._config.tournament_rules
+        )
         self._stop.complete(context.node, artifact.score, accepted=accepted)
         log.info("node completed", verdict=artifact.review.verdict, accepted=accepted)
-        self._accepted += accepted
         self._discards = 0
 
     def _give_up(self, context: NodeContext, outage: RetryError) -> None:
@@ -225,7 +224,7 @@ class Daemon:
             self._stop.record_time()
             if self._watch:
                 counts = {"nodes": self._nodes.tree.visits(ROOT), "simulations": self._budget.spent}
-                self._watch({"type": "progress", **counts, "accepted": self._accepted, "workers": workers})
+                self._watch({"type": "progress", **counts, "accepted": len(self._nodes.accepted), "workers": workers})
             await asyncio.sleep(HEARTBEAT)
 
     async def _shut_down(self, state: RunState, reason: str) -> None:

@@ -5,6 +5,7 @@ from agonalpha.journal.context import NodeContext
 from agonalpha.journal.journal import Journal
 from roles.context import gather_to_completion
 from roles.gate import alpha_of
+from roles.library import LibraryEntry
 from scheduler.rules import ROOT
 from sim_adapters.errors import RepairError, UsageError
 from sim_adapters.protocol import Platform
@@ -33,7 +34,7 @@ async def add_known_alphas(config: Config, platform: Platform, journal: Journal)
     own = await gather_to_completion(simulate(name) for name in known if name not in present)
     for name, pnl in (*platform.library, *own):
         if name not in present:
-            journal.add_to_library(name, pnl)
+            journal.add_to_library(LibraryEntry(name, pnl))
     await journal.writer.commit()
 
 

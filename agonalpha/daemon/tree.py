@@ -31,6 +31,8 @@ class StoredTree:
             elif row.status == "discarded":
                 self.tree.discard(row.id)
         self.pending = {row.id: row for row in reader.nodes("pending")}
+        self.accepted = {row.id: row for row in reader.leaders(accepted=True)}
+        """The nodes that are in the library."""
 
     def start(self, **fields: object) -> None:
         """Record the rules under which the next decisions are made."""
@@ -68,7 +70,16 @@ class StoredTree:
         fields |= {} if added is None else {"added": added}
         fields |= {"score": score, "reward": reward, **({"verdict": "fabricated"} if fabricated else {})}
         settled = self._writer.event("complete", node=node, fabricated=fabricated, **fields)
-        self._writer.save_node(replace(self.pending.pop(node), status="done", settled=settled, winner=winner, **fields))
+        row = replace(self.pending.pop(node), status="done", settled=settled, winner=winner, **fields)
+        self._writer.save_node(row)
+        if row.accepted:
+            self.accepted[node] = row
+
+    def withdraw(self, node: str, by: str) -> None:
+        """Record that a better version has taken a node's place in the library."""
+        objection = f"replaced by its better version {by}"
+        self._writer.event("replace", node=node, by=by, accepted=False, objection=objection)
+        self._writer.save_node(replace(self.accepted.pop(node), accepted=False, objection=objection))
 
     def discard(self, node: str, reason: str | None = None) -> None:
         """Take back a pending node."""

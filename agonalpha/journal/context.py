@@ -157,8 +157,8 @@ class NodeContext(NodeHistory):
         return await self.step(name, request_text([alpha]), list[str], leaks)
 
     async def library(self, name: str) -> Library:
-        async def size() -> int:  # it only grows, so its size says all
-            return len(self._journal.library)
+        async def size() -> int:
+            return len(self._journal.library.history)
 
         return self._journal.library.as_it_was(await self.step(name, "", int, size, "library"))
 

@@ -49,10 +49,10 @@ class Journal:
         self.claims = reader.claims()
         self.library = reader.library()
 
-    def add_to_library(self, name: str, pnl: Pnl) -> None:
+    def add_to_library(self, entry: LibraryEntry) -> None:
         """Add an accepted or a known alpha."""
-        self.library.add(LibraryEntry(name, pnl))
-        self.writer.save_library_entry(len(self.library), name, pnl)
+        self.library.add(entry)
+        self.writer.save_library_entry(len(self.library.history), entry)
 
     def _result(self, alpha: Alpha) -> Result:
         paid = self.simulations.find(request_key(alpha))

@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Select, and_, bindparam, case, func, or_, 
 from agonalpha.store.connection import NoRunError, connect, parsing
 from agonalpha.store.raw import RawReader
 from agonalpha.store.records import (
+    REPLACES,
     ArtifactRow,
     CallSummary,
     Json,
@@ -258,8 +259,12 @@ class Reader:
         from roles.library import Library, LibraryEntry
 
         dates = lru_cache(lambda days: np.frombuffer(days, "<M8[D]"))
-        rows = self._db.execute(select(library).order_by(library.c.number))
-        return Library(LibraryEntry(row.name, _pnl(dates(row.days), row.pnl)) for row in rows)
+        scored = select(library, nodes.c.score).outerjoin(nodes, nodes.c.id == library.c.name)
+        rows = self._db.execute(scored.order_by(library.c.number)).all()
+        replaced = self.answers(REPLACES, [row.name for row in rows if row.score is not None])
+        return Library(
+            LibraryEntry(row.name, _pnl(dates(row.days), row.pnl), row.score, replaced.get(row.name)) for row in rows
+        )
 
     def lessons(self, after: int) -> list[str]:
         """The memory's lessons after so many, each as JSON."""

@@ -152,6 +152,10 @@ class RunMeta(TypedDict, total=False):
     inherited: Inheritance
 
 
+REPLACES = "replaces"
+"""The name of the step that records which member of the library a node has replaced."""
+
+
 class WinnerSummary(TypedDict):
     """What lists show of a node's alpha, so that they need not read its report."""
 

@@ -26,12 +26,13 @@ from agonalpha.store import mirror, schema
 from agonalpha.store.checksums import with_checksum
 from agonalpha.store.connection import require_sound
 from agonalpha.store.folder import DATABASE, node_file
-from agonalpha.store.records import ArtifactRow, NodeRow, RunMeta, SetupRow, StepRow
+from agonalpha.store.records import REPLACES, ArtifactRow, NodeRow, RunMeta, SetupRow, StepRow
 from scheduler.events import SCHEMA
 from sim_adapters.errors import StopError
 
 if TYPE_CHECKING:
     from roles.calls import ModelCall
+    from roles.library import LibraryEntry
     from sim_adapters.records import Pnl
 
 Watcher = Callable[[Mapping[str, Any]], None]
@@ -107,10 +108,12 @@ class Writer:
         days, values = _encode(pnl)
         self._put(schema.models, {"number": 1, "portfolio": portfolio, "days": days, "pnl": values, "model": model})
 
-    def save_library_entry(self, number: int, name: str, pnl: "Pnl") -> None:
-        """Record the `number`th alpha of the library."""
-        days, values = _encode(pnl)
-        self._put(schema.library, {"number": number, "name": name, "days": days, "pnl": values})
+    def save_library_entry(self, number: int, entry: "LibraryEntry") -> None:
+        """Record the `number`th alpha that was added to the library. Its score is its node's."""
+        days, values = _encode(entry.pnl)
+        self._put(schema.library, {"number": number, "name": entry.name, "days": days, "pnl": values})
+        if entry.replaces:
+            self.save_step(StepRow(entry.name, REPLACES, "", REPLACES, result=entry.replaces))
 
     def save_lesson(self, number: int, lesson: str, *, keep: int) -> None:
         """Record the memory's `number`th lesson, as JSON. Only the latest `keep` are kept."""

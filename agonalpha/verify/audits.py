@@ -41,7 +41,10 @@ class _Auditor:
         self._parents = {node: row.parent for node, row in self._rows.items()}
         self._setups = read_setups(reader)
         self._library = reader.library()
-        settled = ((self._rows[each.name].settled or 0) if each.name in self._rows else 0 for each in self._library)
+        settled = (
+            (self._rows[each.name].settled or 0) if each.name in self._rows else 0 for each in self._library.history
+        )
+        self._replaced = {each.replaces for each in self._library.history}
         self._accepted_at = list(accumulate(settled, max))
         self._artifact = lru_cache(maxsize=32)(self._read)
 
@@ -98,11 +101,13 @@ class _Auditor:
         )
         pnl = found.pnl if report.winner and (found := context.recorded(report.winner.alpha)) else None
         library = self._library.as_it_was(bisect_left(self._accepted_at, row.settled or 0))
-        rejection = rejection_reason(artifact, pnl, ancestors, library, setup.config.tournament.max_correlation)
+        rules, admitted = setup.config.tournament_rules, row.accepted or row.id in self._replaced
+        replace = bool(rules.replace and setup.is_current)
+        rejection = rejection_reason(artifact, pnl, ancestors, library, rules.max_correlation, replace)
         faults = {
             _departure(stored, again): (stored.verdict, stored.findings) != (again.verdict, again.findings),
-            f"it was accepted, but {rejection}": bool(row.accepted and rejection),
-            "it was not accepted, though nothing speaks against it": not row.accepted and not rejection,
+            f"it was accepted, but {rejection}": bool(admitted and rejection),
+            "it was not accepted, though nothing speaks against it": not admitted and not rejection,
         }
         return [fault for fault, holds in faults.items() if holds]
 

@@ -57,8 +57,8 @@ class ConsistencyChecks:
             if difference := replayed.difference:
                 outcome.problems.append(f"Event {difference.line}: {difference.message}.")
         told: dict[str, Json] = defaultdict(dict)
-        for event in self._of("dispatch", "complete", "discard"):
-            status = {"dispatch": "pending", "complete": "done", "discard": "discarded"}[event["type"]]
+        for event in self._of("dispatch", "complete", "discard", "replace"):
+            status = {"dispatch": "pending", "discard": "discarded"}.get(event["type"], "done")
             told[event["node"]] |= event | {"status": status, "number": int(event["node"])}
         for row in map(vars, self._reader.nodes()):
             said = told.pop(row["id"], {"status": None})
@@ -74,6 +74,8 @@ class ConsistencyChecks:
     def library(self, outcome: Outcome) -> None:
         """The library holds the accepted nodes and no others, each with its winner's PnL."""
         admitted = [event["node"] for event in self._of("complete") if event.get("accepted")]
+        replaced = {event["node"] for event in self._of("replace")}
+        admitted = [node for node in admitted if node not in replaced]
         winners = {row.id: row.winner for row in self._reader.nodes()}
         held = {member.name: member.pnl for member in self._reader.library() if member.name in winners}
         outcome.problems += _disagreements("library", admitted, list(held))

@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from agonalpha.config.roles import EDITION
 from agonalpha.daemon.setups import Setup, pinned_setups, read_setups
 from agonalpha.daemon.steering import steer_of
 from agonalpha.journal.recorded import AbsentRole, DepartureError, RecordedContext
@@ -61,8 +60,7 @@ async def _run_again(
     roles = {
         role: section.build(texts[role])
         for role in {call.request.role for call in reader.calls(row.id)}
-        if (section := getattr(config, role)).models and texts[role].get("edition") == EDITION
-        if all(getattr(each.config, role) == section for each in spanned)
+        if (section := getattr(config, role)).models and all(getattr(each.config, role) == section for each in spanned)
     }
     proposer = roles.get("proposer") or AbsentRole(stored.report.proposer)
     reviewer = roles.get("reviewer") or (

@@ -11,6 +11,9 @@ from pydantic import ValidationError
 from roles.artifact import Candidate
 
 Json = dict[str, Any]
+Origins = Mapping[str, str]
+"""What a candidate's "from" may say, and the `derives_from` that each stands for."""
+_NO_ORIGINS: Origins = {}
 
 LONGEST_TEXT = 4000
 _THOUGHT = re.compile(r"\A.*</(?:think|thinking|reasoning)>", re.DOTALL | re.IGNORECASE)
@@ -81,7 +84,7 @@ def listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
 
 
-def candidate(item: object, like: Candidate) -> Candidate | None:
+def candidate(item: object, like: Candidate, origins: Origins = _NO_ORIGINS) -> Candidate | None:
     """Read a candidate; None if the item has no expression. A setting that is absent or unreadable is `like`'s."""
     given = lowered(item) if isinstance(item, dict) else {"expression": item}
     if isinstance(settings := given.get("settings"), dict):
@@ -89,6 +92,8 @@ def candidate(item: object, like: Candidate) -> Candidate | None:
     if not (expression := words(given.get("expression"))):
         return None
     found = like.model_copy(update={"expression": expression, "rationale": words(given.get("rationale"))[:400]})
+    if origin := origins.get(words(given.get("from")).lower()):
+        found = found.model_copy(update={"derives_from": origin})
     for key in ("neutralization", "decay", "truncation"):
         value = words(given[key]) if isinstance(given.get(key), str) else given.get(key)
         if value not in (None, ""):
@@ -97,14 +102,16 @@ def candidate(item: object, like: Candidate) -> Candidate | None:
     return found
 
 
-def by_number(items: Sequence[Any], originals: Sequence[Candidate]) -> list[Candidate | None]:
+def by_number(
+    items: Sequence[Any], originals: Sequence[Candidate], origins: Origins = _NO_ORIGINS
+) -> list[Candidate | None]:
     """A replacement for each original: by the `number` that the items give, or without numbers in order."""
     numbers = [str(lowered(item).get("number", "")) if isinstance(item, dict) else "" for item in items]
     wanted = [str(number) for number in range(1, len(originals) + 1)]
     if not any(numbers) or (len(items) == len(wanted) and sorted(numbers) != sorted(wanted)):
         numbers = wanted
     found = dict(reversed(list(zip(numbers, items, strict=False))))
-    return [candidate(found.get(number), like) for number, like in zip(wanted, originals, strict=True)]
+    return [candidate(found.get(number), like, origins) for number, like in zip(wanted, originals, strict=True)]
 
 
 def text_schema(longest: int) -> Json:

@@ -47,6 +47,8 @@ class Brief:
     """Gives a record's score."""
     gains: Mapping[str, float] = field(default_factory=dict)
     """By trial id, the t-statistic of what each finished trial added to the portfolio as it then was."""
+    replaces: bool = False
+    """Whether a near-copy of a node in the library takes its place if it scores higher, instead of being dropped."""
 
     async def summary(self) -> str:
         """What the run has learnt, as a short text that stays the same on a resume. It may be empty."""

@@ -34,6 +34,8 @@ class TournamentRules(FrozenModel):
     attempts: int = pydantic.Field(default=1, ge=1, le=100)
     rank: Literal["score", "gain", "both"] | None = None
     """Survivors are the best by score, by what they add to the portfolio, or by each in turn."""
+    replace: bool | None = None
+    """Whether a better version takes the place of its near-copy in the library. None leaves that to the preset."""
     halving: bool = True
     """Without it the same simulations are spread evenly over the passes, and nobody is eliminated."""
 
@@ -228,7 +230,7 @@ class Tournament:
             assert slot.alpha and slot.evidence
             slot.set_result(slot.evidence, await self._context.details(slot.alpha), self._brief.objective)
         if not reason and slot.pnl:
-            reason = library.overlap(slot.pnl, self._rules.max_correlation)
+            reason = library.overlap(slot.pnl, self._rules.max_correlation, slot.score if self._rules.replace else None)
         if reason:
             slot.set_fate("dropped", reason)
         return bool(reason)

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from roles.artifact import Candidate, Prose, Refusal, Trial, Winner, versions_of
+from roles.artifact import NEW_IDEA, Candidate, Prose, Refusal, Trial, Winner, versions_of
 from roles.gate import alpha_of
 from roles.llm import answers, briefing, operators
-from roles.llm.answers import Json, UnreadableError, list_schema, object_schema, text_schema
+from roles.llm.answers import Json, Origins, UnreadableError, list_schema, object_schema, text_schema
 from roles.llm.asking import ModelRotation
 from roles.llm.backend import Question
 from roles.llm.fields import fields_in, listing
@@ -63,7 +63,9 @@ class ModelProposer:
             ]
 
         def read(answer: Json) -> Proposal:
-            found = [answers.candidate(item, blank) for item in answers.listed(answer.get("candidates"))]
+            found = [
+                answers.candidate(item, blank, _origins(brief)) for item in answers.listed(answer.get("candidates"))
+            ]
             candidates = tuple(candidate for candidate in found if candidate)[:count]
             if not candidates:
                 raise UnreadableError('It had no candidate with an "expression".')
@@ -79,6 +81,7 @@ class ModelProposer:
         form = {"hypothesis": "two or three sentences", "candidates": [_example(brief)]}
         schema = {"hypothesis": text_schema(900), "candidates": list_schema(_schema(brief, {}), count, count)}
         task = f"Give a hypothesis and {count} candidates."
+        task += ' Mark a version of an ancestor\'s alpha with that node, as in "from": "0001".' * bool(brief.ancestors)
         return await self._ask(brief, CandidateRequest(matter, task, form, schema, read))
 
     async def repair(self, brief: Brief, refusals: Sequence[Refusal]) -> Sequence[Candidate | None]:
@@ -116,10 +119,12 @@ class ModelProposer:
 
         task = (
             "Give one revision of each survivor, written out in full. A setting that you leave out is kept. "
-            'If no revision is worth a simulation, reply {"stop": true}, and the best so far wins.'
+            'In place of a hopeless one give a new idea, marked "from": "new", or a version of another trial, marked '
+            'with its id. If nothing is worth a simulation, reply {"stop": true}, and the best so far wins.'
         )
         task += " This is the last pass." * (len(survivors) == 1)
-        return await self._replace(brief, matter, task, [trial.candidate for trial in survivors], may_stop=True)
+        originals = [trial.candidate.model_copy(update={"derives_from": None}) for trial in survivors]
+        return await self._replace(brief, matter, task, originals, may_stop=True)
 
     async def explain(self, brief: Brief, winner: Winner | None) -> Prose:
         """The hypothesis stays as it was stated before any result."""
@@ -179,7 +184,7 @@ class ModelProposer:
         may_stop: bool = False,
     ) -> list[Candidate | None]:
         def read(answer: Json) -> list[Candidate | None]:
-            found = answers.by_number(answers.listed(answer.get("candidates")), originals)
+            found = answers.by_number(answers.listed(answer.get("candidates")), originals, _origins(brief))
             if not any(found) and not (may_stop and answer.get("stop") is True):
                 raise UnreadableError(f'It had no candidate with an "expression" and a "number" up to {len(found)}.')
             return found
@@ -194,17 +199,25 @@ class ModelProposer:
         return await Conversation(brief, request, self._reference, self._tool_rounds).hold(model)
 
 
+def _origins(brief: Brief) -> Origins:
+    won = {it.report.node: f"{it.report.node}/{it.report.winner.trial}" for it in brief.ancestors if it.report.winner}
+    return {NEW_IDEA: NEW_IDEA, **won, **{trial.id: trial.id for trial in brief.trials}}
+
+
 def _history(brief: Brief, trials: Sequence[Trial], size: int) -> str:
     return briefing.history(briefing.best_trials(trials, _TRIALS[size]))
 
 
 async def _parent_standing(brief: Brief) -> str:
-    """Whether the parent is in the library, where it stands in the way of its own near-copies."""
+    """What would become of a new version of the parent, so that none is asked for only to be dropped."""
     if not brief.ancestors:
         return ""
     library = await brief.context.library(f"{brief.step}/library")
-    held = any(entry.name == brief.ancestors[-1].report.node for entry in library)
-    return f"\nYour parent is {'in' if held else 'not in'} the library."
+    if all(entry.name != brief.ancestors[-1].report.node for entry in library):
+        return "\nYour parent is not in the library, so give up to half of the candidates to mending what kept it out."
+    if brief.replaces:
+        return "\nYour parent is in the library. A version that outscores it replaces it, and any other is dropped."
+    return "\nYour parent is in the library for good. Versions of it are dropped, so give only unlike ideas."
 
 
 async def _standing(brief: Brief, trial: Trial) -> str:
@@ -229,7 +242,7 @@ def _numbered(lines: Sequence[str]) -> str:
 
 
 def _candidate(candidate: Candidate) -> str:
-    return json.dumps(candidate.model_dump(exclude={"idea"}, exclude_defaults=True), ensure_ascii=False)
+    return json.dumps(candidate.model_dump(exclude={"idea", "derives_from"}, exclude_defaults=True), ensure_ascii=False)
 
 
 def _example(brief: Brief) -> Json:
@@ -248,5 +261,6 @@ def _schema(brief: Brief, first: Json) -> Json:
         "neutralization": {"type": "string", "enum": list(brief.platform.neutralizations)},
         "decay": {"type": "integer", "minimum": 0, "maximum": 512},
         "truncation": {"type": "number"},
+        "from": text_schema(40),
     }
     return object_schema(first | {"rationale": text_schema(200), "expression": text_schema(1000)}, settings)

@@ -221,11 +221,17 @@ def test_a_stub_of_a_year_is_left_out_and_a_named_argument_is_no_operator():
     assert briefing.names_in([text]) == ["close", "true", "x", "open", "low"]
 
 
-async def test_replies_to_the_questions_of_an_earlier_edition_are_taken_from_the_record(
-    tmp_path, provider, monkeypatch
-):
-    with monkeypatch.context() as earlier:
-        earlier.setattr("agonalpha.config.roles.EDITION", 1)
-        earlier.setattr("roles.llm.briefing.simulator", lambda platform: "In other words.")
-        await model_search(tmp_path, provider.role(), reviewer=provider.role())
-    assert await reexecute(tmp_path) == (1, None)
+async def test_a_model_says_what_each_candidate_derives_from(tmp_path, provider):
+    provider.script = {
+        "propose": [{"candidates": list("abcd")}, {"candidates": [{"expression": "rank(h)", "from": "0001"}]}],
+        "revise": [
+            {"candidates": [{"expression": "nothing", "from": "new"}, {"expression": "f", "from": "pass1/slot4"}]},
+            {"candidates": [{"expression": "h", "from": "no such trial"}]},
+        ],
+        "repair": [{"candidates": ["e"]}],
+    }
+    simulator = ToySimulator({"a": 4, "b": 3, "c": 2, "d": 1, "e": 5, "f": 1, "h": 6})
+    run = await model_search(tmp_path, provider.role(), simulator, nodes=2, candidates=4, preset="paper")
+    later = [(it.candidate.derives_from, it.revises) for it in run.artifact(1).report.trials[4:]]
+    assert later == [("new", None), ("pass1/slot4", "pass1/slot4"), (None, "pass2/slot1")]
+    assert run.artifact(2).report.trials[0].candidate.derives_from == "0001/pass3/slot1"

@@ -1,7 +1,10 @@
+import asyncio
 from collections import Counter
 from dataclasses import replace
 
 from agonalpha import Candidate, RepairError, Result
+from agonalpha.verify import verify
+from agonalpha.verify.reexecute import reexecute
 from tests.support.toy import ToyProposer, ToySimulator, toy_search
 
 
@@ -81,7 +84,11 @@ async def test_what_the_simulator_will_not_trust_or_run_is_reported_and_never_sc
 async def test_a_near_duplicate_of_the_library_is_dropped_after_reflection(tmp_path):
     simulator = ToySimulator({"a": 2, "b": -3, "c": 1}, alike=["a", "b"])
     run = await toy_search(
-        tmp_path, simulator, ToyProposer({"0001": ["a"], "0002": ["b", "c"]}, revising=False), nodes=2
+        tmp_path,
+        simulator,
+        ToyProposer({"0001": ["a"], "0002": ["b", "c"]}, revising=False),
+        nodes=2,
+        tournament={"replace": False},
     )
     report = run.artifact(2).report
     assert report.trials[0].reason == "correlates 1.00 with 0001 in the library"
@@ -130,3 +137,21 @@ async def test_pnl_is_fetched_only_for_contenders_and_the_tree_is_the_same(tmp_p
     lazy, eager = await toy_search(tmp_path / "a", sparing, nodes=4), await toy_search(tmp_path / "b", nodes=4)
     assert lazy.nodes() == eager.nodes()
     assert sparing.fetched < 0.6 * len(sparing.started)
+
+
+async def test_a_better_version_replaces_one_member_but_no_known_alpha_also_after_a_resume(tmp_path):
+    script = {"0001": ["a"], "0002": ["b", "c"], "0003": ["d"], "0004": ["e"]}
+    scores = {"a": 2, "b": -3, "c": 1.5, "d": 4, "e": 5, "f": 1}
+    for nodes, known in ((2, []), (3, []), (4, ["f"])):
+        simulator, proposer = ToySimulator(scores, alike=scores), ToyProposer(script, revising=False)
+        run = await toy_search(tmp_path, simulator, proposer, nodes=nodes, known=known)
+    assert fates(run.artifact(2).report) == {"b": "advanced", "c": "dropped"}
+    assert [row["objection"] for row in run.nodes()[1:4]] == [
+        "replaced by its better version 0002",
+        "replaced by its better version 0003",
+        None,
+    ]
+    assert fates(run.artifact(4).report) == {"e": "dropped"}
+    assert (list(run.library.index), run.status()["accepted"]) == (["0003"], 1)
+    assert [outcome.problems for outcome in await asyncio.to_thread(list, verify(tmp_path)) if outcome.problems] == []
+    assert await reexecute(tmp_path) == (4, None)
