@@ -120,6 +120,16 @@ def build_server(config: Config, *, simulations: int | None = None, allow_submit
             candidate = functools.partial(Candidate, neutralization=neutralization, decay=decay, truncation=truncation)
             return await bench.simulate([candidate(expression=text) for text in expressions], LONGEST_WAIT)
 
+    if simulations != 0 and config.simulator.kind == "local":
+
+        @tool(_READS)
+        async def analyze(expression: str, neutralization: str | None = None, decay: int | None = None) -> str:
+            """An expression's tear sheet: IC by horizon, quantiles, legs, exposures, costs and capacity."""
+            from agonalpha.mcp.tear_sheet import tear_sheet_text
+
+            candidate = Candidate(expression=expression, neutralization=neutralization, decay=decay)
+            return await tear_sheet_text(*await bench.open(), candidate, config.simulator.memory_mb)
+
     @tool(_READS)
     async def runs() -> str:
         """List the runs."""

@@ -85,3 +85,20 @@ def _assemble(panels: dict[str, Panel], holdout_start: date | None, back_adjuste
         synthetic=True,
     )
     return contents, list(arrays)
+
+
+def market_with_later_days(later_seed, days=400, stocks=30):
+    """`slow` changes once in fifth day, a third of the stocks lack it, and the seed sets the last third of the days."""
+
+    def draw(seed):
+        return np.random.default_rng(seed).standard_normal((2, days, stocks))
+
+    noise = np.concatenate([draw(0)[:, : days * 2 // 3], draw(later_seed)[:, days * 2 // 3 :]], axis=1)
+    slow = np.repeat(noise[1, ::5], 5, axis=0)
+    slow[:, ::3] = np.nan
+    panels = {
+        "close": 50 * np.cumprod(1 + 0.02 * noise[0], axis=0),
+        "volume": np.full((days, stocks), 1e5),
+        "slow": slow,
+    }
+    return market_of({name: panel.astype(np.float32) for name, panel in panels.items()})

@@ -9,10 +9,11 @@ import pytest
 from mcp import Client, StdioServerParameters
 from typer.testing import CliRunner
 
-from agonalpha import Config, StopError, UsageError, open_run, search
+from agonalpha import Config, LocalSimulator, StopError, UsageError, open_run, search
 from agonalpha.cli.main import app
 from agonalpha.mcp.server import build_server
 from agonalpha.verify.reexecute import reexecute
+from tests.support.markets import market_with_later_days
 from tests.support.toy import ToySimulator, toy_search
 
 REPORT = {"rationale": "It ranks a field, for a Sharpe of {sharpe}.", "lessons": "Try another."}
@@ -147,3 +148,16 @@ async def test_nothing_can_be_submitted_without_the_flag(tmp_path, toy):
         skill = CliRunner().invoke(app, ["mcp", "--skill"]).stdout
         assert skill.startswith("---\nname: agonalpha\n")
         assert set(re.findall(r"`(\w+)`", skill)) - set(call.tools) == {"node", "holdout", "export"}
+
+
+async def test_other_later_days_change_no_word_of_a_backtest_or_a_tear_sheet(tmp_path, monkeypatch):
+    shown = []
+    for seed in (0, 1):
+        simulator = LocalSimulator(market_with_later_days(seed), threads=1)
+        monkeypatch.setattr("agonalpha.config.simulator.SimulatorConfig.build", lambda self, made=simulator: made)
+        async with serving(tmp_path) as call:
+            sheet = await call("analyze", expression="rank(returns)", decay=3)
+            shown.append([sheet, await call("simulate", expressions=["rank(returns)"]), await call("market")])
+    assert shown[0] == shown[1]
+    assert "Rank IC" in sheet
+    assert str(simulator.periods.search.last) in sheet

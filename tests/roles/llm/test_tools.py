@@ -1,32 +1,12 @@
 import re
 
-import numpy as np
 import pytest
 
 from agonalpha import LocalSimulator, PauseError, open_run
 from agonalpha.verify.reexecute import reexecute
 from tests.roles.llm.provider import model_search
-from tests.support.markets import market_of
+from tests.support.markets import market_with_later_days
 from tests.support.toy import ToySimulator
-
-DAYS, STOCKS = 400, 30
-
-
-def market(later_seed=0):
-    """`slow` changes once in fifth day, a third of the stocks lack it, and the seed sets the last third of the days."""
-
-    def draw(seed):
-        return np.random.default_rng(seed).standard_normal((2, DAYS, STOCKS))
-
-    noise = np.concatenate([draw(0)[:, : DAYS * 2 // 3], draw(later_seed)[:, DAYS * 2 // 3 :]], axis=1)
-    slow = np.repeat(noise[1, ::5], 5, axis=0)
-    slow[:, ::3] = np.nan
-    panels = {
-        "close": 50 * np.cumprod(1 + 0.02 * noise[0], axis=0),
-        "volume": np.full((DAYS, STOCKS), 1e5),
-        "slow": slow,
-    }
-    return market_of({name: panel.astype(np.float32) for name, panel in panels.items()})
 
 
 def found(heard):
@@ -42,7 +22,7 @@ async def test_the_tools_describe_the_search_period_alone_and_cost_no_simulation
     }
     for seed in (0, 1):
         provider.script["propose"] = [tools, {"candidates": ["rank(slow)"]}]
-        simulator = LocalSimulator(market(seed), threads=1)
+        simulator = LocalSimulator(market_with_later_days(seed), threads=1)
         run = await model_search(
             tmp_path / str(seed), provider.role(), simulator, candidates=1, known=["rank(-returns)"]
         )
