@@ -160,4 +160,4 @@ async def test_other_later_days_change_no_word_of_a_backtest_or_a_tear_sheet(tmp
             shown.append([sheet, await call("simulate", expressions=["rank(returns)"]), await call("market")])
     assert shown[0] == shown[1]
     assert "Rank IC" in sheet
-    assert str(simulator.periods.search.last) in sheet
+    assert f"({simulator.periods.search.days} days, " in sheet
