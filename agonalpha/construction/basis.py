@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from agonalpha.construction.classics import classic_features
+from agonalpha.construction.classics import CLASSICS, classic_features
 from agonalpha.construction.environment import Environment
 from agonalpha.construction.features import Feature, rank_codes
 from agonalpha.construction.filters import best_filters
@@ -18,7 +18,7 @@ from agonalpha.construction.sample import Sample
 from roles.portfolio.admission import Observation
 from roles.portfolio.selection import LEAST_GAIN, SHRINKAGE_SLOPE, complexity_penalty, degrees_of_freedom
 from sim_adapters.base_model import FrozenModel
-from sim_adapters.fastexpr import fields_of, parse
+from sim_adapters.fastexpr import canonical, fields_of, parse
 from sim_adapters.keys import request_key
 from sim_adapters.local.universe_view import UniverseView
 from sim_adapters.market.periods import days_before
@@ -77,6 +77,18 @@ class SignalBasis:
         base += [Feature(name=f"known {place}", origin="known", alpha=alpha) for place, alpha in enumerate(known, 1)]
         days = range(days_before(view.market.dates, platform.settings.start_date or date.min), view.market.shape[0])
         return cls(Sample(Environment(view, platform.settings), days), base)
+
+    @property
+    def description(self) -> str:
+        held = {feature.alpha.expression for feature in self.base}
+        classics = [name for name, text, windows in CLASSICS if canonical(text.format(d=windows[0])) in held]
+        known = [feature.alpha.expression[:200] for feature in self.base if feature.origin == "known"][:20]
+        start = f" It holds these from the start, so they have no gain: {'; '.join(classics + known)}." * bool(held)
+        return (
+            "Your node is rewarded for its gains, more than for its score. The portfolio combines signals stock by "
+            "stock, and does its own smoothing and hedging. So a single, unsmoothed idea can have a gain although its "
+            f"own score is negative, and a sum of what the portfolio holds has none.{start}"
+        )
 
     def set_calendar(self, alpha: Alpha) -> None:
         """The sample has its own days."""

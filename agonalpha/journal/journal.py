@@ -16,7 +16,7 @@ from roles.portfolio.admission import Basis
 from roles.portfolio.pnl_basis import PnlBasis
 from sim_adapters.keys import request_key
 from sim_adapters.protocol import Platform, Simulator
-from sim_adapters.records import Alpha, Pnl, Result
+from sim_adapters.records import Alpha, Result
 
 
 class Journal:

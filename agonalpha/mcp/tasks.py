@@ -103,6 +103,8 @@ class AgentSearch:
         if row["status"] != "done":
             return None if row["status"] == "pending" else f"Node {node} was discarded: {row['objection']}"
         fate = "It joined the library." if row["accepted"] else f"It did not join the library: {row['objection']}."
+        if row["added"] is not None:
+            fate += f" It raised the portfolio's squared t-statistic by {row['added']:.1f}."
         return f"Node {node} is done, with a score of {row['score']:.2f} and the verdict {row['verdict']}. {fate}"
 
     async def _wait(self, look: Callable[[], str | None], seconds: float) -> str | None:

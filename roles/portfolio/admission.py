@@ -76,6 +76,10 @@ class Basis(Protocol[T]):
     def stock_level(self) -> bool:
         """Whether that is their values stock by stock. If not, it is their daily PnL."""
 
+    @property
+    def description(self) -> str:
+        """What a language model must know to aim at a gain, beyond the members. It may be empty."""
+
     def set_calendar(self, alpha: Alpha) -> None:
         """Lay every series from now on upon the dates of this alpha's."""
 

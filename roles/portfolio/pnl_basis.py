@@ -94,6 +94,7 @@ class PnlBasis:
     """Measures alphas by their daily PnL, which `pnl_of` gives."""
 
     stock_level = False
+    description = ""
 
     def __init__(self, pnl_of: Callable[[Alpha], Pnl]) -> None:
         self._pnl_of, self._dates = pnl_of, np.array([], "datetime64[D]")

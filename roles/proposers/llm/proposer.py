@@ -47,6 +47,7 @@ class ModelProposer:
         blank = Candidate(expression="", idea=SEPARATOR.join(reading.name for reading in drawn))
         seed, summary, parent = brief.steer.seed, await brief.summary(), await _parent_standing(brief)
         kept = "\nIt begins with an alpha of the user's. Keep to that alpha's idea." * brief.steer.seeded
+        portfolio = await _portfolio(brief)
         own = _candidate(seed) if seed else ""
 
         def matter(size: int) -> list[Section]:
@@ -55,6 +56,7 @@ class ModelProposer:
             return [
                 Section("Lineage", lineage + parent + kept),
                 Section("Your parent's failed candidates, with their scores", "".join(failed)),
+                Section("The portfolio", portfolio * (size < 3)),
                 Section("Evidence from the whole run", summary * (size < 2)),
                 Section("Readings", "\n\n".join(f"##{reading.text}" for reading in drawn[: _READINGS[size]])),
                 Section("Your earlier attempt", _history(brief, brief.trials, size)),
@@ -103,6 +105,7 @@ class ModelProposer:
         others = [trial for trial in brief.trials if trial.id not in {survivor.id for survivor in survivors}]
         latest = [trial for trial in others if trial.pass_number == survivors[0].pass_number]
         standings = [await _standing(brief, trial) for trial in survivors]
+        portfolio = await _portfolio(brief)
         advice, best = self._reference.advice("Revising"), max((x.score for x in brief.ancestors), default=None)
 
         def matter(size: int) -> list[Section]:
@@ -111,6 +114,7 @@ class ModelProposer:
             parent = briefing.lineage(brief.ancestors[-1:], 0, 1) * (size < 3)
             return [
                 Section("Lineage", f"{parent} {target}".strip(), ""),
+                Section("The portfolio", portfolio * (size < 2), ""),
                 Section("Your hypothesis", brief.hypothesis, ""),
                 Section("Also tried", _history(brief, others, size), _history(brief, latest, size)),
                 Section("Survivors", _numbered([a + b for a, b in zip(lines, standings, strict=True)])),
@@ -206,6 +210,13 @@ def _origins(brief: Brief) -> Origins:
 
 def _history(brief: Brief, trials: Sequence[Trial], size: int) -> str:
     return briefing.history(briefing.best_trials(trials, _TRIALS[size]))
+
+
+async def _portfolio(brief: Brief) -> str:
+    async def read() -> str:
+        return brief.context.portfolio.basis.description
+
+    return await brief.context.step("portfolio", "", str, read) if brief.remembers else ""
 
 
 async def _parent_standing(brief: Brief) -> str:

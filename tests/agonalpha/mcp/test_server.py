@@ -60,6 +60,7 @@ async def test_a_real_client_completes_a_node_and_sees_no_day_past_the_search_pe
         )
         assert "## Survivors" in revise
         assert "## Operators" in first
+        assert "so they have no gain: past return; momentum" in first
         assert "## Operators" not in revise + looked
         explain = await reply(call, revise, {"candidates": [{"number": 1, "expression": "rank(-ts_sum(returns, 5))"}]})
         assert "for a reviewer with a fresh context" in await reply(call, explain, REPORT)

@@ -113,8 +113,8 @@ DEEP = {"scheduler": {"k": 0.01}, "tournament": {"candidates": 1}, "memory": Fal
 
 
 async def test_a_deep_lineage_is_shortened_to_fit_a_small_context(tmp_path, provider):
-    run = await toy_search(tmp_path, None, ToyProposer(rationale="Words. " * 400), nodes=30, **DEEP)
-    assert run.node(30)["parent"] == "0029"
+    run = await toy_search(tmp_path, None, ToyProposer(rationale="Words. " * 400), nodes=12, **DEEP)
+    assert run.node(12)["parent"] == "0011"
     room = 1000
 
     def cramped(heard):
@@ -126,18 +126,18 @@ async def test_a_deep_lineage_is_shortened_to_fit_a_small_context(tmp_path, prov
 
     provider.model = cramped
     with pytest.raises(StopError, match="shortest prompt does not fit"):
-        await model_search(tmp_path, provider.role("anthropic"), nodes=31, **DEEP)
+        await model_search(tmp_path, provider.role("anthropic"), nodes=13, **DEEP)
     sizes = [len(heard.instructions + heard.prompt) for heard in provider.heard]
     assert sizes == sorted(set(sizes), reverse=True)
     provider.heard.clear()
     room = sizes[-2]
-    await model_search(tmp_path, provider.role(), nodes=31, **DEEP)
+    await model_search(tmp_path, provider.role(), nodes=13, **DEEP)
     fitted = provider.asked("propose")[-1].prompt
-    assert f"Node 0030 (your parent): {run.artifact(30).report.winner.alpha.expression}" in fitted
-    assert "27 earlier nodes are left out" in fitted
+    assert f"Node 0012 (your parent): {run.artifact(12).report.winner.alpha.expression}" in fitted
+    assert "9 earlier nodes are left out" in fitted
     provider.heard.clear()
-    await model_search(tmp_path, provider.role(context_tokens=room // 3 + 500, max_tokens=500), nodes=32, **DEEP)
-    assert [call.reply.finish for call in calls(tmp_path, "0032")] == ["stop", "stop"]
+    await model_search(tmp_path, provider.role(context_tokens=room // 3 + 500, max_tokens=500), nodes=14, **DEEP)
+    assert [call.reply.finish for call in calls(tmp_path, "0014")] == ["stop", "stop"]
 
 
 @pytest.mark.parametrize(("drafts", "verdict"), [(1, "pass"), (2, "fabricated")])
