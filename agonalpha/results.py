@@ -61,6 +61,8 @@ class Findings(Disclosure):
     order: list[str]
     validation: Json | None
     verdict: str
+    recommended: list[Json] | None
+    """On BRAIN with a test period: the most alphas that hold up there and can be submitted together, in order."""
 
 
 class HoldoutScores(Disclosure):

@@ -13,8 +13,7 @@ import tempfile
 import time
 from contextlib import aclosing
 
-from sim_adapters.brain.session import Credentials
-from sim_adapters.brain.simulator import BrainSimulator
+from agonalpha.config.simulator import SimulatorConfig
 from sim_adapters.local.simulator import LocalSimulator
 from sim_adapters.protocol import SupportsDetails
 from sim_adapters.records import Alpha
@@ -30,7 +29,7 @@ async def simulate(simulator, alpha, with_pnl):
 
 
 async def compare(url):
-    remote = BrainSimulator(url, Credentials("benchmark@example.invalid", "any"))
+    remote = SimulatorConfig(kind="brain", url=url, test_period="none").brain("any")
     async with aclosing(LocalSimulator(None)) as local, aclosing(remote):
         await local.describe()
         settings, windows = (await remote.describe()).settings, iter(range(2, 1000))
@@ -56,7 +55,7 @@ if __name__ == "__main__":
     server = launch("sim", "serve", "--port", 0, "--json")
     try:
         with tempfile.TemporaryDirectory() as state:
-            os.environ["AGONALPHA_STATE_DIR"] = state
+            os.environ |= {"AGONALPHA_STATE_DIR": state, "BRAIN_EMAIL": "benchmark@example.invalid"}
             asyncio.run(compare(json.loads(server.stdout.readline())["url"]))
     finally:
         server.terminate()

@@ -35,7 +35,7 @@ def as_written(candidate: Candidate, defaults: Settings) -> Alpha:
 
 def checked(candidate: Candidate, platform: Platform, limits: Limits) -> Alpha:
     """The alpha that a candidate stands for. Raises `RepairError` if this run may not simulate it."""
-    if breach := limits.breach(parse(candidate.expression, platform.catalogue)):
+    if breach := limits.breach(parse(candidate.expression, platform.catalogue), platform.catalogue):
         raise RepairError(breach)
     alpha = alpha_of(candidate, platform.settings)
     if alpha.settings.neutralization not in platform.neutralizations:

@@ -10,6 +10,13 @@ import pydantic
 from roles.artifact import Candidate
 from sim_adapters.base_model import FrozenModel, added_field
 from sim_adapters.catalogue import Catalogue, Field
+from sim_adapters.eligibility import (
+    FREE_FIELDS,
+    POWER_POOL_FIELDS,
+    POWER_POOL_OPERATORS,
+    datasets_of,
+    power_pool_breach,
+)
 from sim_adapters.errors import RepairError, UsageError
 from sim_adapters.fastexpr import (
     Call,
@@ -27,7 +34,7 @@ from sim_adapters.fastexpr.problems import suggest
 
 
 class Limits(FrozenModel):
-    """How complex an expression may be."""
+    """How complex an expression may be, and what it must use."""
 
     model_config = pydantic.ConfigDict(extra="forbid")
 
@@ -39,6 +46,12 @@ class Limits(FrozenModel):
     """Numbers other than 0, 1 and -1 among the operands. Windows and named arguments do not count."""
     shared_subtree: int | None = added_field(None, ge=1)
     """The operators, fields and numbers in the largest part that is also a part of a known alpha."""
+    dataset: str | None = added_field(None)
+    """Every alpha uses a field of this dataset. `*` stands for any text."""
+    single_dataset: bool = added_field(False)
+    """No alpha mixes datasets. The standard groups belong to none."""
+    power_pool: bool = added_field(False)
+    """Keep to what BRAIN's Power Pool takes, and on BRAIN judge by its limits."""
     _known_parts: frozenset[str] = pydantic.PrivateAttr(frozenset())
 
     def know(self, expressions: Iterable[str]) -> None:
@@ -47,19 +60,46 @@ class Limits(FrozenModel):
             with suppress(RepairError):
                 self._known_parts |= {part.key for part in subexpressions(ordered(parse(text)))}
 
-    def breach(self, expr: Expr) -> str | None:
+    def breach(self, expr: Expr, catalogue: Catalogue) -> str | None:
         """The first limit that an expression passes, in words for the proposer; None if it keeps to all."""
         for what, limit, measure in self._in_force():
             if (used := measure(expr)) > limit:
                 shared = self._shared_part(expr) if measure == self._shared_size else None
                 advice = f"Change {render(shared)}." if shared else "Simplify it."
                 return f"The expression uses {round(used, 2):g} {what}, and this run allows {limit:g}. {advice}"
-        return None
+        datasets = datasets_of(expr, catalogue) if self.dataset or self.single_dataset else []
+        if self.dataset and not any(map(self.requires, datasets)):
+            return f"The expression uses no field of the dataset {self.dataset}, and this run requires one."
+        if self.single_dataset and len(datasets) > 1:
+            return f"The expression mixes the datasets {', '.join(datasets)}, and this run allows one to an alpha."
+        return power_pool_breach(expr) if self.power_pool else None
+
+    def requires(self, dataset: str) -> bool:
+        """Whether that is the required dataset."""
+        return bool(self.dataset and fnmatchcase(dataset.lower(), self.dataset.lower()))
+
+    def narrow(self, catalogue: Catalogue) -> Catalogue:
+        """The fields that an alpha can use. Raises `UsageError` if the required dataset has none."""
+        datasets = {field.dataset for field in catalogue.fields.values() if field.kind in ("MATRIX", "VECTOR")}
+        if self.dataset and not any(map(self.requires, datasets)):
+            hint = suggest(self.dataset, datasets)
+            raise UsageError(f"limits.dataset: no dataset with fields to search is called {self.dataset}.{hint}")
+        if not (self.dataset and self.single_dataset):
+            return catalogue
+        kept = {name: f for name, f in catalogue.fields.items() if self.requires(f.dataset) or name in FREE_FIELDS}
+        return replace(catalogue, fields=kept, any_field=False)
 
     def in_words(self) -> str:
         """The limits as a sentence for a prompt. Empty if there are none."""
         allowed = ", ".join(f"{limit:g} {what}" for what, limit, _ in self._in_force())
-        return allowed and f"An expression may use at most {allowed}."
+        pooled = f"{POWER_POOL_OPERATORS} operators besides backfills and {POWER_POOL_FIELDS} fields besides groups"
+        sentences = {
+            f"An expression may use at most {allowed}.": allowed,
+            f"It must use a field of the dataset {self.dataset}.": self.dataset,
+            "Its fields, groups aside, must all be of one dataset.": self.single_dataset,
+            f"For the Power Pool it may have {pooled}, repeats counted.": self.power_pool,
+        }
+        return " ".join(sentence for sentence, holds in sentences.items() if holds)
 
     def _in_force(self) -> Iterator[tuple[str, float, Callable[[Expr], float]]]:
         limits: tuple[tuple[str, float | None, Callable[[Expr], float]], ...] = (

@@ -3,7 +3,9 @@
 Every method fails with one of the four kinds in `sim_adapters.errors`.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Protocol, runtime_checkable
 
 from sim_adapters.catalogue import Catalogue
@@ -32,6 +34,8 @@ class Platform:
     """The alphas that the account has submitted, by name. They head a run's library."""
     notes: tuple[str, ...] = ()
     """Caveats to show at the start of a search."""
+    check_limits: Mapping[str, float] = field(default_factory=dict, hash=False)
+    """The limits of the submission checks, by name, where they are not an ordinary BRAIN account's."""
 
 
 class Simulator(Protocol):
@@ -108,6 +112,33 @@ class SupportsMeteredStart(Protocol):
 
     async def start_metered(self, alpha: Alpha, meter: Meter, *, urgency: float = 0.0) -> str:
         """`start`, for a simulator where waiting for a slot is free and only sending the request is charged."""
+
+
+@dataclass(frozen=True)
+class Quota:
+    """The simulations that are left of a day, those of a whole day, and when the next begins, in seconds since 1970."""
+
+    left: float
+    limit: float
+    reset: float
+    known: bool = True
+    """False while the platform has not said, which it does with the first simulation."""
+
+
+def clock_time(moment: float) -> str:
+    """A time in seconds since 1970 as the user's clock shows it, to the nearest minute and with its zone."""
+    return datetime.fromtimestamp(moment + 30).astimezone().strftime("%H:%M %Z")
+
+
+@runtime_checkable
+class SupportsQuota(Protocol):
+    """A simulator that allows only so many simulations a day."""
+
+    def quota(self) -> Quota:
+        """What is left now."""
+
+    async def learn_quota(self) -> None:
+        """Wait until the quota is known."""
 
 
 @runtime_checkable

@@ -37,6 +37,8 @@ class Settings(BrainModel):
         nan_handling: ON fills empty windows with 0, and a group's gaps with its value.
         start_date: The first day that is scored. Without it the simulator chooses.
         end_date: The last, likewise.
+        test_period: On BRAIN, the last part of those days that is kept from a search, such as P2Y.
+        extras: BRAIN's other settings, such as maxTrade, as sorted pairs of name and value.
         cost_bps: What each dollar traded costs, in basis points. Without any cost there are no net figures.
         borrow_bps: What each dollar held short costs a year, in basis points.
         capital: The book's size, long plus short, in the market's currency. With it, orders pay for market impact.
@@ -56,6 +58,8 @@ class Settings(BrainModel):
     nan_handling: Literal["ON", "OFF"] = "OFF"
     start_date: date | None = None
     end_date: date | None = None
+    test_period: str | None = added_field(None)
+    extras: tuple[tuple[str, bool | int | float | str], ...] = added_field(())
     cost_bps: float | None = added_field(None, ge=0, le=10_000)
     borrow_bps: float = added_field(0.0, ge=0, le=100_000)
     capital: float | None = added_field(None, gt=0, le=1e18)

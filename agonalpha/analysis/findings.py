@@ -9,11 +9,11 @@ from agonalpha.analysis.caveats import disclosure
 from agonalpha.analysis.listing import listed
 from agonalpha.analysis.portfolio import StoredPortfolio
 from agonalpha.analysis.significance import deflated_sharpe
-from agonalpha.analysis.submission_order import known_pool, order_of
+from agonalpha.analysis.submission_order import AccountView, is_on_brain
 from agonalpha.analysis.validation import ValidationTests
 from agonalpha.results import Findings
 from agonalpha.store.reader import Reader
-from agonalpha.store.records import Json, RunMeta
+from agonalpha.store.records import Json
 from agonalpha.wording import verdict
 from sim_adapters.records import Pnl
 from sim_adapters.scoring.correlation import correlations
@@ -55,15 +55,19 @@ def findings(reader: Reader, others: int, test: bool, market: "MarketSource") ->
     portfolio = _portfolio(held, trials, tests, "periods" in meta) if held else None
     judged = [*alphas, *filter(None, [portfolio])]
     validation = tests.summary(judged) if "periods" in meta else None
-    return {
+    found: Findings = {
         "alphas": alphas,
         "portfolio": portfolio,
         "correlations": {"nodes": [row["node"] for row in compared], "matrix": matrix},
-        "order": _order(reader, meta, passing),
+        "order": [] if is_on_brain(meta) else list(submission_order(passing).admitted),
+        "recommended": None,
         "validation": validation,
         "verdict": _FROM_A_LOG if "source" in meta else verdict(alphas, portfolio, validation, trials) + tests.trouble,
         **disclosure(reader),
     }
+    if is_on_brain(meta):
+        AccountView(reader, meta).amend(found, passing)
+    return found
 
 
 def _correlations(series: Sequence[Pnl]) -> list[list[float]]:
@@ -72,16 +76,6 @@ def _correlations(series: Sequence[Pnl]) -> list[list[float]]:
         below[place, :place] = correlations(pnl, series[:place])
     matrix: list[list[float]] = (below + below.T + np.eye(len(series))).tolist()
     return matrix
-
-
-def _order(reader: Reader, meta: RunMeta, passing: Sequence[Entry]) -> list[str]:
-    """On BRAIN they come after what the account has submitted."""
-    if not passing or meta["config"]["simulator"]["kind"] == "local":
-        return list(submission_order(passing).admitted)
-    from agonalpha.config.simulator import SimulatorConfig
-
-    pool = known_pool(SimulatorConfig.model_validate(meta["config"]["simulator"]))
-    return list(order_of(reader, [entry.name for entry in passing], pool).admitted)
 
 
 def _portfolio(held: StoredPortfolio, trials: int, tests: ValidationTests, local: bool) -> Json:

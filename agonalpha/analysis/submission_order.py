@@ -1,15 +1,16 @@
-"""The order in which to submit a run's alphas to BRAIN, so that its self-correlation check admits the most."""
+"""What a run says about submitting to BRAIN: its alphas' ids, which are submitted, and what it recommends."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from contextlib import closing
 
+from dotenv import load_dotenv
+
+from agonalpha.results import Findings
 from agonalpha.store.reader import Reader
+from agonalpha.store.records import Json, RunMeta, TestPeriodRecord
 from sim_adapters.errors import StopError
-from sim_adapters.records import Record
-from sim_adapters.scoring.submission_order import Entry, SubmissionOrder, submission_order
-
-if TYPE_CHECKING:
-    from agonalpha.config.simulator import SimulatorConfig
+from sim_adapters.records import Record, Standing
+from sim_adapters.scoring.submission_order import Entry, submission_order
 
 
 def winner_of(reader: Reader, node: str) -> tuple[Record, Entry]:
@@ -22,16 +23,67 @@ def winner_of(reader: Reader, node: str) -> tuple[Record, Entry]:
     return record, Entry(node, record.metrics.sharpe, pnl)
 
 
-def order_of(reader: Reader, candidates: Iterable[str], pool: Sequence[Entry] = ()) -> SubmissionOrder:
-    """The order in which to submit those nodes after the account's `pool`. Those already in it are left out."""
-    winners = [winner_of(reader, node) for node in candidates]
-    submitted = {entry.name for entry in pool}
-    return submission_order([entry for record, entry in winners if record.id not in submitted], pool)
+def is_on_brain(meta: RunMeta) -> bool:
+    """Whether the run was searched on BRAIN."""
+    return "config" in meta and meta["config"]["simulator"]["kind"] == "brain"
 
 
-def known_pool(config: "SimulatorConfig") -> list[Entry]:
-    """The account's submitted alphas as last seen on this machine, without a request; none for a local run."""
-    from sim_adapters.brain.account import cached_pool
+class AccountView:
+    """A BRAIN run beside its account's ledger, as far as this machine has that. It makes no request."""
 
-    folder = config.state_folder()
-    return cached_pool(folder) if folder else []
+    def __init__(self, reader: Reader, meta: RunMeta) -> None:
+        from agonalpha.config.simulator import SimulatorConfig
+        from sim_adapters.brain.submission import rivals
+
+        self._reader, self._look = reader, meta.get("test_period")
+        self._has_test_period = bool(meta["platform"].get("test_period"))
+        self._pool: list[Entry] = []
+        self._submitted: set[str] = set()
+        section = SimulatorConfig.model_validate(meta["config"]["simulator"])
+        load_dotenv(".env", encoding="utf-8-sig", interpolate=False)
+        if section.email and (ledger := section.ledger()).path.exists():
+            with closing(ledger):
+                active = ledger.active(meta["platform"]["region"])
+                self._submitted = {entry.id for entry in active}
+                self._pool = rivals((entry, pnl) for entry in active if (pnl := ledger.pnl(entry.id)))
+
+    def of_node(self, node: str) -> Json:
+        """The keys `alpha_id` and `submitted` of a node that has an alpha and, with a test period, its result there."""
+        alpha_id = winner_of(self._reader, node)[0].id
+        verdict = self._reader.answers("submission", [node]).get(node)
+        by_run = bool(verdict and Standing.model_validate_json(verdict).state in ("submitted", "already submitted"))
+        found: Json = {"alpha_id": alpha_id, "submitted": by_run or alpha_id in self._submitted}
+        if self._has_test_period:
+            found |= {"validation": None, "significant": None, "deflated_sharpe": None}
+            found |= self._look["nodes"].get(node, {}) if self._look else {}
+        return found
+
+    def amend(self, found: Findings, passing: Sequence[Entry]) -> None:
+        """Add all this to a run's findings. Those `passing` pass the checks on the days that the search saw."""
+        for row in found["alphas"]:
+            row.update(self.of_node(row["node"]))
+        gone = {row["node"] for row in found["alphas"] if row["submitted"]}
+        if not self._has_test_period:
+            found["order"] = list(submission_order([x for x in passing if x.name not in gone], self._pool).admitted)
+            return
+        look = self._look
+        found["order"] = [node for node in look["order"] if node not in gone] if look else []
+        found["recommended"] = [x for x in look["recommended"] if x["id"] not in self._submitted] if look else []
+        found["verdict"] = _verdict(look)
+        if look:
+            untested = sum(row["validation"] is None for row in found["alphas"])
+            period = {"first": look["first"], "last": look["last"], "tested": look["tested"]}
+            found["validation"] = period | {"looks": 1, "unrecorded": 0, "untested": untested}
+
+
+def _verdict(look: TestPeriodRecord | None) -> str:
+    if not look:
+        return (
+            "Nothing has been tested yet on the test period: a search does that when it ends or waits for its quota. "
+            "`agonalpha brain alphas --best` does it at any time."
+        )
+    period = f"the test period ({look['first']} to {look['last']}), which the search never saw"
+    tested = f"{look['tested']:,} alphas that had a Sharpe of 1 or more before it"
+    if not look["significant"]:
+        return f"Nothing significant was found. On {period}, none of the {tested} did better than luck would."
+    return f"On {period}, {look['significant']:,} of the {tested} are significant, at a false discovery rate of 5%."

@@ -8,13 +8,19 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
+import numpy as np
+
+from agonalpha.brain_server import super_alphas
 from agonalpha.brain_server.alphas import Alphas, HttpRefusal
-from agonalpha.brain_server.catalogue import ServedCatalogue
-from sim_adapters.brain.replies import Json
+from agonalpha.brain_server.catalogue import REGION, ServedCatalogue
+from sim_adapters.brain.replies import SuperAlpha
+from sim_adapters.brain.settings import Json
 from sim_adapters.brain.slots import next_midnight
-from sim_adapters.errors import AgonAlphaError, RepairError
+from sim_adapters.errors import AgonAlphaError, RepairError, UsageError
 from sim_adapters.fastexpr import ExpressionError, Problem, check
 from sim_adapters.local.simulator import LocalSimulator
+from sim_adapters.records import Alpha, Result
+from sim_adapters.scoring.self_correlation import Entry
 
 POLLS = 24
 """BRAIN asks to be polled every 5 s about simulations of some two minutes. The server keeps that ratio."""
@@ -35,6 +41,9 @@ class ServerLimits:
     session: float = 14400.0
     start: date | None = None
     end: date | None = None
+    consultant: bool = False
+    production: tuple[str, ...] = ()
+    """The expressions that stand for other consultants' alphas, in a consultant's production correlation."""
 
     @property
     def poll(self) -> float:
@@ -63,11 +72,22 @@ class Account:
 
     def __init__(self, simulator: LocalSimulator, catalogue: ServedCatalogue, limits: ServerLimits) -> None:
         self.simulator, self.catalogue, self.limits = simulator, catalogue, limits
-        self.alphas = Alphas(catalogue.fingerprint, max(limits.poll, 0.01))
+        self.alphas = Alphas(catalogue, max(limits.poll, 0.01))
         self.tokens: dict[str, float] = {}
         self.running: dict[str, RunningSimulation] = {}
         self.finished: dict[str, Json] = {}
         self.spent, self.reset = 0, next_midnight(time.time())
+
+    async def fill_production(self) -> None:
+        """Simulate the production alphas. Raises `UsageError` for one that cannot be."""
+        for text in self.limits.production:
+            settings = self.catalogue.allowed.resolve({"testPeriod": "none"})
+            try:
+                (result,) = await self.simulator.parts(Alpha(expression=text, settings=settings), None)
+            except RepairError as error:
+                raise UsageError(f"The production alpha {text} cannot be simulated: {error}") from None
+            assert result.pnl
+            self.alphas.production.append(Entry(text, result.record.metrics.sharpe, result.pnl))
 
     def log_in(self, seconds: float) -> str:
         """A new token that lasts so many seconds."""
@@ -120,23 +140,35 @@ class Account:
 
     async def simulate(self, request: Json) -> Json:
         """Simulate one request, store its alpha, and give the keys that a finished simulation's reply has."""
-        alpha = self.catalogue.alpha_of(request)
+        alpha, test_start = self.catalogue.alpha_of(request), self.catalogue.test_start(request)
+        settings = {"maxTrade": "OFF", "maxPosition": "OFF"} | request["settings"]
+        echo = {key: request[key] for key in ("regular", "selection", "combo") if key in request}
         try:
-            result = await self.simulator.result(await self.simulator.start(alpha))
-            parts = {
-                name: (await self.simulator.result(await self.simulator.start(part))).record
-                for name, part in self.catalogue.train_and_test(request).items()
-            }
+            if isinstance(alpha, SuperAlpha):
+                stored = self.alphas.store(self._mix(alpha, settings, test_start), settings, test_start)
+                return {"settings": settings, **echo, "status": "COMPLETE", "alpha": stored.id}
+            plain = alpha.settings.model_copy(update={"test_period": None, "extras": (), "region": REGION})
+            whole, *parts = await self.simulator.parts(Alpha(expression=alpha.expression, settings=plain), test_start)
         except ExpressionError as error:
             return _error(error.problems[0])
         except AgonAlphaError as error:
             return {"status": "ERROR" if isinstance(error, RepairError) else "FAIL", "message": str(error)}
         checked = check(alpha.expression, self.catalogue.platform.catalogue)
         units = next((each for each in checked.warnings if each.message.startswith("Incompatible unit")), None)
-        settings = request["settings"] | {"maxTrade": "OFF", "maxPosition": "OFF"}
-        stored = self.alphas.store(result, settings, checked.operator_count, units.message if units else None, parts)
-        reply = {"settings": settings, "regular": request["regular"], "status": "COMPLETE", "alpha": stored.id}
+        results = [Result(whole.record.model_copy(update={"alpha": alpha}), whole.pnl), *parts]
+        stored = self.alphas.store(
+            results, settings, test_start, checked.operator_count, units.message if units else None
+        )
+        reply = {"settings": settings, **echo, "status": "COMPLETE", "alpha": stored.id}
         return reply | _error(units) | {"status": "WARNING"} if units else reply
+
+    def _mix(self, alpha: SuperAlpha, settings: Json, test_start: date | None) -> list[Result]:
+        components = super_alphas.select(alpha.selection, settings, self.alphas.active)
+        spans = [slice(None)]
+        if components and test_start:
+            cut = int(components[0].pnl.dates.searchsorted(np.datetime64(test_start)))
+            spans += [slice(cut), slice(cut, None)]
+        return super_alphas.combine(alpha, components, spans)
 
     async def _run(self, posted: RunningSimulation) -> None:
         requests = posted.requests
@@ -148,7 +180,7 @@ class Account:
             await self.take_time(posted)
         successes = sum("alpha" in end for end in ends)
         if len(ends) == 1:
-            return self.end(posted, {"id": posted.id, "type": "REGULAR", **ends[0]}, successes)
+            return self.end(posted, {"id": posted.id, "type": requests[0]["type"], **ends[0]}, successes)
         children = [new_id(22) for _ in ends]
         for child, end in zip(children, ends, strict=True):
             parent = {"parent": posted.id} if "alpha" in end else {}

@@ -14,14 +14,16 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from agonalpha.brain_server import queries
+from agonalpha.brain_server import queries, super_alphas
 from agonalpha.brain_server.account import Account
 from agonalpha.brain_server.alphas import RECORDSETS, USER, HttpRefusal, StoredAlpha, extras, not_found
 from agonalpha.brain_server.catalogue import DELAYS, REGION
-from sim_adapters.brain.account import DEEPEST_ALPHA, DEEPEST_FIELD, LOCAL
-from sim_adapters.brain.replies import Json
+from sim_adapters.brain.account import DEEPEST_ALPHA, LOCAL
+from sim_adapters.brain.datasets import DEEPEST_FIELD
+from sim_adapters.brain.settings import Json
 from sim_adapters.brain.simulator import LARGEST_BATCH, LOCAL_HEADER
 from sim_adapters.errors import RepairError
+from sim_adapters.fastexpr import fields_of, parse
 
 Handler = Callable[[Request], Awaitable[Any]]
 
@@ -33,6 +35,7 @@ def application(account: Account) -> Starlette:
     """The ASGI application that serves an account."""
     api = _Api(account)
     routes: list[tuple[str, str, Handler]] = [
+        ("/simulations/super-selection", "GET", api.super_selection),
         ("/simulations/{id}", "GET DELETE", api.simulation),
         ("/simulations", "POST OPTIONS", api.simulations),
         ("/alphas/{id}", "GET PATCH", api.alpha),
@@ -44,6 +47,8 @@ def application(account: Account) -> Starlette:
         ("/alphas", "POST", api.forbidden),
         ("/users/self", "GET", api.user),
         ("/users/self/alphas", "GET", api.alphas),
+        ("/users/self/alphas/summary", "GET", api.summary),
+        ("/users/self/activities/pyramid-{figure}", "GET", api.pyramids),
         ("/operators", "GET", api.operators),
         ("/data-sets", "GET", api.data),
         ("/data-sets/{id}", "GET", api.data),
@@ -154,11 +159,38 @@ class _Api:
 
     async def correlations(self, request: Request) -> Any:
         stored, name = self._stored(request), request.path_params["name"]
-        if name == "prod":
-            await self.forbidden(request)
-        if name != "self":
+        if name not in ("self", "prod", "power-pool"):
             raise not_found()
-        return self._alphas.correlated(stored) if self._alphas.is_ready(stored, name) else self._pending()
+        if name != "self":
+            self._require_consultant()
+        if not self._alphas.is_ready(stored, name):
+            return self._pending()
+        if name != "self":
+            self._alphas.count_correlation()
+        return self._alphas.correlated(stored, name)
+
+    async def super_selection(self, request: Request) -> Json:
+        self._require_consultant()
+        asked = {"region": REGION, "delay": DELAYS[0], **request.query_params}
+        try:
+            chosen = super_alphas.select(request.query_params.get("selection", "1"), asked, self._alphas.active)
+        except (RepairError, LookupError, ValueError):
+            raise HttpRefusal(400, ["Invalid query"]) from None
+        masked = [each.json | {"author": None, "regular": each.json["regular"] | {"code": None}} for each in chosen]
+        return {"count": len(masked), "next": None, "previous": None, "results": masked}
+
+    async def summary(self, request: Request) -> Json:
+        return {"is": len(self._alphas.stored) - len(self._alphas.active), "os": len(self._alphas.active), "prod": 0}
+
+    async def pyramids(self, request: Request) -> Json:
+        self._require_consultant()
+        if request.path_params["figure"] == "multipliers":
+            return self._catalogue.pyramids()
+        if request.path_params["figure"] != "alphas":
+            raise not_found()
+        first, last = request.query_params.get("startDate", "0"), request.query_params.get("endDate", "9")
+        held = (each.json for each in self._alphas.active if first <= each.json["dateSubmitted"][:10] <= last)
+        return self._catalogue.pyramids([pyramid["name"] for alpha in held for pyramid in alpha["pyramids"] or ()])
 
     async def submit(self, request: Request) -> Response:
         """A verdict is given once, to a GET or to a repeated POST."""
@@ -186,19 +218,23 @@ class _Api:
         return page | {"next": later, "previous": link(max(offset - limit, 0)) if offset else None}
 
     async def data(self, request: Request) -> Json:
-        listing = self._catalogue.datasets if request.url.path.startswith("/data-sets") else self._catalogue.fields
+        catalogue, of_datasets = self._catalogue, request.url.path.startswith("/data-sets")
+        used = [fields_of(parse(each.record.alpha.expression)) for each in self._alphas.active]
         if name := request.path_params.get("id"):
-            items = listing({"region": REGION, "delay": DELAYS[0], "universe": self._catalogue.universes[0]})
-            if found := next((item for item in items if item["id"] == name), None):
-                return found
-            raise not_found()
+            items = catalogue.datasets({"region": REGION, "delay": DELAYS[0], "universe": catalogue.universes[0]}, used)
+            found = (
+                next((x for x in items if x["id"] == name), None) if of_datasets else catalogue.field_detail(name, used)
+            )
+            if found is None:
+                raise not_found()
+            return found
         kind, region, delay, universe = map(request.query_params.get, ("instrumentType", "region", "delay", "universe"))
         if not (kind and region and delay and universe):
             raise HttpRefusal(400, ["Invalid query"])
-        known = (
-            (kind, region) == ("EQUITY", REGION) and delay in map(str, DELAYS) and universe in self._catalogue.universes
-        )
-        items = listing({"region": region, "delay": int(delay), "universe": universe}) if known else []
+        known = kind == "EQUITY" and region in catalogue.regions and delay in map(str, DELAYS)
+        listing = catalogue.datasets if of_datasets else catalogue.fields
+        scope = {"region": region, "delay": int(delay) if known else None, "universe": universe}
+        items = listing(scope, used) if known and universe in catalogue.universes else []
         page = queries.page(items, request.url.query, largest=50, deepest=DEEPEST_FIELD, too_deep="Invalid query")
         return {"count": page["count"], "results": page["results"]}
 
@@ -209,7 +245,7 @@ class _Api:
         return {"id": USER}
 
     async def forbidden(self, request: Request) -> None:
-        raise HttpRefusal(403, {"detail": "You do not have permission to perform this action."})
+        raise _forbidden()
 
     async def local(self, request: Request) -> Json:
         return self._catalogue.local().model_dump(mode="json")
@@ -243,7 +279,8 @@ class _Api:
         return reply
 
     def _login(self, life: float) -> Json:
-        permissions = [LOCAL, *(["MULTI_SIMULATION"] if self._limits.multi else [])]
+        permissions = [LOCAL, *["MULTI_SIMULATION"] * self._limits.multi]
+        permissions += ["CONSULTANT", "PROD_ALPHAS"] * self._limits.consultant
         return {"user": {"id": USER}, "token": {"expiry": life}, "permissions": permissions}
 
     def _check_batch(self, items: Sequence[Any]) -> None:
@@ -253,14 +290,24 @@ class _Api:
             raise HttpRefusal(400, {"detail": f"A multi-simulation has 2 to {LARGEST_BATCH} items."})
         if any(faults := [self._catalogue.faults(item) for item in items]):
             raise HttpRefusal(400, faults)
-        if len({item["settings"]["delay"] for item in items}) > 1:
-            raise HttpRefusal(400, {"detail": "The items of a multi-simulation must have the same delay."})
+        if len({(item["settings"]["region"], item["settings"]["delay"]) for item in items}) > 1:
+            raise HttpRefusal(400, {"detail": "The items of a multi-simulation must have the same region and delay."})
+        if any(item["type"] != "REGULAR" for item in items):
+            raise HttpRefusal(400, {"detail": "The items of a multi-simulation must be regular alphas."})
+
+    def _require_consultant(self) -> None:
+        if not self._limits.consultant:
+            raise _forbidden()
 
     def _stored(self, request: Request) -> StoredAlpha:
         return self._alphas[request.path_params["id"]]
 
     def _pending(self) -> Response:
         return HTMLResponse("", headers={"Retry-After": str(self._alphas.delay)})
+
+
+def _forbidden() -> HttpRefusal:
+    return HttpRefusal(403, {"detail": "You do not have permission to perform this action."})
 
 
 async def _json(request: Request) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote_plus
 
 from agonalpha.brain_server.alphas import HttpRefusal
-from sim_adapters.brain.replies import Json
+from sim_adapters.brain.settings import Json
 from sim_adapters.brain.slots import EASTERN
 
 _TERM = re.compile(r"([\w.]+)(>=|<=|!=|>|<|=|~)(.*)", re.DOTALL)

@@ -19,7 +19,7 @@ from sim_adapters.local.simulator import LocalSimulator
 async def catalogue_of(simulator: LocalSimulator, limits: ServerLimits) -> ServedCatalogue:
     """Load the simulator's market, and describe it as an account's catalogue."""
     platform = await simulator.describe()
-    return ServedCatalogue(platform, simulator.market, simulator.periods, limits.start, limits.end)
+    return ServedCatalogue(platform, simulator.market, simulator.periods, limits.start, limits.end, limits.consultant)
 
 
 class _Server(uvicorn.Server):

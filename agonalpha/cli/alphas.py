@@ -58,7 +58,9 @@ def draw_findings(found: Findings, status: Status, *, whole: bool = False) -> No
         _draw_alphas(others)
     if found["portfolio"]:
         _draw_portfolio(found["portfolio"], whole)
-    if whole and found["order"]:
+    if found["recommended"] is not None:
+        _draw_recommended(found["recommended"], most)
+    elif whole and found["order"]:
         say(f"\nOn BRAIN, submitting in this order admits the most: {' '.join(found['order'])}")
     if found["alphas"] or found["portfolio"]:
         is_synthetic = bool(status["platform"] and status["platform"]["synthetic"])
@@ -75,8 +77,28 @@ def _draw_alphas(alphas: Sequence[Json]) -> None:
         warnings = f", {alpha['warnings']} warning{'s' * (alpha['warnings'] > 1)}" if alpha["warnings"] else ""
         say(f"  {alpha['node']}  score {alpha['score']:.2f}, {_figures(alpha)}; {settings_in_words(alpha)}{warnings}")
         closest = alpha["closest"] and f"; closest to {alpha['closest']['node']}, {alpha['closest']['correlation']:.2f}"
-        for line in filter(None, (alpha["expression"], _test(alpha) + (closest or ""), alpha["objection"])):
+        lines = alpha["expression"], _test(alpha) + (closest or ""), on_brain(alpha), alpha["objection"]
+        for line in filter(None, lines):
             say(f"        {line}")
+
+
+def _draw_recommended(alphas: Sequence[Json], most: int | None) -> None:
+    if alphas:
+        say(f"\nRecommended: {len(alphas)} hold up on the test period, and can be submitted together in this order.")
+    for alpha in alphas[:most]:
+        whole, test = alpha["whole"], alpha["validation"]
+        figures = (
+            f"Sharpe {whole['sharpe']:.2f} and fitness {whole['fitness']:.2f} in all, test Sharpe {test['sharpe']:.2f}"
+        )
+        say(f"  {alpha['id']}  {figures}; from {alpha['trial']}\n        {alpha['expression']}")
+
+
+def on_brain(alpha: Json) -> str | None:
+    """A node's alpha id on BRAIN and how it stands there; None in a local run."""
+    if "alpha_id" not in alpha:
+        return None
+    failed = f"; over all days it fails {', '.join(alpha['failed_checks'])}" if alpha.get("failed_checks") else ""
+    return f"BRAIN's alpha {alpha['alpha_id']}, {'submitted' if alpha['submitted'] else 'not submitted' + failed}"
 
 
 def _draw_portfolio(portfolio: Json, whole: bool) -> None:
@@ -107,4 +129,6 @@ def _test(row: Json) -> str:
     if not (unseen := row["validation"]):
         return "not tested yet"
     outcome = "significant" if row["significant"] else "not significant"
+    if "alpha_id" in row:
+        return f"test Sharpe {unseen['sharpe']:.2f} after {row['trials']:,} trials: {outcome}"
     return f"validation net Sharpe {unseen['net_sharpe']:.2f} after {row['trials']:,} trials: {outcome}"

@@ -28,6 +28,8 @@ _NO_EXPRESSION = re.compile(r"""$|#|//|```|"?expressions?"?$""", re.IGNORECASE)
 _CELL = re.compile(r'"([^"]*(?:""[^"]*)*)"')
 """How a spreadsheet saves an expression that holds a comma. No expression begins with a quote."""
 _HEADING = re.compile(r'[ "]*expressions?[ "]*', re.IGNORECASE)
+_JSON = re.compile(r"""\[|\{\s*(["'}]|$)""")
+"""A template may begin with a brace too."""
 _HEADER_LINES = 10
 
 
@@ -59,7 +61,7 @@ def _in_file(file: Path) -> Iterator[str]:
             return
     for number, line in enumerate(lines, 1):
         text = line.strip()
-        if text.startswith(("{", "[")):
+        if _JSON.match(text):
             yield _from_json(text, f"{file}, line {number}")
         elif not _NO_EXPRESSION.match(text):
             cell = _CELL.fullmatch(text)

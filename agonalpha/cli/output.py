@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
 
-def _a_run(folder: Path) -> Path:
+def require_run(folder: Path) -> Path:
     """Where a run was misnamed or not named, say which there are."""
     if not (folder / DATABASE).exists():
         places = dict.fromkeys((folder, folder.parent, DEFAULT_FOLDER.parent))
@@ -30,7 +30,7 @@ def _a_run(folder: Path) -> Path:
 
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
-RunOption = Annotated[Path, typer.Option("--run", help="The run folder.", callback=_a_run)]
+RunOption = Annotated[Path, typer.Option("--run", help="The run folder.", callback=require_run)]
 DEFAULT_FOLDER = Path(DEFAULT_RUN)
 
 

@@ -19,7 +19,7 @@ from agonalpha.wording import plain
 WORKERS_SHOWN = 12
 
 
-def _line(event: Mapping[str, Any], config: Config) -> str | None:
+def _line(event: Mapping[str, Any], config: Config, waits: dict[str, float]) -> str | None:
     match event["type"]:
         case "start":
             workers = f"{event['workers']} worker{'s' * (event['workers'] > 1)}"
@@ -35,17 +35,29 @@ def _line(event: Mapping[str, Any], config: Config) -> str | None:
         case "replace":
             return f"{event['node']}  {event['objection']}"
         case "wait":
-            return f"{event['node']}  waits {event['seconds']:g} s: {event['reason']}"
+            return _wait(event, waits)
         case "notice":
             return str(event["message"])
     return None
 
 
+def _wait(event: Mapping[str, Any], waits: dict[str, float]) -> str | None:
+    """A reason that holds up many nodes is told once. `waits` has when each wait that was told of ends."""
+    seconds, reason = event["seconds"], event["reason"]
+    if time.monotonic() < waits.get(reason, 0):
+        return None
+    waits[reason] = time.monotonic() + seconds
+    hours, minutes = divmod(round(seconds / 60), 60)
+    length = f"{hours} h {minutes} min" if hours else f"{minutes} min" if seconds >= 120 else f"{seconds:.3g} s"
+    return f"{event['node']}  waits {length}: {reason}"
+
+
 @contextmanager
 def progress(config: Config) -> Iterator[Watcher]:
     """A watcher for `search` that shows what it is told."""
+    waits: dict[str, float] = {}
     if not sys.stderr.isatty():
-        yield lambda event: note(line) if (line := _line(event, config)) else None
+        yield lambda event: note(line) if (line := _line(event, config, waits)) else None
         return
     began = time.monotonic()
     with Live(Text("Loading..."), console=console(stderr=True), auto_refresh=False, transient=True) as live:
@@ -53,7 +65,7 @@ def progress(config: Config) -> Iterator[Watcher]:
         def watch(event: Mapping[str, Any]) -> None:
             if event["type"] == "progress":
                 live.update(_panel(event, config, time.monotonic() - began), refresh=True)
-            elif line := _line(event, config):
+            elif line := _line(event, config, waits):
                 done = event["type"] == "complete"
                 style = "green" if event.get("accepted") else ""
                 live.console.print(Text(plain(line), style), no_wrap=done, overflow="ellipsis")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agonalpha.cli.alphas import on_brain
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, note, say, table
 from agonalpha.cli.records import draw_record
 from agonalpha.wording import amount, platform_line, reasons
@@ -21,6 +22,7 @@ def show(
     as_json: JsonFlag = False,
 ) -> None:
     """Show one node: hypothesis, alpha, yearly table, tournament, verdict, and why its parent was chosen."""
+    from agonalpha.analysis.submission_order import AccountView, is_on_brain
     from agonalpha.run import open_run
 
     with open_run(run) as opened:
@@ -28,12 +30,14 @@ def show(
             _print_calls(opened.calls(node), as_json)
             return
         row, artifact, platform = opened.node(node), opened.artifact(node), opened.platform
-        caveats = opened.caveats()
+        caveats, meta = opened.caveats(), opened.reader.meta()
+        brain = AccountView(opened.reader, meta).of_node(row["id"]) if row["winner"] and is_on_brain(meta) else {}
     if as_json:
         parts = {part: artifact and getattr(artifact, part).model_dump(mode="json") for part in ("report", "review")}
         emit(
             {key: value for key, value in row.items() if key not in ("number", "settled", "winner")}
             | parts
+            | brain
             | {"caveats": caveats}
         )
         return
@@ -45,6 +49,11 @@ def show(
         say(platform_line(platform))
     if row["accepted"] or row["objection"]:
         say("Accepted into the library." if row["accepted"] else f"Not accepted: {row['objection']}.")
+    if brain:
+        say(f"{on_brain(brain)}.")
+    if test := brain.get("validation"):
+        outcome = "significant" if brain["significant"] else "not significant"
+        say(f"Sharpe {test['sharpe']:.2f} in the test period: {outcome}. The figures below are of the days before it.")
     if steer := row["steer"]:
         if steer["direction"]:
             say(f"Direction: {steer['direction']}")

@@ -53,14 +53,19 @@ def simulate(
     memory_mb: shared.MemoryMb = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Backtest expressions, and show their metrics, checks and yearly tables."""
+    """Backtest expressions, and show their metrics, checks and yearly tables.
+
+    In a template, {a, b} is a choice and {dataset:NAME} each field of a dataset.
+    """
     if (node and (expressions or file)) or (run and not node):
         raise UsageError("Give either expressions, or --node with the --run that it is in.")
     texts = [] if node else read_expressions(expressions, file)
 
     from agonalpha.backtest import BacktestSession
+    from sim_adapters.catalogue import Catalogue
     from sim_adapters.local.backtester import Backtester
     from sim_adapters.local.simulator import DEFAULT_MEMORY_MB
+    from sim_adapters.templates import is_template, read_template
 
     settings, memory = shared.typed_settings(context), memory_mb or DEFAULT_MEMORY_MB
     _check_files(len(texts), signal, weights, pnl, read=[file, market, *shared.run_inputs(run, node)])
@@ -73,6 +78,10 @@ def simulate(
     else:
         session = BacktestSession(Backtester(shared.open_noting(market), None, memory), **settings)
     opened = session.backtester.market
+    if any(map(is_template, texts)):
+        catalogue = Catalogue(opened.fields, frozenset())
+        texts = [each for text in texts for each in read_template(text, catalogue).expand()]
+        _check_files(len(texts), signal, weights, pnl, read=[])
     (note if as_json else say)(_heading(opened, session))
     done: dict[str, Backtest] = {}
     for text, outcome in zip(texts, _outcomes(session, texts), strict=True):

@@ -1,85 +1,159 @@
 """`agonalpha submit`."""
 
-import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import aclosing, closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, console, emit, note, say, table
+from agonalpha.cli.brain.options import (
+    IdeaOption,
+    RunOption,
+    TagOption,
+    UrlOption,
+    YesFlag,
+    account_config,
+    confirmed,
+    is_node,
+    split_config,
+)
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, console, emit, note, require_run, say, table
 from sim_adapters.errors import UsageError
 
 if TYPE_CHECKING:
-    from agonalpha.store.reader import Reader
+    from agonalpha.store.ledger import AccountLedger
+    from sim_adapters.brain.ledger import LedgerEntry
     from sim_adapters.brain.simulator import BrainSimulator
-    from sim_adapters.records import Record, Standing
+    from sim_adapters.records import Standing
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """An alpha that the user has named, by its id or by its node."""
+
+    id: str
+    node: str | None = None
+    warnings: tuple[str, ...] = ()
+    significant: bool | None = None
+    """By its run's look at the test period, if that has judged it."""
+
+    @property
+    def label(self) -> str:
+        return f"node {self.node}, alpha {self.id}" if self.node else f"alpha {self.id}"
 
 
 def submit(
-    nodes: Annotated[list[str], typer.Argument(metavar="NODE", help="Nodes of a run on BRAIN.")],
-    run: RunOption = DEFAULT_FOLDER,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    arguments: Annotated[
+        list[str], typer.Argument(metavar="[CONFIG] NODE|ID...", help="Nodes of a run on BRAIN, or BRAIN's alpha ids.")
+    ],
+    run: RunOption = None,
+    url: UrlOption = None,
+    power_pool: Annotated[
+        bool, typer.Option("--power-pool", help="Allow the misses that the Power Pool excuses.")
+    ] = False,
+    tags: TagOption = None,
+    idea: IdeaOption = "",
+    yes: YesFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Submit nodes' alphas to BRAIN, which cannot be undone.
+    """Submit alphas to BRAIN, which cannot be undone.
 
     They go one at a time, in the order that admits the most, each after fresh checks and your confirmation.
     """
     import asyncio
 
-    from agonalpha.config.loading import load_config
-    from agonalpha.store.reader import Reader
-
+    file, names = split_config(arguments)
+    if not names:
+        raise UsageError("Name the nodes or the alphas to submit. `agonalpha brain alphas --best` lists the best.")
+    if not file and any(map(is_node, names)):
+        run = require_run(run or DEFAULT_FOLDER)
+    config = account_config(file, run, {"url": url})
+    choices = [_of_node(config.run, name.zfill(4)) if is_node(name) else _Choice(name) for name in names]
     results: list[dict[str, Any]] = []
-    with closing(Reader(run)) as reader:
-        section = load_config(None, {"run": Path(run).absolute()}).simulator
-        if section.kind != "brain":
-            raise UsageError(f"{run} was not searched on BRAIN, so BRAIN has none of its alphas to submit.")
 
-        async def in_turn() -> None:
-            async with aclosing(section.brain()) as simulator:
-                for node, record in await _in_submission_order(reader, simulator, nodes):
-                    standing = await _confirm_and_submit(simulator, reader, node, record, yes)
-                    results.append({"node": node, "alpha": record.id, **standing.model_dump(mode="json")})
-                    line = f"Node {node}, alpha {record.id}: {standing.state}. {standing.message}"
-                    (note if as_json else say)(line.rstrip())
+    async def in_turn(ledger: "AccountLedger") -> None:
+        from agonalpha.consultant.significance import discoveries
+        from agonalpha.store.ledger import Filter
 
-        try:
-            asyncio.run(in_turn())
-        finally:
-            if as_json and results:  # what was submitted is reported even if a later node meets a fault
-                emit({"submissions": results})
+        async with aclosing(config.simulator.brain(power_pool=power_pool or config.limits.power_pool)) as simulator:
+            ordered = await _in_submission_order(simulator, ledger, choices)
+            significant = discoveries(ledger, Filter()).levels
+            for choice, entry in ordered:
+                standing = await _confirm_and_submit(simulator, choice, entry, significant, idea, tags or (), yes)
+                results.append({"node": choice.node, "alpha": choice.id, **standing.model_dump(mode="json")})
+                line = f"{choice.label[0].upper()}{choice.label[1:]}: {standing.state}. {standing.message}"
+                (note if as_json else say)(line.rstrip())
+
+    try:
+        with closing(config.simulator.ledger()) as ledger:
+            asyncio.run(in_turn(ledger))
+    finally:
+        if as_json and results:  # what was submitted is reported even if a later alpha meets a fault
+            emit({"submissions": results})
     if any(result["state"] not in ("submitted", "already submitted") for result in results):
         raise typer.Exit(1)
 
 
-async def _in_submission_order(
-    reader: "Reader", simulator: "BrainSimulator", nodes: Sequence[str]
-) -> list[tuple[str, "Record"]]:
-    from agonalpha.analysis.submission_order import order_of, winner_of
+def _of_node(run: Path, node: str) -> _Choice:
+    from agonalpha.analysis.submission_order import winner_of
+    from agonalpha.store.reader import Reader
 
-    records = {node.zfill(4): winner_of(reader, node.zfill(4))[0] for node in nodes}
-    hopeful = [node for node, record in records.items() if not record.failed_checks]
-    first = order_of(reader, hopeful, await simulator.account.pool()).admitted if len(hopeful) > 1 else ()
-    return [(node, records[node]) for node in dict.fromkeys([*first, *records])]
+    with closing(Reader(run)) as reader:
+        record, artifact = winner_of(reader, node)[0], reader.artifact(node)
+        look = reader.meta().get("test_period")
+    warnings = tuple(finding.message for finding in artifact.review.findings) if artifact else ()
+    return _Choice(record.id, node, warnings, look["nodes"].get(node, {}).get("significant") if look else None)
+
+
+async def _in_submission_order(
+    simulator: "BrainSimulator", ledger: "AccountLedger", choices: Sequence[_Choice]
+) -> "list[tuple[_Choice, LedgerEntry]]":
+    """Every alpha is read first, so that a mistyped id stops the command before anything is submitted."""
+    from agonalpha.consultant.best_set import best_set, candidates, fetch_series
+    from agonalpha.store.ledger import Filter
+
+    by_id, power_pool = {choice.id: choice for choice in choices}, simulator.options.power_pool
+    simulator.account.enter([await simulator.account.alpha(alpha_id) for alpha_id in by_id])
+    hopeful = candidates(ledger, Filter(ids=list(by_id)), power_pool)
+    if len(hopeful) > 1:
+        await fetch_series(simulator, hopeful, note)
+        hopeful = best_set(ledger, hopeful, power_pool)
+    order = dict.fromkeys([*(entry.id for entry in hopeful), *by_id])
+    return [(by_id[alpha_id], entry) for alpha_id in order if (entry := ledger.entry(alpha_id))]
 
 
 async def _confirm_and_submit(
-    simulator: "BrainSimulator", reader: "Reader", node: str, record: "Record", yes: bool
+    simulator: "BrainSimulator",
+    choice: _Choice,
+    entry: "LedgerEntry",
+    significant: Collection[str],
+    idea: str,
+    tags: Sequence[str],
+    yes: bool,
 ) -> "Standing":
-    standing = await simulator.standing(record.id)
-    artifact = reader.artifact(node)
-    note(f"\nNode {node}: {record.alpha.expression}")
+    from sim_adapters.brain.description import write_description
+
+    note(f"\n{choice.label[0].upper()}{choice.label[1:]}: {entry.expression}")
+    if entry.status == "UNSUBMITTED" and (entry.power_pool or entry.selection or idea):  # BRAIN's checks read it
+        for text in await write_description(simulator.session, simulator.account, entry.id, idea, replace=bool(idea)):
+            note(text)
+    standing = await simulator.standing(entry.id)
     rows = [(check.name, check.result, check.value, check.limit, check.message or "") for check in standing.checks]
     console(stderr=True).print(table(["Check", "Result", ">Value", ">Limit", ""], rows))
-    for finding in artifact.review.findings if artifact else ():
-        note(f"The review warns: {finding.message}")
+    for warning in choice.warnings:
+        note(f"The review warns: {warning}")
+    if entry.test_sharpe is None:
+        note("It has no test period, so nothing shows that it earns on days that it was not chosen on.")
+    else:
+        holds = entry.id in significant if choice.significant is None else choice.significant
+        verdict = "which holds up" if holds else "which is not significant, so it is not recommended"
+        note(f"Its Sharpe was {entry.train_sharpe} before the test period and {entry.test_sharpe} in it, {verdict}.")
     if standing.state != "ready":
         return standing
-    if not yes:
-        print(f"Submit node {node}? This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            return standing.model_copy(update={"message": "It was not submitted: answer y, or add --yes."})
-    return await simulator.submit(record.id)
+    if not yes and not confirmed(f"Submit {choice.label}? This cannot be undone."):
+        return standing.model_copy(update={"message": "It was not submitted: answer y, or add --yes."})
+    if set(tags) - set(entry.tags):
+        await simulator.account.edit(entry.id, {"tags": list(dict.fromkeys([*entry.tags, *tags]))})
+    return await simulator.submit(entry.id)

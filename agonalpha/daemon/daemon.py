@@ -1,6 +1,7 @@
 """The daemon: it keeps the workers busy with pipelines until a budget is spent, a fault ends it, or it is cancelled."""
 
 import asyncio
+import math
 import traceback
 from collections import deque
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from agonalpha.background import in_background
 from agonalpha.config.model import Config
 from agonalpha.daemon.acceptance import complete_node
 from agonalpha.daemon.known_alphas import add_known_alphas
+from agonalpha.daemon.quota import QuotaGate
 from agonalpha.daemon.setups import pinned_setups
 from agonalpha.daemon.steering import SteeringAssigner, steer_of
 from agonalpha.daemon.stopping import StopConditions
@@ -62,9 +64,10 @@ class Daemon:
         self._nodes = StoredTree(config.rules, writer, reader)
         self._journal = Journal(config, simulator, pipeline.platform, writer, reader, list(self._nodes.pending), basis)
         self._budget = self._journal.budget
-        self._steering = SteeringAssigner(config, reader)
+        self._steering = SteeringAssigner(config, pipeline.platform, reader)
         self._stop = StopConditions(config.caps, self._journal)
-        self._submissions = Submissions(simulator, writer, reader, config.submit)
+        self._submissions = Submissions(simulator, pipeline.platform, writer, reader, config.submit)
+        self._quota = QuotaGate(simulator, self._budget)
         self._artifact = lru_cache(maxsize=128)(reader.artifact)
         self._resumable = deque(self._nodes.pending)
         self._pinned = pinned_setups(reader, self._nodes.pending)
@@ -106,11 +109,16 @@ class Daemon:
         while True:
             overdue = self._stop.overdue()
             reason = overdue or self._dispatch_idle_workers()
+            if not (reason or self._workers or self._fault) and self._quota.shortage:
+                await self._wait_for_quota(self._quota.shortage)
+                continue
             if overdue or not self._workers:
                 if self._fault and not isinstance(self._fault, SpentError):
                     raise self._fault
                 return str(self._fault or reason)
-            await asyncio.wait(self._workers.values(), timeout=HEARTBEAT, return_when=asyncio.FIRST_COMPLETED)
+            async with self._quota.news() as news:
+                awaited = [*self._workers.values(), *news]
+                await asyncio.wait(awaited, timeout=HEARTBEAT, return_when=asyncio.FIRST_COMPLETED)
             self._workers = {node: task for node, task in self._workers.items() if not task.done()}
 
     def _dispatch_idle_workers(self) -> str:
@@ -121,10 +129,19 @@ class Daemon:
             worst_case = self._setup_for(resumed)[1].worst_case
             if reason := self._stop.reason_to_stop(resumed, worst_case, begun, self._workers):
                 return reason
+            if not self._quota.admits(resumed, worst_case, bool(self._workers)):
+                break
             node = self._resumable.popleft() if self._resumable else self._nodes.dispatch(steer=self._steering.assign)
             self._stop.begin(node, worst_case)
             self._workers[node] = asyncio.create_task(self._work(node))
         return ""
+
+    async def _wait_for_quota(self, shortage: PauseError) -> None:
+        """No node is at work, so this is the time to say what the day has found."""
+        await self._submissions.look(online=True)
+        hours = self._config.caps.hours
+        seconds = min(shortage.seconds or 0, hours * 3600 - self._stop.seconds if hours else math.inf)
+        await self._wait_out(ROOT, shortage, max(seconds, 0.0))
 
     def _setup_for(self, node: str) -> tuple[Config, Pipeline]:
         """A node's configuration and pipeline: this start's, or those that it is pinned to, with today's roles."""
@@ -233,6 +250,7 @@ class Daemon:
             task.cancel()
         await asyncio.gather(*self._workers.values(), return_exceptions=True)
         await self._journal.simulations.aclose()
+        await self._submissions.close()
         self._stop.record_time(last=True)
         self._writer.set_meta(serving=False, state=state, reason=reason, workers=[])
         log.info("end", state=state, reason=reason, simulations=self._budget.spent)

@@ -14,7 +14,7 @@ from typing import Literal
 from agonalpha.analysis.caveats import standing_caveats
 from agonalpha.config.loading import ConfigError, PartialConfig, read_config
 from agonalpha.config.roles import ProposerConfig, ReviewerConfig
-from agonalpha.daemon.resume import plan_start
+from agonalpha.daemon.resume import keep_brain_settings, plan_start
 from agonalpha.daemon.steering import restrict_platform
 from agonalpha.store.reader import stored_meta
 from roles.llm.answers import UnreadableError, answer_in, object_schema
@@ -25,6 +25,7 @@ from roles.objective import choose_score
 from sim_adapters.errors import AgonAlphaError, StopError
 from sim_adapters.fastexpr import parse
 from sim_adapters.protocol import Platform, Simulator
+from sim_adapters.templates import is_template
 
 _PING = Question("You answer in JSON.", 'Reply with {"ready": true}.', object_schema({"ready": {"type": "boolean"}}))
 _USUAL_PROMPT = 14_000
@@ -95,7 +96,13 @@ class _Checks:
         if section.kind == "brain":
             if not self._ping:
                 raise _SkippedError("The credentials are set. Only --ping signs in to BRAIN.")
-            return await section.ping()
+            async with aclosing(section.brain()) as brain:
+                self._platform = keep_brain_settings(await brain.describe(), self._config)
+            chosen, fields = self._platform.settings, len(self._platform.catalogue.fields)
+            return (
+                f"Signed in to {brain.session.transport.origin} as {brain.session.login.user}. {chosen.region} "
+                f"{chosen.universe}, delay {chosen.delay}, {fields} fields, test period {chosen.test_period or 'none'}."
+            )
         if section.cluster and not self._ping:
             section = section.model_copy(update={"cluster": None})
         async with aclosing(section.build()) as simulator:
@@ -121,7 +128,8 @@ class _Checks:
         for key in ("seeds", "known"):
             for place, alpha in enumerate(getattr(config, key), 1):
                 try:
-                    parse(alpha.expression)
+                    if key == "known" or not is_template(alpha.expression):
+                        parse(alpha.expression)
                 except AgonAlphaError as error:
                     problems.append(f"{key}, number {place}: {error}")
         if problems:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, cast
 
 from agonalpha.analysis.caveats import has_earlier_method
@@ -9,6 +10,7 @@ from agonalpha.analysis.periods import keep_back, reads_by_others
 from agonalpha.config.model import Config
 from agonalpha.daemon.combining import settle_combining
 from agonalpha.daemon.inheritance import inherit
+from agonalpha.store.reader import stored_meta
 from agonalpha.store.records import PlatformSummary, RunMeta
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.local.simulator import LocalSimulator
@@ -18,9 +20,25 @@ from sim_adapters.records import TRADING_SETTINGS
 ROLES = ("proposer", "reviewer")
 
 
+def keep_brain_settings(platform: Platform, config: Config) -> Platform:
+    """BRAIN's platform, without the defaults that this run does not take.
+
+    The paper's method has no test period, and a run that began without one, or without `maxTrade`, goes on so.
+    """
+    if config.simulator.kind != "brain":
+        return platform
+    given, was, changes = config.simulator.brain_settings, stored_meta(config.run).get("platform"), dict[str, Any]()
+    if "testperiod" not in given and (was or config.preset == "paper"):
+        changes["test_period"] = was and was.get("test_period")
+    if "maxtrade" not in given and was and ["maxTrade", "ON"] not in was.get("extras", []):
+        changes["extras"] = tuple(pair for pair in platform.settings.extras if pair[0] != "maxTrade")
+    return replace(platform, settings=platform.settings.model_copy(update=changes))
+
+
 def _describe_start(config: Config, platform: Platform, own_roles: Collection[str]) -> RunMeta:
     """What a run remembers of how it was started. `own_roles` are those that the user passed in from Python."""
-    fixed = {"region", "universe", "delay", "start_date", "end_date", "score_by", *TRADING_SETTINGS}
+    fixed = {"region", "universe", "delay", "start_date", "end_date", "test_period", "extras"}
+    fixed |= {"score_by", *TRADING_SETTINGS}
     summary = {"name": platform.name, "synthetic": platform.synthetic, "fingerprint": platform.fingerprint}
     summary |= platform.settings.model_dump(mode="json", by_alias=False, include=fixed)
     return {
@@ -71,6 +89,8 @@ def _check_resume(config: Config, stored: RunMeta, start: RunMeta) -> None:
         ("portfolio.combine", *(it["config"].get("portfolio", {}).get("combine", "pnl") for it in (stored, start))),
         ("simulator.kind", before["kind"], after["kind"]),
         *((f"simulator.{key}", was[key], now[key]) for key in ("region", "delay")),
+        ("simulator.test_period", was.get("test_period", "none"), now.get("test_period", "none")),
+        ("simulator.settings", dict(was.get("extras", ())), dict(now.get("extras", ()))),
     ]
     if was != {**now, "name": was["name"]}:
         # Blame the key that the user changed. If none was, the data is no longer what it was.

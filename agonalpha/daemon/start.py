@@ -16,7 +16,7 @@ from agonalpha.config.loading import ConfigSource, load_config
 from agonalpha.config.model import Config
 from agonalpha.daemon.combining import settle_combining, signal_basis
 from agonalpha.daemon.daemon import Daemon
-from agonalpha.daemon.resume import ROLES, plan_start, start_notices
+from agonalpha.daemon.resume import ROLES, keep_brain_settings, plan_start, start_notices
 from agonalpha.daemon.setups import save_setup
 from agonalpha.daemon.steering import restrict_platform
 from agonalpha.logs import log, run_log
@@ -67,9 +67,11 @@ async def search(
         texts = {role: kept.get(role) or getattr(config, role).texts() for role in ROLES if role not in own}
         for role in texts:
             getattr(config, role).require_keys()
-        async with aclosing(simulator or config.simulator.build()) as simulator:
+        use = {"source": str(config.run.resolve()), "power_pool": config.limits.power_pool}
+        async with aclosing(simulator or config.simulator.build(**use)) as simulator:
             config = settle_combining(config, isinstance(simulator, LocalSimulator))
-            platform = choose_score(restrict_platform(await simulator.describe(), config), config.score)
+            platform = keep_brain_settings(await simulator.describe(), config)
+            platform = choose_score(restrict_platform(platform, config), config.score)
             start = await asyncio.to_thread(plan_start, config, simulator, platform, stored, own)
             notices = [*start_notices(config, platform, stored, texts), *standing_caveats(stored | start)]
             if inherited := start.get("inherited"):

@@ -1,36 +1,44 @@
 """The user's steering put to work: the fields that a search may use, and each lineage's direction and seed."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from agonalpha.config.loading import ConfigError
-from agonalpha.config.model import Config
+from agonalpha.config.model import Config, OwnAlpha
 from agonalpha.store.reader import Reader
-from agonalpha.store.records import StoredSteer
+from agonalpha.store.records import Json, StoredSteer
 from roles.artifact import Candidate
 from roles.gate import checked
 from roles.steering import Limits, Steer
 from scheduler.rules import ROOT
-from sim_adapters.errors import RepairError
+from sim_adapters.errors import RepairError, UsageError
 from sim_adapters.protocol import Platform
+from sim_adapters.templates import is_template, read_template
 
 
 def restrict_platform(platform: Platform, config: Config) -> Platform:
     """The platform as proposers get it. Raises `ConfigError` naming every seed or known alpha that does not fit."""
-    allowed = replace(platform, catalogue=config.fields.narrow(platform.catalogue))
+    allowed = replace(platform, catalogue=config.limits.narrow(config.fields.narrow(platform.catalogue)))
 
     def problems() -> Iterator[str]:
         for key, offer, limits in (("seeds", allowed, config.limits), ("known", platform, Limits())):
             for place, alpha in enumerate(getattr(config, key), 1):
                 try:
-                    checked(alpha.candidate(), offer, limits)
-                except RepairError as error:
+                    for candidate in _expanded(alpha, offer) if key == "seeds" else [alpha.candidate()]:
+                        checked(candidate, offer, limits)
+                except (RepairError, UsageError) as error:
                     yield f"{key}, number {place}: {error}"
 
     if found := list(problems()):
         raise ConfigError(found)
     return allowed
+
+
+def _expanded(seed: OwnAlpha, platform: Platform) -> list[Candidate]:
+    """The seed, or each expression of its template."""
+    texts = read_template(seed.expression, platform.catalogue).expand()
+    return [seed.model_copy(update={"expression": text}).candidate("The user's own alpha.") for text in texts]
 
 
 def steer_of(stored: StoredSteer | None, limits: Limits) -> Steer:
@@ -43,21 +51,30 @@ def steer_of(stored: StoredSteer | None, limits: Limits) -> Steer:
 
 
 class SteeringAssigner:
-    """Each child of the root takes the next unused seed and the least used direction. Its lineage keeps to them."""
+    """Each child of the root takes the next unused seed and the least used direction. Its lineage keeps to them.
 
-    def __init__(self, config: Config, reader: Reader) -> None:
+    A template's expressions fill the first passes of as many nodes as they need, wherever in the tree those are.
+    """
+
+    def __init__(self, config: Config, platform: Platform, reader: Reader) -> None:
         self._config = config
         self._reader = reader
         held = [row.steer for row in reader.nodes(parent=ROOT) if row.steer and row.status != "discarded"]
         self._directions = Counter(steer["direction"] for steer in held)
-        own = (seed.candidate("The user's own alpha.").model_dump() for seed in dict.fromkeys(config.seeds))
+        given = {seed: [x.model_dump() for x in _expanded(seed, platform)] for seed in config.seeds}
+        own = (found[0] for seed, found in given.items() if not is_template(seed.expression))
         seeds: list[StoredSteer] = [{"direction": "", "seed": seed, "seeded": True} for seed in own]
         for first, *rest in reader.meta().get("inherited", {}).get("lineages", ()):
             seeds.append({"direction": "", "seed": first, "seeded": False, "companions": rest})
         self._seeds = [seed for seed in seeds if all(seed["seed"] != steer["seed"] for steer in held)]
+        self._batches = _batches(
+            [x for seed, found in given.items() if is_template(seed.expression) for x in found], reader, config
+        )
 
     def assign(self, parent: str) -> StoredSteer | None:
         """The steering of a new child of `parent`."""
+        if self._batches and not (parent == ROOT and self._seeds):
+            return self._batches.pop(0)
         if parent != ROOT:
             above = self._reader.node(parent).steer
             return {"direction": above["direction"], "seed": None, "seeded": above["seeded"]} if above else None
@@ -76,10 +93,22 @@ class SteeringAssigner:
 
     def unused_seeds(self) -> str | None:
         """A notice for the user, if some seeds have not been tried."""
-        if not self._seeds:
+        if not self._seeds and not self._batches:
             return None
-        count = sum(1 + len(seed.get("companions", ())) for seed in self._seeds)
+        count = sum(1 + len(seed.get("companions", ())) for seed in self._seeds + self._batches)
         return (
-            f"{count} of the seeds have not been tried, because they need lineages of their own. "
+            f"{count} of the seeds have not been tried, because they need nodes or lineages of their own. "
             "More nodes, more workers or a higher scheduler.k begin more lineages."
         )
+
+
+def _batches(candidates: Sequence[Json], reader: Reader, config: Config) -> list[StoredSteer]:
+    """Those of the templates' expressions that no node has had, a first pass at a time."""
+    steers = [row.steer for row in reader.nodes() if row.steer and row.status != "discarded"] if candidates else []
+    taken = {Candidate(**each) for x in steers for each in (x["seed"], *x.get("companions", ())) if each}
+    left = [each.model_dump() for each in dict.fromkeys(Candidate(**each) for each in candidates) if each not in taken]
+    size = config.tournament.passes[0]
+    return [
+        {"direction": "", "seed": left[place], "seeded": True, "companions": left[place + 1 : place + size]}
+        for place in range(0, len(left), size)
+    ]

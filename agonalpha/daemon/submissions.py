@@ -1,44 +1,48 @@
 """What follows a node on a platform that keeps alphas: naming them and, if the run is set to, submitting its winner.
 
+A run with a test period submits when it finishes, and only the winners that hold up there.
 The platform is the truth on what is submitted. The journal only saves a resume from asking again.
 """
 
 import asyncio
 import re
 from collections import deque
+from contextlib import suppress
 
 from agonalpha.analysis.submission_order import winner_of
 from agonalpha.journal.simulations import result_of
 from agonalpha.logs import log
 from agonalpha.store.reader import Reader
-from agonalpha.store.records import StepRow
+from agonalpha.store.records import StepRow, TestPeriodRecord
 from agonalpha.store.writer import Writer
 from roles.artifact import Report
 from roles.step_id import StepId
-from sim_adapters.errors import PauseError
-from sim_adapters.protocol import Simulator, SupportsSubmit
+from sim_adapters.errors import AgonAlphaError, PauseError
+from sim_adapters.protocol import Platform, Simulator, SupportsSubmit
 from sim_adapters.scoring.submission_order import submission_order
 
 LAST_TRIES = 3
 """How often a run that has nothing else to do waits for the platform, before it ends as paused."""
 
 
-def alpha_name(node: str, step: str, report: Report) -> str:
-    """`{node}-{pass}-{slug}`. The slug is the candidate's idea, or else its expression."""
+def alpha_name(node: str, step: str, report: Report, alpha_id: str) -> str:
+    """`{node}-{pass}-{slug}-{id}`. The slug is the candidate's idea, or else its expression."""
     place = StepId.of(node, step).with_action("").name
     if step == "winner/simulate" and report.winner:
         place = report.winner.trial
     trial = next((trial for trial in report.trials if trial.id == place), None)
     words = re.findall(r"[a-z0-9]+", f"{trial.candidate.idea or trial.candidate.expression}".lower()) if trial else []
-    return f"{node}-{trial.pass_number if trial else 0}-{'-'.join(words)[:40].rstrip('-') or 'alpha'}"
+    return f"{node}-{trial.pass_number if trial else 0}-{'-'.join(words)[:40].rstrip('-') or 'alpha'}-{alpha_id}"
 
 
 class Submissions:
     """Works beside the pipelines, one node at a time. With a simulator that cannot submit, it does nothing."""
 
-    def __init__(self, simulator: Simulator, writer: Writer, reader: Reader, submit: bool) -> None:
+    def __init__(self, simulator: Simulator, platform: Platform, writer: Writer, reader: Reader, submit: bool) -> None:
         self._submitter = simulator if isinstance(simulator, SupportsSubmit) else None
         self._writer, self._reader, self._submit = writer, reader, submit
+        self._simulator, self._unseen = simulator, bool(self._submitter and platform.settings.test_period)
+        self._looked = False
         self._unnamed: deque[str] = deque()
         self._unsubmitted: list[str] = []
         self._put_off: list[str] = []
@@ -54,10 +58,11 @@ class Submissions:
         if not self._submitter or (row := self._reader.node(node)).status != "done":
             return
         done = {step.kind for step in self._reader.steps(node) if step.state == "result"}
+        self._looked = False
         if "naming" not in done:
             self._unnamed.append(node)
         self._unsubmitted, self._put_off = self._unsubmitted + self._put_off, []
-        if self._submit and row.accepted and "submission" not in done:
+        if self._submit and row.accepted and "submission" not in done and not self._unseen:
             self._unsubmitted.append(node)
         self._idle.clear()
         self._wanted.set()
@@ -79,10 +84,48 @@ class Submissions:
     async def finish(self) -> None:
         """Wait until all is done, and raise what has stopped it."""
         self._tries_left = LAST_TRIES
+        if (look := await self.look(online=True)) and self._submit:
+            self._queue_significant(look)
         if self._wanted.is_set():
             await self._idle.wait()
         if self._fault:
             raise self._fault
+
+    async def look(self, *, online: bool) -> TestPeriodRecord | None:
+        """Test the run's alphas on the test period, if it has one, and store the outcome."""
+        if not self._unseen:
+            return None
+        from agonalpha.consultant.unseen import look_at_test_period
+
+        await self._writer.commit()
+        try:
+            look = await look_at_test_period(self._simulator, self._reader, online=online)
+        except PauseError as pause:
+            self._writer.event("notice", message=f"The recommendation lacks some alphas' PnL: {pause}")
+            look = await look_at_test_period(self._simulator, self._reader, online=False)
+        if look:
+            self._writer.set_meta(test_period=look)
+        self._looked = True
+        return look
+
+    async def close(self) -> None:
+        """At any end of the run: look, without a request, at what has not been looked at."""
+        if not self._looked:
+            with suppress(AgonAlphaError):  # what ended the run is the cause to report
+                await self.look(online=False)
+        if repeats := getattr(self._simulator, "repeats", 0):
+            self._writer.event(
+                "notice", message=f"{repeats:,} alphas came from the account's ledger, and spent no quota."
+            )
+
+    def _queue_significant(self, look: TestPeriodRecord) -> None:
+        """The look's order comes first. The rest that hold up may still pass, as BRAIN judges."""
+        holding = [node for node, found in look["nodes"].items() if found["significant"] and not found["failed_checks"]]
+        settled = {node for node, verdict in self._reader.answers("submission", holding).items() if verdict}
+        wanted = (node for node in dict.fromkeys([*look["order"], *holding]) if node in holding)
+        self._unsubmitted += [node for node in wanted if self._reader.node(node).accepted and node not in settled]
+        self._idle.clear()
+        self._wanted.set()
 
     async def _work(self, submitter: SupportsSubmit) -> None:
         while self._unnamed or self._unsubmitted:
@@ -105,13 +148,13 @@ class Submissions:
         for step in self._reader.steps(node):
             if step.kind == "simulation" and (result := result_of(step)):
                 named += await submitter.name(
-                    step.handle or "", result.record.id, alpha_name(node, step.name, artifact.report)
+                    step.handle or "", result.record.id, alpha_name(node, step.name, artifact.report, result.record.id)
                 )
         self._writer.save_step(StepRow(node, "naming", "", "naming", result=str(named)))
 
     async def _submit_next(self, submitter: SupportsSubmit) -> None:
         """Of several that wait, the first is the one that blocks the fewest. A verdict is final; no verdict is not."""
-        waiting = [winner_of(self._reader, node)[1] for node in self._unsubmitted]
+        waiting = [] if self._unseen else [winner_of(self._reader, node)[1] for node in self._unsubmitted]
         order = await asyncio.to_thread(submission_order, waiting)  # a solver in the loop would leave slots idle
         node = next(iter(order.admitted), self._unsubmitted[0])
         record, _ = winner_of(self._reader, node)

@@ -33,8 +33,12 @@ def metrics_report(shown: Json, included: Sequence[str]) -> str:
     rows = {row["node"]: row | {"id": row["node"]} for row in shown["nodes"]}
     root = {"id": ROOT, "status": ROOT, "depth": 0, "visits": shown["run"]["nodes"], "pending": 0}
     root |= dict.fromkeys(("parent", "score", "accepted", "verdict"))
-    done = sorted((row for row in rows.values() if row["status"] == "done"), key=lambda row: row["simulations"] or 0)
-    spent = [place if row["simulations"] is None else row["simulations"] for place, row in enumerate(done, 1)]
+    done = sorted(
+        (row for row in rows.values() if row["status"] == "done"), key=lambda row: row["simulations_so_far"] or 0
+    )
+    spent = [
+        place if row["simulations_so_far"] is None else row["simulations_so_far"] for place, row in enumerate(done, 1)
+    ]
     scores, accepted = ([row[key] for row in done] for key in ("score", "accepted"))
     return render(
         "metrics.html",

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic.alias_generators import to_snake
+
 from agonalpha.results import Status
 from agonalpha.store.records import Json
 from agonalpha.web.pages import Pages
@@ -22,6 +24,7 @@ COLUMNS = (
     *("node", "parent", "status", "verdict", *NODE, *PLACE, *METRICS, *TEST),
     *(f"validation_{name}" for name in VALIDATION),
     *("synthetic", "continued_after_holdout", "validation_read_before", "earlier_method", *NET),
+    "simulations_so_far",
 )
 
 
@@ -47,17 +50,19 @@ def _labels(status: Status) -> Json:
 
 def node_figures(pages: Pages) -> list[Json]:
     """A row of `COLUMNS` for each node, in the order of dispatch."""
-    places = {row["id"]: row for row in pages.tree}
+    places, spent = {row["id"]: row for row in pages.tree}, pages.run.reader.simulations_by_node()
     return [
         {"node": f"{row['number']:04d}", "parent": row["parent"] if row["parent"].isdecimal() else "root"}
         | _word(row, "status")
         | _word(row, "verdict")
         | _numbers(row, NODE)
+        | {"simulations": None if row["simulations"] is None else spent.get(row["id"], 0)}
         | _numbers(places[row["id"]], PLACE)
-        | _numbers(row["winner"] and row["winner"]["metrics"], METRICS)
+        | _numbers(row["winner"] and {to_snake(key): x for key, x in row["winner"]["metrics"].items()}, METRICS)
         | _test(pages.judged.get(row["id"]))
         | _labels(pages.status)
         | _numbers(row["winner"] and row["winner"]["metrics"], NET)
+        | {"simulations_so_far": row["simulations"]}
         for row in map(vars, pages.run.reader.nodes())
     ]
 

@@ -5,12 +5,14 @@ import io
 import json
 from collections.abc import Iterator, Sequence
 
+from agonalpha.analysis.submission_order import AccountView, is_on_brain
 from agonalpha.export.metrics_only import COLUMNS, node_figures
 from agonalpha.results import TreeNode
 from agonalpha.web.pages import Pages
 from agonalpha.wording import as_text
 
 SETTINGS = ("region", "universe", "delay", "neutralization", "decay", "truncation")
+ON_BRAIN = ("alpha_id", "submitted")
 PROSE = ("hypothesis", "rationale", "lessons")
 
 
@@ -18,11 +20,14 @@ def as_csv(pages: Pages, *, metrics_only: bool) -> str:
     """A row for each node. No cell begins like a spreadsheet's formula."""
     rows = node_figures(pages)
     if not metrics_only:
-        prose = pages.run.reader.prose()
+        prose, meta = pages.run.reader.prose(), pages.run.reader.meta()
+        account = AccountView(pages.run.reader, meta) if is_on_brain(meta) else None
         for row, node in zip(rows, pages.run.reader.nodes(), strict=True):
             row.update(node.winner["settings"] if node.winner else {}, **prose.get(node.id, {}))
             row.update(expression=node.expression, objection=node.objection)
-    columns = COLUMNS if metrics_only else (*COLUMNS, "expression", *SETTINGS, "objection", *PROSE)
+            if account and node.winner:
+                row.update({key: value for key, value in account.of_node(node.id).items() if key in ON_BRAIN})
+    columns = COLUMNS if metrics_only else (*COLUMNS, "expression", *SETTINGS, "objection", *PROSE, *ON_BRAIN)
     buffer = io.StringIO()
     writer = csv.writer(buffer)
     writer.writerow(columns)

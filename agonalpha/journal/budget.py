@@ -23,7 +23,12 @@ class SimulationBudget:
     @property
     def free(self) -> float:
         """What is neither spent nor reserved."""
-        return self._cap - self.spent - sum(self._reserved.values())
+        return self._cap - self.spent - self.reserved
+
+    @property
+    def reserved(self) -> int:
+        """What the nodes at work may yet spend."""
+        return sum(self._reserved.values())
 
     def spent_by(self, node: str) -> int:
         """How many simulations a pending node has been charged."""

@@ -64,9 +64,10 @@ class VisibleRuns:
             raise UsageError(f"There is no run {name[:80]!r}. `runs` lists them.")
         run = Run(self._served.parent / name if name else self._served)
         theirs, end = run.platform, self._platform.settings.end_date
-        if theirs and theirs["fingerprint"] == self._platform.fingerprint:
+        hides = theirs and self._platform.settings.test_period in (None, theirs.get("test_period"))
+        if theirs and hides and theirs["fingerprint"] == self._platform.fingerprint:
             return run
-        if theirs and theirs["end_date"] and end and theirs["end_date"] <= end.isoformat():
+        if theirs and hides and theirs["end_date"] and end and theirs["end_date"] <= end.isoformat():
             return run
         run.close()
         raise UsageError(f"The run {run.path.name} may have searched on days that are unseen here, so it is not shown.")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from agonalpha.config.model import Config
+from agonalpha.daemon.resume import keep_brain_settings
 from agonalpha.daemon.steering import restrict_platform
 from agonalpha.store.connection import NoRunError
 from agonalpha.store.reader import Reader
@@ -43,7 +44,8 @@ class Workbench:
             if not self._opened:
                 simulator = self._config.simulator.build()
                 try:
-                    platform = restrict_platform(await simulator.describe(), self._config)
+                    platform = keep_brain_settings(await simulator.describe(), self._config)
+                    platform = restrict_platform(platform, self._config)
                     self._opened = simulator, choose_score(platform, self._config.score)
                 except BaseException:
                     await simulator.aclose()

@@ -230,6 +230,11 @@ class Reader:
         """How many simulations the run has been charged."""
         return self._db.scalar(select(func.sum(steps.c.simulations)).where(_PAID)) or 0
 
+    def simulations_by_node(self) -> dict[str, int]:
+        """The same, for each node that has been charged any."""
+        query = select(steps.c.node, func.sum(steps.c.simulations)).where(_PAID).group_by(steps.c.node)
+        return dict(self._db.execute(query).all())
+
     def claims(self) -> dict[str, str]:
         """For the request key of each alpha that was taken as a winner, the node that took it."""
         rows = self._db.execute(select(steps.c.request, steps.c.result).where(_CLAIM))

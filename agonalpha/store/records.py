@@ -51,6 +51,8 @@ class PlatformSummary(TypedDict):
     capital: NotRequired[float]
     price_limit: NotRequired[float]
     score_by: NotRequired[str]
+    test_period: NotRequired[str]
+    extras: NotRequired[list[list[Any]]]
 
 
 class UnseenPeriods(TypedDict):
@@ -92,6 +94,21 @@ class ValidationRecord(TypedDict):
 
     looks: int
     figures: dict[str, Json]
+
+
+class TestPeriodRecord(TypedDict):
+    """A BRAIN run's latest look at its test period: the first and last day, the counts, and what it recommends."""
+
+    first: str
+    last: str
+    tested: int
+    significant: int
+    nodes: dict[str, Json]
+    """How each node's alpha did there."""
+    order: list[str]
+    """The most nodes that hold up and can be submitted together."""
+    recommended: list[Json]
+    """The same among all the run's alphas, eliminated trials included."""
 
 
 class Opening(TypedDict):
@@ -150,6 +167,7 @@ class RunMeta(TypedDict, total=False):
     reads: list[MarketRead]
     """What others had read of its unseen days, by its latest start or opening."""
     inherited: Inheritance
+    test_period: TestPeriodRecord
 
 
 REPLACES = "replaces"

@@ -44,13 +44,16 @@ def simulator(platform: Platform) -> str:
     )
 
 
-def checks(delay: int) -> str:
-    """The limits of BRAIN's submission checks at this delay."""
-    limits = {check.name: check.limit for check in metric_checks(_NO_METRICS, delay)}
+def checks(platform: Platform) -> str:
+    """The limits of BRAIN's submission checks, which are the account's own where it has any."""
+    limits = {check.name: check.limit for check in metric_checks(_NO_METRICS, platform.settings.delay)}
+    limits |= platform.check_limits
+    returns = f"returns of at least {limits['LOW_RETURNS']:.0%}, " if "LOW_RETURNS" in limits else ""
     return (
         f"BRAIN's checks ask for a Sharpe of at least {limits['LOW_SHARPE']}, fitness of at least "
-        f"{limits['LOW_FITNESS']}, turnover from {limits['LOW_TURNOVER']:.0%} to {limits['HIGH_TURNOVER']:.0%}, no "
-        f"stock above {MAX_WEIGHT:.0%} of the book, and a Sharpe that holds up among the most liquid stocks."
+        f"{limits['LOW_FITNESS']}, {returns}turnover from {limits['LOW_TURNOVER']:.0%} to "
+        f"{limits['HIGH_TURNOVER']:.0%}, no stock above {MAX_WEIGHT:.0%} of the book, and a Sharpe that holds up "
+        "among the most liquid stocks."
     )
 
 

@@ -251,7 +251,8 @@ class Tournament:
                 continue
             alpha = canonical_alpha(slot.record.alpha) if reflected else slot.alpha
             assert alpha
-            if reflected and (breach := self._brief.steer.limits.breach(parse(alpha.expression))):
+            limits, catalogue = self._brief.steer.limits, self._brief.platform.catalogue
+            if reflected and (breach := limits.breach(parse(alpha.expression), catalogue)):
                 slot.set_fate("dropped", f"its negation is past a limit: {breach}")
                 continue
             holder = await self._context.claim(f"{slot.id.name}/claim", alpha)

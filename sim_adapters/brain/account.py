@@ -1,31 +1,38 @@
-"""A BRAIN account's catalogue and submitted alphas. Fields and PnL are slow to fetch, so they are cached on disk."""
+"""A BRAIN account's catalogue and alphas. Fields and PnL are slow to fetch, so they are cached on disk."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
-from typing import Any
+from typing import cast, get_args
 from urllib.parse import quote, urlencode
 
-import numpy as np
+import httpx
 from pydantic import BaseModel
 
 from sim_adapters.base_model import digest
-from sim_adapters.brain import replies
-from sim_adapters.brain.replies import Json, choices_of, reading
+from sim_adapters.brain import datasets, replies
+from sim_adapters.brain.checks import consultant_limits, limits_in
+from sim_adapters.brain.ledger import Ledger, LedgerEntry
+from sim_adapters.brain.replies import entry_of, ledger_key, reading
 from sim_adapters.brain.session import Session
-from sim_adapters.brain.state import AccountFolder
-from sim_adapters.catalogue import Catalogue, Field
-from sim_adapters.errors import PauseError, UsageError
+from sim_adapters.brain.settings import AllowedSettings, Json, values_of
+from sim_adapters.catalogue import Catalogue, Field, FieldKind
+from sim_adapters.errors import PauseError, StopError
 from sim_adapters.fastexpr import OPERATORS
 from sim_adapters.protocol import Platform
 from sim_adapters.records import Pnl, Settings
-from sim_adapters.scoring.self_correlation import Entry
 
 LOCAL = "AGONALPHA_LOCAL"
 """The permission by which `sim serve` makes itself known. It then answers at /local what BRAIN's protocol cannot."""
-DEEPEST_FIELD = 10_000
 DEEPEST_ALPHA = 1_000
 RECORDSET_PACES = 60
+
+Progress = Callable[[str], None]
+
+
+class UnknownAlphaError(StopError):
+    """The platform has no alpha with this id."""
 
 
 class ServedMarket(BaseModel):
@@ -38,6 +45,12 @@ class ServedMarket(BaseModel):
     start_date: date
     end_date: date
     price_powers: dict[str, int]
+    instance: str = ""
+    """Changes when the server is started again, and so has lost its alphas."""
+
+
+class _Server(BaseModel):
+    instance: str
 
 
 class _CachedDataset(BaseModel):
@@ -46,39 +59,12 @@ class _CachedDataset(BaseModel):
     missing: int
 
 
-class _CachedPnl(BaseModel):
-    days: list[int]
-    values: list[float]
-
-
-class _SubmittedSharpes(BaseModel):
-    sharpes: dict[str, float]
-
-
 @dataclass(frozen=True)
 class AccountCatalogue:
     """The fields, operators and settings that an account may use in one region, universe and delay."""
 
     platform: Platform
-    settings: Json
-    """What the account allows for each setting."""
-
-
-def cached_pool(folder: AccountFolder) -> list[Entry]:
-    """The account's submitted alphas as last seen, without a request."""
-    listed = folder.read("submitted", _SubmittedSharpes)
-    found = ((name, sharpe, _cached_pnl(folder, name)) for name, sharpe in (listed.sharpes if listed else {}).items())
-    return [Entry(name, sharpe, pnl) for name, sharpe, pnl in found if pnl]
-
-
-def _pnl_file(alpha_id: str) -> str:
-    """Ids differ by letter case, which file names may not."""
-    return f"pnl-{digest(alpha_id)[:16]}"
-
-
-def _cached_pnl(folder: AccountFolder, alpha_id: str) -> Pnl | None:
-    series = folder.read(_pnl_file(alpha_id), _CachedPnl)
-    return Pnl(np.array(series.days, "datetime64[D]"), np.array(series.values, np.float32)) if series else None
+    allowed: AllowedSettings
 
 
 def alpha_path(alpha_id: str) -> str:
@@ -87,136 +73,187 @@ def alpha_path(alpha_id: str) -> str:
 
 
 class Account:
-    """Reads an account's catalogue, submitted alphas and recordsets."""
+    """Reads an account's catalogue and alphas, and enters each alpha that it reads in the ledger."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._folder = session.folder
+    def __init__(self, session: Session, ledger: Ledger) -> None:
+        self._session, self._folder, self._ledger = session, session.folder, ledger
+        self._allowed: AllowedSettings | None = None
+        self._served: ServedMarket | None = None
+        self._catalogue: Catalogue | None = None
 
-    async def catalogue(
-        self, region: str | None, universe: str | None, delay: int, *, refresh: bool, progress: Callable[[str], None]
-    ) -> AccountCatalogue:
-        """Fetch the catalogue. Without `refresh`, only changed data sets and new PnL series are downloaded."""
-        login = await self._session.signed_in()
+    async def allowed(self) -> AllowedSettings:
+        """The settings that the account may use."""
+        if self._allowed is None:
+            with reading("the settings"):
+                entries = replies.settings_of(await self._session.get("/simulations", "OPTIONS"))
+                if LOCAL in self._session.login.permissions:
+                    self._served = ServedMarket(**await self._session.get("/local"))
+            if (served := self._served) and self._folder.read("server", _Server) != _Server(instance=served.instance):
+                self._ledger.forget(None)
+                self._folder.write("server", _Server(instance=served.instance))
+            self._allowed = AllowedSettings(entries, (served.start_date, served.end_date) if served else None)
+        return self._allowed
+
+    async def catalogue(self, given: Json, *, refresh: bool, progress: Progress) -> AccountCatalogue:
+        """Fetch the catalogue for these settings. Without `refresh`, only changed datasets and new PnL are fetched."""
+        allowed = await self.allowed()
+        local = self._served
         with reading("the catalogue"):
-            allowed = replies.settings_of(await self._session.get("/simulations", "OPTIONS"))
-            region = _choose("region", region, choices_of(allowed, "region"))
-            universe = _choose("universe", universe, choices_of(allowed, "universe", region))
-            delay = _choose("delay", delay, choices_of(allowed, "delay", region))
-            neutralizations = tuple(name for name in choices_of(allowed, "neutralization", region) if name != "NONE")
-            local = ServedMarket(**await self._session.get("/local")) if LOCAL in login.permissions else None
+            settings = allowed.resolve(given)
+            neutralizations = tuple(x for x in allowed.choices("neutralization", settings.region) if x != "NONE")
             fingerprint = local.fingerprint if local else digest(self._session.transport.origin)
             definitions = replies.definitions_of(await self._session.get("/operators"))
-            scope = {"instrumentType": "EQUITY", "region": region, "delay": delay, "universe": universe}
-            datasets = await self._datasets(scope, fingerprint, refresh, progress)
-            default = "MARKET" if "MARKET" in neutralizations else neutralizations[0]
+            held = await self._datasets(settings, fingerprint, refresh, progress)
         powers = local.price_powers if local else {}
         fields = {
             field.name: replace(field, price_power=powers[field.name]) if field.name in powers else field
-            for dataset in datasets.values()
+            for dataset in held.values()
             for field in dataset.fields
         }
         signatures = {name: text for name, text in definitions.items() if name not in OPERATORS}
-        dates = local.model_dump(include={"start_date", "end_date"}) if local else {}
+        self._catalogue = Catalogue(fields, frozenset(definitions), signatures)
+        submitted = await self.submitted(settings.region, refresh=refresh, progress=progress)
         platform = Platform(
             name=local.name if local else "WorldQuant BRAIN",
-            catalogue=Catalogue(fields, frozenset(definitions), signatures),
-            settings=Settings(region=region, universe=universe, delay=delay, neutralization=default, **dates),
+            catalogue=self._catalogue,
+            settings=settings,
             neutralizations=neutralizations,
             fingerprint=fingerprint,
             synthetic=bool(local and local.synthetic),
             back_adjusted=bool(local and local.back_adjusted),
             metered=True,
-            library=tuple((entry.name, entry.pnl) for entry in await self.pool(refresh=refresh, progress=progress)),
+            library=tuple((entry.id, pnl) for entry, pnl in submitted),
             notes=tuple(
                 f"BRAIN does not list {dataset.missing} fields of {name}, so the search cannot use them."
-                for name, dataset in datasets.items()
+                for name, dataset in held.items()
                 if dataset.missing > 0
             ),
+            check_limits=await self._limits(settings),
         )
         return AccountCatalogue(platform, allowed)
 
-    async def pool(self, *, refresh: bool = False, progress: Callable[[str], None] = lambda _: None) -> list[Entry]:
-        """The submitted alphas that are still active, oldest first."""
-        entries: list[Entry] = []
-        with reading("the submitted alphas"):
-            listed = [item for item in reversed(await self._submitted()) if item.get("status") != "DECOMMISSIONED"]
-            for item in listed:
-                if refresh or not (pnl := _cached_pnl(self._folder, item["id"])):
-                    progress(f"PnL of submitted alpha {len(entries) + 1} of {len(listed)}")
-                    pnl = replies.pnl_of(await self.recordset(item["id"], "pnl"))
-                    series = _CachedPnl(days=pnl.dates.astype(int).tolist(), values=pnl.values.tolist())
-                    self._folder.write(_pnl_file(item["id"]), series)
-                entries.append(Entry(item["id"], item["is"].get("sharpe") or 0.0, pnl))
-        self._folder.write("submitted", _SubmittedSharpes(sharpes={entry.name: entry.sharpe for entry in entries}))
-        return entries
+    async def submitted(
+        self, region: str, *, refresh: bool = False, progress: Progress = lambda _: None
+    ) -> list[tuple[LedgerEntry, Pnl]]:
+        """The region's active alphas with their PnL, oldest first. BRAIN compares an alpha with its region's alone."""
+        listed = await self._listing({"stage": "OS", "settings.region": region})
+        self.enter(listed[::-1])
+        ids = {item["id"] for item in listed}
+        found: list[tuple[LedgerEntry, Pnl]] = []
+        for entry in (active := self._ledger.active(region)):
+            if entry.id in ids:
+                if refresh or not self._ledger.pnl(entry.id):
+                    progress(f"PnL of submitted alpha {len(found) + 1} of {len(active)}")
+                found.append((entry, await self.pnl(entry.id, refresh=refresh)))
+        return found
+
+    async def import_history(self, progress: Progress) -> int:
+        """Enter the account's unsubmitted alphas in the ledger, wherever they were simulated. Gives their number."""
+        listed = await self._listing({"stage": "IS"}, progress)
+        self.enter(listed[::-1])
+        return len(listed)
+
+    async def count_selected(self, selection: str, settings: Settings) -> int:
+        """How many submitted alphas a SuperAlpha's selection takes. It spends no quota."""
+        names = ("instrumentType", "region", "delay", "selectionHandling", "selectionLimit")
+        query = {name: value for name, value in values_of(settings).items() if name in names}
+        with reading("the selection"):
+            return (await self._session.pages("/simulations/super-selection", query | {"selection": selection}, 1, 1))[
+                1
+            ]
+
+    def enter(self, alphas: Sequence[Json], source: str | None = None, key: str | None = None) -> None:
+        """Put BRAIN's records of alphas into the ledger: under their own keys, or one under that of its request."""
+        with reading("an alpha"):
+            keys = (key or ledger_key(replies.alpha_of(data)) for data in alphas)
+            entries = list(zip(keys, (entry_of(data, self._catalogue, source) for data in alphas), strict=True))
+        self._ledger.store(entries)
+
+    async def fetch(self, alpha_id: str, tries: int = 1) -> httpx.Response:
+        """The reply with an alpha's record. A new alpha can lag behind its simulation, and needs more `tries`."""
+        for attempt in range(tries):
+            await asyncio.sleep(self._session.transport.pace if attempt else 0)
+            reply = await self._session.request("GET", alpha_path(alpha_id))
+            if reply.status_code != 404:
+                return reply
+        self._ledger.forget(alpha_id)
+        raise UnknownAlphaError(f"{self._session.transport.origin} has no alpha {alpha_id} in this account.")
+
+    async def alpha(self, alpha_id: str) -> Json:
+        """BRAIN's record of an alpha. Raises `UnknownAlphaError` if it has none."""
+        data: Json = self._session.content(await self.fetch(alpha_id))
+        return data
+
+    async def edit(self, alpha_id: str, changes: Json) -> None:
+        """Change an alpha's name, tags or descriptions, and the ledger with it."""
+        await self._session.get(alpha_path(alpha_id), "PATCH", json=changes)
+        if listed := {key: changes[key] for key in ("name", "tags") if key in changes}:
+            self._ledger.update(alpha_id, **listed)
+
+    async def pnl(self, alpha_id: str, *, refresh: bool = False) -> Pnl:
+        """An alpha's daily PnL over the whole window, which is fetched once."""
+        if refresh or not (pnl := self._ledger.pnl(alpha_id)):
+            with reading(f"the PnL of {alpha_id}"):
+                pnl = replies.pnl_of(await self.recordset(alpha_id, "pnl"))
+            self._ledger.store_pnl(alpha_id, pnl)
+        return pnl
 
     async def recordset(self, alpha_id: str, name: str) -> Json:
         """One of an alpha's tables, such as `pnl` or `yearly-stats`. Raises `PauseError` if it is not ready in time."""
         reply = await self._session.polled(f"{alpha_path(alpha_id)}/recordsets/{name}", RECORDSET_PACES)
         if reply is None:
-            raise PauseError(
-                f"BRAIN has not yet prepared the {name} of {alpha_id}.", self._session.transport.patience()
-            )
+            message = f"BRAIN has not yet prepared the {name} of {alpha_id}."
+            raise PauseError(message, self._session.transport.patience())
         table: Json = self._session.content(reply)
         return table
 
+    async def _limits(self, settings: Settings) -> dict[str, float]:
+        """No request gives the limits, but every alpha shows them."""
+        consultant = "CONSULTANT" in self._session.login.permissions
+        limits = consultant_limits(settings.region, settings.delay) if consultant else {}
+        query = {"settings.region": settings.region, "settings.delay": settings.delay, "type": "REGULAR"}
+        with reading("the newest alpha"):
+            newest, _ = await self._session.pages("/users/self/alphas", query | {"order": "-dateCreated"}, 1, 1)
+            self.enter(newest)  # its dates tell the ledger whether BRAIN has moved the window
+            return limits | (limits_in(replies.checks_of(newest[0])) if newest else {})
+
     async def _datasets(
-        self, scope: Json, fingerprint: str, refresh: bool, progress: Callable[[str], None]
+        self, settings: Settings, fingerprint: str, refresh: bool, progress: Progress
     ) -> dict[str, _CachedDataset]:
-        """Each data set is cached as soon as it is whole, so an interrupted sync goes on where it stopped."""
+        """Each dataset is cached as soon as it is whole, so an interrupted sync goes on where it stopped."""
         found = {}
-        listed, _ = await self._pages("/data-sets", scope, 50, DEEPEST_FIELD)
+        listed = await datasets.list_datasets(self._session, settings)
         for number, item in enumerate(listed, 1):
-            query = {**scope, "dataset.id": item["id"]}
-            file = f"fields-{digest(urlencode(query))[:16]}"
-            version = f"{fingerprint} {item.get('fieldCount')} {item.get('dateUpdated')}"
+            file = f"fields-{digest(urlencode({**datasets.scope_of(settings), 'dataset.id': item.id}))[:16]}"
+            version = f"{fingerprint} {item.field_count} {item.date_updated}"
             dataset = self._folder.read(file, _CachedDataset)
             if refresh or not dataset or dataset.version != version:
-                progress(f"Fields of {item['id']}, data set {number} of {len(listed)}")
-                dataset = await self._dataset(query, version, item.get("fieldCount") or 0)
+                progress(f"Fields of {item.id}, dataset {number} of {len(listed)}")
+                items, missing = await datasets.list_fields(self._session, settings, {"dataset.id": item.id})
+                if len(items) >= datasets.DEEPEST_FIELD:
+                    missing = max(missing, (item.field_count or 0) - len(items))
+                fields = [_field(each) for each in items if each.type in get_args(FieldKind)]
+                dataset = _CachedDataset(version=version, fields=fields, missing=missing)
                 self._folder.write(file, dataset)
-            found[item["id"]] = dataset
+            found[item.id] = dataset
         return found
 
-    async def _dataset(self, query: Json, version: str, size: int) -> _CachedDataset:
-        items, count = await self._pages("/data-fields", query, 50, DEEPEST_FIELD)
-        by_name = {item["id"]: item for item in items}
-        if cut := len(items) >= DEEPEST_FIELD:
-            for kind in ("MATRIX", "VECTOR", "GROUP"):
-                more, _ = await self._pages("/data-fields", {**query, "type": kind}, 50, DEEPEST_FIELD)
-                by_name |= {item["id"]: item for item in more}
-        fields = [field for item in by_name.values() if (field := replies.field_of(item))]
-        return _CachedDataset(version=version, fields=fields, missing=max(count, size if cut else 0) - len(by_name))
-
-    async def _submitted(self) -> list[Json]:
+    async def _listing(self, terms: Json, progress: Progress = lambda _: None) -> list[Json]:
         """Newest first. A listing ends at 1,000 alphas, so the next one begins a second after the last that it held."""
         found: dict[str, Json] = {}
-        query = {"stage": "OS", "order": "-dateCreated"}
-        while True:
-            items, count = await self._pages("/users/self/alphas", query, 100, DEEPEST_ALPHA)
-            known = len(found)
-            found |= {item["id"]: item for item in items}
-            if count <= len(items) or len(found) == known:
-                return list(found.values())
-            query["dateCreated<"] = (
-                datetime.fromisoformat(items[-1]["dateCreated"]) + timedelta(seconds=1)
-            ).isoformat()
-
-    async def _pages(self, path: str, query: Json, limit: int, deepest: int) -> tuple[list[Json], int]:
-        """As many items as can be reached, and how many there are. It goes by offsets: `next` does not work."""
-        items: list[Json] = []
-        while True:
-            place = {"limit": min(limit, deepest - len(items)), "offset": len(items)}
-            page = await self._session.get(f"{path}?{urlencode({**query, **place})}")
-            items += page["results"]
-            if not page["results"] or len(items) >= min(page["count"], deepest):
-                return items, page["count"]
+        query = {**terms, "order": "-dateCreated"}
+        with reading("the account's alphas"):
+            while True:
+                items, count = await self._session.pages("/users/self/alphas", query, 100, DEEPEST_ALPHA)
+                known = len(found)
+                found |= {item["id"]: item for item in items}
+                if count <= len(items) or len(found) == known:
+                    return list(found.values())
+                progress(f"{len(found):,} alphas read")
+                last = datetime.fromisoformat(items[-1]["dateCreated"])
+                query["dateCreated<"] = (last + timedelta(seconds=1)).isoformat()
 
 
-def _choose(name: str, value: Any, choices: Sequence[Any]) -> Any:
-    """The value if the account has it, and for none the first that it has."""
-    if value is not None and value not in choices:
-        offered = ", ".join(map(str, choices))
-        raise UsageError(f"This account has no {name} {value}. Set simulator.{name} to one of {offered}.")
-    return choices[0] if value is None else value
+def _field(item: datasets.DataField) -> Field:
+    coverage = 1.0 if item.coverage is None else item.coverage
+    return Field(item.id.lower(), cast(FieldKind, item.type), item.dataset or "", item.description or "", coverage)

@@ -3,22 +3,27 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from datetime import date
-from typing import Any, get_args
+from contextlib import contextmanager, suppress
+from datetime import date, datetime
+from typing import Any
 
 import httpx
 import numpy as np
+from numpy.typing import NDArray
 
-from sim_adapters.catalogue import Field, FieldKind
+from sim_adapters.base_model import digest
+from sim_adapters.brain.checks import judge, on_training_days
+from sim_adapters.brain.ledger import LedgerEntry
+from sim_adapters.brain.settings import Json, period_of, settings_from, values_of
+from sim_adapters.catalogue import Catalogue
+from sim_adapters.eligibility import data_fields, datasets_of
 from sim_adapters.errors import AgonAlphaError, LostError, RepairError, StopError
+from sim_adapters.fastexpr import canonical, parse
 from sim_adapters.fastexpr.problems import Problem, shorten
 from sim_adapters.market.calendar import DAYS_A_YEAR
-from sim_adapters.records import Alpha, Check, Metrics, Pnl, Record, Settings, Year
+from sim_adapters.records import Alpha, Check, Metrics, Pnl, Record, Year
 from sim_adapters.scoring.checks import grade
-from sim_adapters.scoring.metrics import BOOK
-
-Json = Mapping[str, Any]
+from sim_adapters.scoring.metrics import BOOK, Daily, measure
 
 FEWEST_STOCKS = 20
 _FIGURES = ("pnl", "bookSize", "longCount", "shortCount", "turnover", "returns", "drawdown", "margin", "sharpe")
@@ -27,6 +32,12 @@ _PLATFORM_FAULTS = (
     "Your simulation probably took too much resource",
     "Your simulation has been running too long",
 )
+
+
+class SuperAlpha(Alpha):
+    """A mix of submitted alphas: `selection` chooses them, and the expression, its combo, weighs them."""
+
+    selection: str
 
 
 @contextmanager
@@ -77,16 +88,29 @@ def words(data: Any) -> str:
 
 def request_of(alpha: Alpha) -> dict[str, Any]:
     """The body of the POST that simulates an alpha."""
-    fixed = {"instrumentType": "EQUITY", "unitHandling": "VERIFY", "language": "FASTEXPR", "visualization": False}
-    settings = alpha.settings.model_dump(exclude={"start_date", "end_date"})
-    return {"type": "REGULAR", "settings": settings | fixed, "regular": alpha.expression}
+    settings = values_of(alpha.settings)
+    if isinstance(alpha, SuperAlpha):
+        return {"type": "SUPER", "settings": settings, "selection": alpha.selection, "combo": alpha.expression}
+    return {"type": "REGULAR", "settings": settings, "regular": alpha.expression}
 
 
-def is_about(simulation: Json, alpha: Alpha) -> bool:
-    """Whether a finished simulation echoes this request."""
-    echoed, sent = simulation.get("settings") or {}, request_of(alpha)["settings"]
+def alpha_of(data: Json) -> Alpha:
+    """The request that gave an alpha, from BRAIN's record of it."""
+    settings = settings_from(data["settings"])
+    if data.get("type") == "SUPER":
+        selection, combo = (data[part]["code"] or "" for part in ("selection", "combo"))
+        return SuperAlpha(expression=combo, selection=selection, settings=settings)
+    return Alpha(expression=(data.get("regular") or {}).get("code") or "", settings=settings)
+
+
+def agreement(simulation: Json, alpha: Alpha) -> int:
+    """How many settings a finished simulation echoes as this request sent them; 0 if it is about another alpha."""
+    echoed, sent = simulation.get("settings") or {}, values_of(alpha.settings)
     same = all(echoed.get(key, sent[key]) == sent[key] for key in ("decay", "neutralization", "truncation", "universe"))
-    return same and str(simulation.get("regular")).split() == alpha.expression.split()
+    if not same or str(simulation.get("regular")).split() != alpha.expression.split():
+        return 0
+    ours, theirs = dict(alpha.settings), dict(settings_from(echoed))
+    return sum(ours[name] == value for name, value in theirs.items())
 
 
 def refusal(data: Any) -> AgonAlphaError:
@@ -94,7 +118,7 @@ def refusal(data: Any) -> AgonAlphaError:
     keys = {*data} if isinstance(data, Mapping) else set()
     if "settings" in keys and isinstance(data["settings"], Mapping):
         keys = keys - {"settings"} | {*data["settings"]}
-    if keys and keys <= {"regular", "decay", "neutralization", "truncation"}:
+    if keys and keys <= {"regular", "selection", "combo", "decay", "neutralization", "truncation"}:
         return RepairError(words(data))
     return StopError(f"BRAIN refuses the run's settings ({words(data)}). `agonalpha brain sync` lists those allowed.")
 
@@ -128,20 +152,61 @@ def checks_of(data: Json) -> tuple[Check, ...]:
     )
 
 
-def record_of(data: Json, alpha: Alpha | None = None) -> Record:
-    """An alpha's record. A check that erred on the platform says nothing of the alpha, and so counts as pending."""
-    settings = data["settings"]
-    metrics = Metrics(**_figures(data["is"]))
-    checks = (c.model_copy(update={"result": "PENDING"}) if c.result == "ERROR" else c for c in checks_of(data))
+def record_of(data: Json, alpha: Alpha, *, power_pool: bool = False) -> Record:
+    """The record of the alpha that was asked for. If that has a test period, it tells only of the days before.
+
+    A check that erred on the platform says nothing of the alpha, and so counts as pending.
+    """
+    settings, block, checks = data["settings"], data["is"], list(checks_of(data))
+    first, last, given = settings.get("startDate"), settings.get("endDate"), data.get("grade")
+    if period := alpha.settings.test_period:
+        if not data.get("train") or period_of(settings.get("testPeriod")) != period:
+            raise RepairError(f"BRAIN answered with the alpha {data['id']}, which lacks the test period {period}.")
+        block, last, given = data["train"], data["test"]["startDate"], None
+        checks = on_training_days(checks, block)
+    metrics, judged = metrics_of(block), judge(checks, power_pool=power_pool)
     return Record(
         id=data["id"],
-        alpha=alpha or Alpha(expression=data["regular"]["code"], settings=Settings(**settings)),
+        alpha=alpha,
         score=metrics.fitness or 0.0,
-        grade=data.get("grade") or grade(metrics.fitness, settings["delay"]),
+        grade=given or grade(metrics.fitness, settings["delay"]),
         metrics=metrics,
-        checks=tuple(checks),
-        degenerate=_degeneracy(metrics, settings),
+        checks=tuple(c.model_copy(update={"result": "PENDING"}) if c.result == "ERROR" else c for c in judged),
+        degenerate=_degeneracy(metrics, first, last),
     )
+
+
+def metrics_of(block: Json) -> Metrics:
+    """The figures of an alpha's `is`, `train` or `test`."""
+    return Metrics(**_figures(block))
+
+
+def days_held(metrics: Metrics) -> float | None:
+    """BRAIN leaves days without a position out of `returns`, so that and `pnl` tell how many had one, unless tiny."""
+    if abs(metrics.returns) < 0.002:
+        return None
+    return metrics.pnl * DAYS_A_YEAR / (metrics.returns * (metrics.book_size or BOOK) / 2)
+
+
+def before_test(start: str, train: Metrics, pnl: Pnl, yearly: Sequence[Year]) -> tuple[Pnl, tuple[Year, ...]]:
+    """The PnL and the years before a test period's first day.
+
+    BRAIN's row for the year of that day has test days in it, so it is measured anew from the PnL. Its turnover and
+    counts are what the `train` figures leave after the earlier years.
+    """
+    days = int(pnl.dates.searchsorted(np.datetime64(start, "D")))
+    seen, year = Pnl(pnl.dates[:days], pnl.values[:days]), date.fromisoformat(start).year
+    whole, years = [row for row in yearly if row.year < year], seen.dates.astype("datetime64[Y]").astype(int) + 1970
+    rest = years == year
+    if not rest.any():
+        return seen, tuple(whole)
+
+    def left(figure: str) -> NDArray[np.float64]:
+        earlier = sum(getattr(row, figure) * np.count_nonzero(years == row.year) for row in whole)
+        return np.full(rest.sum(), max((getattr(train, figure) * days - earlier) / rest.sum(), 0.0))
+
+    part = Daily(Pnl(seen.dates[rest], seen.values[rest]), left("turnover"), left("long_count"), left("short_count"))
+    return seen, (*whole, *measure(part)[1])
 
 
 def _figures(block: Json) -> dict[str, Any]:
@@ -149,18 +214,16 @@ def _figures(block: Json) -> dict[str, Any]:
     return figures | {key: round(figures[key]) for key in _FIGURES[:4]} | {"fitness": block.get("fitness")}
 
 
-def _degeneracy(metrics: Metrics, settings: Json) -> str | None:
-    """BRAIN leaves days without a position out of `returns`, so that figure and `pnl` tell how many had one."""
+def _degeneracy(metrics: Metrics, first: str | None, last: str | None) -> str | None:
     stocks = metrics.long_count + metrics.short_count
     if metrics.fitness is None or not stocks:
         return "it never holds a position"
     if stocks < FEWEST_STOCKS:
         return f"it holds {stocks} stocks on average, and a portfolio needs {FEWEST_STOCKS}"
-    if abs(metrics.returns) >= 0.002 and settings.get("startDate") and settings.get("endDate"):
-        years = (date.fromisoformat(settings["endDate"]) - date.fromisoformat(settings["startDate"])).days / 365.25
-        held = metrics.pnl * DAYS_A_YEAR / (metrics.returns * (metrics.book_size or BOOK) / 2)
-        if 2 * held < years * DAYS_A_YEAR:
-            return f"it holds a position on about {held:.0f} of {years * DAYS_A_YEAR:.0f} days"
+    if first and last and (held := days_held(metrics)) is not None:
+        days = (date.fromisoformat(last) - date.fromisoformat(first)).days / 365.25 * DAYS_A_YEAR
+        if 2 * held < days:
+            return f"it holds a position on about {held:.0f} of {days:.0f} days"
     return None
 
 
@@ -186,15 +249,6 @@ def yearly_of(table: Json) -> tuple[Year, ...]:
     return tuple(Year(year=int(row["year"]), **_figures(row)) for row in rows)
 
 
-def field_of(item: Json) -> Field | None:
-    """A field from an item of `/data-fields`, or None if FASTEXPR does not know its type."""
-    if item.get("type") not in get_args(FieldKind):
-        return None
-    coverage = item.get("coverage")
-    dataset, description = (item.get("dataset") or {}).get("id") or "", item.get("description") or ""
-    return Field(item["id"].lower(), item["type"], dataset, description, 1.0 if coverage is None else coverage)
-
-
 def definitions_of(operators: Sequence[Json]) -> dict[str, str]:
     """The published signature of each operator that a regular alpha may use."""
     usable = (item for item in operators if "REGULAR" in (item.get("scope") or ["REGULAR"]))
@@ -207,10 +261,61 @@ def settings_of(options: Json) -> Json:
     return settings
 
 
-def choices_of(settings: Json, name: str, region: str = "") -> list[Any]:
-    """The values that a setting may take for equities in a region."""
-    choices = settings[name]["choices"]
-    while isinstance(choices, Mapping):
-        ((key, branches),) = choices.items()
-        choices = branches.get(region if key == "region" else "EQUITY", [])
-    return [choice["value"] for choice in choices]
+def ledger_key(alpha: Alpha) -> str:
+    """Equal for requests that give the same alpha, however they are spelled."""
+    texts = [alpha.expression, *([alpha.selection] if isinstance(alpha, SuperAlpha) else [])]
+    with suppress(RepairError):  # BRAIN may take what our parser does not
+        texts = [canonical(text) for text in texts]
+    values = values_of(alpha.settings) | {"visualization": False, "truncation": float(alpha.settings.truncation)}
+    return digest(repr((texts, sorted(values.items()))))[:32]
+
+
+def entry_of(data: Json, catalogue: Catalogue | None, source: str | None) -> LedgerEntry:
+    """The entry for BRAIN's record of an alpha."""
+    alpha, whole, checks = alpha_of(data), data["is"], checks_of(data)
+    train, test, settings = data.get("train") or {}, data.get("test") or {}, alpha.settings
+    fields, datasets = [], []
+    with suppress(RepairError):
+        expr = parse(alpha.expression)
+        fields, datasets = data_fields(expr), datasets_of(expr, catalogue) if catalogue else []
+    matched = [check for check in whole.get("checks") or () if check.get("result") == "PASS"]
+    pyramid: Json = next((check for check in matched if check["name"] == "MATCHES_PYRAMID"), {})
+    offered = any(check.name == "POWER_POOL_CORRELATION" for check in checks)
+    return LedgerEntry(
+        id=data["id"],
+        expression=alpha.expression,
+        selection=alpha.selection if isinstance(alpha, SuperAlpha) else None,
+        region=settings.region,
+        universe=settings.universe,
+        delay=settings.delay,
+        settings=values_of(settings),
+        created=datetime.fromisoformat(data["dateCreated"]).timestamp(),
+        end_date=data["settings"].get("endDate"),
+        status=data.get("status") or "UNSUBMITTED",
+        name=data.get("name"),
+        **{key: whole.get(key) or 0.0 for key in ("sharpe", "fitness", "turnover", "returns", "margin")},
+        train_sharpe=train.get("sharpe"),
+        train_fitness=train.get("fitness"),
+        test_start=test.get("startDate"),
+        test_sharpe=test.get("sharpe"),
+        test_t=_t_statistic(test, data["settings"]["endDate"]) if test else None,
+        failed=[check.name for check in judge(checks) if check.result == "FAIL"],
+        power_pool=offered and all(check.result != "FAIL" for check in judge(checks, power_pool=True)),
+        fields=fields,
+        datasets=datasets,
+        classes=[each["id"] for each in data.get("classifications") or ()],
+        tags=list(data.get("tags") or ()),
+        pyramids=[each["name"] for each in pyramid.get("pyramids") or ()],
+        multiplier=pyramid.get("multiplier"),
+        themes=[theme["name"] for check in matched for theme in check.get("themes") or ()],
+        prod_correlation=whole.get("prodCorrelation"),
+        sources=[source] if source else [],
+    )
+
+
+def _t_statistic(test: Json, end: str) -> float:
+    """BRAIN's Sharpe counts only the days with a position, so only those are evidence."""
+    years = (date.fromisoformat(end) - date.fromisoformat(test["startDate"])).days / 365.25
+    if held := days_held(metrics_of(test)):
+        years = min(years, held / DAYS_A_YEAR)
+    return round((test.get("sharpe") or 0.0) * math.sqrt(max(years, 0)), 3)

@@ -9,11 +9,13 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlencode
 
 import httpx
 from pydantic import BaseModel, Field
 
 from sim_adapters.brain.replies import body, complaint, reading, retry_after
+from sim_adapters.brain.settings import Json
 from sim_adapters.brain.state import AccountFolder
 from sim_adapters.brain.transport import Transport, UnansweredError
 from sim_adapters.errors import PauseError, StopError
@@ -114,6 +116,16 @@ class Session:
                 return None
             await asyncio.sleep(min(wait, left))
         return reply
+
+    async def pages(self, path: str, query: Json, limit: int, deepest: int) -> tuple[list[Json], int]:
+        """A listing's first `deepest` items, and how many it has. It goes by offsets: BRAIN's `next` does not work."""
+        items: list[Json] = []
+        while True:
+            place = {"limit": min(limit, deepest - len(items)), "offset": len(items)}
+            page = await self.get(f"{path}?{urlencode({**query, **place})}")
+            items += page["results"]
+            if not page["results"] or len(items) >= min(page["count"], deepest):
+                return items, page["count"]
 
     async def signed_in(self) -> Login:
         """The current login, renewed first if it is about to expire."""

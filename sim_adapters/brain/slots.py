@@ -18,11 +18,12 @@ import httpx
 
 from sim_adapters.base_model import FrozenModel
 from sim_adapters.brain import replies
-from sim_adapters.brain.replies import Json, body, number, retry_after
+from sim_adapters.brain.replies import SuperAlpha, body, number, retry_after
 from sim_adapters.brain.session import Session
+from sim_adapters.brain.settings import Json
 from sim_adapters.brain.transport import UnansweredError
 from sim_adapters.errors import LostError, PauseError, StopError
-from sim_adapters.protocol import Meter
+from sim_adapters.protocol import Meter, Quota, clock_time
 from sim_adapters.records import Alpha
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ class Handle(FrozenModel):
     """All that is needed to find a posted simulation again, also after a restart."""
 
     simulation: str
-    alpha: Alpha
+    alpha: SuperAlpha | Alpha
     place: int = 0
     size: int = 1
     """How many alphas were posted together."""
@@ -46,6 +47,14 @@ class Handle(FrozenModel):
     """By this machine's clock, for the deadline."""
     dated: float
     """By the platform's clock, to tell a new alpha from an old one."""
+    asked: SuperAlpha | Alpha | None = None
+    """The caller's own spelling of the alpha, if another caller posted it."""
+    alpha_id: str | None = None
+    """Set if the ledger had the alpha, so that nothing was posted."""
+
+    def as_posted(self) -> str:
+        """The handle as the ledger holds it."""
+        return self.model_copy(update={"asked": None}).model_dump_json()
 
 
 @dataclass(order=True)
@@ -80,7 +89,19 @@ class Slots:
         self._alone: set[Alpha] = set()
         self._refusals = 0
         self._typical: float | None = None
-        self._quota_left, self._quota_reset = math.inf, 0.0
+        self._quota_left = self._quota_limit = math.inf
+        self._quota_reset, self.quota_told = 0.0, asyncio.Event()
+        self._charging = 0
+        self._unanswered = 0
+        """Alphas that are being posted, which BRAIN's count of the quota may not include yet."""
+
+    def quota(self) -> Quota:
+        """What BRAIN last said of the day's quota. It says so only in its reply to a simulation."""
+        if self._quota_left < math.inf and time.time() >= self._quota_reset:
+            self._quota_left = math.inf
+            self.quota_told.clear()
+        left = self._quota_left - self._charging - self._unanswered
+        return Quota(left, self._quota_limit, self._quota_reset, self.quota_told.is_set())
 
     async def start(self, alpha: Alpha, meter: Meter | None, urgency: float) -> Handle:
         """Queue an alpha, and give its handle once it is posted."""
@@ -113,12 +134,9 @@ class Slots:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def _dispatch(self) -> None:
-        if time.time() >= self._quota_reset:
-            self._quota_left = math.inf
+        self.quota()
         while self._queue and self._quota_left < 1:
-            at = datetime.fromtimestamp(self._quota_reset).strftime("%H:%M")
-            message = f"The account's simulations for today are spent. BRAIN allows more at {at}."
-            self._queue.pop().fail(PauseError(message, self._quota_reset - time.time()))
+            self._queue.pop().fail(PauseError(spent_message(self._quota_reset), self._quota_reset - time.time()))
         while self._taken < self._slots and (tickets := self._next_batch()):
             self._taken += 1
             self._spawn(self._fill_slot(tickets))
@@ -138,13 +156,13 @@ class Slots:
 
     def _go_together(self, a: Alpha, b: Alpha) -> bool:
         alike = (a.settings.region, a.settings.delay) == (b.settings.region, b.settings.delay)
-        return alike and a not in self._alone and b not in self._alone
+        return alike and not any(each in self._alone or isinstance(each, SuperAlpha) for each in (a, b))
 
     async def _fill_slot(self, tickets: list[_Ticket]) -> None:
         watched = False
         try:
             await self._session.signed_in()
-            tickets = await _charge_all(tickets)
+            tickets = await self._charge(tickets)
             watched = bool(tickets) and await self._post(tickets)
         except Exception as error:
             for ticket in tickets:
@@ -153,22 +171,23 @@ class Slots:
             if not watched:
                 self._release()
 
+    async def _charge(self, tickets: list[_Ticket]) -> list[_Ticket]:
+        self._charging += len(tickets)
+        try:
+            return await _charge_all(tickets)
+        finally:
+            self._charging -= len(tickets)
+
     async def _post(self, tickets: list[_Ticket]) -> bool:
         """Post a batch. True means that it runs and keeps the slot; False that the slot may be tried again."""
-        requests = [replies.request_of(ticket.alpha) for ticket in tickets]
         try:
-            reply = await self._session.request(
-                "POST", "/simulations", once=True, json=requests if len(requests) > 1 else requests[0]
-            )
+            reply = await self._send([replies.request_of(ticket.alpha) for ticket in tickets])
         except UnansweredError as error:
             return await self._lose(tickets, str(error))
         except (PauseError, StopError):
             for ticket in tickets:
                 ticket.refund()
             raise
-        reset, left = number(reply, "X-Ratelimit-Reset"), number(reply, "X-Ratelimit-Remaining")
-        if reset and left is not None:
-            self._quota_left, self._quota_reset = left, time.time() + reset
         if not reply.is_success:
             await self._handle_refusal(tickets, reply)
             return False
@@ -186,6 +205,24 @@ class Slots:
                 ticket.handle.set_result(handle)
         self._begin_watch(handle, retry_after(reply))
         return True
+
+    async def _send(self, requests: list[Json]) -> httpx.Response:
+        """Post, and take note of the quota. Replies can cross, so the lowest count of several under way is the last."""
+        crossed = self._unanswered > 0
+        self._unanswered += len(requests)
+        try:
+            posted = requests if len(requests) > 1 else requests[0]
+            reply = await self._session.request("POST", "/simulations", once=True, json=posted)
+        finally:
+            self._unanswered -= len(requests)
+        reset, left = number(reply, "X-Ratelimit-Reset"), number(reply, "X-Ratelimit-Remaining")
+        if reset and left is not None:
+            self._quota_left = min(left, self._quota_left) if crossed or self._unanswered else left
+            self._quota_reset = time.time() + reset
+            self._quota_limit = number(reply, "X-Ratelimit-Limit") or math.inf
+        if reply.is_success or left is not None:
+            self.quota_told.set()
+        return reply
 
     async def _lose(self, tickets: list[_Ticket], message: str) -> bool:
         """A running simulation cannot be looked up, so its slot counts as taken for as long as one usually runs."""
@@ -299,7 +336,8 @@ def _own_outcome(finished: Sequence[Json], handle: Handle) -> Json:
     if handle.size == 1:
         return finished[0]
     placed = finished[handle.place]
-    own = next((each for each in (placed, *finished) if replies.is_about(each, handle.alpha)), None)
+    echoes = (each for each in (placed, *finished) if replies.agreement(each, handle.alpha))
+    own = max(echoes, key=lambda each: replies.agreement(each, handle.alpha), default=None)
     blamed = any(each.get("status") not in ("CANCELLED", "COMPLETE", "WARNING") for each in finished)
     if own is None and placed.get("status") == "CANCELLED" and blamed:
         raise LostError("BRAIN cancelled the simulation, because another of its batch failed.", "cancelled")
@@ -323,3 +361,9 @@ def next_midnight(now: float) -> float:
     """The next midnight in New York, when BRAIN's daily limits reset, in seconds since 1970."""
     today = datetime.fromtimestamp(now, EASTERN).replace(hour=0, minute=0, second=0, microsecond=0)
     return (today + timedelta(days=1)).timestamp()
+
+
+def spent_message(reset: float, cap: float | None = None) -> str:
+    """Says that the account's quota, or else the user's own cap, is spent until then."""
+    what = f"The daily cap of {cap:,.0f} simulations is" if cap else "The account's simulations for today are"
+    return f"{what} spent. More are allowed at {clock_time(reset)}."

@@ -4,7 +4,7 @@ import functools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
@@ -123,6 +123,13 @@ class Backtester:
         days, lag = prepared.days, prepared.settings.delay + 1
         with self.signal(prepared, threads=threads) as signal:
             return prepared.view.targets(signal, prepared.settings, range(days.start - lag, days.stop - lag))
+
+    def parts(self, alpha: Alpha, day: date | None) -> list[Result]:
+        """The alpha's result on all its days and, given a day, on those before it and on those from it on."""
+        whole = self.prepare(alpha)
+        cut = days_before(self.market.dates, day) if day else 0
+        spans = [range(whole.days.start, cut), range(cut, whole.days.stop)] if day else []
+        return [self.result(each, self.ledger(each)) for each in (whole, *(replace(whole, days=x) for x in spans))]
 
     def level_dependence(self, alpha: Alpha, threads: int = 1) -> str | None:
         """Why the alpha depends on back-adjusted price levels, or None if it does not."""

@@ -114,6 +114,11 @@ class LocalSimulator:
         result: Result = await self._run("simulate", alpha, urgency)
         return result
 
+    async def parts(self, alpha: Alpha, day: date | None) -> list[Result]:
+        """The alpha's result on all its days and, given a day, on those before it and on those from it on."""
+        results: list[Result] = await self._run("parts", alpha, 0.0, day=day)
+        return results
+
     async def vet(self, alpha: Alpha) -> None:
         """Raise `RepairError` for an alpha that depends on back-adjusted price levels, which know of later splits."""
         platform = await self.describe()

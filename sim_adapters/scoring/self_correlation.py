@@ -30,10 +30,10 @@ def likeness(alpha: Entry, pool: Sequence[Entry]) -> list[tuple[Entry, float]]:
     return sorted(zip(pool, values, strict=True), key=lambda pair: -pair[1])
 
 
-def obstacle(alpha: Entry, pool: Sequence[Entry]) -> str | None:
+def obstacle(alpha: Entry, pool: Sequence[Entry], limit: float = LIMIT) -> str | None:
     """Why the pool of submitted alphas would have this one refused, or None if it would not."""
     for other, value in likeness(alpha, pool):
-        if value > LIMIT and not improves(alpha.sharpe, other.sharpe):
+        if value > limit and not improves(alpha.sharpe, other.sharpe):
             return (
                 f"it correlates {value:.2f} with {other.name}, and its Sharpe of {alpha.sharpe:.2f} is not "
                 f"a tenth above {other.sharpe:.2f}"
@@ -41,9 +41,8 @@ def obstacle(alpha: Entry, pool: Sequence[Entry]) -> str | None:
     return None
 
 
-def self_correlation(alpha: Entry, pool: Sequence[Entry]) -> Check:
+def self_correlation(alpha: Entry, pool: Sequence[Entry], limit: float = LIMIT) -> Check:
     """BRAIN's SELF_CORRELATION check of an alpha against those already submitted."""
     highest = likeness(alpha, pool)[0][1] if pool else 0.0
-    return Check(
-        name="SELF_CORRELATION", result="FAIL" if obstacle(alpha, pool) else "PASS", limit=LIMIT, value=highest
-    )
+    result = "FAIL" if obstacle(alpha, pool, limit) else "PASS"
+    return Check(name="SELF_CORRELATION", result=result, limit=limit, value=highest)

@@ -27,23 +27,25 @@ class SubmissionOrder:
     """Why each of the others would be refused after those."""
 
 
-def submission_order(candidates: Sequence[Entry], submitted: Sequence[Entry] = ()) -> SubmissionOrder:
+def submission_order(
+    candidates: Sequence[Entry], submitted: Sequence[Entry] = (), limit: float = LIMIT
+) -> SubmissionOrder:
     """The order that gets the most candidates past the self-correlation rule; of equals, the highest total Sharpe.
 
     The candidates should pass every other check.
     """
-    free = sorted((each for each in candidates if not obstacle(each, submitted)), key=lambda each: each.sharpe)
-    admitted = [free[index] for index in _largest_set([each.sharpe for each in free], list(_clashes(free)))]
+    free = sorted((each for each in candidates if not obstacle(each, submitted, limit)), key=lambda each: each.sharpe)
+    admitted = [free[index] for index in _largest_set([each.sharpe for each in free], list(_clashes(free, limit)))]
     names = {each.name for each in admitted}
     others = (each for each in candidates if each.name not in names)
-    blocked = {each.name: obstacle(each, [*submitted, *admitted]) or "it would block others" for each in others}
+    blocked = {each.name: obstacle(each, [*submitted, *admitted], limit) or "it would block others" for each in others}
     return SubmissionOrder(tuple(each.name for each in admitted), blocked)
 
 
-def _clashes(rising: Sequence[Entry]) -> Iterator[tuple[int, int]]:
+def _clashes(rising: Sequence[Entry], limit: float) -> Iterator[tuple[int, int]]:
     for low, entry in enumerate(rising):
         near = [other.pnl for other in rising[low + 1 :] if not improves(other.sharpe, entry.sharpe)]
-        yield from ((low, low + 1 + int(step)) for step in np.flatnonzero(correlations(entry.pnl, near) > LIMIT))
+        yield from ((low, low + 1 + int(step)) for step in np.flatnonzero(correlations(entry.pnl, near) > limit))
 
 
 def _largest_set(sharpes: Sequence[float], clashes: Sequence[tuple[int, int]]) -> list[int]:

@@ -1,6 +1,7 @@
 import pytest
 
 from agonalpha import Config
+from sim_adapters.catalogue import Catalogue
 from sim_adapters.fastexpr import parse
 from tests.support.toy import ToyProposer, ToySimulator, toy_search
 
@@ -21,7 +22,7 @@ KNOWN = "rank(ts_mean(a, 20) + ts_delta(b, 5))"
     ],
 )
 def test_constants_and_parts_shared_with_a_known_alpha_are_counted(limits, expression, words):
-    breach = Config(limits=limits, known=[KNOWN]).limits.breach(parse(expression))
+    breach = Config(limits=limits, known=[KNOWN]).limits.breach(parse(expression), Catalogue({}, frozenset()))
     assert breach is None if words is None else words in breach
 
 

@@ -10,13 +10,16 @@ from functools import cache
 
 import numpy as np
 from starlette.responses import HTMLResponse, JSONResponse
+from typer.testing import CliRunner
 
 from agonalpha import search
 from agonalpha.brain_server.account import Account, ServerLimits
 from agonalpha.brain_server.app import application
 from agonalpha.brain_server.server import catalogue_of, listening
-from sim_adapters.brain.session import Credentials
-from sim_adapters.brain.simulator import BrainSimulator
+from agonalpha.cli.main import app
+from agonalpha.store.ledger import AccountLedger
+from sim_adapters.brain.session import Credentials, Session
+from sim_adapters.brain.simulator import BrainOptions, BrainSimulator
 from sim_adapters.local.simulator import LocalSimulator
 from sim_adapters.records import Alpha
 from tests.support.commands import events
@@ -48,6 +51,17 @@ def losses(run):
     return [event["cause"] for event in events(run.path) if event["type"] == "lost"]
 
 
+async def invoke(*arguments, typed=""):
+    """A command in this process, beside the server's loop."""
+    return await asyncio.to_thread(CliRunner().invoke, app, list(map(str, arguments)), input=typed)
+
+
+async def invoke_json(*arguments, status=0):
+    done = await invoke(*arguments, "--json")
+    assert done.exit_code == status, (done.exception, done.stderr)
+    return json.loads(done.stdout)
+
+
 async def until(condition):
     async with asyncio.timeout(60):
         while not condition():
@@ -75,12 +89,12 @@ class WatchedAccount(Account):
         await (asyncio.Event().wait() if self.sticks(job) else super().take_time(job))
 
     async def simulate(self, request):
-        endings = self.endings.get(request["regular"])
+        endings = self.endings.get(request.get("regular"))
         return endings.pop(0) if endings else await super().simulate(request)
 
     @property
     def posted(self):
-        return [request["regular"] for job in self.jobs for request in job.requests]
+        return [request.get("regular") for job in self.jobs for request in job.requests]
 
 
 def answer(status, body=None, **headers):
@@ -155,30 +169,31 @@ class Stage:
         fault = self.next_fault(request)
         await (fault(self.app, scope, receive, send) if fault else self.app(scope, receive, send))
 
-    def client(self, password=PASSWORD, **options):
-        client = BrainSimulator(self.url, Credentials(EMAIL, password), **options)
-        client.session.transport.pace = PACE
+    def client(self, password=PASSWORD, settings=None, **options):
+        """It has no test period, unless `settings` are given."""
+        session = Session(self.url, Credentials(EMAIL, password))
+        session.transport.pace = PACE
+        options = BrainOptions({"testPeriod": "none"} if settings is None else settings, **options)
+        client = BrainSimulator(session, AccountLedger(session.folder.path / "ledger.db"), options)
         self.closing.push_async_callback(client.aclose)
         return client
 
     def alpha(self, expression, **settings):
-        settings |= {"start_date": self.account.catalogue.start, "end_date": self.account.catalogue.end}
-        return Alpha(
-            expression=expression, settings=self.account.catalogue.platform.settings.model_copy(update=settings)
-        )
+        defaults = self.account.catalogue.allowed.resolve({"testPeriod": "none"})
+        return Alpha(expression=expression, settings=defaults.model_copy(update=settings))
 
     async def record(self, client, expression, **settings):
         return (await client.result(await client.start(self.alpha(expression, **settings)))).record
 
     async def search(self, folder, proposer=None, *, client=None, candidates=2, nodes=1, watch=None, **config):
         config = {"workers": 1, "budget": {"nodes": nodes}, "tournament": {"candidates": candidates}} | config
-        config |= {"run": folder, "simulator": {"kind": "brain", "url": self.url}}
+        config |= {"run": folder, "simulator": {"kind": "brain", "url": self.url, **config.get("simulator", {})}}
         run = await search(config, simulator=client or self.client(), proposer=proposer, watch=watch)
         return self.closing.enter_context(run)
 
     @property
     def submitted(self):
-        return Counter(kept.json["regular"]["code"] for kept in self.account.alphas.stored.values() if kept.active)
+        return Counter(kept.record.alpha.expression for kept in self.account.alphas.stored.values() if kept.active)
 
 
 @asynccontextmanager
@@ -188,6 +203,7 @@ async def staged(market=None, kind=Stage, **limits):
         serving.push_async_callback(simulator.aclose)
         limits = ServerLimits(**{"end": simulator.market.dates[simulator.market.seal() - 1].item()} | limits)
         stage = kind(WatchedAccount(simulator, await catalogue_of(simulator, limits), limits), closing)
+        await stage.account.fill_production()
         stage.url = await serving.enter_async_context(listening(stage, log_level="critical"))
         yield stage
         for job in list(stage.account.running.values()):

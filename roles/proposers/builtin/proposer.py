@@ -161,7 +161,9 @@ class _CandidateBuilder:
         text = canonical_text(expr)
         if lookback(expr) > _LONGEST_LOOKBACK or (text, *template[-3:]) in self.inherited:
             return None
-        if self.brief.steer.limits.breach(expr) or (self.brief.remembers and self._simulated(template, expr)):
+        if self.brief.steer.limits.breach(expr, self.platform.catalogue):
+            return None
+        if self.brief.remembers and self._simulated(template, expr):
             return None
         return Candidate(
             expression=text,

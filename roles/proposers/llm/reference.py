@@ -34,7 +34,7 @@ def describe_platform(platform: Platform, limits: Limits, size: int) -> str:
     """The simulator, the score and the limits, the operators, and the fields or else their datasets."""
     fields = fields_in(platform.catalogue)
     whole = len(fields.all) <= FIELDS[size]
-    about = f"{briefing.simulator(platform)} {briefing.checks(platform.settings.delay)}"
+    about = f"{briefing.simulator(platform)} {briefing.checks(platform)}"
     vectors = any(field.kind == "VECTOR" for field in fields.all.values())
     datasets = ", ".join(f"{name} ({len(members)})" for name, members in list(fields.datasets.items())[:300])
     return sections(
@@ -81,6 +81,9 @@ class Reference:
         in_use = [fields.all[name] for name in names if name in fields.all]
         unknown = " ".join(briefing.names_in(it.expression for it in originals) if originals else []).replace("_", " ")
         sources = [fields.search(query, most) for query in (brief.steer.direction, brief.hypothesis, unknown)]
+        required = [field for field in fields.all.values() if brief.steer.limits.requires(field.dataset)]
+        for _ in range(4 * bool(required)):  # about half of the room
+            sources.append(sorted(required, key=lambda field: -field.coverage * random.random()))
         for reading in self.readings(brief):
             sample = sorted(reading.fields, key=lambda field: -field.coverage * random.random())
             sources.append(sample or fields.search(reading.query, most))

@@ -22,7 +22,7 @@ REPORT = {"rationale": "It ranks a field, for a Sharpe of {sharpe}.", "lessons":
 @pytest.fixture
 def toy(monkeypatch):
     simulator = ToySimulator({"a": 2, "b": 1, "c": 3})
-    monkeypatch.setattr("agonalpha.config.simulator.SimulatorConfig.build", lambda self: simulator)
+    monkeypatch.setattr("agonalpha.config.simulator.SimulatorConfig.build", lambda self, **use: simulator)
     return simulator
 
 

@@ -1,34 +1,24 @@
 """`sim serve`, `brain login`, `brain sync`, `submit` and `submit: true`, as users run them."""
 
-import asyncio
 import json
 import logging
 import traceback
-from contextlib import closing
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
 import wqb
-from typer.testing import CliRunner
 
-from agonalpha.analysis.submission_order import known_pool, order_of
-from agonalpha.cli.main import app
 from agonalpha.config.loading import load_config
 from agonalpha.store.folder import locked
-from agonalpha.store.reader import Reader
 from sim_adapters.brain.replies import request_of
 from sim_adapters.errors import AgonAlphaError, StopError, UsageError
 from sim_adapters.records import Alpha, Settings
 from tests.support.commands import events, finish, launch
-from tests.support.stage import EMAIL, PASSWORD, answer, drop
+from tests.support.stage import EMAIL, PASSWORD, answer, drop, invoke
 from tests.support.toy import ToyProposer
 
 PASSING = "rank(cashflow_op / cap) + rank((cashflow_op - income) / assets) + rank(-ts_sum(returns, 5))"
-
-
-async def invoke(*arguments, typed=""):
-    return await asyncio.to_thread(CliRunner().invoke, app, list(map(str, arguments)), input=typed)
 
 
 def three_nodes():
@@ -94,9 +84,13 @@ async def test_nothing_is_submitted_unless_asked_and_confirmed_even_while_the_ru
     states = [(each["node"], each["state"]) for each in json.loads(rest.stdout)["submissions"]]
     assert states == [("0002", "submitted"), ("0003", "refused"), ("0001", "already submitted")]
     assert (rest.exit_code, stage.count("POST .*/submit")) == (1, 2)
-    with closing(Reader(folder)) as reader:
-        pool = known_pool(load_config(None, {"run": folder}).simulator)
-        assert (len(pool), order_of(reader, ["0001", "0002"], pool).admitted) == (2, ())
+    found = json.loads((await invoke("alphas", "--run", folder, "--json")).stdout)
+    ids = {each["node"]: each["alpha"] for each in json.loads(rest.stdout)["submissions"]}
+    assert {row["node"]: (row["alpha_id"], row["submitted"]) for row in found["alphas"]} == {
+        node: (alpha, node != "0003") for node, alpha in ids.items()
+    }
+    assert found["order"] == []
+    assert f"BRAIN's alpha {ids['0001']}, submitted." in (await invoke("show", 1, "--run", folder)).stdout
 
 
 async def test_submit_true_submits_each_accepted_node_once_also_those_from_before_a_resume(stage, tmp_path):

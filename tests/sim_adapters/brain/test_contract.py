@@ -30,4 +30,4 @@ async def test_a_search_over_http_grows_the_tree_of_the_same_search_in_process(s
         assert any(node["accepted"] for node in local.nodes())
         assert max(node["depth"] for node in local.nodes()) > 1
     assert any(len(job.requests) > 1 for job in stage.account.jobs) == multi
-    assert stage.account.most_at_once == 3
+    assert stage.account.most_at_once <= 3

@@ -9,7 +9,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from agonalpha.brain_server.alphas import StoredAlpha
 from sim_adapters.brain import account, slots
 from sim_adapters.brain.session import FaceCheckError
 from sim_adapters.errors import PauseError, StopError
@@ -111,7 +110,7 @@ async def test_an_empty_reply_is_waited_out_by_its_decimal_header_and_zero_means
     assert round(result.pnl.values.sum(dtype=float)) == result.record.metrics.pnl
     stage.fault(r"GET .*/pnl", answer(200, Retry_After="1000.0"), always=True)
     with pytest.raises(PauseError, match="not yet prepared"):
-        await client.details(result.record)
+        await client.details(await stage.record(client, "rank(b)"))
 
 
 async def test_links_to_another_origin_are_followed_on_the_configured_one_alone(stage, serve):
@@ -153,7 +152,7 @@ async def test_a_start_whose_reply_is_lost_is_journaled_charged_and_keeps_its_sl
 
 async def test_a_stuck_simulation_is_cancelled_at_its_deadline_and_started_again(serve, tmp_path):
     stage = await serve(slots=1)
-    await stage.record(stage.client(), "rank(a)")
+    await stage.record(stage.client(), "rank(a)", decay=1)
     stage.account.sticks = lambda job: job is stage.account.jobs[1]
     run = await stage.search(tmp_path / "run", proposing("rank(a)"), client=stage.client(deadline_minutes=0.001))
     assert stage.account.finished[stage.account.jobs[1].id]["status"] == "CANCELLED"
@@ -242,9 +241,10 @@ async def test_a_429_for_submissions_puts_the_submission_off(stage):
 async def test_a_duplicate_never_renames_an_older_alpha(stage, tmp_path):
     kept = stage.account.alphas.stored
     named, old = [kept[(await stage.record(stage.client(), text)).id].json for text in ("rank(a)", "rank(b)")]
+    (stage.client().session.folder.path / "server.json").unlink()  # so the ledger forgets them, as if made elsewhere
     named["name"], old["dateCreated"] = "mine", "2026-01-05T09:00:00-05:00"
     await stage.search(tmp_path / "run", proposing("rank(a)", "rank(b)", "rank(c)"), candidates=4)
-    assert [each.json["name"] for each in kept.values()] == ["mine", None, "0001-1-rank-c"]
+    assert [each.json["name"] for each in kept.values()] == ["mine", None, f"0001-1-rank-c-{[*kept][-1]}"]
 
 
 async def test_a_201_is_no_success_and_a_refusal_is_kept_whole(stage):
@@ -313,14 +313,16 @@ async def test_a_listing_of_over_a_thousand_alphas_is_read_whole(stage):
     model = stage.account.alphas[(await stage.record(client, "rank(a)")).id]
     for number in range(1130):
         created = (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=number // 7)).astimezone(slots.EASTERN)
-        content = {"id": f"al{number}", "stage": "OS", "dateCreated": created.isoformat(), "is": {"sharpe": 1.5}}
+        content = {"id": f"al{number}", "stage": "OS", "dateCreated": created.isoformat()}
         status = "ACTIVE" if number in (0, 128, 129, 130, 131, 1129) else "DECOMMISSIONED"
-        stage.account.alphas.stored[content["id"]] = StoredAlpha(model.record, model.pnl, content | {"status": status})
-    assert {entry.name for entry in await client.account.pool()} == {f"al{n}" for n in (0, 128, 129, 130, 131, 1129)}
+        stage.account.alphas.stored[content["id"]] = replace(model, json=model.json | content | {"status": status})
+    assert {entry.id for entry, _ in await client.account.submitted("USA")} == {
+        f"al{n}" for n in (0, 128, 129, 130, 131, 1129)
+    }
 
 
 async def test_fields_past_the_depth_of_a_listing_are_read_by_data_set_and_type(stage, monkeypatch):
-    for module in ("sim_adapters.brain.account", "agonalpha.brain_server.app"):
+    for module in ("sim_adapters.brain.datasets", "agonalpha.brain_server.app"):
         monkeypatch.setattr(f"{module}.DEEPEST_FIELD", 100)
     catalogue = stage.account.catalogue.platform.catalogue
     extra = {f"f{n}": account.Field(f"f{n}", "VECTOR" if n % 2 else "MATRIX", f"set{n // 150}") for n in range(220)}

@@ -14,7 +14,7 @@ from tests.support.stage import EMAIL, PASSWORD, answer
 ALPHAS = {
     "alpha-unsubmitted": (0.82, "INFERIOR", ["LOW_FITNESS"]),
     "alpha-active": (2.56, "SPECTACULAR", []),
-    "alpha-consultant-active": (0.83, "INFERIOR", []),
+    "alpha-consultant-active": (0.83, "INFERIOR", ["LOW_FITNESS", "CONCENTRATED_WEIGHT", "LOW_2Y_SHARPE"]),
     "alpha-consultant-test-period": (
         -0.05,
         "INFERIOR",
@@ -37,7 +37,10 @@ def short(recorded):
 async def test_the_client_reads_every_long_reply(recorded, stage):
     left = dict(recorded)
     for name, expected in ALPHAS.items():
-        record = replies.record_of(left.pop(name))
+        data = left.pop(name)
+        alpha = replies.alpha_of(data)
+        whole = alpha.model_copy(update={"settings": alpha.settings.model_copy(update={"test_period": None})})
+        record = replies.record_of(data, whole)
         assert (record.score, record.grade, record.failed_checks) == expected
         assert record.degenerate is None
     pnl = replies.pnl_of(left.pop("recordset-pnl"))
@@ -74,7 +77,8 @@ async def test_the_client_reads_every_long_reply(recorded, stage):
     assert left == {}
 
 
-async def test_the_client_acts_on_every_short_reply(short, recorded, stage, monkeypatch):
+async def test_the_client_acts_on_every_short_reply(short, recorded, serve, monkeypatch):
+    stage = await serve(multi=True)
     left, kept = dict(short), stage.account.alphas
     made = (await stage.record(stage.client(), "rank(a)")).id
     kept.stored["al000000"], kept.delay = kept[made], 0.002
@@ -83,6 +87,7 @@ async def test_the_client_acts_on_every_short_reply(short, recorded, stage, monk
         """What a new client makes of those replies: its answer, or the kind of its error."""
         client = stage.client(**options)
         await client.describe()
+        client.ledger.forget(None)
         monkeypatch.setattr(client.session, "keep_pace", lambda seconds: None)
         given = [short[name] for name in names]
         for reply in given:
@@ -123,7 +128,8 @@ async def test_the_client_acts_on_every_short_reply(short, recorded, stage, monk
     for name in ("submit-throttled", "submit-unknown-alpha", "submit-started"):
         assert (await meeting(posting, name, action=submit)).state == "unsettled"
     assert (
-        await meeting("GET /users/self/alphas", "alpha-list-too-deep", action=lambda c: c.account.pool()) is StopError
+        await meeting("GET /users/self/alphas", "alpha-list-too-deep", action=lambda c: c.account.submitted("USA"))
+        is StopError
     )
     assert (
         await meeting("GET /data-fields", "fields-missing-parameter", action=lambda c: c.sync(refresh=True))
@@ -131,17 +137,13 @@ async def test_the_client_acts_on_every_short_reply(short, recorded, stage, monk
     )
     assert replies.rows_of(left.pop("self-correlation-empty")["body"]) == []
 
-    def batched(client):
-        client.session.login.permissions.append("MULTI_SIMULATION")
-        return pair(client)
-
     done, _ = await meeting(
         f"{start}|{poll}",
         "simulation-created",
         "simulation-complete-parent",
         "simulation-complete-child",
         "simulation-error",
-        action=batched,
+        action=pair,
         slots=1,
     )
     assert done.id == made
@@ -151,11 +153,11 @@ async def test_the_client_acts_on_every_short_reply(short, recorded, stage, monk
         "simulation-error-parent",
         "simulation-cancelled-sibling",
         "simulation-error",
-        action=batched,
+        action=pair,
         slots=1,
     )
     assert (cancelled.cause, "(line 1, column 6)" in str(bad)) == ("cancelled", True)
-    good, bad = await meeting(start, "multi-bad-second-item", action=batched, slots=1)
+    good, bad = await meeting(start, "multi-bad-second-item", action=pair, slots=1)
     assert (good.alpha.expression, type(bad)) == ("rank(close)", StopError)
 
     def log_in(client):

@@ -40,7 +40,8 @@ async def test_a_batch_that_comes_back_in_another_order_gives_each_its_own_resul
     stage.fault(r"GET /simulations/\w+", backwards, always=True)
     client = stage.client(slots=1)
     await client.describe()
-    for record in await asyncio.gather(*(stage.record(client, "a", decay=decay) for decay in (0, 5))):
+    variants = {}, {"decay": 5}, {"nan_handling": "ON"}
+    for record in await asyncio.gather(*(stage.record(client, "a", **variant) for variant in variants)):
         assert stage.account.alphas[record.id].record.alpha == record.alpha
 
 
@@ -56,8 +57,8 @@ async def test_a_400_fails_only_its_own_item_and_never_blames_a_candidate_for_th
 
 
 async def test_settings_that_the_account_lacks_cost_nothing(stage):
-    with pytest.raises(UsageError, match=r"no universe TOP77\. Set simulator\.universe to one of ALL, TOP3000"):
-        await stage.client(universe="TOP77").describe()
+    with pytest.raises(UsageError, match=r"no universe TOP77 in USA\. Choose from ALL, TOP3000"):
+        await stage.client(settings={"universe": "TOP77"}).describe()
     with pytest.raises(RepairError, match="no neutralization SLOW"):
         await stage.record(stage.client(), "a", neutralization="SLOW")
     assert stage.count("POST /simulations") == 0
@@ -72,6 +73,7 @@ async def test_an_operator_that_only_the_account_knows_is_checked_by_its_signatu
 
 async def test_fields_and_pnl_come_from_the_cache_and_submitted_alphas_head_the_library(stage, tmp_path):
     client = stage.client()
+    await client.describe()
     record = await stage.record(client, "rank(a)")
     await client.submit(record.id)
     stage.heard.clear()
