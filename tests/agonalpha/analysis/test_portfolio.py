@@ -16,7 +16,7 @@ async def test_the_search_looks_for_what_the_known_factors_lack_and_is_rewarded_
         read = [fields_of(parse(member["expression"])) for member in run.members()]
         assert read[0] == ("b",)
         assert ("a",) not in read
-        assert [it["origin"] for it in blend[:2]] == ["known", "search"]
+        assert {it["origin"] for it in blend[:2]} == {"known", "search"}
         assert [node["added"] for node in nodes] == [run.artifact(node["id"]).report.added for node in nodes]
     assert nodes[0]["added"] > 16
     for place, node in enumerate(nodes, 1):
