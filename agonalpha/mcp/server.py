@@ -145,6 +145,17 @@ def build_server(config: Config, *, simulations: int | None = None, allow_submit
         """A node's report, review and trials."""
         return (await visible_runs()).node(run, node)
 
+    if config.simulator.kind == "brain":
+
+        @tool(_READS)
+        async def brain_alphas(
+            text: str | None = None, dataset: str | None = None, top: Annotated[int, Field(ge=1, le=200)] = 30
+        ) -> str:
+            """What the BRAIN account has simulated, latest first. `text` is part of an expression."""
+            from agonalpha.mcp.ledger import ledger_text
+
+            return ledger_text(config.simulator, (await bench.open())[1].settings, text, dataset, top)
+
     if allow_submit:
 
         @tool(ToolAnnotations(read_only_hint=False, destructive_hint=True))

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 
 import pytest
@@ -12,8 +12,10 @@ from typer.testing import CliRunner
 from agonalpha import Config, LocalSimulator, StopError, UsageError, open_run, search
 from agonalpha.cli.main import app
 from agonalpha.mcp.server import build_server
+from agonalpha.store.ledger import Filter
 from agonalpha.verify.reexecute import reexecute
 from tests.support.markets import market_with_later_days
+from tests.support.stage import LOGIN, staged
 from tests.support.toy import ToySimulator, toy_search
 
 REPORT = {"rationale": "It ranks a field, for a Sharpe of {sharpe}.", "lessons": "Try another."}
@@ -162,3 +164,22 @@ async def test_other_later_days_change_no_word_of_a_backtest_or_a_tear_sheet(tmp
     assert shown[0] == shown[1]
     assert "Rank IC" in sheet
     assert f"({simulator.periods.search.days} days, " in sheet
+
+
+async def test_on_brain_the_ledger_shows_no_figure_that_the_test_period_enters(tmp_path, monkeypatch):
+    for name, value in (LOGIN | {"AGONALPHA_STATE_DIR": str(tmp_path / "state")}).items():
+        monkeypatch.setenv(name, value)
+    async with staged() as stage:
+        section, shown = {"kind": "brain", "url": stage.url}, {}
+        for period, expression in (("none", "rank(-ts_sum(returns, 5))"), ("P3M", "rank(returns)")):
+            async with serving(tmp_path / period, simulator=section | {"test_period": period}) as call:
+                assert "analyze" not in call.tools
+                shown[period] = await call("simulate", expressions=[expression]), await call("brain_alphas")
+    with closing(Config(simulator=section).simulator.ledger()) as ledger:
+        tested, whole = ledger.entries(Filter(), "created")
+    simulated, listed = shown["P3M"]
+    assert tested.train_sharpe != tested.sharpe
+    assert f"Sharpe {tested.train_sharpe:.2f}," in simulated
+    assert listed.splitlines()[1].endswith(f"Sharpe {tested.train_sharpe}, fitness {tested.train_fitness}")
+    assert listed.splitlines()[2].endswith("include unseen days")
+    assert f"Sharpe {whole.sharpe}," in shown["none"][1]
