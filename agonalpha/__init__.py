@@ -7,9 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from agonalpha.backtest import Backtest, evaluate, open_market, simulate
+    from agonalpha.backtest import Backtest, open_market, simulate
     from agonalpha.config.model import Config
     from agonalpha.daemon.start import search
+    from agonalpha.evaluation import evaluate
     from agonalpha.factor_analysis import TearSheet, analyze
     from agonalpha.run import Run, open_run
     from roles.artifact import Artifact, Candidate, Finding, Prose, Refusal, Report, Review, Trial, Winner
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from sim_adapters.catalogue import Catalogue, Field
     from sim_adapters.errors import AgonAlphaError, PauseError, RepairError, RetryError, StopError, UsageError
     from sim_adapters.fastexpr.operators import BASE_OPERATORS
+    from sim_adapters.fastexpr.translation import translate
     from sim_adapters.local.simulator import LocalSimulator
     from sim_adapters.market import Market
     from sim_adapters.protocol import Platform, Simulator
@@ -70,12 +72,14 @@ __all__ = [
     "open_run",
     "search",
     "simulate",
+    "translate",
 ]
 
 _HOMES = {
-    "agonalpha.backtest": ("Backtest", "evaluate", "open_market", "simulate"),
+    "agonalpha.backtest": ("Backtest", "open_market", "simulate"),
     "agonalpha.config.model": ("Config",),
     "agonalpha.factor_analysis": ("TearSheet", "analyze"),
+    "agonalpha.evaluation": ("evaluate",),
     "agonalpha.run": ("Run", "open_run"),
     "agonalpha.daemon.start": ("search",),
     "roles.artifact": ("Artifact", "Candidate", "Finding", "Prose", "Refusal", "Report", "Review", "Trial", "Winner"),
@@ -85,6 +89,7 @@ _HOMES = {
     "sim_adapters.catalogue": ("Catalogue", "Field"),
     "sim_adapters.errors": ("AgonAlphaError", "PauseError", "RepairError", "RetryError", "StopError", "UsageError"),
     "sim_adapters.fastexpr.operators": ("BASE_OPERATORS",),
+    "sim_adapters.fastexpr.translation": ("translate",),
     "sim_adapters.market": ("Market",),
     "sim_adapters.local.simulator": ("LocalSimulator",),
     "sim_adapters.protocol": ("Platform", "Simulator"),

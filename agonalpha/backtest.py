@@ -1,4 +1,4 @@
-"""Backtests from Python: `open_market`, `evaluate` and `simulate`."""
+"""Backtests from Python: `open_market` and `simulate`."""
 
 import functools
 import warnings
@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from agonalpha.unseen import open_window
-from sim_adapters.catalogue import Catalogue
 from sim_adapters.errors import RepairError, UsageError
-from sim_adapters.fastexpr import LOCAL_OPERATORS, check, parse
+from sim_adapters.fastexpr import check, translate
 from sim_adapters.importer.open import MarketSource, open_market
 from sim_adapters.local import ic
 from sim_adapters.local.backtester import Backtester, PreparedAlpha
-from sim_adapters.local.engine import Engine
 from sim_adapters.local.pool import cores
 from sim_adapters.local.simulator import DEFAULT_MEMORY_MB
 from sim_adapters.market import Market
@@ -29,7 +27,7 @@ from sim_adapters.scoring.metrics import rounded
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["Backtest", "evaluate", "open_market", "simulate"]
+__all__ = ["Backtest", "open_market", "simulate"]
 
 _DEFAULTS: dict[str, Any] = dict.fromkeys(("universe", "start_date", "end_date")) | {
     "cost_bps": DEFAULT_COST_BPS,
@@ -133,31 +131,11 @@ class Backtest:
         return frame_of(values, self._pnl.dates, self._prepared.view.market.symbols)
 
 
-def evaluate(expression: str, market: MarketSource = None, *, memory_mb: int = DEFAULT_MEMORY_MB) -> "pd.DataFrame":
-    """Compute an expression on every day and stock of a market, sealed days included, with no delay.
-
-    Args:
-        expression: In FASTEXPR.
-        market: Whatever `open_market` takes. By default the demo.
-        memory_mb: The memory to stay within.
-
-    Returns:
-        The values, dates by symbols.
-
-    Raises:
-        RepairError: The expression is wrong, or names a field that the market lacks.
-        StopError: The market cannot be opened, or is too large for the memory.
-    """
-    market = opened_market(market)
-    expr = parse(expression, Catalogue(market.fields, LOCAL_OPERATORS))
-    with Engine(market, None, 0, memory_mb << 20).evaluate(expr, cached=False, threads=cores()) as values:
-        return frame_of(values.copy(), market.dates, market.symbols)
-
-
 def simulate(
     expression: str,
     market: MarketSource = None,
     *,
+    dialect: str | None = None,
     universe: str | None = None,
     delay: int = 1,
     decay: int = 0,
@@ -176,8 +154,9 @@ def simulate(
     """Backtest an expression. Calls on the same open market share their sub-expressions.
 
     Args:
-        expression: In FASTEXPR.
+        expression: In FASTEXPR, or in `dialect`.
         market: Whatever `open_market` takes. By default the demo.
+        dialect: "qlib" or "alpha101". The record then has the translation.
         universe: ALL or TOPn. By default TOP1000, or all of a smaller market.
         delay: Days from a signal's close to the close at which it is traded.
         decay: Days over which the signal is averaged, the newest weighing most.
@@ -202,6 +181,7 @@ def simulate(
     """
     session = BacktestSession(
         shared_backtester(opened_market(market), memory_mb),
+        dialect,
         universe=universe,
         delay=delay,
         decay=decay,
@@ -224,9 +204,9 @@ def simulate(
 
 
 class BacktestSession:
-    """Backtests any number of expressions with the same settings. Raises `UsageError` if one is wrong."""
+    """Backtests any number of expressions with the same dialect and settings. Raises `UsageError` if one is wrong."""
 
-    def __init__(self, backtester: Backtester, **chosen: Any) -> None:
+    def __init__(self, backtester: Backtester, dialect: str | None = None, **chosen: Any) -> None:
         chosen = _DEFAULTS | chosen
         check_cost(chosen["cost_bps"])
         chosen["universe"] = chosen["universe"] or backtester.market.default_universe
@@ -239,11 +219,11 @@ class BacktestSession:
             raise UsageError(str(error)) from error
         _, self._past_the_search = open_window(market, self.settings.start_date, self.settings.end_date, "simulate")
         self.simulations_at_once = view.simulations_at_once
-        self.backtester = backtester
+        self.backtester, self._dialect, self._catalogue = backtester, dialect, view.catalogue
 
     def simulate(self, expression: str, threads: int) -> Backtest:
         """Backtest an expression, with a warning for whatever a search would refuse it for."""
-        backtester = self.backtester
+        backtester, expression = self.backtester, translate(expression, self._dialect, self._catalogue)
         prepared = backtester.prepare(Alpha(expression=expression, settings=self.settings))
         ledger = backtester.ledger(prepared, threads)
         record = backtester.result(prepared, ledger).record

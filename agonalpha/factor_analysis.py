@@ -120,6 +120,7 @@ def analyze(
     signal: "str | PathLike[str] | pd.DataFrame | pd.Series[float] | None" = None,
     market: MarketSource = None,
     *,
+    dialect: str | None = None,
     run: "str | PathLike[str] | Run | None" = None,
     node: str | int | None = None,
     horizons: Sequence[int] = HORIZONS,
@@ -133,6 +134,7 @@ def analyze(
         signal: An expression in FASTEXPR. Or values from elsewhere, dated by the close at which they are known: a
             table of dates by symbols, a long table, a Series indexed by date and symbol, or the `Path` of a file.
         market: Whatever `open_market` takes. By default the demo, or the market of `run`.
+        dialect: "qlib" or "alpha101", if the expression is not in FASTEXPR.
         run: In place of `signal`, a run or its folder. Without `node`, its portfolio is analyzed.
         node: The node of `run` whose alpha is analyzed, with its own dates and settings.
         horizons: The days over which returns are measured. One day is always among them.
@@ -150,13 +152,15 @@ def analyze(
     horizons = check_options(horizons, quantiles)
     if (signal is None) == (run is None) or (node is not None and run is None):
         raise UsageError("Give either a signal, or a run with or without one of its nodes.")
+    if dialect is not None and not isinstance(signal, str):
+        raise UsageError("A dialect is the notation of an expression. Leave it out for a table or a run.")
     settings = {{"start": "start_date", "end": "end_date"}.get(key, key): value for key, value in settings.items()}
     if unknown := settings.keys() - Settings.model_fields.keys():
         raise UsageError(f"There is no setting {min(unknown)!r}. `analyze` takes those of `simulate`.")
     if run is not None:
         subject = _of_run(run, node, market, memory_mb, settings)
     elif isinstance(signal, str):
-        session = BacktestSession(shared_backtester(opened_market(market), memory_mb), **settings)
+        session = BacktestSession(shared_backtester(opened_market(market), memory_mb), dialect, **settings)
         subject = loading.from_expression(session, signal)
     else:
         subject = loading.from_table(_table(signal), ImportOptions(), opened_market(market), memory_mb, **settings)

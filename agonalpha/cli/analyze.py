@@ -8,7 +8,7 @@ import typer
 
 from agonalpha.cli import data
 from agonalpha.cli import settings as shared
-from agonalpha.cli.expressions import ExpressionArguments, FileOption, read_expressions
+from agonalpha.cli.expressions import DialectOption, ExpressionArguments, FileOption, read_expressions
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, draw, emit, note, say, table
 from agonalpha.cli.tables import check_destination, write_table
 from sim_adapters.errors import RepairError, UsageError
@@ -23,6 +23,7 @@ def analyze(
     context: typer.Context,
     expressions: ExpressionArguments = None,
     file: FileOption = None,
+    dialect: DialectOption = None,
     signal: Annotated[Path | None, typer.Option(help="A table of values from elsewhere, long or wide.")] = None,
     run: Annotated[Path | None, typer.Option(help="Take this run's portfolio, or its --node.")] = None,
     node: shared.Node = None,
@@ -52,9 +53,9 @@ def analyze(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a tear sheet of a signal: IC, quantiles, turnover, exposures, and what is left after costs."""
-    if sum(map(bool, (expressions or file, signal, run or node))) != 1:
+    if sum(map(bool, (expressions or file or dialect, signal, run or node))) != 1:
         raise UsageError("Give one of these: expressions, --signal FILE, or --run with or without --node.")
-    texts = read_expressions(expressions, file) if expressions or file else []
+    texts = read_expressions(expressions, file, dialect) if not (signal or run or node) else []
     if len(texts) > 1 and (out or daily):
         raise UsageError("--out and --daily hold one signal's sheet. Give one expression.")
     if not all(part.strip().isdecimal() for part in horizons.split(",")):
@@ -85,7 +86,10 @@ def analyze(
         with closing(Reader(run or DEFAULT_FOLDER)) as reader:
             show(loading.from_run(reader, node, market, memory, **settings))
     else:
-        session, refused = BacktestSession(Backtester(shared.open_noting(market), None, memory), **settings), False
+        session, refused = (
+            BacktestSession(Backtester(shared.open_noting(market), None, memory), dialect, **settings),
+            False,
+        )
         for text in texts:
             try:
                 show(loading.from_expression(session, text))

@@ -4,7 +4,8 @@ import csv
 import json
 import re
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from enum import StrEnum
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +20,19 @@ ExpressionArguments = Annotated[
 ]
 FileOption = Annotated[
     Path | None, typer.Option("--file", help="One expression a line, or JSON Lines or CSV with an `expression` key.")
+]
+
+
+class DialectName(StrEnum):
+    """The notations other than FASTEXPR in which an expression may be written."""
+
+    QLIB = "qlib"
+    ALPHA101 = "alpha101"
+
+
+DialectOption = Annotated[
+    DialectName | None,
+    typer.Option(case_sensitive=False, help="The expressions' notation, if it is not FASTEXPR. They are translated."),
 ]
 
 MAX_FILE_CHARACTERS = 50_000_000
@@ -43,29 +57,32 @@ class ExpressionCommand(TyperCommand):
         return super().parse_args(ctx, args)
 
 
-def read_expressions(arguments: Sequence[str] | None, file: Path | None) -> list[str]:
+def read_expressions(arguments: Sequence[str] | None, file: Path | None, dialect: str | None = None) -> list[str]:
     """The arguments, then the file's expressions."""
     expressions = list(arguments or ())
     if file is not None:
-        expressions += _in_file(file)
+        expressions += _in_file(file, dialect)
     if not expressions:
         raise UsageError(f"{file} holds no expression." if file else "Give an expression, or a file with --file.")
     return expressions
 
 
-def _in_file(file: Path) -> Iterator[str]:
+def _in_file(file: Path, dialect: str | None) -> Iterator[str]:
+    from sim_adapters.fastexpr.translation import split_formulas
+
     lines = read_text(file).split("\n")
     for number, line in enumerate(lines[:_HEADER_LINES]):
         if separator := _separator(line):
             yield from _column(lines[number:], separator, file)
             return
-    for number, line in enumerate(lines, 1):
-        text = line.strip()
-        if _JSON.match(text):
-            yield _from_json(text, f"{file}, line {number}")
-        elif not _NO_EXPRESSION.match(text):
+    kept = [(number, text) for number, text in enumerate(map(str.strip, lines), 1) if not _NO_EXPRESSION.match(text)]
+    for whole, stretch in groupby(kept, lambda line: bool(_JSON.match(line[1]) or _CELL.fullmatch(line[1]))):
+        if not whole:
+            yield from split_formulas((text for _, text in stretch), dialect)
+            continue
+        for number, text in stretch:
             cell = _CELL.fullmatch(text)
-            yield cell[1].replace('""', '"') if cell else text
+            yield cell[1].replace('""', '"') if cell else _from_json(text, f"{file}, line {number}")
 
 
 def _separator(line: str) -> str | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agonalpha.cli.expressions import ExpressionArguments, FileOption, read_expressions, read_text
+from agonalpha.cli.expressions import DialectOption, ExpressionArguments, FileOption, read_expressions, read_text
 from agonalpha.cli.output import JsonFlag, emit, say
 from agonalpha.wording import plain
 from sim_adapters.errors import UsageError
@@ -37,24 +37,27 @@ def lint(
         Level | None,
         typer.Option(case_sensitive=False, help="The operators allowed. Default: base with --fields, else higher."),
     ] = None,
+    dialect: DialectOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Check expressions without simulating them."""
-    from sim_adapters.fastexpr import check
+    from sim_adapters.fastexpr import check_formula, render
 
     if (market is not None) + (fields is not None) + any_field > 1:
         raise UsageError("Give only one of --market, --fields and --any-field.")
-    texts = read_expressions(expressions, file)
+    texts = read_expressions(expressions, file, dialect)
     catalogue = _catalogue(market, fields, any_field, level)
     refused = 0
     for text in texts:
-        checked = check(text, catalogue)
+        checked = check_formula(text, dialect, catalogue)
+        translation = render(checked.expr) if dialect and checked.expr else None
         refused += not checked.ok
         if as_json:
             errors, warnings = ([asdict(problem) for problem in kind] for kind in (checked.errors, checked.warnings))
-            emit({"expression": text, "ok": checked.ok, "errors": errors, "warnings": warnings})
+            line = {"expression": text, "ok": checked.ok, "errors": errors, "warnings": warnings}
+            emit(line | {"translation": translation} if dialect else line)
         else:
-            _show(text, checked)
+            _show(text, checked, translation)
     if len(texts) > 1 and not as_json:
         say(f"{len(texts) - refused} ok, {refused} refused")
     if refused:
@@ -63,14 +66,14 @@ def lint(
 
 def _catalogue(market: Path | None, fields: Path | None, any_field: bool, level: Level | None) -> "Catalogue":
     from sim_adapters.catalogue import Catalogue
-    from sim_adapters.fastexpr import BASE_OPERATORS, LOCAL_OPERATORS, OPERATORS
+    from sim_adapters.fastexpr import BASE_OPERATORS, BRAIN_OPERATORS, LOCAL_OPERATORS, OPERATORS
     from sim_adapters.fastexpr.field_list import read_field_list
 
     operators = BASE_OPERATORS if level is Level.BASE or (fields and level is None) else frozenset(OPERATORS)
     if any_field:
         return Catalogue({}, operators, any_field=True)
     if fields is not None:
-        return Catalogue(read_field_list(read_text(fields), str(fields)), operators)
+        return Catalogue(read_field_list(read_text(fields), str(fields)), operators & BRAIN_OPERATORS)
 
     from sim_adapters.importer.open import open_market
     from sim_adapters.market import demo
@@ -79,10 +82,12 @@ def _catalogue(market: Path | None, fields: Path | None, any_field: bool, level:
     return Catalogue(offered, operators & LOCAL_OPERATORS)
 
 
-def _show(text: str, checked: "Checked") -> None:
+def _show(text: str, checked: "Checked", translation: str | None) -> None:
     from sim_adapters.fastexpr.problems import shorten
 
     say(f"{'ok' if checked.ok else 'refused'}: {shorten(' '.join(text.split()), 200)}")
+    if translation:
+        say(f"  FASTEXPR: {translation}")
     for label, problems in (("error", checked.errors), ("warning", checked.warnings)):
         for problem in problems:
             say(f"  {label}: {problem}")

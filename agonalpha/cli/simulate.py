@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agonalpha.cli import settings as shared
-from agonalpha.cli.expressions import ExpressionArguments, FileOption, read_expressions
+from agonalpha.cli.expressions import DialectOption, ExpressionArguments, FileOption, read_expressions
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, emit, note, say
 from agonalpha.cli.records import draw_record
 from agonalpha.cli.tables import check_destination, write_table
@@ -31,6 +31,7 @@ def simulate(
     context: typer.Context,
     expressions: ExpressionArguments = None,
     file: FileOption = None,
+    dialect: DialectOption = None,
     market: shared.MarketOption = None,
     run: Annotated[Path | None, typer.Option(help="The run that --node is in. Default: runs/default.")] = None,
     node: shared.Node = None,
@@ -57,9 +58,9 @@ def simulate(
 
     In a template, {a, b} is a choice and {dataset:NAME} each field of a dataset.
     """
-    if (node and (expressions or file)) or (run and not node):
+    if (node and (expressions or file or dialect)) or (run and not node):
         raise UsageError("Give either expressions, or --node with the --run that it is in.")
-    texts = [] if node else read_expressions(expressions, file)
+    texts = [] if node else read_expressions(expressions, file, dialect)
 
     from agonalpha.backtest import BacktestSession
     from sim_adapters.catalogue import Catalogue
@@ -76,7 +77,7 @@ def simulate(
         with closing(Reader(run or DEFAULT_FOLDER)) as reader:
             session, *texts = node_session(reader, node, market, memory, **settings)
     else:
-        session = BacktestSession(Backtester(shared.open_noting(market), None, memory), **settings)
+        session = BacktestSession(Backtester(shared.open_noting(market), None, memory), dialect, **settings)
     opened = session.backtester.market
     if any(map(is_template, texts)):
         catalogue = Catalogue(opened.fields, frozenset())
@@ -85,10 +86,11 @@ def simulate(
     (note if as_json else say)(_heading(opened, session))
     done: dict[str, Backtest] = {}
     for text, outcome in zip(texts, _outcomes(session, texts), strict=True):
+        translation = outcome[0].record.alpha.expression if dialect and not isinstance(outcome, RepairError) else None
         if as_json:
-            emit({"expression": text, **_as_json(outcome, opened)})
+            emit({"expression": text, **({"translation": translation} if dialect else {}), **_as_json(outcome, opened)})
         else:
-            _show(text, outcome)
+            _show(text, translation, outcome)
         if not isinstance(outcome, RepairError):
             done[text] = outcome[0]
     if done:
@@ -151,11 +153,13 @@ def _as_json(outcome: "Outcome", market: "Market") -> dict[str, Any]:
     }
 
 
-def _show(text: str, outcome: "Outcome") -> None:
+def _show(text: str, translation: str | None, outcome: "Outcome") -> None:
     from sim_adapters.fastexpr.problems import shorten
 
     say()
     say(shorten(text, 2000))
+    if translation:
+        say(f"FASTEXPR: {shorten(translation, 2000)}")
     if isinstance(outcome, RepairError):
         say(f"Refused: {outcome}")
         return

@@ -16,6 +16,7 @@ from roles.portfolio.selection import PortfolioRules
 from roles.steering import FieldChoice, Limits
 from roles.tournament.tournament import TournamentRules
 from scheduler.rules import PolicyName, Rules, RuleSet
+from sim_adapters.fastexpr import ExpressionError, translate
 
 DEFAULT_NODES = {"local": 100, "brain": 10}
 DEFAULT_USD = 5.0
@@ -50,13 +51,23 @@ class OwnAlpha(Section):
     """An alpha of the user's. A setting that is left out takes the run's default."""
 
     expression: str
+    dialect: Literal["qlib", "alpha101"] | None = None
     neutralization: str | None = None
     decay: int | None = None
     truncation: float | None = None
 
+    @model_validator(mode="after")
+    def _translates(self) -> Self:
+        try:
+            self.candidate()
+        except ExpressionError as error:
+            raise ValueError(str(error)) from error
+        return self
+
     def candidate(self, rationale: str = "") -> Candidate:
-        """The alpha as a proposer would put it forward."""
-        return Candidate(**self.model_dump(), rationale=rationale)
+        """The alpha as a proposer would put it forward, in FASTEXPR."""
+        settings = self.model_dump(exclude={"expression", "dialect"})
+        return Candidate(expression=translate(self.expression, self.dialect), **settings, rationale=rationale)
 
 
 _AlphaOrText = Annotated[OwnAlpha, BeforeValidator(lambda it: {"expression": it} if isinstance(it, str) else it)]

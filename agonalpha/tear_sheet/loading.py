@@ -32,7 +32,7 @@ _CHOSEN_HERE = "A search chose this signal for what it did in its search period,
 def from_expression(session: BacktestSession, expression: str) -> Subject:
     """With the warnings that `simulate` gives."""
     record = session.simulate(expression, cores()).record
-    prepared = session.backtester.prepare(Alpha(expression=expression, settings=session.settings))
+    prepared = session.backtester.prepare(Alpha(expression=record.alpha.expression, settings=session.settings))
     with session.backtester.signal(prepared, threads=cores()) as values:
         signal = np.where(prepared.view.members, values, panels.NAN)
     degenerate = [f"The book is degenerate: {record.degenerate}."] if record.degenerate else []

@@ -8,7 +8,7 @@ PUBLIC = """
     BASE_OPERATORS AgonAlphaError Alpha Artifact Backtest Brief Candidate Catalogue Check Config Context Field Finding
     LocalSimulator Market Metrics PauseError Platform Pnl Proposal Proposer Prose Record Refusal RepairError Report
     Result RetryError Review Reviewer Run Settings Simulator StopError TearSheet Trial UsageError Winner Year
-    analyze evaluate open_market open_run search simulate
+    analyze evaluate open_market open_run search simulate translate
 """
 
 

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import agonalpha
 from agonalpha.cli.simulate import simulate
 from agonalpha.cli.tables import write_table
-from sim_adapters.errors import RepairError, UsageError
+from sim_adapters.errors import UsageError
 from tests.sim_adapters.local import reference
 from tests.sim_adapters.local.markets import DAYS, STOCKS, noise, small_market
 from tests.support.commands import command
@@ -128,13 +128,12 @@ def test_rank_ic_and_the_net_sharpe_agree_with_plain_ones(delay):
     assert list(found.yearly.index) == [2004, 2005]
 
 
-def test_evaluate_gives_every_day_and_stock_with_no_delay():
-    market = small_market()
-    close = agonalpha.evaluate("close", market)
-    assert (tuple(close.columns), list(close.index)) == (market.symbols, list(market.dates))
-    np.testing.assert_allclose(agonalpha.evaluate("ts_delta(close, 2)", market), close.diff(2), atol=1e-4)
-    with pytest.raises(RepairError, match="close"):
-        agonalpha.evaluate("rank(clse)", market)
+def test_a_formula_in_a_dialect_is_simulated_and_analyzed_as_its_translation():
+    market, formula, meaning = small_market(), "Ref($close, 5) / $close", "ts_delay(close, 5) / close"
+    assert agonalpha.translate(formula, "qlib") == meaning
+    assert agonalpha.simulate(formula, market, dialect="qlib").record == agonalpha.simulate(meaning, market).record
+    sheet = agonalpha.analyze(formula, market, dialect="qlib")
+    assert sheet.figures["ic"] == agonalpha.analyze(meaning, market).figures["ic"]
 
 
 def test_a_table_of_closes_alone_can_be_simulated_and_its_notes_are_shown():

@@ -10,6 +10,8 @@ from sim_adapters.fastexpr.syntax import Spelling
 _LISTED = "trade_when(close == close, 0, -1)"
 """0 from a stock's first close on. Before that Qlib has no rows, where a comparison must not count as false."""
 _COUNT = "n = ts_sum(x == x, d); "
+_FLAT = "0.00002 * sqrt((d - 1) / d)"
+"""Qlib takes a window for flat, and gives no correlation, if its sample deviation is 0.00002 or less."""
 _SAMPLE = "Qlib's has the divisor n - 1, and FASTEXPR's n."
 _FROM_TODAY = "It counts days back from today, where Qlib counts from the window's oldest day."
 _NEGLIGIBLE = 1e-8
@@ -89,11 +91,13 @@ _FUNCTIONS = {
     "Var": Function("x, d", _COUNT + "ts_std_dev(x, d) ^ 2 * (n / (n - 1))"),
     "Skew": Function("x, d", _COUNT + "ts_skewness(x, d) * sqrt(n * (n - 1)) / (n - 2)", "ts_skewness"),
     "Kurt": Function("x, d", _COUNT + "((n + 1) * ts_kurtosis(x, d) + 6) * (n - 1) / (n - 2) / (n - 3)", "ts_kurtosis"),
-    "Corr": Function("x, y, d", "ts_corr(x, y, d)", "ts_corr"),
+    "Corr": Function("x, y, d", f"min(ts_std_dev(x, d), ts_std_dev(y, d)) > {_FLAT} ? ts_corr(x, y, d) : nan",
+                     "ts_corr"),
     "Cov": Function("x, y, d", "n = ts_sum((x == x) * (y == y), d); ts_covariance(x, y, d) * (n / (n - 1))",
                     "ts_covariance", _SAMPLE),
     "Slope": Function("x, d", "ts_regression(x, ts_step(1), d, rettype=2)", "ts_regression"),
-    "Rsquare": Function("x, d", "ts_regression(x, ts_step(1), d, rettype=6)", "ts_regression"),
+    "Rsquare": Function("x, d", f"ts_std_dev(x, d) > {_FLAT} ? ts_regression(x, ts_step(1), d, rettype=6) : nan",
+                        "ts_regression"),
     "Resi": Function("x, d", "ts_regression(x, ts_step(1), d)", "ts_regression"),
     "EMA": Function("x, d", _exponential, "ts_decay_exp_window"),
     # The weights rise from 1 on the first of the window's rows and sum to 1. Qlib then divides by the count as well.

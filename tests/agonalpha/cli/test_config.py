@@ -5,6 +5,7 @@ import pytest
 
 from agonalpha import UsageError
 from agonalpha.config.loading import load_config
+from agonalpha.config.model import Config
 from tests.support.toy import toy_search
 
 
@@ -121,3 +122,12 @@ def test_a_model_that_may_cost_money_gets_a_cap(tmp_path, role, paid, unpriced):
     assert (config.proposer.paid, config.proposer.unpriced) == (paid, unpriced)
     assert (bool(config.caps.tokens), bool(config.caps.usd)) == (bool(unpriced), paid and not unpriced)
     assert load_config(config.model_dump(mode="json")).proposer.routes == config.proposer.routes
+
+
+def test_a_seed_or_known_alpha_may_be_in_a_dialect():
+    own = {"expression": "Ref($close, 5) / $close", "dialect": "qlib", "decay": 3}
+    config = Config.model_validate({"seeds": [own], "known": [own]})
+    for alpha in (*config.seeds, *config.known):
+        assert (alpha.candidate().expression, alpha.candidate().decay) == ("ts_delay(close, 5) / close", 3)
+    with pytest.raises(ValueError, match="reads later days"):
+        Config.model_validate({"known": [own | {"expression": "Ref($close, -1)"}]})

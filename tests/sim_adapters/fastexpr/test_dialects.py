@@ -65,6 +65,8 @@ QLIB_MEANINGS = {
     "Kurt($open, 6)": lambda x, y: windows(y).kurt(),
     "Cov($close, $open, 6)": lambda x, y: windows(x).cov(y),
     "Corr($open, $open * $open, 6)": lambda x, y: windows(y).corr(y * y),
+    "Corr($open, $open * 1e-6, 6)": lambda x, y: y * np.nan,
+    "Rsquare($open * 1e-6, 6)": lambda x, y: y * np.nan,
     "Slope($open, 6)": lambda x, y: each(y, lambda w: line(w)[0]),
     "Resi($open, 6)": lambda x, y: each(y, lambda w: w[-1] - np.polyval(line(w), len(w) - 1)),
     "Rsquare($open, 6)": lambda x, y: windows(y).corr(pd.Series(range(len(y)), y.index)) ** 2,

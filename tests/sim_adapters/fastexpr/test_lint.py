@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from agonalpha.cli.expressions import MAX_FILE_CHARACTERS, read_expressions, read_text
+from agonalpha.cli.expressions import MAX_FILE_CHARACTERS, DialectName, read_expressions, read_text
 from sim_adapters.catalogue import Field
 from sim_adapters.errors import UsageError
+from sim_adapters.fastexpr.dialects.hints import DIALECTS
 from sim_adapters.fastexpr.field_list import read_field_list
 from tests.support.commands import command
 
@@ -111,3 +112,32 @@ def test_a_field_list_reads_alike_however_it_was_saved(text):
 def test_a_faulty_field_list_is_refused_with_the_cause(text, cause):
     with pytest.raises(UsageError, match=cause):
         read_field_list(text, "list")
+
+
+def test_lint_prints_the_translation():
+    assert list(DialectName) == list(DIALECTS)
+    assert command("lint", "--dialect", "Qlib", "Ref($close, 5)")[0].endswith("\n  FASTEXPR: ts_delay(close, 5)\n")
+    out, _ = command("lint", "--dialect", "alpha101", "--json", "delay(close, 5)", "delay(close)", status=1)
+    assert [json.loads(line)["translation"] for line in out.splitlines()] == ["ts_delay(close, 5)", None]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "programs"),
+    [
+        (None, ["a = low; # one (\nb = a * 2;\nrank(b);", "rank(open)", "x = low; x", "-rank(high)"]),
+        (None, ["ts_corr(\nlow,\nhigh, 5\n)", "low +\nhigh", 'bucket(low, range="0,1,0.5")', "low == high"]),
+        (None, ["rank(low", "rank(high)", "rank(open))", "rank(close)", "a = 1;"]),
+        (None, ["rank(low),", "rank(high)"]),
+        ("alpha101", ["Alpha#1: (rank((low -\nhigh)) *\n-1)", "Alpha#2: rank(low)"]),
+    ],
+)
+def test_a_program_may_run_over_several_lines_of_a_file(dialect, programs, tmp_path):
+    (tmp_path / "file").write_text("# a comment\n" + "\n".join(programs).replace(";\n", ";\n\n  "), encoding="utf-8")
+    assert read_expressions(None, tmp_path / "file", dialect) == programs
+
+
+def test_simulate_gives_the_translation_and_places_an_error_in_the_formula():
+    out, _ = command("simulate", "--dialect", "qlib", "--json", "Ref($close, 5) / $close", "1 + $clos", status=1)
+    good, bad = map(json.loads, out.splitlines())
+    assert (good["translation"], good["is"]["turnover"] > 0) == ("ts_delay(close, 5) / close", True)
+    assert (bad["error"]["start"], bad["error"]["end"]) == (4, 9)
