@@ -36,6 +36,7 @@ def simulator(platform: Platform) -> str:
     )
     region = f"Region {settings.region}. " if settings.cost_bps is None else ""  # a local market's says nothing
     period = f", {settings.start_date} to {settings.end_date}" if settings.start_date and settings.end_date else ""
+    period += f", less a test period of {settings.test_period} at the end" * bool(settings.test_period)
     return (
         f"{region}Universe {settings.universe}, delay {settings.delay}{period}. Daily data. "
         f"Neutralizations: {', '.join(platform.neutralizations)}. Unless a candidate says otherwise: neutralization "
