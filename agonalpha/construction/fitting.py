@@ -22,7 +22,7 @@ _MOST_TREE_SHARE = 0.6
 """The blend changes more slowly than the trees do, and holds up better in a market unlike any before."""
 _PERSISTENCE = 0.75
 """The share of even a real edge that is expected to last."""
-_SPEEDS = ((0.0, 1.0), (0.2, 1.0), (0.4, 0.8), (0.6, 0.7), (0.8, 0.6), (1.0, 0.5), (1.1, 0.25), (1.2, 0.1), (1.3, 0.03))
+_SPEEDS = ((0, 1), (0.2, 1), (0.4, 0.9), (0.55, 0.8), (0.7, 0.8), (0.85, 0.7), (1, 0.5), (1.15, 0.2), (1.3, 0.05))
 """The ways to trade, from fast to slow: the no-trade band and the smoothing."""
 
 
