@@ -18,6 +18,7 @@ from sim_adapters.local.method import method_fingerprint
 from sim_adapters.local.universe_view import UniverseView
 from sim_adapters.local.weights import LARGEST, RAW
 from sim_adapters.market import Market
+from sim_adapters.market.calendar import require_daily
 from sim_adapters.market.contents import Panel
 from sim_adapters.market.periods import days_before, warmup_days
 from sim_adapters.records import Alpha, Record, Result, Settings
@@ -44,6 +45,7 @@ class Backtester:
     """Simulates alphas on one market, and keeps sub-expressions between them."""
 
     def __init__(self, market: Market, holdout_start: date | None, memory_mb: int) -> None:
+        require_daily(market.dates, f"The prices of the market {market.name}")  # Format 1 took any dates.
         self.market, self._memory_mb = market, memory_mb
         self._holdout_start = holdout_start or market.holdout_start
         self._seal = min(market.seal(holdout_start), market.shape[0])

@@ -10,14 +10,13 @@ from sim_adapters.importer.read.dates import NO_DATE
 from sim_adapters.importer.read.rows import EARLIEST, LATEST, Part, Rows
 from sim_adapters.importer.report import Move
 from sim_adapters.market import Market
-from sim_adapters.market.contents import Array, Dates, Indexes, Panel, gather_runs, offsets_from
+from sim_adapters.market.calendar import require_daily
+from sim_adapters.market.contents import Array, Indexes, Panel, gather_runs, offsets_from
 
 HELD_DAYS = 400
 """Calendar days for which a slower figure holds if no newer one comes."""
 STRAY_SHARE, MINORITY = 0.1, 0.5
 NEARBY_DAYS = 10
-WEEK, SLOW_RUN = 5, 12
-"""Dates that lie 5 or more days apart, as a rule or 12 times in a row, are those of weekly or monthly bars."""
 
 
 class Grid:
@@ -33,7 +32,7 @@ class Grid:
         self.days = np.concatenate([old, days[days > old[-1]] if base else days]).astype(np.int32)
         self.dates, self.stray_dates = self.days.astype("datetime64[D]"), stray.astype("datetime64[D]")
         self.old_days = len(old)
-        _require_daily(self.dates[self.old_days :])
+        require_daily(self.dates[self.old_days :])
 
         old_stocks = []
         for symbol in base.symbols if base else ():
@@ -177,21 +176,3 @@ def _calendar(closes_by_day: Array) -> tuple[Indexes, Indexes]:
     stray |= (counts <= always) & (counts < MINORITY * np.maximum(before, after))
     stray |= counts < STRAY_SHARE * np.minimum(before, after)
     return days[~stray] + EARLIEST, days[stray] + EARLIEST
-
-
-def _require_daily(dates: Dates) -> None:
-    """Every annual figure and every window counts rows as trading days."""
-    gaps = np.diff(dates).astype(np.int64)
-    slow = gaps >= WEEK
-    if len(gaps) >= SLOW_RUN and (runs := sliding_window_view(slow, SLOW_RUN).all(axis=1)).any():
-        start = int(runs.argmax())
-    elif len(gaps) >= 4 and slow.mean() > 0.5:
-        start = 0
-    else:
-        return
-    gap = np.median(gaps[start:][:SLOW_RUN])
-    pace = "weekly" if WEEK <= gap <= 8 else "monthly" if 26 <= gap <= 33 else f"about {gap:.0f} days apart"
-    raise UsageError(
-        f"The prices are {pace} from {dates[start]} on, and a market takes daily bars: Sharpe ratios and returns would "
-        "be annualised several times too high. Export daily prices, or leave out the dates that have none."
-    )

@@ -70,10 +70,11 @@ def splice(
     steps = adjusted.factor[rows, columns].astype(float) / adjusted.factor[before, columns]
     evidence = splits.gather(grid, series, close, scale, (rows, columns), moves)
     slips, found = splits.find_unit_slips(evidence), splits.find_splits(evidence)
+    borne_out = splits.find_traded_moves(evidence)
 
     done, seen = Splices(), set()
-    for row, column, move, step, slip, split in zip(
-        rows.tolist(), columns.tolist(), moves, steps, slips, found, strict=True
+    for row, column, move, step, slip, split, traded in zip(
+        rows.tolist(), columns.tolist(), moves, steps, slips, found, borne_out, strict=True
     ):
         cell, size, false_by = (row, column), max(move, 1 / move), None
         real = cell in kept or "all" in options.keep_break or (adjusted.vouched is not None and adjusted.vouched[cell])
@@ -96,7 +97,7 @@ def splice(
         elif not real and split > 0:
             false_by = 1 / split
             report.spliced.append(grid.move(*cell, move, float(split)))
-        elif not real and size >= SPLICE_RATIO:
+        elif not real and not traded and size >= SPLICE_RATIO:
             false_by = move
             done.unknown.append(cell)
             report.spliced.append(grid.move(*cell, move))

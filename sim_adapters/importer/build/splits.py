@@ -12,7 +12,7 @@ import numpy as np
 
 from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.read.rows import Series
-from sim_adapters.market.contents import Array, Indexes, Panel
+from sim_adapters.market.contents import Array, Indexes, Mask, Panel
 
 _WHOLE = np.array([2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100.0])
 SPLITS = np.concatenate([[1.5], _WHOLE, 1 / _WHOLE])
@@ -37,6 +37,8 @@ class Evidence:
     """The money traded over the usual amount."""
     money_step: Array
     """The money traded over that of the last day that had any."""
+    volume: Array
+    """The shares traded over the usual number."""
 
 
 def gather(
@@ -62,14 +64,16 @@ def gather(
     closes = np.where(rows >= 0, close[rows.clip(0), columns], np.nan)
     with np.errstate(invalid="ignore"):
         ranges = np.log(window("high") / window("low"))
-    money = np.log(closes * window("volume", np.divide))
+    shares = np.log(window("volume", np.divide))
+    money = np.log(closes) + shares
     # A day's range is typically a little over twice its move from close to close.
     usual = _median(ranges[:, 1:])
     usual = np.where(np.isnan(usual), 2.5 * _median(np.abs(np.diff(np.log(closes[:, 1:])))), usual)
     move = np.log(moves)
     gap = move + np.log(window("open")[:, 0] / closes[:, 0])
     latest = money[np.arange(len(money)), 1 + np.isnan(money[:, 1:]).argmin(axis=1)]
-    return Evidence(move, gap, ranges[:, 0], usual, money[:, 0] - _median(money[:, 1:]), money[:, 0] - latest)
+    more_money, more_shares = (each[:, 0] - _median(each[:, 1:]) for each in (money, shares))
+    return Evidence(move, gap, ranges[:, 0], usual, more_money, money[:, 0] - latest, more_shares)
 
 
 def _median(windows: Array) -> Array:
@@ -100,3 +104,14 @@ def find_splits(seen: Evidence) -> Array:
     usual_money = (seen.money < most_money) & (seen.money > -np.log(5) - size)
     found = near & np.where(ranged, calm, split != 1.5) & usual_money & (size > 3.5 * usual)
     return np.where(found, split, np.nan)
+
+
+def find_traded_moves(seen: Evidence) -> Mask:
+    """The moves that the day's own trading bears out: a range far wider than usual, on three times the usual shares.
+
+    A crash comes mostly overnight, so a sixth of it in the range is enough. A rise must lie mostly within the range,
+    since reverse splits and relistings often come on wild days too.
+    """
+    least = np.maximum(np.where(seen.move < 0, -seen.move / 6, 0.75 * seen.move), 4 * seen.usual_range)
+    traded: Mask = (seen.usual_range > 0) & (seen.range > least) & (seen.volume > np.log(3))
+    return traded

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import shutil
 from datetime import date
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 from filelock import FileLock
 
+import agonalpha
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.importer import run
 from sim_adapters.importer.open import open_market
@@ -219,3 +221,17 @@ def test_the_demo_is_labelled_synthetic():
     assert {field.kind for field in demo.fields.values()} == {"MATRIX", "GROUP", "VECTOR"}
     listed = demo.universe("ALL")
     assert (listed[0] & ~listed[-1]).any() and (~listed[0] & listed[-1]).any()
+
+
+def test_a_market_of_format_1_with_weekly_rows_opens_but_is_not_simulated(tmp_path):
+    folder = tmp_path / "weekly"
+    stored(folder, bars())
+    manifest = json.loads((folder / "market.json").read_text(encoding="utf-8"))
+    dates = (np.datetime64("2017-01-06") + 7 * np.arange(160)).astype(str).tolist()
+    del manifest["checksums"], manifest["arrays"]["trading.flags"]
+    (folder / "market.json").write_text(json.dumps(manifest | {"format": 1, "dates": dates}), encoding="utf-8")
+    assert agonalpha.evaluate("close", folder).shape == (160, 6)
+    with pytest.raises(UsageError, match="market weekly are weekly from 2017-01-06"):
+        agonalpha.simulate("rank(-returns)", folder)
+    with pytest.raises(UsageError, match="annualised"):
+        asyncio.run(agonalpha.search({"run": tmp_path / "run", "simulator": {"market": folder}}))

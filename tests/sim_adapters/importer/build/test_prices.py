@@ -66,6 +66,25 @@ def test_an_unadjusted_price_beside_an_adjusted_close_is_set_aside():
     assert "quote" not in market.fields and noted(market, "another basis")
 
 
+@pytest.mark.parametrize(
+    ("ratio", "spread", "shares", "kept"),
+    [
+        (1 / 13, 1.7, 200, True),
+        (1 / 13, 1.1, 200, False),
+        (1 / 13, 1.7, 1, False),
+        (13, 1.7, 200, False),
+        (13, 12, 200, True),
+    ],
+)
+def test_a_tenfold_move_is_kept_if_range_and_volume_bear_it_out(ratio, spread, shares, kept):
+    frame, after = broken(ratio)
+    day = after & (frame["date"] == DAY)
+    frame.loc[day, "high" if ratio < 1 else "low"] *= spread if ratio < 1 else 1 / spread
+    frame.loc[day, "volume"] *= shares
+    move = 1 + table(open_market(frame), "returns").loc[DAY, "S01"]
+    assert move == pytest.approx(ratio, rel=0.1) if kept else np.isnan(move)
+
+
 @pytest.mark.parametrize("ratio", [70, 1 / 70])
 def test_a_tenfold_move_is_spliced_and_listed(ratio):
     frame, after = broken(ratio)
@@ -132,10 +151,11 @@ def test_a_market_in_which_nothing_ends_is_said_to_hold_survivors():
 
 def test_the_real_panel_has_its_false_moves_closed(shared):
     folder = shared / "market"
-    chosen = ["CHRD", "ACCD", "CNVS", "PRG", "KOSS", "GME", "TRUE", "AAPL"]
+    chosen = ["CHRD", "ACCD", "CNVS", "PRG", "KOSS", "GME", "TRUE", "AAPL", "IFRX", "CRIS"]
     frame = pd.read_parquet(folder / "us-daily", filters=[("symbol", "in", chosen)])
     market = imported(frame, groups=folder / "us-groups.csv")
     spliced = [move["symbol"] for move in market.contents.record["findings"]["spliced"]]
-    assert spliced == ["ACCD", "CHRD", "CNVS", "CNVS"] and "sector" in market.fields
+    assert spliced == ["ACCD", "CHRD", "CNVS", "CNVS", "CRIS"] and "sector" in market.fields
     assert table(market, "returns").max(axis=None) == pytest.approx(4.8, abs=0.01)
+    assert table(market, "returns").loc["2019-06-05", "IFRX"] == pytest.approx(-0.918, abs=1e-3)
     assert not members(market).loc["2021-04-06", "PRG"] and members(market)["GME"].all()
