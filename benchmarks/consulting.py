@@ -15,6 +15,7 @@ import asyncio
 import itertools
 import json
 import os
+import sys
 import tempfile
 from pathlib import Path
 from statistics import mean
@@ -121,7 +122,8 @@ async def main(seeds, first, sharpe, release_command, markets, arms):
     ways = {"search": search, "sweep": sweep}
     if release_command:
         ways["release"] = lambda *given: release(*given, release_command)
-    print("| Market | Arm | Taken by the server | Mean | Pure noise | Real fields found |\n|---|---|---|--:|--:|---|")
+    print("| Market | Arm | Taken by the server | Mean | Pure noise | Only real fields | Real fields found |")
+    print("|---|---|---|--:|--:|--:|---|")
     for title in [name for place, name in enumerate(MARKETS) if place in markets]:
         found, truths = {}, []
         for seed in range(first, first + seeds):
@@ -134,14 +136,17 @@ async def main(seeds, first, sharpe, release_command, markets, arms):
                     async with staged(market, slots=8, multi=True, quota=QUOTA, **window) as stage:
                         for arm, ids in (await way(stage, Path(folder), seed)).items():
                             found.setdefault(arm, []).append(await submitted(stage, ids))
+                            print(f"{title}, seed {seed}, {arm}: {len(found[arm][-1])}", file=sys.stderr)
         for arm, sets in found.items():
             counts = [len(alphas) for alphas in sets]
             noise = sum(not fields & truth for alphas, truth in zip(sets, truths, strict=True) for fields in alphas)
+            clean = sum(fields <= truth for alphas, truth in zip(sets, truths, strict=True) for fields in alphas)
             hits = [len(truth & set().union(*alphas)) for alphas, truth in zip(sets, truths, strict=True)]
             cells = (
                 ", ".join(map(str, counts)),
                 f"{mean(counts):.1f}",
                 f"{noise} of {sum(counts)}",
+                str(clean),
                 ", ".join(map(str, hits)),
             )
             print(f"| {title} | {arm} | {' | '.join(cells)} |", flush=True)

@@ -10,12 +10,11 @@ from roles.context import Context
 from roles.objective import objective_of
 from sim_adapters.market.calendar import DAYS_A_YEAR, SHORTEST_YEAR
 from sim_adapters.protocol import Platform
-from sim_adapters.records import Alpha, Metrics, Record, Year
-from sim_adapters.scoring.checks import MAX_WEIGHT, metric_checks
+from sim_adapters.records import Alpha, Record, Year
+from sim_adapters.scoring.checks import MAX_WEIGHT, check_limits
 from sim_adapters.scoring.reflection import reflect
 
 _READ = re.compile(r"""['"][^'"]*['"]|\b([a-z_]\w*)\b(?!\s*(?:\(|=(?!=)))""")
-_NO_METRICS = Metrics(**dict.fromkeys(Metrics.model_fields, 0))
 
 
 def sections(*parts: tuple[str, str]) -> str:
@@ -47,8 +46,7 @@ def simulator(platform: Platform) -> str:
 
 def checks(platform: Platform) -> str:
     """The limits of BRAIN's submission checks, which are the account's own where it has any."""
-    limits = {check.name: check.limit for check in metric_checks(_NO_METRICS, platform.settings.delay)}
-    limits |= platform.check_limits
+    limits = check_limits(platform)
     returns = f"returns of at least {limits['LOW_RETURNS']:.0%}, " if "LOW_RETURNS" in limits else ""
     return (
         f"BRAIN's checks ask for a Sharpe of at least {limits['LOW_SHARPE']}, fitness of at least "

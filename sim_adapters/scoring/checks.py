@@ -2,6 +2,7 @@
 
 import math
 
+from sim_adapters.protocol import Platform
 from sim_adapters.records import Check, Metrics
 from sim_adapters.scoring.metrics import rounded
 
@@ -27,13 +28,25 @@ def at_most(name: str, value: float, limit: float) -> Check:
     return Check(name=name, result="PASS" if value <= limit else "FAIL", limit=limit, value=value)
 
 
+def ordinary_limits(delay: int) -> dict[str, float]:
+    """The limits of the checks that the metrics alone decide."""
+    sharpe, fitness = (1.25, 1.0) if delay else (2.0, 1.3)
+    return {"LOW_SHARPE": sharpe, "LOW_FITNESS": fitness, "LOW_TURNOVER": 0.01, "HIGH_TURNOVER": 0.7}
+
+
+def check_limits(platform: Platform) -> dict[str, float]:
+    """The same on a platform, whose account may have others."""
+    return {**ordinary_limits(platform.settings.delay), **platform.check_limits}
+
+
 def metric_checks(metrics: Metrics, delay: int) -> tuple[Check, ...]:
     """The checks that the metrics alone decide."""
+    limits = ordinary_limits(delay)
     return (
-        at_least("LOW_SHARPE", metrics.sharpe, 1.25 if delay else 2.0),
-        at_least("LOW_FITNESS", metrics.fitness, 1.0 if delay else 1.3),
-        at_least("LOW_TURNOVER", metrics.turnover, 0.01),
-        at_most("HIGH_TURNOVER", metrics.turnover, 0.7),
+        at_least("LOW_SHARPE", metrics.sharpe, limits["LOW_SHARPE"]),
+        at_least("LOW_FITNESS", metrics.fitness, limits["LOW_FITNESS"]),
+        at_least("LOW_TURNOVER", metrics.turnover, limits["LOW_TURNOVER"]),
+        at_most("HIGH_TURNOVER", metrics.turnover, limits["HIGH_TURNOVER"]),
     )
 
 

@@ -214,6 +214,7 @@ async def _spend(
     simulator: "BrainSimulator", sweep: "Sweep", grids: "list[Grid]", home: "Platform | None", manner: _Manner
 ) -> dict[str, Any]:
     """Count, ask and simulate. Gives the counts."""
+    from sim_adapters.scoring.checks import check_limits, ordinary_limits
     from sim_adapters.templates import MOST_EXPRESSIONS
 
     halved = [grid for grid in grids if manner.halve and grid.halved_size < math.prod(grid.shape)]
@@ -242,7 +243,7 @@ async def _spend(
     for grid in halved:
         await sweep.halve(grid)
     if manner.flip and not sweep.stopped:
-        least = (home.check_limits if home else {}).get("LOW_SHARPE", 1.25)
+        least = (check_limits(home) if home else ordinary_limits(1))["LOW_SHARPE"]
         opposites, new = await sweep.screen(sweep.negations(least))
         note(f"{len(opposites):,} lost with a Sharpe of {least:g} or more: {new:,} opposites to simulate.")
         await sweep.run(opposites if consent(new) else [])

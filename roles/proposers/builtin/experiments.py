@@ -21,9 +21,11 @@ from roles.proposers.builtin.neighbours import GRID, neighbours
 from roles.proposers.builtin.ratings import idea_of
 from roles.proposers.builtin.screens import Screen, comparable, screens
 from roles.proposers.builtin.search_space import Measure, call
+from roles.proposers.builtin.sums import Idea, sums
 from roles.proposers.builtin.template import AlphaTemplate, Term, read_template
 from roles.proposers.builtin.typed import centred
 from sim_adapters.fastexpr import Expr, fields_of
+from sim_adapters.scoring.checks import check_limits
 
 _REFINING, _SURVEYING = 1.5, 1.3
 """The worth of the first refinement of a lead, and of the first survey of its field, if its gain is surely no luck."""
@@ -61,6 +63,7 @@ class ExperimentQueue:
 
     def __init__(self, brief: Brief, resources: MoveContext) -> None:
         self._context, self._resources, self._settings = brief.context, resources, brief.platform.settings
+        self._dataset = brief.steer.limits.dataset
         memory, self.stock_level = brief.context.memory, brief.context.portfolio.basis.stock_level
         self._seed, self._statistics = memory.seed, bar_statistics_of(resources.space)
         self.members = [(lead, it) for lead in memory.knowledge.members if (it := self._template(lead.observation))]
@@ -77,6 +80,8 @@ class ExperimentQueue:
             queues += self._bar_statistics({ancestor.report.node for ancestor in brief.ancestors})
         else:
             queues += self._surveys(leads)
+        if brief.platform.metered:
+            queues.append(self._sums(leads, check_limits(brief.platform)["LOW_SHARPE"]))
         if brief.steer.direction:
             queues += self._screens(brief.steer.direction)
         self._queues = {queue.name: queue for queue in queues}
@@ -133,12 +138,11 @@ class ExperimentQueue:
         space = self._resources.space
         stated = sum(any(space.measure(term.core) for term in template.terms) for _, template in self.members)
         hits = stated, len(self.members) - stated - len(self._member_statistics())
-        for kind, listed, hit in zip(
-            ("hypotheses", "fields"), screens(space, self._seed, direction, self.stock_level), hits, strict=True
-        ):
+        both = screens(space, self._seed, direction, self.stock_level, self._dataset)
+        for kind, listed, hit in zip(("hypotheses", "fields"), both, hits, strict=True):
             weight = _STEERED if direction else min(1.0, (2 * hit + 2) / (len(self.members) + 2))
             worth = partial(_worth_of_screen, listed, weight)
-            yield Queue(f"{kind} {direction}", len(listed), worth, partial(self._screen, listed))
+            yield Queue(f"{kind} {direction}{self._dataset or ''}", len(listed), worth, partial(self._screen, listed))
 
     def _member_statistics(self) -> list[tuple[Observation, Statistic]]:
         single = ((lead.observation, it.terms[0].core) for lead, it in self.members if len(it.terms) == 1)
@@ -200,6 +204,31 @@ class ExperimentQueue:
             return Queue(f"survey {name}", len(GRID), lambda turn: _SURVEYING * likely[name] / (1 + turn / 3), item)
 
         return map(survey, likely)
+
+    def _sums(self, leads: Sequence[tuple[Lead, AlphaTemplate]], least_sharpe: float) -> Queue:
+        """The list changes as leads come and go, so each sum has a turn of its own."""
+        ideas = (
+            Idea(
+                idea_of(it.terms[0].core, self._resources.space),
+                it,
+                abs(lead.observation.sharpe),
+                self._likely(lead, it),
+            )
+            for lead, it in (*self.members, *leads)
+            if len(it.terms) == 1
+        )
+        left = [each for each in reversed(sums(ideas, least_sharpe)) if not self._context.turns(each.name)]
+
+        def item(turn: int) -> Draft:
+            chosen = left.pop()
+            self._context.take_turn(chosen.name)
+            self._worths["sums"] = worth(turn)
+            return Draft(chosen.template, "adds up unlike ideas that earned alone")
+
+        def worth(turn: int) -> float:
+            return left[-1].worth if left else 0.0
+
+        return Queue("sums", sys.maxsize, worth, item)
 
     def _screen(self, listed: Sequence[Screen], turn: int) -> Draft:
         screen = listed[turn]

@@ -192,8 +192,9 @@ class _CandidateBuilder:
 
     def screen(self) -> Draft | None:
         """An idea drawn by chance, from the lineage's direction if it has one. Untried ideas come first."""
-        direction = self.brief.steer.direction
-        directed = direction and self.random.random() < 0.8 and self.random.choice(screens(self.space, 0, direction))
+        direction, dataset = self.brief.steer.direction, self.brief.steer.limits.dataset
+        direction = direction if direction and self.random.random() < 0.8 else ""
+        directed = (direction or dataset) and self.random.choice(screens(self.space, 0, direction, dataset=dataset))
         term = Term(self.random.choice(directed).core, 1) if directed else self.resources.new_term()
         if term is None:
             return None

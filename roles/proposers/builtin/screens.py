@@ -2,7 +2,8 @@
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
 from random import Random
 from typing import NamedTuple
 
@@ -25,8 +26,8 @@ _VARIATION = Probe("by how much it varies", lambda x: call("ts_std_dev", x, look
 _CROWD = Probe("by how far it is from the crowd", lambda x: call("abs", call("zscore", x)))
 _SHOCK = Probe("by the size of its change", lambda x: call("abs", call("ts_av_diff", x, lookback=60)))
 _PNL_PROBES = (
-    (_OWN_PAST, 1.0),
-    (_LEVEL, 0.8),
+    (_LEVEL, 1.0),
+    (_OWN_PAST, 0.8),
     (_VARIATION, 0.7),
     (Probe("by its older values", lambda x: call("ts_delay", call("ts_mean", x, lookback=40), lookback=20)), 0.5),
     (_CROWD, 0.4),
@@ -67,21 +68,30 @@ def comparable(field: Field) -> Expr:
 
 @functools.lru_cache(maxsize=64)
 def screens(
-    space: SearchSpace, seed: int, direction: str = "", stock_level: bool = False
+    space: SearchSpace, seed: int, direction: str = "", stock_level: bool = False, dataset: str | None = None
 ) -> tuple[list[Screen], list[Screen]]:
-    """The screens of hypotheses and those of fields, in order. A direction keeps those that share a word with it."""
+    """The screens of hypotheses and those of fields, in order.
+
+    A direction keeps those that share a word with it, and a dataset, in which `*` is any text, those that read it.
+    """
+
+    def reads(names: Iterable[str]) -> bool:
+        held = (space.catalogue.fields[name].dataset.lower() for name in names)
+        return not dataset or any(fnmatchcase(each, dataset.lower()) for each in held)
+
     random, wanted = Random(f"{seed}/screens"), _stems(direction)
     stated = [
         Screen(_ROUNDS[min(place, len(_ROUNDS) - 1)], measure)
         for hypothesis, measures in random.sample(list(space.hypotheses.items()), len(space.hypotheses))
         if not direction or wanted & _stems(_about(hypothesis, measures))
-        for place, measure in enumerate(random.sample(measures, len(measures)))
+        for place, measure in enumerate(x for x in random.sample(measures, len(measures)) if reads(fields_of(x.core)))
     ]
     turns = sorted((random.expovariate(odds), place) for place, odds in enumerate(space.odds))
     fields = [
         field
         for field in (space.others[place] for _, place in turns)
         if not direction or wanted & _stems(f"{field.name} {field.dataset} {field.description}")
+        if reads([field.name])
     ]
     probes = _STOCK_LEVEL_PROBES if stock_level else _PNL_PROBES
     probed = [Screen(worth, field, probe) for probe, worth in probes for field in fields]

@@ -13,7 +13,9 @@ from sim_adapters.brain import datasets, replies, submission
 from sim_adapters.brain.checks import judge
 from sim_adapters.brain.description import HEADINGS
 from sim_adapters.brain.settings import AllowedSettings
+from sim_adapters.eligibility import datasets_of, power_pool_breach
 from sim_adapters.errors import PauseError, UsageError
+from sim_adapters.fastexpr import fields_of, parse
 from sim_adapters.importer.open import open_market
 from tests.sim_adapters.brain.test_recorded import mismatches
 from tests.support.commands import ROOT
@@ -310,3 +312,33 @@ async def test_the_guide_leads_from_login_to_a_submission_on_a_new_dataset(serve
         await run(line)
     assert stage.submitted
     assert all("nws_sentiment" in expression for expression in stage.account.posted)
+
+
+@pytest.mark.parametrize("memory", [True, False])
+async def test_a_search_keeps_to_its_dataset_and_to_the_power_pool(stage, tmp_path, memory):
+    limits = {"dataset": "OTH*", "power_pool": True, "single_dataset": memory}
+    run = await stage.search(
+        tmp_path / "run", client=stage.client(power_pool=True), candidates=8, limits=limits, memory=memory
+    )
+    exprs, catalogue = [parse(text) for text in stage.account.posted], stage.account.catalogue.platform.catalogue
+    assert len(exprs) >= 15
+    assert not any(map(power_pool_breach, exprs))
+    assert all("other" in datasets_of(expr, catalogue) for expr in exprs)
+    assert run.node(1)["accepted"]
+    if memory:
+        assert sorted(stage.account.posted[:8]) == [f"rank({name})" for name in "abcdefgh"]
+        assert any(len(fields_of(expr)) > 1 for expr in exprs)
+        assert all(datasets_of(expr, catalogue) == ["other"] for expr in exprs)
+
+
+@pytest.mark.parametrize(
+    ("expression", "words"),
+    [
+        ("x = rank(a + b); x * x + group_rank(ts_backfill(c, 5), sector) + 1", None),
+        ("x = rank(a + b); x * x * x + 1", "9 operators"),
+        ("a + b + c + d", "4 fields"),
+    ],
+)
+def test_the_power_pool_counts_repeats_and_spares_backfills_and_groups(expression, words):
+    breach = power_pool_breach(parse(expression))
+    assert words in breach if words else breach is None

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from agonalpha import search
@@ -12,6 +14,11 @@ def demo():
     return open_market()
 
 
+class Metered(LocalSimulator):
+    async def describe(self):
+        return replace(await super().describe(), metered=True)
+
+
 class TestBrain(Contract):
     @pytest.fixture
     async def adapter(self, serve, demo):
@@ -24,7 +31,7 @@ async def test_a_search_over_http_grows_the_tree_of_the_same_search_in_process(s
     config = {"workers": 1, "preset": preset, "budget": {"nodes": 5}, "tournament": {"candidates": 6}}
     remote = await stage.search(tmp_path / "remote", **config)
     config |= {"score_by": "fitness", "portfolio": {"combine": "pnl"}}  # all that HTTP allows
-    with await search(config | {"run": tmp_path / "local"}, simulator=LocalSimulator(planted())) as local:
+    with await search(config | {"run": tmp_path / "local"}, simulator=Metered(planted())) as local:
         assert remote.nodes() == local.nodes()
         assert remote.status()["simulations"] == local.status()["simulations"] == len(stage.account.posted)
         assert any(node["accepted"] for node in local.nodes())
