@@ -72,12 +72,8 @@ async def _refused(request: Request, error: Exception) -> Response:
 
 class _Api:
     def __init__(self, account: Account) -> None:
-        self._account, self._alphas, self._catalogue, self._limits = (
-            account,
-            account.alphas,
-            account.catalogue,
-            account.limits,
-        )
+        self._account, self._alphas = account, account.alphas
+        self._catalogue, self._limits = account.catalogue, account.limits
 
     def guarded(self, handler: Handler, methods: str) -> Handler:
         async def endpoint(request: Request) -> Response:
@@ -207,8 +203,7 @@ class _Api:
 
     async def alphas(self, request: Request) -> Json:
         items = [stored.json for stored in reversed(self._alphas.stored.values())]
-        page = queries.page(items, request.url.query, largest=100, deepest=DEEPEST_ALPHA, too_deep=_TOO_DEEP)
-        limit, offset = page.pop("limit"), page.pop("offset")
+        page, limit, offset = queries.page(items, request.url.query, 100, DEEPEST_ALPHA, _TOO_DEEP)
         terms = [term for term in request.url.query.split("&") if term and not term.startswith("offset=")]
 
         def link(place: int) -> str:
@@ -235,8 +230,7 @@ class _Api:
         listing = catalogue.datasets if of_datasets else catalogue.fields
         scope = {"region": region, "delay": int(delay) if known else None, "universe": universe}
         items = listing(scope, used) if known and universe in catalogue.universes else []
-        page = queries.page(items, request.url.query, largest=50, deepest=DEEPEST_FIELD, too_deep="Invalid query")
-        return {"count": page["count"], "results": page["results"]}
+        return queries.page(items, request.url.query, 50, DEEPEST_FIELD, "Invalid query")[0]
 
     async def operators(self, request: Request) -> list[Json]:
         return self._catalogue.operators()

@@ -20,11 +20,12 @@ _ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
 }
 _NO_FILTERS = ("limit", "offset", "order", "instrumentType")
+_Page = tuple[dict[str, Any], int, int]
 _ALIASES = {"tag": "tags"}
 
 
-def page(items: Sequence[Json], query: str, *, largest: int, deepest: int, too_deep: str) -> dict[str, Any]:
-    """Filter, sort and page the items by a query string. Gives `count`, `results`, `limit` and `offset`."""
+def page(items: Sequence[Json], query: str, largest: int, deepest: int, too_deep: str) -> _Page:
+    """Filter, sort and page the items by a query string. Gives the page, and the limit and offset that were used."""
     try:
         terms = [_TERM.fullmatch(unquote_plus(term)).groups() for term in query.split("&") if term]  # type: ignore[union-attr]
         given = {key: value for key, _, value in terms}
@@ -43,12 +44,7 @@ def page(items: Sequence[Json], query: str, *, largest: int, deepest: int, too_d
             found = ranked[:: -1 if order.startswith("-") else 1] + [item for item in found if key(item) is None]
     except (ValueError, TypeError, AttributeError):
         raise HttpRefusal(400, ["Invalid query"]) from None
-    return {
-        "count": min(len(found), 10_000),
-        "results": found[offset : offset + limit],
-        "limit": limit,
-        "offset": offset,
-    }
+    return {"count": min(len(found), 10_000), "results": found[offset : offset + limit]}, limit, offset
 
 
 def _value(item: Any, path: str) -> Any:

@@ -137,15 +137,10 @@ class Session:
             self.login = self._stored()
             if self.login.inquiry and not refresh:
                 raise self._face_check()
-            if refresh or not await self.is_live():
+            expired = refresh or time.time() >= self.login.renew_at
+            if expired or (await self.transport.send("GET", AUTHENTICATION, self.login.cookies)).status_code != 200:
                 await self._log_in()
             return self.login
-
-    async def is_live(self) -> bool:
-        """Whether BRAIN still accepts the stored login."""
-        if time.time() >= self.login.renew_at:
-            return False
-        return (await self.transport.send("GET", AUTHENTICATION, self.login.cookies)).status_code == 200
 
     async def finish_face_check(self) -> Login:
         """Tell BRAIN that the person has done the face check, which completes the login."""

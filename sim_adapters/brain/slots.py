@@ -63,16 +63,12 @@ class _Ticket:
 
     rank: tuple[float, int]
     alpha: Alpha = field(compare=False)
-    meter: Meter | None = field(compare=False)
+    meter: Meter = field(compare=False)
     handle: asyncio.Future[Handle] = field(compare=False)
 
     def fail(self, error: BaseException) -> None:
         if not self.handle.done():
             self.handle.set_exception(error)
-
-    def refund(self) -> None:
-        if self.meter:
-            self.meter.refund()
 
 
 class Slots:
@@ -103,7 +99,7 @@ class Slots:
         left = self._quota_left - self._charging - self._unanswered
         return Quota(left, self._quota_limit, self._quota_reset, self.quota_told.is_set())
 
-    async def start(self, alpha: Alpha, meter: Meter | None, urgency: float) -> Handle:
+    async def start(self, alpha: Alpha, meter: Meter, urgency: float) -> Handle:
         """Queue an alpha, and give its handle once it is posted."""
         loop = asyncio.get_running_loop()
         ticket = _Ticket((-urgency, next(self._numbers)), alpha, meter, loop.create_future())
@@ -172,11 +168,15 @@ class Slots:
                 self._release()
 
     async def _charge(self, tickets: list[_Ticket]) -> list[_Ticket]:
-        self._charging += len(tickets)
-        try:
-            return await _charge_all(tickets)
-        finally:
-            self._charging -= len(tickets)
+        """Charge the tickets' meters together, and give the tickets that are paid for and still awaited."""
+        wanted = [ticket for ticket in tickets if not ticket.handle.done()]
+        self._charging += len(wanted)
+        errors = await asyncio.gather(*(ticket.meter.charge() for ticket in wanted), return_exceptions=True)
+        self._charging -= len(wanted)
+        for ticket, error in zip(wanted, errors, strict=True):
+            if error:
+                ticket.fail(error)
+        return [ticket for ticket in wanted if not ticket.handle.done()]
 
     async def _post(self, tickets: list[_Ticket]) -> bool:
         """Post a batch. True means that it runs and keeps the slot; False that the slot may be tried again."""
@@ -186,7 +186,7 @@ class Slots:
             return await self._lose(tickets, str(error))
         except (PauseError, StopError):
             for ticket in tickets:
-                ticket.refund()
+                ticket.meter.refund()
             raise
         if not reply.is_success:
             await self._handle_refusal(tickets, reply)
@@ -234,7 +234,7 @@ class Slots:
 
     async def _handle_refusal(self, tickets: list[_Ticket], reply: httpx.Response) -> None:
         for ticket in tickets:
-            ticket.refund()
+            ticket.meter.refund()
         data, complaint = body(reply), replies.complaint(reply)
         if reply.status_code == 400:
             itemized = isinstance(data, list) and len(data) == len(tickets) and any(data)
@@ -315,20 +315,6 @@ class Slots:
         self._tasks.discard(task)
         if not task.cancelled():
             task.exception()  # a watch that nobody asks about is no error
-
-
-async def _charge_all(tickets: Sequence[_Ticket]) -> list[_Ticket]:
-    """Charge the tickets' meters together, and give the tickets that are paid for and still awaited."""
-
-    async def charge(ticket: _Ticket) -> None:
-        try:
-            if ticket.meter and not ticket.handle.done():
-                await ticket.meter.charge()
-        except Exception as error:
-            ticket.fail(error)
-
-    await asyncio.gather(*map(charge, tickets))
-    return [ticket for ticket in tickets if not ticket.handle.done()]
 
 
 def _own_outcome(finished: Sequence[Json], handle: Handle) -> Json:

@@ -2,8 +2,8 @@
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,12 +32,10 @@ class AccountFolder:
 
     def write(self, name: str, value: BaseModel) -> None:
         """Replace a file whole. It has mode 0600 from its first byte."""
-        try:
-            with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self._made(), delete=False) as file:
+        with self._writing():
+            with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=self.path, delete=False) as file:
                 file.write(value.model_dump_json())
             Path(file.name).replace(self._file(name))
-        except OSError as error:
-            raise self._unwritable(error) from None
 
     def remove(self, name: str) -> None:
         """Delete a file, if it exists."""
@@ -46,15 +44,13 @@ class AccountFolder:
     @asynccontextmanager
     async def locked(self, name: str) -> AsyncIterator[None]:
         """One holder at a time, among tasks and processes alike."""
-        lock = FileLock(self._made() / f"{name}.lock", mode=0o600)
-        while True:
-            try:
-                lock.acquire(blocking=False)
-                break
-            except Timeout:
-                await asyncio.sleep(0.02)
-            except OSError as error:
-                raise self._unwritable(error) from None
+        lock = FileLock(self.path / f"{name}.lock", mode=0o600)
+        while not lock.is_locked:
+            with self._writing():
+                try:
+                    lock.acquire(blocking=False)
+                except Timeout:
+                    await asyncio.sleep(0.02)
         try:
             yield
         finally:
@@ -63,12 +59,11 @@ class AccountFolder:
     def _file(self, name: str) -> Path:
         return self.path / f"{name}.json"
 
-    def _made(self) -> Path:
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            yield
         except OSError as error:
-            raise self._unwritable(error) from None
-        return self.path
-
-    def _unwritable(self, error: OSError) -> StopError:
-        return StopError(f"Cannot write to {self.path}: {error.strerror}. Set AGONALPHA_STATE_DIR to another folder.")
+            advice = "Set AGONALPHA_STATE_DIR to another folder."
+            raise StopError(f"Cannot write to {self.path}: {error.strerror}. {advice}") from None
