@@ -19,6 +19,7 @@ from sim_adapters.brain.settings import Json
 from sim_adapters.brain.state import AccountFolder
 from sim_adapters.brain.transport import Transport, UnansweredError
 from sim_adapters.errors import PauseError, StopError
+from sim_adapters.protocol import clock_time
 
 AUTHENTICATION = "/authentication"
 SLOWEST_PACE = 10.0
@@ -220,8 +221,7 @@ class Session:
 
     def _respect_ban(self) -> None:
         if (left := self.login.banned_until - time.time()) > 0:
-            until = time.strftime("%H:%M", time.localtime(self.login.banned_until))
-            raise PauseError(f"{self.login.refusal} The next try is at {until}.", left)
+            raise PauseError(f"{self.login.refusal} The next try is at {clock_time(self.login.banned_until)}.", left)
 
     def _face_check(self) -> FaceCheckError:
         return FaceCheckError(f"{self.transport.origin}{self.login.inquiry}", self.transport.patience())

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import ssl
 import time
 from collections.abc import Mapping
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -43,6 +44,8 @@ class Transport:
                 timeout=httpx.Timeout(60, connect=10),
                 limits=httpx.Limits(max_connections=32, keepalive_expiry=4),
                 cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # the caller says which cookies go
+                # Plain HTTP needs no certificates, and loading them takes longer than a local simulation.
+                verify=origin.startswith("https:") or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
                 trust_env=not is_loopback(httpx.URL(origin).host),
             )
         except (ImportError, OSError, ValueError, httpx.InvalidURL):
