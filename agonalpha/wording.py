@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agonalpha.store.records import Json
+Json = Mapping[str, Any]
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _POLICIES = {"root": "This run starts every node at the root.", "greedy": "This run always extends its best node."}
@@ -25,7 +25,7 @@ def shell_words(*words: str) -> str:
 
 def command(run: str | os.PathLike[str], name: str, *words: str) -> str:
     """The command `name` on a run, as it is typed."""
-    return shell_words("agonalpha", *name.split(), *words, "--run", os.fspath(run))
+    return shell_words("agonalpha", *name.split(), "--run", os.fspath(run), *words)
 
 
 def as_text(cell: str) -> str:
@@ -54,6 +54,24 @@ def costs_in_words(settings: Mapping[str, Any]) -> str:
     parts += [f"{settings['borrow_bps']:g} bp a year on shorts"] if settings.get("borrow_bps") else []
     parts += [f"the market impact of a book of {settings['capital']:,.0f}"] if settings.get("capital") else []
     return " and ".join(parts)
+
+
+def opening_in_words(holdout: Json) -> str:
+    """When the hold-out was opened and what the portfolio made there, from `status["holdout"]`; empty if sealed."""
+    if not (openings := holdout["openings"]):
+        return ""
+    times = "on" if len(openings) == 1 else f"{len(openings)} times, first on"
+    text = f"The hold-out was opened {times} {openings[0]['time'][:10]}."
+    if (latest := holdout["latest"]) and latest["combined"]:
+        text += f" There the portfolio had a Sharpe of {latest['combined']['net_sharpe']:.2f}"
+        text += f" after costs of {latest['cost_bps']:g} bp."
+    return text
+
+
+def model_in_words(model: Json) -> str:
+    """How a portfolio's fitted model forecasts and trades."""
+    trees = f"Boosted trees make {model['tree_share']:.0%} of the forecast" if model["tree_share"] else "It is linear"
+    return f"{trees}; it trades with a no-trade band of {model['band']:g} and smoothing of {model['smoothing']:g}."
 
 
 def reasons(decision: Mapping[str, Any]) -> list[str]:
@@ -85,7 +103,7 @@ def verdict(alphas: Sequence[Json], portfolio: Json | None, validation: Json | N
     period = f"the validation period ({validation['first']} to {validation['last']}), {seen}"
     untested, count = validation["untested"], sum(bool(row["significant"]) for row in alphas)
     if untested == len(alphas) + bool(portfolio):
-        return f"Nothing has been tested yet on {period}. `agonalpha alphas` does that."
+        return f"Nothing has been tested yet on {period}."
     found = ["the portfolio"] * bool(portfolio and portfolio["significant"])
     found += [f"{count} of {len(alphas)} alphas"] * bool(count)
     corrected = f"corrected for the {validation['tested']:,} tests made there"
@@ -98,4 +116,4 @@ def verdict(alphas: Sequence[Json], portfolio: Json | None, validation: Json | N
         )
     if validation["unrecorded"]:
         text += " What was not tested at the end of a search must meet a higher bar."
-    return text + f" {untested} of these are not tested yet: `agonalpha alphas` tests them." * bool(untested)
+    return text + f" {untested} of these are not tested yet." * bool(untested)

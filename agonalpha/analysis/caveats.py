@@ -17,8 +17,10 @@ def disclosure(reader: Reader) -> Disclosure:
         f"This run was continued for {since:,} simulations after its hold-out was opened on "
         f"{openings[0]['time'][:10]}, so the hold-out is no longer an untouched test of it."
     )
+    stored = meta.get("holdout")
+    latest = stored and {"period": stored["period"], "cost_bps": stored["cost_bps"], "combined": stored["combined"]}
     return {
-        "holdout": {"openings": openings, "continued": bool(since)},
+        "holdout": {"openings": openings, "continued": bool(since), "latest": latest},
         "validation_read_before": bool(validation_reads(meta)),
         "earlier_method": has_earlier_method(meta),
         "caveats": [*([continued] if continued else []), *standing_caveats(meta)],

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 COMPARED = 120
 """Correlations and the order to submit in cover this many alphas, the first that are listed."""
-_FROM_A_LOG = "This run was made from a log, which holds scores but no evidence. `agonalpha tree show` lists them."
+_FROM_A_LOG = "This run was made from a log, which holds scores but no evidence."
 
 
 def findings(reader: Reader, others: int, test: bool, market: "MarketSource") -> Findings:
@@ -53,6 +53,11 @@ def findings(reader: Reader, others: int, test: bool, market: "MarketSource") ->
         if closest := max(rest[:place] + rest[place + 1 :], default=None):
             row["closest"] = {"node": closest[1], "correlation": closest[0]}
     portfolio = _portfolio(held, trials, tests, "periods" in meta) if held else None
+    opened = meta.get("holdout")
+    for row in alphas:
+        row["holdout"] = opened and opened["alphas"].get(row["request"])
+    if held and portfolio:
+        portfolio["holdout"] = opened["combined"] if opened and opened["portfolio"] == held.key else None
     judged = [*alphas, *filter(None, [portfolio])]
     validation = tests.summary(judged) if "periods" in meta else None
     found: Findings = {

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING, Any, cast
 
@@ -12,10 +13,11 @@ from agonalpha.analysis.periods import reads_by_others
 from agonalpha.analysis.portfolio import StoredPortfolio
 from agonalpha.analysis.positions import PositionSimulator, cost_of, market_of, performance, periods_of
 from agonalpha.analysis.trading import Track, on_half_the_book, trade_portfolio
+from agonalpha.analysis.validation import KEPT_FIGURES
 from agonalpha.results import HoldoutScores
 from agonalpha.store.folder import is_served, locked
 from agonalpha.store.reader import Reader
-from agonalpha.store.records import Json, Opening
+from agonalpha.store.records import Json, Opening, StoredHoldout
 from agonalpha.store.writer import writing
 from agonalpha.unseen import now, record_read
 from sim_adapters.errors import StopError
@@ -54,21 +56,38 @@ def open_holdout(
         market = market_of(meta, moved, holdout=True)
         sealed = sealed_period(market, seal)
         found = _scored(PositionSimulator(market, sealed, sealed, cost_bps=cost_bps), alphas, held)
+        pnl = None
         if held:
             track, search, weights = _traded(held, market, seal, sealed, cost_bps)
             found["combined"] |= track.figures(sealed) | _in_search(track.figures(search))
-        record_opening(reader, market)
-    period = {"first": str(sealed.first), "last": str(sealed.last), "days": sealed.days}
+            pnl = track.daily(replace(sealed, start=market.periods(seal).validation.stop)).pnl.net
+        period = {"first": str(sealed.first), "last": str(sealed.last), "days": sealed.days}
+        stored: StoredHoldout = {
+            "period": period,
+            "cost_bps": cost_bps,
+            "alphas": {row["request"]: _kept(its) for row, its in zip(alphas, found["alphas"], strict=True)},
+            "portfolio": held.key if held else None,
+            "combined": found["combined"] and _kept(found["combined"]),
+            "equal_weight": {name: rival and _kept(rival) for name, rival in found["equal_weight"].items()},
+            "pnl": {"dates": pnl.dates.astype(str).tolist(), "net": pnl.values.round().tolist()} if pnl else {},
+        }
+        record_opening(reader, market, stored)
     scores = cast(HoldoutScores, {**found, "period": period, "cost_bps": cost_bps, **disclosure(reader)})
     return scores, weights if held else lambda: unsealed_weights(reader, moved)
 
 
-def record_opening(reader: Reader, market: Market | None = None) -> None:
-    """Store that the hold-out was opened now, in the run and with its market. The caller holds the run's lock."""
+def record_opening(reader: Reader, market: Market | None = None, figures: StoredHoldout | None = None) -> None:
+    """Store that the hold-out was opened now, in the run and with its market. The caller holds the run's lock.
+
+    To look again at the same alphas on the same days is no new opening.
+    """
     counts = {"simulations": reader.simulations(), "nodes": reader.node_counts()["done"]}
     opening = cast(Opening, {"time": now(), **counts})
     meta = reader.meta()
-    openings, reads = [*meta.get("openings", []), opening], meta.get("reads", [])
+    openings, reads, before = meta.get("openings", []), meta.get("reads", []), meta.get("holdout")
+    again = figures and before and _subject(figures) == _subject(before) and counts.items() <= openings[-1].items()
+    if figures and again and figures["cost_bps"] != cost_of(meta["platform"].get("cost_bps")):
+        figures = before  # What pages show is not replaced by a look at another cost than the run's.
     if market:
         seal, run = meta["periods"]["seal"], str(reader.folder.resolve())
         # What was read of the validation period after the search had ended takes nothing from its test.
@@ -80,8 +99,12 @@ def record_opening(reader: Reader, market: Market | None = None) -> None:
 
     async def write() -> None:
         async with writing(reader.folder) as writer:
-            writer.set_meta(openings=openings, reads=reads)
-            writer.event("holdout", opening=len(openings), **counts)
+            writer.set_meta(reads=reads)
+            if figures:
+                writer.set_meta(holdout=figures)
+            if not again:
+                writer.set_meta(openings=[*openings, opening])
+                writer.event("holdout", opening=len(openings) + 1, **counts)
             await writer.commit()
 
     with ThreadPoolExecutor(1) as thread:  # in a notebook, this thread has an event loop already
@@ -93,6 +116,14 @@ def unsealed_weights(reader: Reader, moved: MarketSource) -> "pd.DataFrame":
     seal, held = seal_of(reader.meta()), StoredPortfolio.require(reader)
     market = market_of(reader.meta(), moved)
     return _traded(held, market, seal, market.periods(seal).validation)[2]()
+
+
+def _subject(figures: StoredHoldout) -> tuple[object, ...]:
+    return figures["period"], figures["portfolio"], set(figures["alphas"])
+
+
+def _kept(figures: Json) -> Json:
+    return {key: figures[key] for key in KEPT_FIGURES if key in figures}
 
 
 def _in_search(row: Mapping[str, Any]) -> Json:

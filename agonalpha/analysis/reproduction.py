@@ -1,4 +1,4 @@
-"""A node's alpha, backtested again exactly as its search did."""
+"""Backtests under a run's own terms, so that they give the figures that its search did."""
 
 from typing import Any
 
@@ -12,13 +12,19 @@ from sim_adapters.local.backtester import Backtester
 from sim_adapters.records import Settings
 
 
+def run_session(reader: Reader, moved: MarketSource, memory_mb: int, **changed: Any) -> BacktestSession:
+    """A session on the run's market, with its universe, dates and costs, less those `changed`."""
+    meta, seal = reader.meta(), seal_of(reader.meta())
+    own: dict[str, Any] = {key: value for key, value in meta["platform"].items() if key in Settings.model_fields}
+    market = market_of(meta, moved)
+    return BacktestSession(Backtester(market, seal, max(memory_mb, memory_for(market))), **own | changed)
+
+
 def node_session(
     reader: Reader, node: str, moved: MarketSource, memory_mb: int, **changed: Any
 ) -> tuple[BacktestSession, str]:
-    """A session on the run's market with the node's dates and settings, less those `changed`, and its expression."""
-    row, meta = reader.node(node), reader.meta()
+    """The same with a node's own settings, and its expression."""
+    row = reader.node(node)
     if not row.winner or not row.expression:
         raise StopError(f"Node {row.id} has no alpha: {row.objection or f'it is {row.status}'}.")
-    market = market_of(meta, moved)
-    backtester = Backtester(market, seal_of(meta), max(memory_mb, memory_for(market)))
-    return BacktestSession(backtester, **dict(Settings(**row.winner["settings"])) | changed), row.expression
+    return run_session(reader, moved, memory_mb, **dict(Settings(**row.winner["settings"])) | changed), row.expression

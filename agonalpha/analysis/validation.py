@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 GRACE = 2.0
 """Seconds that a search which was stopped may go on testing."""
-_KEPT = (
+KEPT_FIGURES = (
     *("sharpe", "net_sharpe", "returns", "net_returns", "turnover", "drawdown", "fitness", "days"),
     *("active_returns", "information_ratio"),
 )
@@ -51,7 +51,7 @@ def validation_results(
     from agonalpha.analysis.trading import describe_search, trade_portfolio
 
     def tested(figures: Json, chance: float) -> Json:
-        return {key: figures[key] for key in _KEPT if key in figures} | {"p_value": chance}
+        return {key: figures[key] for key in KEPT_FIGURES if key in figures} | {"p_value": chance}
 
     if not alphas and not portfolio:
         return
@@ -92,6 +92,9 @@ async def validate_afterwards(
 async def _look(
     simulator: "LocalSimulator", writer: "Writer", reader: Reader, sample: "Sample | None", seconds: float | None
 ) -> None:
+    writer.set_meta(
+        state="running", reason="The search is over. What it found is being tested on the validation period."
+    )
     await writer.commit()
     meta, stop, alphas, portfolio = reader.meta(), threading.Event(), listed(reader), StoredPortfolio.of(reader)
     record, traded = meta.get("validation", {}), list[Pnl]()
@@ -124,8 +127,8 @@ async def _look(
             await asyncio.wait_for(asyncio.to_thread(test), seconds)
     finally:
         stop.set()
-        if portfolio and portfolio.model and found["portfolio"]:
-            writer.save_model(portfolio.key, portfolio.model.model_dump_json(), traded[0])
+        if portfolio and found["portfolio"]:
+            writer.save_model(portfolio.key, portfolio.model.model_dump_json() if portfolio.model else "", traded[0])
         for family, figures in found.items():
             before = record.get(family, {"looks": 0, "figures": {}})
             if (after := before["figures"] | figures) != before["figures"]:

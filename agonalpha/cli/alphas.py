@@ -11,7 +11,7 @@ from agonalpha.cli.portfolio import draw_holdings, settings_in_words
 from agonalpha.cli.tables import check_destination, write_table
 from agonalpha.results import Findings, Status
 from agonalpha.store.records import Json
-from agonalpha.wording import costs_in_words
+from agonalpha.wording import command, costs_in_words
 
 SUMMARY = 5
 """How many of the library, and of the others, are shown when a search ends."""
@@ -67,9 +67,14 @@ def draw_findings(found: Findings, status: Status, *, whole: bool = False) -> No
         synthetic = " The market is synthetic, so they say nothing of real ones." * is_synthetic
         say(
             f"\nThese are the best of {status['simulations']:,} simulations, scored {_costs(status)} on the days they "
-            f"were chosen on.{synthetic} `agonalpha show NODE` has the evidence."
+            f"were chosen on.{synthetic} "
+            + "".join(
+                f"`{command(status['run'], 'show', it['node'])}` has the first one's evidence."
+                for it in found["alphas"][:1]
+            )
         )
-    say(f"\n{found['verdict']}\n")
+    untested = not whole and found["validation"] and found["validation"]["untested"]
+    say(f"\n{found['verdict']}" + f" `{command(status['run'], 'alphas')}` tests them." * bool(untested) + "\n")
 
 
 def _draw_alphas(alphas: Sequence[Json]) -> None:

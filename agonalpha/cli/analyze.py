@@ -25,7 +25,9 @@ def analyze(
     file: FileOption = None,
     dialect: DialectOption = None,
     signal: Annotated[Path | None, typer.Option(help="A table of values from elsewhere, long or wide.")] = None,
-    run: Annotated[Path | None, typer.Option(help="Take this run's portfolio, or its --node.")] = None,
+    run: Annotated[
+        Path | None, typer.Option(help="Take this run's portfolio or --node; with expressions, its market.")
+    ] = None,
     node: shared.Node = None,
     market: shared.MarketOption = None,
     horizons: Annotated[str, typer.Option(help="The days over which returns are measured.")] = "1,5,20",
@@ -53,19 +55,18 @@ def analyze(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a tear sheet of a signal: IC, quantiles, turnover, exposures, and what is left after costs."""
-    if sum(map(bool, (expressions or file or dialect, signal, run or node))) != 1:
+    written = expressions or file or dialect
+    if sum(map(bool, (written, signal, node or (run and not written)))) != 1:
         raise UsageError("Give one of these: expressions, --signal FILE, or --run with or without --node.")
-    texts = read_expressions(expressions, file, dialect) if not (signal or run or node) else []
+    texts = read_expressions(expressions, file, dialect) if written else []
     if len(texts) > 1 and (out or daily):
         raise UsageError("--out and --daily hold one signal's sheet. Give one expression.")
     if not all(part.strip().isdecimal() for part in horizons.split(",")):
         raise UsageError(f"--horizons takes numbers of days, such as 1,5,20, not {horizons!r}.")
 
-    from agonalpha.backtest import BacktestSession
     from agonalpha.factor_analysis import TearSheet
     from agonalpha.tear_sheet import loading
     from agonalpha.tear_sheet.figures import check_options, measure
-    from sim_adapters.local.backtester import Backtester
     from sim_adapters.local.simulator import DEFAULT_MEMORY_MB
 
     days = check_options([int(part) for part in horizons.split(",")], quantiles)
@@ -86,10 +87,7 @@ def analyze(
         with closing(Reader(run or DEFAULT_FOLDER)) as reader:
             show(loading.from_run(reader, node, market, memory, **settings))
     else:
-        session, refused = (
-            BacktestSession(Backtester(shared.open_noting(market), None, memory), dialect, **settings),
-            False,
-        )
+        session, refused = shared.open_session(market, run, memory, dialect, **settings), False
         for text in texts:
             try:
                 show(loading.from_expression(session, text))

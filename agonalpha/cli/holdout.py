@@ -70,7 +70,8 @@ def _draw(found: HoldoutScores) -> None:
     count, luck = len(found["holdout"]["openings"]), (DAYS_A_YEAR / period["days"]) ** 0.5
     say(
         f"\nOver {period['days']:,} days luck alone moves a Sharpe by about {luck:.1f}. "
-        f"The run has recorded this as opening {count}. An alpha chosen by this table has no unseen days left."
+        f"The run keeps this as opening {count}, and looking again adds none. "
+        "An alpha chosen by this table has no unseen days left."
     )
     for caveat in found["caveats"]:
         say(caveat)

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from agonalpha.cli.output import JsonFlag, emit, note, say
+from agonalpha.wording import shell_words
 from sim_adapters.errors import StopError, UsageError
 
 DEFAULT_FILE = Path("agonalpha.yaml")
@@ -95,7 +96,8 @@ def init(
         emit({"file": str(file)})
     else:
         login = ", put BRAIN_EMAIL and BRAIN_PASSWORD in .env" * brain
-        say(f"Wrote {file}. Edit it{login}, then run `agonalpha check {file}` and `agonalpha serve {file}`.")
+        typed = shell_words(str(file))
+        say(f"Wrote {file}. Edit it{login}, then run `agonalpha check {typed}` and `agonalpha serve {typed}`.")
 
 
 def note_unread(command: str) -> None:

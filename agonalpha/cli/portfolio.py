@@ -2,6 +2,7 @@
 
 from agonalpha.cli.output import say
 from agonalpha.store.records import Json
+from agonalpha.wording import model_in_words
 
 _SHOWN = 5
 """How many of a blend's heaviest features are shown when a search ends."""
@@ -39,10 +40,7 @@ def _draw_blend(portfolio: Json, whole: bool) -> None:
     counts = {words: sum(it["origin"] == origin for it in held) for origin, words in _ORIGINS.items()}
     say(f"  It blends {', '.join(f'{count} {words}' for words, count in counts.items() if count)}.")
     if model := portfolio["model"]:
-        trees = (
-            f"Boosted trees make {model['tree_share']:.0%} of the forecast" if model["tree_share"] else "It is linear"
-        )
-        say(f"  {trees}; it trades with a no-trade band of {model['band']:g} and smoothing of {model['smoothing']:g}.")
+        say(f"  {model_in_words(model)}")
     if (figures := portfolio["metrics"]) and "information_ratio" in figures:
         active = f"active returns {figures['active_returns']:.1%}, information ratio {figures['information_ratio']:.2f}"
         say(f"  It is long only. Against the universe, after costs: {active}.")

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, emit, note, say
+from agonalpha.wording import command
 from sim_adapters.errors import UsageError
 
 
@@ -41,7 +42,7 @@ def replay(
         outcome, executed = replace(outcome, difference=departure), {"executed": count, "unrepeatable": left}
     if into and outcome.ok:
         asyncio.run(make_run(log, into))
-        note(f"Stored as a run: `agonalpha tree show --run {into}` shows it.")
+        note(f"Stored as a run: `{command(into, 'tree show')}` shows it.")
     elif into:
         note(f"{into} was not made, because the log does not replay.")
     if as_json:

@@ -12,6 +12,7 @@ import typer
 from agonalpha.cli.init import note_unread
 from agonalpha.cli.output import JsonFlag, emit, note, say, unless_closed
 from agonalpha.cli.view import PortOption
+from agonalpha.wording import command
 from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
 if TYPE_CHECKING:
@@ -145,4 +146,4 @@ def _report(folder: Path, as_json: bool) -> None:
         ]
         draw_findings(findings | {"alphas": best}, status)
         draw_status(status)
-        say(f"More         `agonalpha alphas --run {folder}`, or `view` for the dashboard")
+        say(f"More         `{command(folder, 'alphas')}`, or `{command(folder, 'view')}` for the dashboard")

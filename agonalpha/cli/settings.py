@@ -1,5 +1,6 @@
 """The options that `simulate` and `analyze` share: the market, a node of a run, and the settings of a backtest."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,7 @@ from agonalpha.cli.output import DEFAULT_FOLDER, note
 from agonalpha.wording import shell_words
 
 if TYPE_CHECKING:
+    from agonalpha.backtest import BacktestSession
     from sim_adapters.market import Market
 
 _DATE = "YYYY-MM-DD"
@@ -16,6 +18,7 @@ _DATE = "YYYY-MM-DD"
 MarketOption = Annotated[
     Path | None, typer.Option(help="An imported market or a file. Default: the demo, or the run's.")
 ]
+Run = Annotated[Path | None, typer.Option(help="Take this run's market, dates and costs, or its --node.")]
 Node = Annotated[str | None, typer.Option(help="Take this node's alpha, with its own market, dates and settings.")]
 Universe = Annotated[str | None, typer.Option(help="TOPn or ALL. Default: TOP1000, or all of fewer.")]
 Delay = Annotated[int, typer.Option(help="Days from a signal's close to the close at which it is traded.")]
@@ -51,6 +54,22 @@ def run_inputs(run: Path | None, node: str | None) -> list[str | None]:
     from agonalpha.store.reader import stored_meta
 
     return inputs_of(stored_meta(run or DEFAULT_FOLDER))
+
+
+def open_session(
+    market: Path | None, run: Path | None, memory_mb: int, dialect: str | None, **settings: Any
+) -> "BacktestSession":
+    """A session for expressions on a market, or under the terms of a run."""
+    from agonalpha.backtest import BacktestSession
+    from sim_adapters.local.backtester import Backtester
+
+    if not run:
+        return BacktestSession(Backtester(open_noting(market), None, memory_mb), dialect, **settings)
+    from agonalpha.analysis.reproduction import run_session
+    from agonalpha.store.reader import Reader
+
+    with closing(Reader(run)) as reader:
+        return run_session(reader, market, memory_mb, dialect=dialect, **settings)
 
 
 def open_noting(source: Path | None) -> "Market":

@@ -33,7 +33,7 @@ def simulate(
     file: FileOption = None,
     dialect: DialectOption = None,
     market: shared.MarketOption = None,
-    run: Annotated[Path | None, typer.Option(help="The run that --node is in. Default: runs/default.")] = None,
+    run: shared.Run = None,
     node: shared.Node = None,
     universe: shared.Universe = None,
     delay: shared.Delay = 1,
@@ -58,13 +58,11 @@ def simulate(
 
     In a template, {a, b} is a choice and {dataset:NAME} each field of a dataset.
     """
-    if (node and (expressions or file or dialect)) or (run and not node):
-        raise UsageError("Give either expressions, or --node with the --run that it is in.")
+    if node and (expressions or file or dialect):
+        raise UsageError("Give either expressions or --node.")
     texts = [] if node else read_expressions(expressions, file, dialect)
 
-    from agonalpha.backtest import BacktestSession
     from sim_adapters.catalogue import Catalogue
-    from sim_adapters.local.backtester import Backtester
     from sim_adapters.local.simulator import DEFAULT_MEMORY_MB
     from sim_adapters.templates import is_template, read_template
 
@@ -77,7 +75,7 @@ def simulate(
         with closing(Reader(run or DEFAULT_FOLDER)) as reader:
             session, *texts = node_session(reader, node, market, memory, **settings)
     else:
-        session = BacktestSession(Backtester(shared.open_noting(market), None, memory), dialect, **settings)
+        session = shared.open_session(market, run, memory, dialect, **settings)
     opened = session.backtester.market
     if any(map(is_template, texts)):
         catalogue = Catalogue(opened.fields, frozenset())

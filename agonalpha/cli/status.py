@@ -2,7 +2,7 @@
 
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, say, table
 from agonalpha.results import Status
-from agonalpha.wording import amount, platform_line
+from agonalpha.wording import amount, opening_in_words, platform_line
 
 UNITS = {name: f"{name} spent" for name in ("nodes", "simulations", "tokens", "hours")}
 UNITS |= {"usd": "spent", "patience": "nodes in a row without progress"}
@@ -41,9 +41,8 @@ def draw_status(status: Status) -> None:
     if status["spend"]["roles"] and (each := status["spend"]["per_accepted"]):
         costs = f"{each['simulations']:,.0f} simulations, {each['tokens']:,.0f} tokens, {amount('usd', each['usd'])}"
         say(f"Cost         {costs} for each accepted alpha")
-    if openings := status["holdout"]["openings"]:
-        times = "once" if len(openings) == 1 else f"{len(openings)} times, first"
-        say(f"Hold-out     opened {times} on {openings[0]['time'][:10]}.")
+    if opened := opening_in_words(status["holdout"]):
+        say(f"Hold-out     {opened.removeprefix('The hold-out was ')}")
     for caveat in status["caveats"]:
         say(f"Caveat       {caveat}")
     say(f"State        {status['state']}. {status['reason'] or ''}{resume}".rstrip())

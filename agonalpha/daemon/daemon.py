@@ -6,7 +6,7 @@ import traceback
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from structlog.contextvars import bind_contextvars
@@ -42,6 +42,7 @@ DISCARDS_IN_A_ROW = 3
 """More than this, with no completion between them, stop the run."""
 HEARTBEAT = 0.5
 """Seconds between two reports of progress."""
+ON_REQUEST = "Stopped on request."
 
 
 class Daemon:
@@ -84,7 +85,7 @@ class Daemon:
             self._writer.event("notice", message=message)
         self._writer.set_meta(serving=True, state="running", reason=None)
         state: RunState = "stopped"
-        reason = "Stopped on request."
+        reason = ON_REQUEST
         try:
             async with in_background(self._report_progress), in_background(self._submissions.run):
                 await self._writer.commit()
@@ -252,7 +253,14 @@ class Daemon:
         await self._journal.simulations.aclose()
         await self._submissions.close()
         self._stop.record_time(last=True)
-        self._writer.set_meta(serving=False, state=state, reason=reason, workers=[])
+        self._writer.set_meta(workers=[])
+        self._writer.before_closing = partial(self._record_end, state, reason)
+
+    def _record_end(self, state: RunState, reason: str, error: BaseException | None) -> None:
+        """The end is recorded last, so that a run is never finished before the tests that follow its search are."""
+        if error and state == "finished":
+            state, reason = "stopped", str(error) if isinstance(error, Exception) else ON_REQUEST
+        self._writer.set_meta(serving=False, state=state, reason=reason)
         log.info("end", state=state, reason=reason, simulations=self._budget.spent)
         self._writer.event("end", state=state, reason=reason, simulations=self._budget.spent)
 

@@ -66,6 +66,7 @@ class StoredTree:
 
         `fields` are those of `NodeRow`, and go into the event too.
         """
+        score = 0.0 if fabricated else score  # a replayed log may give the score that was claimed
         reward = self.tree.complete(node, score if added is None else added, fabricated=fabricated)
         fields |= {} if added is None else {"added": added}
         fields |= {"score": score, "reward": reward, **({"verdict": "fabricated"} if fabricated else {})}

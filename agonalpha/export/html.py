@@ -19,10 +19,15 @@ SIGNIFICANCE = {True: "significant", False: "not significant", None: "not tested
 def report(pages: Pages, included: Sequence[TreeNode]) -> str:
     """The whole report. Only the `included` nodes get a page."""
     addresses = {row["id"]: f"#node-{row['id']}" for row in included}
-    shared = pages.frame() | {"embedded": embedded(), "link": addresses.get, "command": None}
+    shared = pages.frame() | {
+        "embedded": embedded(),
+        "link": addresses.get,
+        "command": None,
+        "member_link": "#member-{}".format,
+    }
 
-    def sheet(page: str, node: str = "") -> Markup:
-        values = pages.node(node, subtree=False) if node else getattr(pages, page)()
+    def sheet(page: str, *subject: str) -> Markup:
+        values = pages.node(*subject, subtree=False) if page == "node" else getattr(pages, page)(*subject)
         return Markup(render(f"{page}.html", **shared, **values))
 
     return render("report.html", **shared, included=included, sheet=sheet)

@@ -24,7 +24,7 @@ COLUMNS = (
     *("node", "parent", "status", "verdict", *NODE, *PLACE, *METRICS, *TEST),
     *(f"validation_{name}" for name in VALIDATION),
     *("synthetic", "continued_after_holdout", "validation_read_before", "earlier_method", *NET),
-    "simulations_so_far",
+    *("simulations_so_far", "holdout_net_sharpe"),
 )
 
 
@@ -40,6 +40,10 @@ def _word(source: Mapping[str, Any], name: str) -> Json:
 
 def _test(judged: Mapping[str, Any] | None) -> Json:
     return _numbers(judged, TEST) | _numbers(judged and judged["validation"], VALIDATION, "validation_")
+
+
+def _holdout(judged: Mapping[str, Any] | None) -> Json:
+    return _numbers(judged and judged["holdout"], ("net_sharpe",), "holdout_")
 
 
 def _labels(status: Status) -> Json:
@@ -63,6 +67,7 @@ def node_figures(pages: Pages) -> list[Json]:
         | _labels(pages.status)
         | _numbers(row["winner"] and row["winner"]["metrics"], NET)
         | {"simulations_so_far": row["simulations"]}
+        | _holdout(pages.judged.get(row["id"]))
         for row in map(vars, pages.run.reader.nodes())
     ]
 
@@ -72,9 +77,9 @@ def figures(pages: Pages) -> Json:
     status, portfolio = pages.status, pages.findings["portfolio"]
     run = _word(status, "state") | {"nodes": status["nodes"]["done"]} | _labels(status)
     run |= _numbers(status, ("simulations", "accepted", "best")) | _numbers(status["spend"], ("tokens", "usd"))
-    held = portfolio and {"members": len(portfolio["members"])} | _numbers(portfolio, ("sharpe", "net_sharpe")) | _test(
-        portfolio
-    )
+    run["holdout_openings"] = len(status["holdout"]["openings"])
+    held = portfolio and {"members": len(portfolio["members"])} | _numbers(portfolio, ("sharpe", "net_sharpe"))
+    held = held and held | _test(portfolio) | _holdout(portfolio)
     return {"run": run, "portfolio": held, "nodes": node_figures(pages)}
 
 
@@ -84,11 +89,12 @@ def caveats(shown: Json) -> list[str]:
     tested = [row["significant"] for row in judged if row["significant"] is not None]
     said = {
         "The market is synthetic, so these results say nothing of real ones.": run["synthetic"],
-        "Figures are before costs unless marked net, and from the search period unless marked validation.": True,
+        "Figures are before costs unless marked net, and from the search period unless marked otherwise.": True,
         "Nothing here has been tested on days that the search never saw.": not tested,
         "Nothing significant was found on the validation period.": tested and not any(tested),
         "Significance is decided on the validation period, and corrected for all that was tested there.": any(tested),
         "The deflated Sharpe is optimistic.": any(row["deflated_sharpe"] is not None for row in judged),
+        "The hold-out has been opened.": run["holdout_openings"],
         "The run was continued after its hold-out was opened.": run["continued_after_holdout"],
         "The validation period had been read before the search.": run["validation_read_before"],
         "The run was scored by an earlier backtester, so its figures may be too good.": run["earlier_method"],

@@ -13,6 +13,7 @@ from sqlalchemy.pool import NullPool
 
 from agonalpha.store.folder import DATABASE, EVENTS, WAL
 from agonalpha.store.schema import REVISIONS, events, metadata
+from agonalpha.wording import command
 from sim_adapters.errors import StopError
 
 
@@ -44,7 +45,9 @@ def connect(folder: Path) -> tuple[Connection, str]:
     """
     database = folder / DATABASE
     if not database.is_file():
-        raise NoRunError(f"There is no run in {folder}. Start one with `agonalpha serve`, or name it with --run.")
+        raise NoRunError(
+            f"There is no run in {folder}. Name another with --run, or start one: `{command(folder, 'serve')}`."
+        )
     if not database.stat().st_size:  # SQLite would take it for a new database, and delete the log beside it
         raise damaged(folder, "the file is empty")
     # Reading in WAL mode makes files beside the database, which a read-only copy of a run has no room for.

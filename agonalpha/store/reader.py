@@ -37,6 +37,7 @@ from agonalpha.store.schema import (
     steps,
     turns,
 )
+from agonalpha.wording import command
 from sim_adapters.errors import StopError
 
 if TYPE_CHECKING:
@@ -126,7 +127,7 @@ class Reader:
         """Raises `StopError` if the run has no such node. `7` stands for `0007`."""
         if row := self._db.execute(_NODE, {"node": node.zfill(4)}).first():
             return NodeRow(*row)
-        raise StopError(f"{self.folder} has no node {node}. `agonalpha tree show` lists them.")
+        raise StopError(f"{self.folder} has no node {node}. `{command(self.folder, 'tree show')}` lists them.")
 
     def nodes(self, status: NodeStatus | None = None, *, parent: str | None = None) -> list[NodeRow]:
         """In the order of dispatch."""
@@ -222,7 +223,7 @@ class Reader:
 
         step = self.paid_step(request)
         if not step or not step.result or not step.pnl:
-            raise StopError(f"{self.folder} lacks the evidence for one of its alphas. `agonalpha verify` says more.")
+            raise StopError(f"The run lacks the evidence for an alpha. `{command(self.folder, 'verify')}` says more.")
         with parsing(self.folder, f"the record of {step.source}"):
             return Record.model_validate_json(step.result), step.pnl
 

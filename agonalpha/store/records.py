@@ -119,6 +119,20 @@ class Opening(TypedDict):
     nodes: int
 
 
+class StoredHoldout(TypedDict):
+    """What the latest opening showed. `alphas` has figures by request key; the other figures are as `holdout` gives."""
+
+    period: Json
+    cost_bps: float
+    alphas: dict[str, Json]
+    portfolio: str | None
+    """The key of the portfolio that `combined` and `pnl` are of."""
+    combined: Json | None
+    equal_weight: Json
+    pnl: Json
+    """Its `dates`, and its `net` PnL on each."""
+
+
 class MemorySnapshot(TypedDict):
     """The run's memory as JSON after so many lessons, and the portfolio's rules at the time."""
 
@@ -164,6 +178,7 @@ class RunMeta(TypedDict, total=False):
     periods: UnseenPeriods
     validation: dict[Family, ValidationRecord]
     openings: list[Opening]
+    holdout: StoredHoldout
     reads: list[MarketRead]
     """What others had read of its unseen days, by its latest start or opening."""
     inherited: Inheritance

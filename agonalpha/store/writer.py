@@ -68,6 +68,8 @@ class Writer:
         self._wanted = asyncio.Event()
         self._closing = False
         self._failure: BaseException | None = None
+        self.before_closing: Callable[[BaseException | None], None] = lambda error: None
+        """Saves the last records. It is given the error that ends the writing, if one does."""
 
     def set_meta(self, **values: Unpack[RunMeta]) -> None:
         """Set some of the facts about the run as a whole."""
@@ -152,11 +154,18 @@ class Writer:
                 await self._keep_committing()
 
         async with in_background(shielded):
+            ended_by = None
             try:
                 yield
+            except BaseException as error:
+                ended_by = error
+                raise
             finally:
+                self.before_closing(ended_by)
                 self._closing = True
                 self._wanted.set()
+        if self._failure:
+            raise self._failure
 
     async def _keep_committing(self) -> None:
         last = False

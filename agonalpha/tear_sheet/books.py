@@ -21,7 +21,7 @@ Row = dict[str, Any]
 
 def trade(subject: Subject, residual: Panel) -> tuple[Row, dict[str, Pnl]]:
     """The tear sheet's figures of trading, and the daily PnL of each book. `residual` is the neutralised signal."""
-    costs, targets = CostModel.of(subject.settings) or CostModel(0), subject.targets()
+    costs, targets = CostModel.of(subject.settings) or CostModel(0), subject.targets(subject.signal)
     whole, neutral = (_execute(subject, each, costs) for each in (targets, subject.targets(residual)))
     legs = _legs(subject, whole)
 
@@ -31,7 +31,7 @@ def trade(subject: Subject, residual: Panel) -> tuple[Row, dict[str, Pnl]]:
 
     capitals = sorted({*CAPITALS, costs.capital or CAPITALS[0]}) if "volume" in subject.view.market.fields else []
     free = _execute(subject, targets, replace(costs, bps=0.0))
-    margin = 10_000 * free.net.sum() / free.traded.sum() if free.traded.any() else 0.0
+    margin = 10_000 * (1 + subject.long_only) * free.net.sum() / free.traded.sum() if free.traded.any() else 0.0
     figures = {
         "books": [
             {"book": "whole", **_figures(whole)},
@@ -46,10 +46,15 @@ def trade(subject: Subject, residual: Panel) -> tuple[Row, dict[str, Pnl]]:
 
 
 def _execute(subject: Subject, targets: Panel, costs: CostModel) -> Execution:
-    days, weights = subject.traded_days, targets.copy()
+    days, weights = range(subject.days.stop - len(targets), subject.days.stop), targets.copy()
     book = Book(subject.exchange, days, costs)
     book.trade(weights)
-    return book.close(weights, subject.days.start - days.start)
+    execution = book.close(weights, subject.days.start - days.start)
+    if subject.long_only:  # Returns are reckoned on half the book, so that is what its stocks are bought for.
+        assert execution.costs is not None
+        weights /= 2
+        return replace(execution, profit=execution.profit / 2, costs=execution.costs / 2)
+    return execution
 
 
 def _figures(execution: Execution) -> Row:

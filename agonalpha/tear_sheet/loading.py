@@ -70,8 +70,11 @@ def from_run(reader: "Reader", node: str | None, moved: MarketSource, memory_mb:
     from agonalpha.analysis.reproduction import node_session
 
     if node is None:
-        raise UsageError("Name one of the run's nodes with --node.")
-    subject = from_expression(*node_session(reader, node, moved, memory_mb, **changed))
+        from agonalpha.tear_sheet.portfolio import from_portfolio
+
+        subject = from_portfolio(reader, moved, memory_mb, **changed)
+    else:
+        subject = from_expression(*node_session(reader, node, moved, memory_mb, **changed))
     return replace(subject, warnings=(*subject.warnings, _CHOSEN_HERE))
 
 

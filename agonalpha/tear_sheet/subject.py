@@ -1,5 +1,6 @@
 """What a tear sheet is about: a signal on a market, with the settings that it is traded under."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sim_adapters.local.execution import Exchange
@@ -20,6 +21,11 @@ class Subject:
     signal: Panel
     """After decay, on all of the view's days, and NaN outside the universe."""
     warnings: tuple[str, ...] = ()
+    optimizer: Callable[[Panel], Panel] | None = None
+    """Turns a signal into weights for `days`, in place of the settings."""
+    own_targets: Panel | None = None
+    """The signal's weights, where they do not follow from it."""
+    long_only: bool = False
 
     @property
     def exchange(self) -> Exchange:
@@ -32,13 +38,11 @@ class Subject:
         lag = self.settings.delay + 1
         return range(max(self.days.start - lag, 0), max(self.days.stop - lag, 0))
 
-    @property
-    def traded_days(self) -> range:
-        """`days` and the one before, on which the book is built."""
-        return range(max(self.days.start - 1, 0), self.days.stop)
-
-    def targets(self, signal: Panel | None = None) -> Panel:
-        """The weights wanted through each of `traded_days`, by this signal or by another in its place."""
-        days, lag = self.traded_days, self.settings.delay + 1
-        signal = self.signal if signal is None else signal
-        return self.view.targets(signal, self.settings, range(days.start - lag, days.stop - lag))
+    def targets(self, signal: Panel) -> Panel:
+        """The weights that a signal wants through each of `days`, after any earlier day on which the book is built."""
+        if signal is self.signal and self.own_targets is not None:
+            return self.own_targets
+        if self.optimizer:
+            return self.optimizer(signal)
+        lag = self.settings.delay + 1
+        return self.view.targets(signal, self.settings, range(max(self.days.start - 1, 0) - lag, self.days.stop - lag))

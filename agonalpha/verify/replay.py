@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agonalpha.store.folder import DATABASE, EVENTS
+from agonalpha.wording import command
 from scheduler import release
 from scheduler.events import Complete, Discard, Dispatch, Event, LogError, Start, read_events
 from scheduler.replay import Replay, replay
@@ -47,7 +48,7 @@ def read_log(path: Path) -> Log:
         if (path / EVENTS).is_file():
             return Log(path, list(read_events(_lines(path / EVENTS))))
         if (path / DATABASE).is_file():
-            raise LogError(f"its {EVENTS} is missing, which `agonalpha serve --run {path}` restores")
+            raise LogError(f"its {EVENTS} is missing, which `{command(path, 'serve')}` restores")
         if path.is_dir():
             found = [
                 next((file for folder in (path, path / "alphas") if (file := folder / name).is_file()), None)

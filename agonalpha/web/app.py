@@ -72,7 +72,9 @@ def create_app(folder: Path, token: str, audience: Audience) -> FastAPI:
                 values = pages.frame() | shape(pages) | {"pulse": pages.pulse(), "command": commands}
         except StopError as error:
             return problem(404, str(error))
-        return _html(render("dashboard.html", page=name, link=lambda node: f"/nodes/{node}", **values))
+        return _html(
+            render("dashboard.html", page=name, link="/nodes/{}".format, member_link="/members/{}".format, **values)
+        )
 
     @app.get("/pulse", response_model=None)
     def pulse(request: Request, version: str = "") -> dict[str, str] | Response:
@@ -89,6 +91,18 @@ def create_app(folder: Path, token: str, audience: Audience) -> FastAPI:
     @app.get("/")
     def overview() -> Response:
         return page("overview", Pages.overview)
+
+    @app.get("/portfolio")
+    def portfolio() -> Response:
+        return page("portfolio", Pages.portfolio)
+
+    @app.get("/portfolio/tear-sheet")
+    def portfolio_tear_sheet() -> Response:
+        return page("tear_sheet", Pages.tear_sheet)
+
+    @app.get("/members/{source:path}")
+    def member(source: str) -> Response:
+        return page("member", lambda pages: pages.member(source))
 
     @app.get("/alphas")
     def alphas(number: PageNumber = 1) -> Response:

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import closing
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,15 +12,16 @@ from agonalpha.results import Findings, Status, TreeNode
 from agonalpha.run import Run
 from agonalpha.store.reader import NODE_KINDS, Reader
 from agonalpha.store.records import Json
-from agonalpha.web import radial
+from agonalpha.web import bracket, portfolio, radial
 from agonalpha.wording import costs_in_words
-from roles.artifact import Report, Review, Trial
+from roles.artifact import Report, Review
 from scheduler.lineage import lineage
 from scheduler.rules import ROOT
 from sim_adapters.base_model import digest
-from sim_adapters.records import Pnl
+from sim_adapters.errors import StopError
+from sim_adapters.records import Pnl, Result
 from sim_adapters.scoring.metrics import drawdowns
-from sim_adapters.scoring.reflection import reflect_pnl
+from sim_adapters.scoring.reflection import reflect
 
 PAGE_SIZE = 100
 LEADERS = 5
@@ -99,7 +99,7 @@ class Pages:
             "basis": "Other figures are from the days that the alphas were chosen on"
             + (f". Net ones pay {costs}." if costs else ", before costs."),
             "columns": NET_COLUMNS if costs else COLUMNS,
-            "local": self.findings["validation"] is not None,
+            "local": "periods" in self.run.reader.meta(),
         }
 
     def overview(self) -> Json:
@@ -108,30 +108,38 @@ class Pages:
         spent = [(row.simulations or 0) if self.status["platform"] else place for place, row in enumerate(rows, 1)]
         scores, accepted = [row.score or 0.0 for row in rows], [bool(row.accepted) for row in rows]
         best = max((row for row in rows if row.verdict != "fabricated"), key=lambda row: row.score or 0, default=None)
-        pnl = (held := StoredPortfolio.of(self.run.reader)) and held.recorded_pnl()
         return {
             "drawing": radial.draw(self.tree, ROOT),
             "progress": rows and charts.progress_chart(spent, scores, accepted),
-            "curve": pnl and charts.pnl_chart(charts.shaded(charts.curve(pnl.net, "lead"))),
+            **portfolio.curve(self.run.reader),
             "best": best and best.id,
             "leaders": sorted(self.findings["alphas"], key=lambda alpha: -alpha["score"])[:LEADERS],
         }
 
+    def portfolio(self) -> Json:
+        """The portfolio's curve, its figures in each period, and its members."""
+        return portfolio.curve(self.run.reader) | portfolio.tables(self.run.reader, self.findings)
+
+    def member(self, source: str) -> Json:
+        """One member of the portfolio, the way round that it is held. `source` is the step that simulated it."""
+        member = next((each for each in self.run.members() if each["member"] == source), None)
+        if not member:
+            raise StopError(f"{source} is not a member of the portfolio now.")
+        result = Result(*self.run.reader.simulation(member["request"]))
+        result = reflect(result) if member["sign"] < 0 else result
+        assert result.pnl
+        weight = portfolio.tables(self.run.reader, self.findings)["weights"][source]
+        return {"member": member, "weight": weight, "record": result.record, **_history(result.pnl)}
+
     def alphas(self, page: int = 1) -> Json:
-        """The portfolio, and one page of the library with its curves and correlations."""
-        listed, portfolio = self.findings["alphas"], self.findings["portfolio"]
+        """One page of the library with its curves and correlations."""
+        listed = self.findings["alphas"]
         library = [alpha for alpha in listed if alpha["accepted"]]
         colours = {alpha["node"]: _colour(place) for place, alpha in enumerate(listed[:CURVES])}
         curves = [
             charts.curve(self._pnl(alpha).net, colours[alpha["node"]], alpha["node"], alpha["node"])
             for alpha in listed[:CURVES]
         ]
-        members, held = portfolio["members"] if portfolio else [], []
-        for place, member in enumerate(members[:CURVES]):
-            label = f"{member['weight']:.0%} of the portfolio, from {member['node']}"
-            held.append(charts.curve(self._pnl(member).net, f"thin {_colour(place)}", label, member["node"]))
-        pnl = (stored := StoredPortfolio.of(self.run.reader)) and stored.recorded_pnl()
-        whole = [charts.curve(pnl.net, "bold lead", "The portfolio")] if pnl else []
         correlations = self.findings["correlations"]
         compared = correlations["nodes"][:CURVES]
         return {
@@ -140,9 +148,7 @@ class Pages:
             "significant": [alpha for alpha in listed if alpha["significant"]],
             "others": listed[len(library) :],
             "colours": colours,
-            "member_colours": [_colour(place) for place in range(len(members))],
             "curves": charts.pnl_chart(reversed(curves)),
-            "held": charts.pnl_chart([*reversed(held), *whole]),
             "map": charts.Heatmap(compared, compared, [row[:CURVES] for row in correlations["matrix"][:CURVES]]),
         }
 
@@ -177,39 +183,26 @@ class Pages:
         """A node's `record` with its charts. Without `subtree` its descendants are not drawn."""
         found = self.record(node)
         row, report = found["node"], found["report"]
-        pnl = row["winner"] and self._pnl(row["winner"])
         children = self._children[row["id"]]
         trials = report.trials if report else ()
         return found | {
-            "curve": pnl and _pnl_chart(pnl),
-            "drawdown": pnl and charts.drawdown_chart(pnl.net),
-            "worst_fall": pnl and drawdowns(pnl.net)[0],
-            "chains": _chains(trials),
+            **(_history(self._pnl(row["winner"])) if row["winner"] else {"curve": None, "drawdown": None}),
+            "bracket": bracket.draw(trials),
+            "members": [member for member in self.run.members() if member["node"] == row["id"]],
             "trial_scale": radial.Scale.of([{"score": t.evidence.record.score} for t in trials if t.evidence]),
             "children": children,
             "drawing": subtree and children and radial.draw(self.tree, row["id"]),
         }
 
-    def tear_sheet(self, node: str) -> Json:
-        """A node's tear sheet, for which the run's market is opened."""
+    def tear_sheet(self, node: str | None = None) -> Json:
+        """The tear sheet of a node or of the portfolio, for which the run's market is opened."""
+        if node is None:
+            return _tear_sheet(self.run.path, None, StoredPortfolio.require(self.run.reader).key)
         row = self.run.reader.node(node)
         return _tear_sheet(self.run.path, row.id, row.winner and row.winner["request"]) | {"subject": row.id}
 
     def _pnl(self, row: Json) -> Pnl:
-        _, pnl = self.run.reader.simulation(row["request"])
-        return reflect_pnl(pnl) if row.get("sign", 1) < 0 else pnl
-
-
-def _chains(trials: Sequence[Trial]) -> list[list[Trial]]:
-    """Each first candidate with its revisions, those that went furthest first."""
-    ends: dict[str, list[Trial]] = {}
-    for trial in trials:
-        ends[trial.id] = [*ends.pop(trial.revises or "", []), trial]
-
-    def standing(chain: list[Trial]) -> tuple[int, float]:
-        return len(chain), chain[-1].evidence.record.score if chain[-1].evidence else -1
-
-    return sorted(ends.values(), key=standing, reverse=True)
+        return self.run.reader.simulation(row["request"])[1]
 
 
 @lru_cache(maxsize=8)
@@ -223,11 +216,12 @@ def _tear_sheet(folder: Path, node: str | None, key: str | None) -> Json:
         return page_values(measure(from_run(reader, node, None, 0)))
 
 
-def _pnl_chart(pnl: Pnl) -> charts.Chart | None:
-    if pnl.costs is None:
-        return charts.pnl_chart(charts.shaded(charts.curve(pnl, "lead")))
-    net = charts.shaded(charts.curve(pnl.net, "lead", "After costs"))
-    return charts.pnl_chart([*net, charts.curve(pnl, "faint", "Before costs")])
+def _history(pnl: Pnl) -> Json:
+    """An alpha's charts. They lead with the PnL after costs, where it has costs."""
+    gross = [] if pnl.costs is None else [charts.curve(pnl, "faint", "Before costs")]
+    net = charts.shaded(charts.curve(pnl.net, "lead", "After costs" if gross else ""))
+    worst = drawdowns(pnl.net)[0]
+    return {"curve": charts.pnl_chart([*net, *gross]), "drawdown": charts.drawdown_chart(pnl.net), "worst_fall": worst}
 
 
 def _search_terms(text: str) -> tuple[list[str], str | None]:

@@ -11,7 +11,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from agonalpha.wording import amount, plain, platform_line, reasons
+from agonalpha.wording import amount, model_in_words, opening_in_words, plain, platform_line, reasons
+from roles.step_id import StepId
 
 NOTHING = "\N{EN DASH}"
 
@@ -21,7 +22,7 @@ def _figure(shape: str, factor: float = 1) -> Callable[[float | None], str]:
 
 
 def _metric(value: float | None, name: str) -> str:
-    return _figure("{:.2f}" if name in ("sharpe", "net_sharpe", "fitness") else "{:.1%}")(value)
+    return _figure("{:.2f}" if name in ("sharpe", "net_sharpe", "fitness", "information_ratio") else "{:.1%}")(value)
 
 
 def _prose(text: str) -> Markup:
@@ -51,6 +52,9 @@ def environment(package: str, finalize: Callable[[Any], Any], *, autoescape: boo
         "whole": _figure("{:,.0f}"),
         "short": _figure("{:.3g}"),
         "platform_line": platform_line,
+        "model_in_words": model_in_words,
+        "opening_in_words": opening_in_words,
+        "trial_name": lambda source: str(StepId.parse(source).with_action("")),
         "prose": _prose,
     }
     made.globals |= {"amount": amount, "reasons": reasons}

@@ -210,8 +210,8 @@ async def test_the_hold_out_is_scored_as_a_backtest_would_with_positions_netted(
 
 async def test_every_opening_is_recorded_and_a_run_that_goes_on_says_so(run, store):
     assert "opening 1" in command("holdout", "--run", run.path)[0]
-    assert len(run.holdout()["holdout"]["openings"]) == 2
-    assert [event["opening"] for event in events(run.path) if event["type"] == "holdout"] == [1, 2]
+    assert len(run.holdout()["holdout"]["openings"]) == 1
+    assert [event["opening"] for event in events(run.path) if event["type"] == "holdout"] == [1]
     assert (run.status()["holdout"]["continued"], run.caveats()) == (False, [])
     refusals = []
 
@@ -226,3 +226,5 @@ async def test_every_opening_is_recorded_and_a_run_that_goes_on_says_so(run, sto
     assert run.status()["holdout"]["continued"]
     for name in ("status", "alphas"):
         assert "after its hold-out was opened" in command(name, "--run", run.path)[0]
+    run.holdout()
+    assert [event["opening"] for event in events(run.path) if event["type"] == "holdout"] == [1, 2]

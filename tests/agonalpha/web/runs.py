@@ -68,11 +68,15 @@ def local_run(tmp_path_factory):
         signals = {name: rng.standard_normal((900, 60), np.float32) for name in ("edge", "other", "noise")}
         panels["close"][2:] *= np.exp(0.003 * (signals["edge"] + signals["other"])[:-2].cumsum(axis=0))
         store_market(folder.with_name("market"), panels | signals)
-        script = {"0001": ["rank(edge)"], "0002": [Candidate(expression="other", decay=2)], "0003": ["rank(noise)"]}
-        simulator = {"market": folder.with_name("market"), "cost_bps": 7, "threads": 1}
-        config = {"run": folder, "workers": 1, "budget": {"nodes": 3}, "simulator": simulator}
-        asyncio.run(search(config, proposer=ToyProposer(script, revising=False))).close()
+        asyncio.run(search_planted(folder, folder.with_name("market"), classics=False))
     return folder
+
+
+async def search_planted(folder, market, **portfolio):
+    script = {"0001": ["rank(edge)"], "0002": [Candidate(expression="other", decay=2)], "0003": ["rank(noise)"]}
+    simulator = {"market": market, "cost_bps": 7, "threads": 1}
+    config = {"run": folder, "workers": 1, "budget": {"nodes": 3}, "simulator": simulator, "portfolio": portfolio}
+    (await search(config, proposer=ToyProposer(script, revising=False))).close()
 
 
 class Synthetic(ToySimulator):

@@ -1,6 +1,7 @@
 """The dashboard and an export in a real Chromium, which all the tests share."""
 
 import asyncio
+import json
 import os
 import shlex
 import shutil
@@ -23,6 +24,7 @@ from agonalpha.web.audience import Audience
 from agonalpha.web.hosting import Dashboard, listen
 from tests.agonalpha.web.runs import HOSTILE, SCRIPT, TOKEN, Synthetic, address, problems
 from tests.support.commands import events, launch, wait_until
+from tests.support.markets import write_market
 from tests.support.toy import ToyProposer, toy_search
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -86,9 +88,9 @@ async def background(page):
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends signals")
 async def test_one_hidden_page_follows_a_search_through_a_kill_ctrl_c_and_a_finish(page, tmp_path):
     config, folder, state = tmp_path / "search.yaml", tmp_path / "my run", page.locator("#run .state")
-    config.write_text(
-        "{run: my run, workers: 1, tournament: {candidates: 2}, simulator: {threads: 1, universe: TOP50}}", "utf-8"
-    )
+    write_market(tmp_path / "market", 40, 300)
+    small = {"workers": 1, "tournament": {"candidates": 2}, "portfolio": {"combine": "pnl"}}
+    config.write_text(json.dumps(small | {"run": "my run", "simulator": {"market": "market", "threads": 1}}), "utf-8")
     with socket.create_server(("127.0.0.1", 0)) as busy:
         wanted = busy.getsockname()[1]
         with launch("serve", config, "--port", wanted, "--nodes", 9999) as process:
@@ -139,7 +141,7 @@ async def test_one_hidden_page_follows_a_search_through_a_kill_ctrl_c_and_a_fini
             (await agonalpha.search(run.reader.meta()["config"] | more, watch=watch)).close()
         finally:
             await asyncio.to_thread(dashboard.close)
-        assert (len(seen), await state.inner_text()) == (1, "finished")
+        assert (seen, await state.inner_text()) == ([("finished", 0)], "finished")
         assert run.findings(test=False)["verdict"] in await page.inner_text("#caveats")
     assert await page.evaluate("window.sameVisit")
 
@@ -155,7 +157,7 @@ async def test_a_refresh_keeps_focus_scrolling_a_selection_and_a_click(page, tmp
         await page.goto(url)
         await expect(page.locator("#workers li")).to_have_text([f"000{n} 16 simulations of pass 1" for n in (2, 3)])
         await expect(page.locator("#tree .mark.pending")).to_have_count(2)
-        for _ in range(6):
+        for _ in range(7):
             await page.keyboard.press("Tab")
         assert await page.evaluate("document.activeElement.closest('.tile').innerText.startsWith('Best score')")
 
@@ -202,7 +204,7 @@ async def test_after_back_the_controls_match_the_list_and_nothing_is_wider_than_
         assert await background(page) != light
         await page.click("#theme")
         await page.set_viewport_size(NARROW)
-        for path in ("", "alphas", "nodes", "nodes/1"):
+        for path in ("", "portfolio", "alphas", "nodes", "nodes/1"):
             await page.goto(url.partition("?")[0] + path)
             await page.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")
             assert (await page.evaluate(OVERFLOWING), await background(page)) == ([], light), path

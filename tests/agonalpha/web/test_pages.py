@@ -6,18 +6,18 @@ from urllib.parse import urlencode
 
 import pytest
 
-from agonalpha import PauseError, UsageError, open_run
+from agonalpha import Candidate, PauseError, Trial, UsageError, open_run
 from agonalpha.store.writer import writing
 from agonalpha.verify import verify
 from agonalpha.verify.replay import make_run, read_log
-from agonalpha.web import radial
+from agonalpha.web import bracket, radial
 from agonalpha.web.access import token_for
 from tests.agonalpha.web.runs import TOKEN, Page, pages, run_from_log, visiting
 from tests.support.commands import frozen_files
 from tests.support.stage import LOGIN, staged
 from tests.support.toy import ToyProposer, ToySimulator, toy_search
 
-PAGES = ("/", "/alphas", "/nodes", "/nodes/0001")
+PAGES = ("/", "/alphas", "/nodes", "/portfolio", "/nodes/0001")
 
 
 async def test_every_page_of_results_says_that_the_market_is_synthetic_and_what_was_tested(model_run):
@@ -52,7 +52,7 @@ async def test_a_node_shows_its_evidence_its_tournament_its_calls_and_why_its_pa
     [page] = await pages(model_run, f"/nodes/{int(row['id'])}")
     assert row["expression"] in page.text
     assert len(page.find("span", "chip")) == len(artifact.report.trials)
-    assert len(page.find("td", "onward")) == sum(bool(trial.revises) for trial in artifact.report.trials) > 0
+    assert len(page.find("td", "left")) == sum(bool(trial.revises) for trial in artifact.report.trials) > 0
     assert page.find("span", "chip won")[0]["aria-label"].startswith(artifact.report.winner.trial)
     assert page.find("path", "area lead")
     assert page.find("path", "area loss")
@@ -60,6 +60,22 @@ async def test_a_node_shows_its_evidence_its_tournament_its_calls_and_why_its_pa
     assert all(call.name in page.text for call in calls)
     assert " ".join(calls[0].request.instructions.split()) in page.text
     assert f"root could take no new child, so on to {row['parent']}" in page.text
+
+
+def test_a_bracket_joins_each_trial_to_what_it_is_a_version_of_and_nothing_else():
+    def trial(name, revises=None, origin=None):
+        number, candidate = int(name[4]), Candidate(expression=name, derives_from=origin)
+        return Trial(id=name, pass_number=number, revises=revises, candidate=candidate, fate="eliminated")
+
+    first = [trial("pass1/slot1"), trial("pass1/slot2", None, "0007/pass2/slot1")]
+    second = [trial("pass2/slot1", "pass1/slot1"), trial("pass2/slot2", None, "new")]
+    third = [trial("pass3/slot1", "pass2/slot1"), trial("pass3/slot2", "pass1/slot1")]
+    rows = bracket.draw([*first, *second, *third]).rows
+    drawn = [
+        ["".join(sorted(side[0] for side in cell.lines)) + "*" * bool(cell.trial) for cell in row.cells] for row in rows
+    ]
+    assert drawn == [["dr*", "lr*", "l*"], ["ru", "lr", "l*"], ["", "*", ""], ["*", "", ""]]
+    assert [(row.last.id, row.source) for row in rows[2:]] == [("pass2/slot2", None), ("pass1/slot2", "0007")]
 
 
 async def test_the_alphas_page_has_each_curve_and_each_correlation(model_run):
@@ -73,8 +89,7 @@ async def test_the_alphas_page_has_each_curve_and_each_correlation(model_run):
         for b, value in zip(names, row, strict=True)
     ]
     assert [cell["aria-label"] for cell in page.find("rect")] == expected
-    assert len(page.find("path", "thin")) == len(found["portfolio"]["members"]) > 0
-    assert len(page.find("path")) == len(found["portfolio"]["members"]) + 1 + len(names)
+    assert len(page.find("path")) == len(names)
     assert page.text.count("optimistic") > len(names)
 
 
@@ -161,7 +176,7 @@ async def test_a_fabricated_node_of_a_replayed_run_is_never_its_best(tmp_path):
     await make_run(read_log(log), tmp_path / "run")
     overview, listing = await pages(tmp_path / "run", "/", "/nodes")
     assert "Best score 1.50 node 0001" in overview.text
-    assert "fabricated" in listing.text
+    assert "9.00" not in overview.text + listing.text
 
 
 async def test_an_empty_paused_or_crashed_run_says_so(tmp_path):
@@ -173,7 +188,7 @@ async def test_an_empty_paused_or_crashed_run_says_so(tmp_path):
         assert "There is no run in" in (await client.get("/")).text
     with pytest.raises(PauseError):
         await toy_search(tmp_path, Spent())
-    overview, alphas, nodes, node = await pages(tmp_path, *PAGES)
+    overview, alphas, nodes, _, node = await pages(tmp_path, *PAGES)
     assert all("Paused. The quota is spent." in page.text for page in (overview, alphas, nodes, node))
     assert (len(overview.find("circle", "pending")), "No node has completed" in overview.text) == (1, True)
     assert "No alpha has been accepted" in alphas.text
