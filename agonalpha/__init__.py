@@ -12,7 +12,11 @@ if TYPE_CHECKING:
     from agonalpha.daemon.start import search
     from agonalpha.evaluation import evaluate
     from agonalpha.factor_analysis import TearSheet, analyze
+    from agonalpha.forward.positions import positions
+    from agonalpha.forward.report import WalkForward, walk_forward
+    from agonalpha.forward.stress import StressTest, stress
     from agonalpha.run import Run, open_run
+    from agonalpha.worldlines.extension import extend_market
     from roles.artifact import Artifact, Candidate, Finding, Prose, Refusal, Report, Review, Trial, Winner
     from roles.context import Context
     from roles.proposers.base import Brief, Proposal, Proposer
@@ -61,18 +65,24 @@ __all__ = [
     "Settings",
     "Simulator",
     "StopError",
+    "StressTest",
     "TearSheet",
     "Trial",
     "UsageError",
+    "WalkForward",
     "Winner",
     "Year",
     "analyze",
     "evaluate",
+    "extend_market",
     "open_market",
     "open_run",
+    "positions",
     "search",
     "simulate",
+    "stress",
     "translate",
+    "walk_forward",
 ]
 
 _HOMES = {
@@ -80,6 +90,10 @@ _HOMES = {
     "agonalpha.config.model": ("Config",),
     "agonalpha.factor_analysis": ("TearSheet", "analyze"),
     "agonalpha.evaluation": ("evaluate",),
+    "agonalpha.forward.positions": ("positions",),
+    "agonalpha.forward.report": ("WalkForward", "walk_forward"),
+    "agonalpha.forward.stress": ("StressTest", "stress"),
+    "agonalpha.worldlines.extension": ("extend_market",),
     "agonalpha.run": ("Run", "open_run"),
     "agonalpha.daemon.start": ("search",),
     "roles.artifact": ("Artifact", "Candidate", "Finding", "Prose", "Refusal", "Report", "Review", "Trial", "Winner"),

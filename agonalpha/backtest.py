@@ -210,7 +210,7 @@ class BacktestSession:
         chosen = _DEFAULTS | chosen
         check_cost(chosen["cost_bps"])
         chosen["universe"] = chosen["universe"] or backtester.market.default_universe
-        chosen |= {key: _day(chosen[key]) for key in ("start_date", "end_date") if chosen[key] is not None}
+        chosen |= {key: as_day(chosen[key]) for key in ("start_date", "end_date") if chosen[key] is not None}
         market, start = backtester.market, chosen["start_date"]
         chosen["end_date"] = chosen["end_date"] or open_window(market, start, None, "simulate")[0]
         try:
@@ -234,7 +234,8 @@ class BacktestSession:
         return Backtest(record, backtester, prepared, ledger.execution.daily.pnl)
 
 
-def _day(given: object) -> date:
+def as_day(given: object) -> date:
+    """A date, from a date, a timestamp or ISO text. Raises `UsageError` for anything else."""
     try:
         return datetime.fromisoformat(str(given)).date()
     except ValueError as error:

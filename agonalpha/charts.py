@@ -19,6 +19,7 @@ _FILE_STYLE = (
     "svg{overflow:visible}text{text-anchor:middle}.y{text-anchor:end;dominant-baseline:middle}line{stroke:#ddd}"
     "path{fill:none;stroke:currentColor;stroke-width:2;stroke-linecap:round}.dots{stroke-width:9}"
     ".area{fill:currentColor;stroke:none;opacity:.1}.dashed{stroke-dasharray:6 5}.caption{text-anchor:start}"
+    ".faint{color:#bbb;stroke-width:1}"
 ) + "".join(f".colour{place}{{color:{colour}}}" for place, colour in enumerate(COLOURS))
 
 Values = NDArray[Any]

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from agonalpha.store.folder import DATABASE, EVENTS, LOG, NODES
+from agonalpha.store.folder import DATABASE, EVENTS, FORWARD, LOG, NODES
 from agonalpha.store.records import RunMeta
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.market.store import MANIFEST, is_store
 
 _RUNS_OWN = re.compile(
-    rf"({re.escape(DATABASE)}|{re.escape(LOG)}).*|run\.(lock|pid)|{re.escape(EVENTS)}|{NODES}", re.IGNORECASE
+    rf"({re.escape(DATABASE)}|{re.escape(LOG)}).*|run\.(lock|pid)|{re.escape(EVENTS)}|{NODES}|{FORWARD}", re.IGNORECASE
 )
 _CONFIGURATION = re.compile(r".*\.ya?ml|\.env", re.IGNORECASE)
 

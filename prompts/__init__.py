@@ -1,10 +1,10 @@
-"""The text that the roles are given: two prompts, and notes on the economic mechanisms behind signals."""
+"""The text that the roles are given: a prompt for each, and notes on the economic mechanisms behind signals."""
 
 from importlib.resources import files
 
 
 def prompt(role: str) -> str:
-    """The standard prompt of the proposer or of the reviewer."""
+    """The standard prompt of a role, such as `proposer`."""
     return (files(__name__) / f"{role}.md").read_text(encoding="utf-8")
 
 

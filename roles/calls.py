@@ -5,7 +5,8 @@ from typing import Literal, Self
 from sim_adapters.base_model import FrozenModel
 from sim_adapters.errors import RetryError
 
-Role = Literal["proposer", "reviewer"]
+SearchRole = Literal["proposer", "reviewer"]
+Role = Literal[SearchRole, "screener", "trader"]
 
 
 class Usage(FrozenModel):

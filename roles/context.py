@@ -32,12 +32,22 @@ class Simulation:
         return Result(self.evidence.record, self.pnl)
 
 
-class Steps(Protocol):
-    """Runs a node's effects once, and on a resume answers them from the journal."""
+class Calls(Protocol):
+    """Makes a node's calls to models."""
 
     @property
     def node(self) -> str:
         """The id of the node that this pipeline makes, such as `0007`."""
+
+    async def call(self, name: str, request: Request, effect: Callable[[], Awaitable[Reply]]) -> Reply:
+        """Make one call to a model within the budget, unless the journal has the reply to this name and prompt.
+
+        If `effect` raises an `AgonAlphaError` other than `LostReplyError`, the call is taken to have cost nothing.
+        """
+
+
+class Steps(Calls, Protocol):
+    """Runs a node's effects once, and on a resume answers them from the journal."""
 
     def random(self, name: str) -> Random:
         """A generator that depends on the run's seed, the node and `name` alone."""
@@ -63,12 +73,6 @@ class Steps(Protocol):
 
     async def commit(self) -> None:
         """Wait until the finished steps are on disk. Otherwise a kill may lose the latest, which then run again."""
-
-    async def call(self, name: str, request: Request, effect: Callable[[], Awaitable[Reply]]) -> Reply:
-        """Make one call to a model within the budget, unless the journal has the reply to this name and prompt.
-
-        If `effect` raises an `AgonAlphaError` other than `LostReplyError`, the call is taken to have cost nothing.
-        """
 
 
 class Simulations(Protocol):

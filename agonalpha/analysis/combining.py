@@ -15,7 +15,8 @@ Weights = NDArray[np.float32]
 def netted(books: Iterable[tuple[float, Weights]]) -> Weights:
     """The sum of books, days by stocks, each times its share, and scaled so that each day's sizes add up to 1."""
     total: Weights = np.asarray(sum(np.float32(share) * weights for share, weights in books))
-    gross = np.abs(total).sum(axis=1, keepdims=True)
+    # Added in double precision, so that the stocks which a longer market lists beside these change no digit.
+    gross = np.abs(total).sum(axis=1, keepdims=True, dtype=np.float64).astype(np.float32)
     total /= np.where(gross > 0, gross, 1)
     return total
 

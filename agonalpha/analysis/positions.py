@@ -53,18 +53,25 @@ def market_of(meta: RunMeta, moved: MarketSource = None, *, holdout: bool = Fals
 class PositionSimulator:
     """Trades from the first day of one period to the last of another, whatever dates an alpha's settings name.
 
-    Costs are those of the settings, unless `cost_bps` overrules what a dollar traded costs.
+    Costs are those of the settings, unless `cost_bps` overrules what a dollar traded costs. `environment` is
+    that of these days, if the caller has it at hand.
     """
 
     def __init__(
-        self, market: Market, first: Period, last: Period, threads: int | None = None, cost_bps: float | None = None
+        self,
+        market: Market,
+        first: Period,
+        last: Period,
+        threads: int | None = None,
+        cost_bps: float | None = None,
+        environment: Environment | None = None,
     ) -> None:
         self._backtester = Backtester(market, None, memory_for(market))
         self._dates = {"start_date": first.first, "end_date": last.last}
         self._start, self._threads, self._cost_bps = first.start, threads or cores(), cost_bps
         self.market, self.days = market, Period(first.start, last.stop, first.first, last.last)
         self.day_range = range(first.start, last.stop)
-        self._environment: Environment | None = None
+        self._environment = environment
 
     def environment(self, alpha: Alpha) -> Environment:
         """What a model trades against on these days. `alpha` is any of its run's."""

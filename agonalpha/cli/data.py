@@ -1,4 +1,4 @@
-"""`agonalpha data import` and `agonalpha data info`."""
+"""`agonalpha data import`, `info` and `extend`."""
 
 import codecs
 import dataclasses
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sim_adapters.importer.options import ImportOptions
     from sim_adapters.market import Market
 
-app = typer.Typer(no_args_is_help=True, help="Import and describe markets.")
+app = typer.Typer(no_args_is_help=True, help="Import, describe and extend markets.")
 
 
 def _repeatable(metavar: str, text: str) -> Any:
@@ -100,6 +100,23 @@ def info(
     from sim_adapters.importer.open import open_market
 
     _report(open_market(source or market), as_json)
+
+
+@app.command()
+def extend(
+    worldline: Annotated[str, typer.Option(metavar="NAME|FILE", help="A built-in worldline, or a manifest.")],
+    out: Annotated[Path, typer.Option(help="A new or empty folder.")],
+    source: Annotated[str | None, typer.Argument(metavar="[MARKET]", help="A market or a file. Default: demo.")] = None,
+    market: Annotated[str | None, typer.Option(help="The same as MARKET.")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="Draw other paths between the same anchors.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a copy of a market that goes on into a synthetic future."""
+    from agonalpha.outputs import check_output
+    from agonalpha.worldlines.extension import extend_market
+
+    check_output(out.expanduser(), [source or market])
+    _report(extend_market(source or market, worldline, seed=seed, out=out), as_json)
 
 
 def reading_options(columns: Columns, date_order: DateOrder, decimal: Decimal, encoding: Encoding) -> "ImportOptions":

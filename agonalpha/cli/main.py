@@ -17,10 +17,12 @@ from agonalpha.cli import (
     compare,
     data,
     export,
+    forward,
     holdout,
     init,
     lint,
     mcp,
+    positions,
     replay,
     serve,
     show,
@@ -40,7 +42,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     *(serve.serve, status.status, show.show, alphas.alphas, holdout.holdout, view.view, export.export, verify.verify),
     *(replay.replay, simulate.simulate, analyze.analyze, lint.lint, init.init, check.check, submit.submit),
-    *(compare.compare, mcp.mcp),
+    *(forward.forward, positions.positions, forward.stress, compare.compare, mcp.mcp),
 ):
     app.command(
         cls=ExpressionCommand if command in (simulate.simulate, analyze.analyze, lint.lint) else None,

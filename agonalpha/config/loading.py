@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn, TypeVar, get_args
 
 import yaml
 from dotenv import load_dotenv
@@ -19,11 +19,13 @@ from agonalpha.store.reader import stored_meta
 from sim_adapters.errors import UsageError
 
 ConfigSource = Config | Mapping[str, Any] | str | PathLike[str] | None
+Model = TypeVar("Model", bound=BaseModel)
 
 LARGEST_FILE = 1_000_000
 _OTHER_FLAGS = "To search a market, use --market, and to resume a run, --run."
 _CHOICES = ("kind", "preset", "rules", "rank", "thinking")
 _PATHS = ("run", "from_run", "market", "prompt", "readings")
+_DATES = ("holdout_start", "start", "end")
 _LISTS = ("directions", "seeds", "known")
 _YAML_FIXES = {
     "escape": " Write a Windows path without double quotes, or with forward slashes.",
@@ -81,12 +83,8 @@ def read_config(source: ConfigSource = None, flags: Mapping[str, Any] | None = N
     elif isinstance(source, Mapping):
         given = source
     elif source is not None:
-        given, folder = _read(Path(source)), Path(source).parent
-    for file in (folder / ".env", Path(".env")):
-        try:
-            load_dotenv(file, encoding="utf-8-sig", interpolate=False)
-        except ValueError:
-            raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        given, folder = read_yaml(Path(source)), Path(source).parent
+    load_secrets(folder)
     first = _validate(given, flags or {}, folder)
     stored = "run" not in first.faulty and stored_meta(first.config.run).get("config")
     origin = stored and stored.get("from_run") and stored
@@ -101,6 +99,36 @@ def read_config(source: ConfigSource = None, flags: Mapping[str, Any] | None = N
     return _validate(kept, {**(flags or {}), "run": first.config.run}, folder)
 
 
+def load_file(path: Path, model: type[Model], what: str, defaults: Mapping[str, Any] | None = None) -> Model:
+    """Read another kind of YAML file, as a configuration is read. `what` is its name in messages."""
+    return validate_keys({**(defaults or {}), **read_yaml(path, what, "")}, model, f"{what} {path}", path.parent)
+
+
+def validate_keys(given: Mapping[str, Any], model: type[Model], what: str, folder: Path) -> Model:
+    """The model of those keys, with paths found from `folder`. Raises `UsageError`, which names every problem."""
+    try:
+        return model.model_validate(_without_blanks(given), context=folder)
+    except ValidationError as error:
+        faults = [fault for fault in error.errors() if fault["type"] != "too_short" or not fault["input"]]
+        problems = (_problem(fault, model) for fault in faults)
+        raise UsageError("\n  ".join([f"The {what} cannot be used:", *problems])) from None
+
+
+def _without_blanks(given: Any) -> Any:
+    if isinstance(given, Mapping):
+        return {key: _without_blanks(value) for key, value in given.items() if value is not None}
+    return [_without_blanks(item) for item in given] if isinstance(given, list) else given
+
+
+def load_secrets(folder: Path) -> None:
+    """Add to the environment what `.env` holds, in that folder and in the working directory."""
+    for file in (folder / ".env", Path(".env")):
+        try:
+            load_dotenv(file, encoding="utf-8-sig", interpolate=False)
+        except ValueError:
+            raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+
+
 class _Loader(yaml.SafeLoader):
     """Takes keys in any letter case, and refuses what YAML would silently misread."""
 
@@ -109,6 +137,8 @@ class _Loader(yaml.SafeLoader):
         for key, value in node.value:
             if isinstance(key, yaml.ScalarNode):
                 key.value = key.value.strip().lower()
+                if not key.tag.endswith("merge"):
+                    key.tag = "tag:yaml.org,2002:str"  # 000001 and NO can be symbols
                 if key.value in seen:
                     _refuse(key, f"the key {key.value} is given twice")
                 seen.add(key.value)
@@ -122,7 +152,7 @@ def _mend(key: str, value: yaml.ScalarNode) -> None:
         value.value = value.value.lower()
     if key in _PATHS and value.style == '"' and re.search(r"[\x00-\x1f\x85\xa0\u2028\u2029]", value.value):
         _refuse(value, "a backslash in double quotes begins an escape")
-    if key == "holdout_start" and (day := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", value.value)):
+    if key in _DATES and (day := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", value.value)):
         value.value = f"{day[1]}-{day[2]:0>2}-{day[3]:0>2}"
     if value.tag.endswith(("int", "float")) and re.search(r":|^0\d", value.value):
         value.tag = "tag:yaml.org,2002:str"  # 1:30 would be 90, and 010 would be 8
@@ -134,14 +164,15 @@ def _refuse(node: yaml.Node, problem: str) -> NoReturn:
     raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
-def _read(path: Path) -> Mapping[str, Any]:
+def read_yaml(path: Path, kind: str = "configuration", hint: str = _OTHER_FLAGS) -> Mapping[str, Any]:
+    """The keys of a YAML file, in lower case. Messages call it a `kind`, and give the `hint` if it is none."""
     try:
         if path.is_dir() or path.stat().st_size > LARGEST_FILE:
             what = "a folder" if path.is_dir() else "over 1 MB"
-            raise UsageError(f"{path} is {what}, so it is not a configuration. {_OTHER_FLAGS}")
+            raise UsageError(f"{path} is {what}, so it is not a {kind}. {hint}".strip())
         content = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
-        raise UsageError(f"Cannot read the configuration {path}: {error.strerror}.") from None
+        raise UsageError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         # Only the place: the line itself might hold a secret.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -152,7 +183,7 @@ def _read(path: Path) -> Mapping[str, Any]:
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} holds a value that cannot be read: {error}.") from None
     if not isinstance(content, Mapping | None):
-        raise UsageError(f"{path} must hold keys and values, such as `workers: 10`. {_OTHER_FLAGS}")
+        raise UsageError(f"{path} must hold keys and values, such as `seed: 1`. {hint}".strip())
     return content or {}
 
 
@@ -190,12 +221,12 @@ def _validate(given: Mapping[str, Any], flags: Mapping[str, Any], folder: Path) 
                 merged = {key: value for key, value in merged.items() if key not in gone}
 
 
-def _problem(fault: ErrorDetails) -> str:
+def _problem(fault: ErrorDetails, model: type[BaseModel] = Config) -> str:
     key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
     if fault["type"] != "extra_forbidden":
         return f"{key}{': ' * bool(key)}{_PLAINER.get(fault['type'], fault['msg']).removeprefix('Value error, ')}"
     *above, name = (part for part in fault["loc"] if isinstance(part, str))
-    path, known = ".".join([*above, name]), list(_keys(Config))
+    path, known = ".".join([*above, name]), list(_keys(model))
     if _SECRET.search(name) and f"{path}s" not in known:
         variable = next((k for k in (f"{path}_env", ".".join([*above, "api_key_env"])) if k in known), None)
         named = f", and name the variable under {variable}" if variable else ""

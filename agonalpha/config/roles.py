@@ -1,4 +1,4 @@
-"""The `proposer` and `reviewer` sections, and the roles that they stand for."""
+"""The sections of the roles, such as `proposer` and `reviewer`, and the roles that they stand for."""
 
 import os
 import shlex
@@ -199,6 +199,18 @@ class ReviewerConfig(_RoleConfig):
 
             return ModelReviewer(self.routes, texts["prompt"], self.reruns)
         return None
+
+
+class ScreenerConfig(_RoleConfig):
+    """Who chooses the ensemble in the forward loop: code, or one or more language models."""
+
+    role = "screener"
+
+
+class TraderConfig(_RoleConfig):
+    """Who sets the book's exposure and breadth in the forward loop: code, or one or more language models."""
+
+    role = "trader"
 
 
 def _text(file: Path, key: str, largest: int) -> str:

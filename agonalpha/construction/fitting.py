@@ -44,9 +44,7 @@ def fit_model(
         check: Called now and then. It may raise to give up.
     """
     environment, signal_days = sample.environment, sample.environment.signal_days(sample.days)
-    codes = (rank_codes(environment.view, feature.alpha, sample.cells) for feature in blend.features)
-    regression = Regression(sample, [Signal(str(place), each) for place, each in enumerate(codes)])
-    penalties = np.array([np.inf if feature.penalty is None else feature.penalty for feature in blend.features])
+    regression, penalties = _regress(sample, blend)
     coefficients = np.vstack([regression.fold_coefficients(penalties), regression.coefficients(penalties)])
     model = FittedModel(
         features=blend.features,
@@ -68,6 +66,30 @@ def fit_model(
     rules = _choose_rules(sample, model.mix(linear, boosted), blend.credibility, long_only, check)
     formula, names = blend_formula(model, regression.covariance)
     return model.model_copy(update={"rules": rules, "formula": formula, "formula_features": tuple(names)})
+
+
+def refit_model(sample: Sample, blend: Blend, like: FittedModel) -> FittedModel:
+    """A model for the days after the sample, at a fraction of the work: it has no folds, and makes no choices.
+
+    It trades as `like` does, and gives trees the same share.
+    """
+    regression, penalties = _regress(sample, blend)
+    trees = (TreeTrainer(sample, blend.features, lambda: None).grow_one(),) if like.trees and blend.features else ()
+    return FittedModel(
+        features=blend.features,
+        fold_ends=(),
+        coefficients=(regression.coefficients(penalties).round(8).tolist(),),
+        trees=trees,
+        tree_share=like.tree_share if trees else 0.0,
+        rules=like.rules,
+    )
+
+
+def _regress(sample: Sample, blend: Blend) -> tuple[Regression, Matrix]:
+    """The regression on a blend's features, and their penalties."""
+    codes = (rank_codes(sample.environment.view, feature.alpha, sample.cells) for feature in blend.features)
+    regression = Regression(sample, [Signal(str(place), each) for place, each in enumerate(codes)])
+    return regression, np.array([np.inf if it.penalty is None else it.penalty for it in blend.features])
 
 
 def _compare(sample: Sample, linear: Panel, boosted: Panel | Matrix) -> tuple[float, float]:

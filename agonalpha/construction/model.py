@@ -68,13 +68,15 @@ def trade(environment: Environment, forecasts: Panel, rules: TradingRules, days:
     """Trade through `days`, from an empty book, on forecasts for their signal days."""
     book, optimizer = Book(environment.exchange, days, environment.costs), Optimizer(environment, rules)
     weights, idle = np.zeros((len(days), forecasts.shape[1]), np.float32), len(days) - len(forecasts)
-    book.trade(weights[:idle])
-    held = np.zeros(weights.shape[1], np.float32)
+    lag, done = environment.lag, 0
     for row, forecast in enumerate(forecasts, idle):
-        # With a delay, the order is decided before the last day's return has moved the weights.
-        weights[row] = optimizer.target(days[row] - environment.lag, forecast, held)
-        book.trade(weights[row : row + 1])
-        held = weights[row]
+        # At a signal's close the rows up to that day have been traded, and those before this one are on their way.
+        earned = max(row + 1 - lag, 0)
+        book.trade(weights[done:earned])
+        done, waiting = earned, [None] * (earned - (row + 1 - lag))
+        held = environment.exchange.expect(days[row] - lag, book.position, [*waiting, *weights[done:row]])
+        weights[row] = optimizer.target(days[row] - lag, forecast, held)
+    book.trade(weights[done:])
     return book.close(weights)
 
 

@@ -58,10 +58,14 @@ class TreeTrainer:
         with ThreadPoolExecutor(cores()) as pool:
             return tuple(pool.map(lambda fold: self._grow(fold, _ROUNDS, seed=fold).model_to_string(), range(FOLDS)))
 
-    def _grow(self, fold: int, rounds: int, **parameters: float) -> "Booster":
+    def grow_one(self) -> str:
+        """One model on all the rows, for the days that follow them."""
+        return self._grow(None, _ROUNDS).model_to_string()
+
+    def _grow(self, fold: int | None, rounds: int, **parameters: float) -> "Booster":
         import lightgbm
 
-        seen = self._sample.training_rows(fold)[self.rows]
+        seen = slice(None) if fold is None else self._sample.training_rows(fold)[self.rows]
         data = lightgbm.Dataset(self._table[seen], self._sample.labels[self.rows[seen]] / LABEL_SCALE)
         return lightgbm.train(_PARAMETERS | parameters, data, rounds, callbacks=[lambda _: self._check()])
 

@@ -35,7 +35,7 @@ def keep_brain_settings(platform: Platform, config: Config) -> Platform:
     return replace(platform, settings=platform.settings.model_copy(update=changes))
 
 
-def _describe_start(config: Config, platform: Platform, own_roles: Collection[str]) -> RunMeta:
+def describe_start(config: Config, platform: Platform, own_roles: Collection[str]) -> RunMeta:
     """What a run remembers of how it was started. `own_roles` are those that the user passed in from Python."""
     fixed = {"region", "universe", "delay", "start_date", "end_date", "test_period", "extras"}
     fixed |= {"score_by", *TRADING_SETTINGS}
@@ -54,7 +54,7 @@ def plan_start(
 ) -> RunMeta:
     """All that a run stores at this start. Writes nothing, and raises `StopError` if the start is refused."""
     config = settle_combining(config, isinstance(simulator, LocalSimulator))
-    start = _describe_start(config, platform, own_roles)
+    start = describe_start(config, platform, own_roles)
     if inherited := inherit(config, stored):
         start["inherited"] = inherited
     _check_resume(config, stored, start)

@@ -3,7 +3,7 @@
 import asyncio
 import platform as system
 from collections.abc import Iterator, Mapping
-from contextlib import aclosing, closing, contextmanager
+from contextlib import aclosing, closing, contextmanager, nullcontext
 from importlib.metadata import version
 from typing import Any
 
@@ -16,7 +16,7 @@ from agonalpha.config.loading import ConfigSource, load_config
 from agonalpha.config.model import Config
 from agonalpha.daemon.combining import settle_combining, signal_basis
 from agonalpha.daemon.daemon import Daemon
-from agonalpha.daemon.resume import ROLES, keep_brain_settings, plan_start, start_notices
+from agonalpha.daemon.resume import ROLES, describe_start, keep_brain_settings, plan_start, start_notices
 from agonalpha.daemon.setups import save_setup
 from agonalpha.daemon.steering import restrict_platform
 from agonalpha.logs import log, run_log
@@ -58,7 +58,25 @@ async def search(
         PauseError: Work cannot go on for now, for example because a quota is spent. Nothing is lost.
         StopError: The run cannot be started or resumed as configured, or a fault has ended it.
     """
-    config, watch = load_config(config), watch and _ignoring_closed_streams(watch)
+    config = load_config(config)
+    await _serve(config, proposer, reviewer, simulator, watch and _ignoring_closed_streams(watch), is_tested=True)
+    return Run(config.run)
+
+
+async def continue_search(config: Config, simulator: LocalSimulator) -> None:
+    """Go on with a copy of a run, on more days than it has searched. No day is kept back, and nothing is tested."""
+    await _serve(config, None, None, simulator, None, is_tested=False)
+
+
+async def _serve(
+    config: Config,
+    proposer: Proposer | None,
+    reviewer: Reviewer | None,
+    simulator: Simulator | None,
+    watch: Watcher | None,
+    *,
+    is_tested: bool,
+) -> None:
     own = {role for role, given in zip(ROLES, (proposer, reviewer), strict=True) if given}
     with locked(config.run):
         stored = stored_meta(config.run)
@@ -72,7 +90,10 @@ async def search(
             config = settle_combining(config, isinstance(simulator, LocalSimulator))
             platform = keep_brain_settings(await simulator.describe(), config)
             platform = choose_score(restrict_platform(platform, config), config.score)
-            start = await asyncio.to_thread(plan_start, config, simulator, platform, stored, own)
+            if is_tested:
+                start = await asyncio.to_thread(plan_start, config, simulator, platform, stored, own)
+            else:
+                start = describe_start(config, platform, own)
             notices = [*start_notices(config, platform, stored, texts), *standing_caveats(stored | start)]
             if inherited := start.get("inherited"):
                 notices.append(f"Going on from {sum(map(len, inherited['lineages']))} alphas of {inherited['run']}.")
@@ -98,13 +119,13 @@ async def search(
                     with closing(Reader(config.run)) as reader:
                         save_setup(writer, reader, start["config"], platform, simulator)
                         await writer.commit()
-                        if isinstance(simulator, LocalSimulator):
+                        if is_tested and isinstance(simulator, LocalSimulator):
                             announce_seal(simulator.market, start["periods"], config.run)
                         writer.set_meta(notes=list(platform.notes))
                         daemon = Daemon(config, pipeline, simulator, writer, reader, watch, basis)
-                        async with validate_afterwards(simulator, writer, reader, basis.sample if basis else None):
+                        test = validate_afterwards(simulator, writer, reader, basis.sample if basis else None)
+                        async with test if is_tested else nullcontext():
                             await daemon.serve(notices)
-    return Run(config.run)
 
 
 def _ignoring_closed_streams(watch: Watcher) -> Watcher:

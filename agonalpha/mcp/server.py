@@ -18,7 +18,7 @@ from agonalpha.mcp.runs import VisibleRuns
 from agonalpha.mcp.tasks import LONGEST_WAIT, AgentSearch
 from agonalpha.mcp.workbench import Workbench
 from roles.artifact import Candidate
-from roles.calls import Role
+from roles.calls import SearchRole
 from sim_adapters.errors import AgonAlphaError, UsageError
 from sim_adapters.protocol import SupportsSubmit
 
@@ -66,7 +66,7 @@ def build_server(config: Config, *, simulations: int | None = None, allow_submit
         return VisibleRuns(config.run, (await bench.open())[1])
 
     @tool(_SPENDS)
-    async def next_task(role: Role | None = None, node: str | None = None, continuing: bool = False) -> str:
+    async def next_task(role: SearchRole | None = None, node: str | None = None, continuing: bool = False) -> str:
         """Start or resume the search, and get a task as its proposer or reviewer. With `node`, get that node's task."""
         return await searching.next_task(role, node, continuing)
 

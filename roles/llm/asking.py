@@ -8,10 +8,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import count
-from typing import TypeVar
+from typing import TypeVar, get_args
 
-from roles.calls import Reply, Request, Role
-from roles.context import Context
+from roles.calls import Reply, Request, Role, SearchRole
+from roles.context import Calls
 from roles.llm.answers import UnreadableError
 from roles.llm.backend import CUT, PROMPT_CUT, TOO_LONG, Backend, Question
 from roles.llm.route import Route, estimated_tokens
@@ -59,9 +59,7 @@ class RoleModel:
     def backend(self) -> Backend:
         return backend_for(self.route)
 
-    async def ask(
-        self, context: Context, name: str, question: Callable[[int], Question], read: Callable[[str], T]
-    ) -> T:
+    async def ask(self, context: Calls, name: str, question: Callable[[int], Question], read: Callable[[str], T]) -> T:
         """Ask the fullest question that fits, again with the error if `read` raises `UnreadableError`.
 
         Only replies that arrive now count as tries. Those in the journal do not, so a resumed run gets new ones.
@@ -102,7 +100,7 @@ class RoleModel:
         room = (self.route.context or math.inf) - self.route.output_limit
         return next((size for size in range(SIZES) if estimated_tokens(question(size).text) <= room), SIZES - 1)
 
-    async def _call(self, context: Context, name: str, question: Question, wait: float) -> tuple[Reply, bool]:
+    async def _call(self, context: Calls, name: str, question: Question, wait: float) -> tuple[Reply, bool]:
         """The reply, and whether it arrived now."""
         when, fresh = datetime.now(UTC), False
 
@@ -142,16 +140,15 @@ class RoleModel:
         )
 
     def _gave_up(self, reply: Reply, problem: str) -> PauseError:
-        name = self.route.name
+        name, searches = self.route.name, self.role in get_args(SearchRole)
         if reply.finish == CUT:
             return PauseError(
                 f"{name} is cut off at {reply.usage.output_tokens} tokens. Raise {self.role}.max_tokens "
-                f"({self.route.output_limit}) or the server's context, and serve the run again."
+                f"({self.route.output_limit}) or the server's context{', and serve the run again' * searches}."
             )
-        return PauseError(
-            f"{name} gave {TRIES} answers in a row that could not be used. The last: {problem} `show NODE --calls` "
-            f"prints them. Serve the run again to retry, or choose another {self.role}.model."
-        )
+        said = f"{name} gave {TRIES} answers in a row that could not be used. The last: {problem}"
+        mend = f" `show NODE --calls` prints them. Serve the run again to retry, or choose another {self.role}.model."
+        return PauseError(said + mend * searches)
 
 
 class ModelRotation:

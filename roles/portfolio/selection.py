@@ -156,6 +156,11 @@ class Portfolio(Generic[T]):
         if displaced:
             changes.append(self.evict(displaced, f"{name} does better in its place"))
         self._hold(self._members | {name: newcomer})
+        return changes + self.review(trials)
+
+    def review(self, trials: int) -> list[Change]:
+        """Evict the members that add too little, the weakest first. The last one stays."""
+        changes = []
         while len(self._members) > 1:
             adds, bar = self.member_gains, self.fit.threshold
             owes = {other: bar(member, trials) - EVICTION_MARGIN for other, member in self._members.items()}

@@ -24,7 +24,7 @@ from sim_adapters.importer.read.rows import PART_BYTES, Rows, lookalikes
 from sim_adapters.importer.read.sources import Source, read_sources
 from sim_adapters.importer.report import ImportReport
 from sim_adapters.market import Market, store
-from sim_adapters.market.contents import Array, Contents
+from sim_adapters.market.contents import WORLDLINE, Array, Contents
 from sim_adapters.market.periods import default_seal
 
 BYTES_A_CELL, FIXED_BYTES = 40, 0.4e9
@@ -52,9 +52,30 @@ def import_market(sources: Sequence[Source], out: Path, options: ImportOptions) 
     with _held(out):
         _check_destination(out, options)
         base = Market(store.read_store(out)) if options.append else None
+        if base and WORLDLINE in base.contents.record:
+            raise UsageError(f"{out} ends in invented days. Append to the market that it was made from.")
         with store.writing(out) as writer:
             writer.commit(_import(sources, options, base, out, writer.add))
         return Market(store.read_store(out))
+
+
+def store_market(contents: Contents, arrays: Sequence[str], out: Path, tag: str) -> None:
+    """Write a finished market and those of its arrays into a new or empty folder. `tag` names their file."""
+
+    def check() -> None:
+        if store.is_store(out):
+            raise UsageError(f"{out} is a market already, so it was left alone. Give --out a new or empty folder.")
+        _check_destination(out, ImportOptions())
+
+    check()
+    with _held(out):
+        check()
+        for left in filter(store.is_part, list(out.iterdir())):  # by a writer that was killed
+            left.unlink()
+        with store.writing(out, tag) as writer:
+            for name in arrays:
+                writer.add(name, contents.load(name))
+            writer.commit(contents)
 
 
 def _check_destination(out: Path, options: ImportOptions) -> None:

@@ -4,6 +4,7 @@ The weights of a day are traded at the close before it, on a book of constant si
 allow is not filled, and that position stays as prices have left it. Alphas and portfolios are all traded here.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -110,6 +111,22 @@ class Exchange:
             raise ValueError("A target weight or a starting position is not finite.")
         return execution
 
+    def expect(self, day: int, position: Floats, orders: Sequence[Floats | None]) -> Floats:
+        """The weights once the orders under way are filled, as far as is known at a day's close.
+
+        `position` is that before the close's trades. The first order is filled as this close allows, and any later
+        ones are taken to be filled whole. None is no order.
+        """
+        unknown = np.full((2, len(position)), np.nan, np.float32)
+        weights = np.array([orders[0] if orders and orders[0] is not None else unknown[0]], np.float32)
+        market = read_only(unknown), self.restrictions[day : day + 1], _NO_PANEL
+        _fill(weights, *market, 1, _ZERO, False, np.array([position, position], np.float32), np.empty((1, 8)))
+        held: Floats = weights[0]
+        for order in orders[1:]:
+            if order is not None:
+                np.copyto(held, order, where=order == order)
+        return held
+
     @cached_property
     def illiquidity(self) -> Panel:
         """Daily volatility over the root of the money traded a day. A stock without it counts as the day's worst."""
@@ -141,6 +158,12 @@ class Book:
             self._state[:] = position
         self._sums, self._done = np.zeros((len(days), 8)), 0
 
+    @property
+    def position(self) -> Floats:
+        """Each stock's holding at the last close so far, before that close's trades."""
+        holdings: Floats = self._state[0]
+        return holdings
+
     def trade(self, weights: Panel) -> None:
         """Trade the next days, a row each, and overwrite their targets with the weights really held."""
         exchange, sums = self._exchange, self._sums[self._done : self._done + len(weights)]
@@ -163,7 +186,7 @@ class Book:
             turnover=sums[_TURNOVER],
             longs=sums[_LONGS],
             shorts=sums[_SHORTS],
-            position=self._state[0],
+            position=self.position,
             symmetric=not self._sums[:, _ONE_SIDED].any(),
         )
 

@@ -29,14 +29,18 @@ class _Lone:
         raise KeyError(name)
 
 
-def daily_rank_ic(view: UniverseView, signal: Panel, delay: int, days: range) -> Doubles:
-    """Each day's Spearman correlation, among members, of its returns with the signal that earns them, or NaN."""
+def daily_rank_ic(view: UniverseView, signal: Panel, delay: int, days: range, returns: Panel | None = None) -> Doubles:
+    """Each day's Spearman correlation, among members, of its returns with the signal that earns them, or NaN.
+
+    `returns` stand in for the view's daily ones.
+    """
+    returns = view.returns if returns is None else returns
     lag, daily = delay + 1, np.full(len(days), np.nan)
     earned = range(max(days.start, lag), days.stop)
     for rows in blocks(len(earned), signal.shape[1]):
         later = slice(earned.start + rows.start, earned.start + rows.stop)
         earlier = slice(later.start - lag, later.stop - lag)
-        x, y = signal[earlier], view.returns[later]
+        x, y = signal[earlier], returns[later]
         both = view.members[earlier] & (x == x) & (y == y)
         daily[earned.start - days.start :][rows] = correlate(rank(x, both), rank(y, both))
     return daily

@@ -31,6 +31,11 @@ AT_UPPER_LIMIT, AT_LOWER_LIMIT = 2, 4
 LIMITS_GIVEN = 8
 """The vendor gave the day's price limits, so the two bits above can be trusted."""
 
+WORLDLINE = "worldline"
+"""The key in the record of a market whose last days are invented: their manifest, and the first day of each stage."""
+LAST_PRICES = "last_prices"
+"""The key in an imported market's record of each stock's last close as it was quoted, before any adjustment."""
+
 
 def counts_of(name: str) -> str:
     """The array that says, for each day, how many stocks have both a close and a value of the field."""

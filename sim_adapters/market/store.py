@@ -18,7 +18,7 @@ import numpy as np
 
 from sim_adapters.catalogue import Field
 from sim_adapters.errors import StopError
-from sim_adapters.market.contents import FLAGS, Array, Contents, counts_of
+from sim_adapters.market.contents import FLAGS, WORLDLINE, Array, Contents, counts_of
 
 FORMAT = 2
 """Format 1 has no checksums and no trading flags, and is read as it is."""
@@ -77,8 +77,10 @@ def read_store(folder: Path) -> Contents:
                 return array.reshape(shape)
 
         load(counts_of("close"))
+        synthetic = WORLDLINE in manifest["record"]
         return Contents(
-            name=folder.resolve().name,
+            name=folder.resolve().name + " (synthetic)" * synthetic,
+            synthetic=synthetic,
             dates=np.array(manifest["dates"], "datetime64[D]"),
             symbols=tuple(manifest["symbols"]),
             holdout_start=date.fromisoformat(manifest["holdout_start"]),
@@ -162,9 +164,12 @@ class StoreWriter:
 
 
 @contextmanager
-def writing(folder: Path) -> Iterator[StoreWriter]:
-    """A writer that leaves nothing behind unless it commits. The caller keeps other writers out of the folder."""
-    path, writer = folder / f"arrays-{secrets.token_hex(6)}.bin", None
+def writing(folder: Path, tag: str | None = None) -> Iterator[StoreWriter]:
+    """A writer that leaves nothing behind unless it commits. The caller keeps other writers out of the folder.
+
+    `tag` is the twelve hexadecimal digits in the name of the arrays' file. By default they are random.
+    """
+    path, writer = folder / f"arrays-{tag or secrets.token_hex(6)}.bin", None
     try:
         with path.open("xb") as file:
             writer = StoreWriter(folder, file)

@@ -13,7 +13,7 @@ from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.rows import Series
 from sim_adapters.importer.report import ImportReport
-from sim_adapters.market.contents import NO_TRADE, Array, Indexes, Mask, Panel
+from sim_adapters.market.contents import LAST_PRICES, NO_TRADE, Array, Indexes, Mask, Panel
 from sim_adapters.market.derived import daily_returns
 
 
@@ -65,6 +65,7 @@ def build_closes(
     for _, column, unit in splices.units:
         record["units"][grid.symbols[column]] = record["units"].get(grid.symbols[column], 1) * unit
     record["link"] = (link * adjusted.restart).tolist()
+    record[LAST_PRICES] = _last_prices(grid, series, close, scale)
 
     flags = trading.find_limits(grid, series, headers, scale, close)
     flags[~listed] |= NO_TRADE
@@ -73,6 +74,18 @@ def build_closes(
     for cell in splices.unknown:
         returns[cell] = np.nan
     return Closes(close, returns, adjusted.factor, scale, units + splices.units, flags, first_day)
+
+
+def _last_prices(grid: Grid, series: Mapping[str, Series], close: Panel, scale: Panel) -> dict[str, float]:
+    """Each stock's last close as it was quoted, by which money is turned into shares."""
+    cells = len(close) - 1 - (close[::-1] > 0).argmax(axis=0), np.arange(grid.shape[1])
+    quoted = close[cells].astype(np.float64) / scale[cells]
+    if "applied_factor" in series:  # Qlib's closes are adjusted already.
+        factor = grid.panel("applied_factor")[cells]
+        quoted /= np.where(factor > 0, factor, np.nan)
+    new = np.flatnonzero((cells[0] >= grid.old_days) & (quoted > 0))
+    earlier: dict[str, float] = grid.base.contents.record.get(LAST_PRICES, {}) if grid.base else {}
+    return earlier | {grid.symbols[stock]: float(f"{quoted[stock]:.6g}") for stock in new.tolist()}
 
 
 def _stored_units(grid: Grid, link: Array, units: dict[str, float]) -> list[tuple[int, int, float]]:
