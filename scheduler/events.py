@@ -2,10 +2,13 @@
 
 import json
 import math
+from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from scheduler.graph import Growth, Vertex
+from scheduler.likeness import SIGNATURE_BITS
 from scheduler.rules import Rules
 
 SCHEMA = 1
@@ -32,6 +35,8 @@ class Dispatch:
     line: int
     node: str
     parent: str
+    trial: str | None = None
+    """The trial of the parent that it builds on, if the policy picked one."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ class Complete:
     expression: str | None = None
     added: float | None = None
     """What the node added to the portfolio, where it is rewarded by that in place of its score."""
+    growth: Growth | None = None
+    """Its trials, if the policy keeps a graph of them."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +94,24 @@ def read_events(lines: Iterable[str]) -> Iterator[Event]:
             yield event
 
 
+def growth_fields(growth: Growth) -> dict[str, Any]:
+    """The keys by which a `complete` event tells of a node's trials."""
+    trials = [vars(it) | {"signature": it.signature and b64encode(it.signature).decode()} for it in growth.trials]
+    return {"trials": trials, "references": growth.references}
+
+
+def _growth(entry: Mapping[str, Any]) -> Growth:
+    return Growth(tuple(map(_vertex, entry["trials"])), tuple(map(str, entry["references"])))
+
+
+def _vertex(trial: Mapping[str, Any]) -> Vertex:
+    name, origin, parts = str(trial["name"]), trial["origin"] and str(trial["origin"]), tuple(map(int, trial["parts"]))
+    signature = b64decode(trial["signature"]) if trial["signature"] else None
+    if not parts or len(set(parts)) < len(parts) or (signature and 8 * len(signature) != SIGNATURE_BITS):
+        raise ValueError(f"the parts or the signature of {name} are damaged")
+    return Vertex(name, origin or None, finite(trial["quality"]), finite(trial["margin"]), parts, signature)
+
+
 def _event(line: int, entry: Mapping[str, Any]) -> Event | None:
     if entry.get("schema", SCHEMA) > SCHEMA:
         raise LogError(f"line {line} has schema {entry['schema']}, from a newer agonalpha: upgrade to read it")
@@ -96,12 +121,13 @@ def _event(line: int, entry: Mapping[str, Any]) -> Event | None:
             rules = Rules(**{field.name: given[field.name] for field in fields(Rules) if field.name in given})
             return Start(line, rules, bool(entry.get("ordered", True)))
         case "dispatch":
-            return Dispatch(line, str(entry["node"]), str(entry["parent"]))
+            return Dispatch(line, str(entry["node"]), str(entry["parent"]), entry.get("trial") and str(entry["trial"]))
         case "complete":
             fabricated, expression = bool(entry.get("fabricated")), entry.get("expression")
             score, reward = finite(entry["score"]), finite(entry["reward"])
             added = None if entry.get("added") is None else finite(entry["added"])
-            return Complete(line, str(entry["node"]), score, fabricated, reward, expression and str(expression), added)
+            expression, growth = expression and str(expression), _growth(entry) if "trials" in entry else None
+            return Complete(line, str(entry["node"]), score, fabricated, reward, expression, added, growth)
         case "discard":
             return Discard(line, str(entry["node"]))
     return None

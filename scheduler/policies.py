@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from scheduler.pareto import Pick, rank_trials
 from scheduler.rules import ROOT, PolicyName
 from scheduler.tree import Tree, node_id, node_number
 
@@ -17,6 +18,8 @@ TIE = 1e-9
 """Bounds and rewards that differ by no more than this count as equal."""
 RIVALS_KEPT = 3
 """How many of the highest bounds a decision records at each level."""
+FIRST_LINEAGES = 2
+"""The policy `pareto` begins so many before it picks a trial."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,13 @@ class Decision:
     descent: tuple[DescentStep, ...] = ()
     dead_end: bool = False
     """No node that could take a child was reached, so a new lineage begins."""
+    pick: Pick | None = None
+    """The trial of the parent that the node builds on, if the policy picks one."""
+
+    @property
+    def trial(self) -> str | None:
+        """That trial's name."""
+        return self.pick.trial if self.pick else None
 
 
 Policy = Callable[[Tree], Decision]
@@ -72,7 +82,23 @@ def select_greedy(tree: Tree) -> Decision:
     return Decision((node_id(tree.best),))
 
 
-POLICIES: dict[PolicyName, Policy] = {"tree": select_ucb, "root": select_root, "greedy": select_greedy}
+def select_pareto(tree: Tree) -> Decision:
+    """Build on the best free trial of the graph. The root widens as in the tree, for seeds and directions."""
+    lineages = len(tree.children[0]) + tree.pending_children[0] * tree.rules.pending
+    if lineages < max(FIRST_LINEAGES, tree.rules.width(tree.load(0))):
+        return Decision((ROOT,))
+    graph = tree.graph
+    if pick := next(rank_trials(graph, tree.rules, salt=node_id(len(tree.children))), None):
+        return Decision((graph.nodes[graph.numbers[pick.trial]],), pick=pick)
+    return Decision((ROOT,), dead_end=True)
+
+
+POLICIES: dict[PolicyName, Policy] = {
+    "tree": select_ucb,
+    "root": select_root,
+    "greedy": select_greedy,
+    "pareto": select_pareto,
+}
 
 
 def select(tree: Tree) -> Decision:

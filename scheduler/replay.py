@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from scheduler.events import Complete, Discard, Dispatch, Event, LogError, Start
 from scheduler.lineage import lineage
 from scheduler.policies import TIE, Decision, select, ucb_score
-from scheduler.rules import ROOT
+from scheduler.rules import ROOT, Rules
 from scheduler.tree import Tree
 
 UNORDERED = "the tree is consistent, but its decisions can only be checked with the log of the run"
@@ -63,10 +63,30 @@ def replay(events: Iterable[Event]) -> Replay:
     return Replay(decisions, note=None if first.ordered else UNORDERED)
 
 
+def regrow(events: Iterable[Event], rules: Rules) -> Tree:
+    """The tree and the graph that a run's own log leads to, ready to go on under `rules`. Nothing is decided again."""
+    tree = Tree(rules)
+    for event in events:
+        match event:
+            case Start():
+                tree.rules = event.rules
+            case Dispatch():
+                tree.dispatch(event.parent, event.trial)
+            case Complete() | Discard():
+                _settle(tree, event)
+    tree.rules = rules
+    return tree
+
+
 def _decide(tree: Tree, event: Dispatch) -> Difference | None:
     decision = select(tree)
-    if decision.parents[0] == event.parent:
+    if (decision.parents[0], decision.trial) == (event.parent, event.trial):
         return None
+    if event.trial or tree.rules.policy == "pareto":
+        logged, chosen = event.trial or event.parent, decision.trial or decision.parents[0]
+        given = f"{logged} of {event.parent}" if logged == chosen else logged
+        message = f"{event.node} was given the parent {given}, but the rules choose {chosen}"
+        return Difference(event.line, "dispatch", event.node, given, chosen, message)
     bounds = {node: bound for step in decision.descent for node, bound in step.bounds.items()}
     if event.parent != ROOT and event.parent in tree and tree.visits(event.parent):
         bounds |= {node: ucb_score(tree, node) for node in lineage(event.parent, tree.parents)}
@@ -83,7 +103,10 @@ def _dispatch(tree: Tree, event: Dispatch) -> Difference | None:
     if event.parent != ROOT and not (event.parent in tree and tree.visits(event.parent)):
         message = f"{event.node} was given the parent {event.parent}, which is not a completed node"
         return Difference(event.line, "dispatch", event.node, event.parent, None, message)
-    node = tree.dispatch(event.parent)
+    if event.trial and event.trial not in tree.graph.numbers:
+        message = f"{event.node} was given the parent {event.trial}, which is not a trial of a completed node"
+        return Difference(event.line, "dispatch", event.node, event.trial, None, message)
+    node = tree.dispatch(event.parent, event.trial)
     if node == event.node:
         return None
     message = f"{event.node} was dispatched where {node} is the next id"
@@ -98,7 +121,7 @@ def _settle(tree: Tree, event: Complete | Discard) -> Difference | None:
         tree.discard(event.node)
         return None
     score = event.score if event.added is None else event.added
-    reward = tree.complete(event.node, score, fabricated=event.fabricated)
+    reward = tree.complete(event.node, score, fabricated=event.fabricated, growth=event.growth)
     if event.reward is None or abs(reward - event.reward) <= TIE:
         return None
     message = f"{event.node} was given the reward {event.reward}, but its score of {score} earns {reward}"

@@ -1,12 +1,14 @@
 """The three rule sets and their constants."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal, get_args
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, get_args
 
 ROOT = "root"
 RuleSet = Literal["paper", "backtrack", "release"]
-PolicyName = Literal["tree", "root", "greedy"]
+PolicyName = Literal["tree", "root", "greedy", "pareto"]
+PARETO_KEYS = ("attempts", "best_children", "relations")
+"""The rules that only the policy `pareto` reads."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,13 @@ class Rules:
     pending: bool = True
     """Without it, work in progress counts for nothing, so that idle workers all make the same choice."""
     policy: PolicyName = "tree"
-    """For comparison, `root` always starts a new lineage, and `greedy` always extends the best node."""
+    """`pareto` picks a trial as the parent. `root` always starts a lineage, and `greedy` extends the best node."""
+    attempts: int = 5
+    """How many nodes may be built on one trial."""
+    best_children: int = 3
+    """A trial's fertility is the mean margin of so many of its children."""
+    relations: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    """The weights of generation, structure and correlation, along which utilities spread."""
 
     def __post_init__(self) -> None:
         if self.rules not in get_args(RuleSet):
@@ -31,6 +39,14 @@ class Rules:
             raise ValueError(f"policy must be one of {', '.join(get_args(PolicyName))}")
         if not (0 <= self.c < math.inf and 0 < self.k < math.inf and 0 <= self.alpha <= 1):
             raise ValueError("c must be at least 0, k above 0, and alpha between 0 and 1")
+        if not all(isinstance(count, int) and count >= 1 for count in (self.attempts, self.best_children)):
+            raise ValueError("attempts and best_children must be whole numbers of at least 1")
+        if len(self.relations) != 3 or min(self.relations) < 0 or not 0 < sum(self.relations) < math.inf:
+            raise ValueError("relations must be three weights of at least 0, and not all 0")
+
+    def in_force(self) -> dict[str, Any]:
+        """The rules as a log states them, without those of another policy."""
+        return {key: value for key, value in asdict(self).items() if self.policy == "pareto" or key not in PARETO_KEYS}
 
     @property
     def backs_up(self) -> bool:

@@ -11,6 +11,7 @@ from bisect import insort
 import numpy as np
 from numpy.typing import NDArray
 
+from scheduler.graph import Growth, TrialGraph
 from scheduler.lineage import lineage
 from scheduler.rewards import percentile_reward, reranked_sums
 from scheduler.rules import ROOT, Rules
@@ -41,6 +42,8 @@ class Tree:
         """How many nodes of the subtree are at work."""
         self.best = 0
         """The first node to reach the highest score."""
+        self.graph = TrialGraph()
+        """The nodes' trials. It is empty unless the policy `pareto` has been in force."""
         self._best_score = -math.inf
         self._values = array("d", [0.0])
         self._paths: dict[str, list[int]] = {}  # of the pending nodes, from the root
@@ -70,9 +73,11 @@ class Tree:
             return reranked_sums(self._ranked, self._credited_scores, self._credited, len(self.children))
         return np.array(self._values)
 
-    def dispatch(self, parent: str) -> str:
-        """Make one pending child of `parent`, and give its id."""
+    def dispatch(self, parent: str, trial: str | None = None) -> str:
+        """Make one pending child of `parent`, which may build on one `trial` of it, and give its id."""
         node = node_id(len(self.children))
+        if trial:
+            self.graph.begin(node, trial)
         self.parents[node] = parent
         self.children.append(array("q"))
         for column in (self.pending_children, self.completed, self.pending, self._values):
@@ -81,10 +86,13 @@ class Tree:
         self._count_pending(self._paths[node], 1)
         return node
 
-    def complete(self, node: str, score: float, *, fabricated: bool = False) -> float:
+    def complete(self, node: str, score: float, *, fabricated: bool = False, growth: Growth | None = None) -> float:
         """Back a pending node's percentile reward up its lineage, and give that reward."""
         path, reward = self._paths[node], 0.0
-        self.discard(node)
+        self._settle(node, completed=True)
+        if growth:
+            self.graph.grow(node, growth, self.rules)
+            self.graph.propagate(self.rules)
         score = 0.0 if fabricated else score
         if not fabricated and score > self._best_score:
             self._best_score, self.best = score, path[-1]
@@ -102,7 +110,11 @@ class Tree:
 
     def discard(self, node: str) -> None:
         """Take back a pending node. It counts no visit, and its id is not used again."""
+        self._settle(node, completed=False)
+
+    def _settle(self, node: str, *, completed: bool) -> None:
         self._count_pending(self._paths.pop(node), -1)
+        self.graph.settle(node, completed=completed)
 
     def _count_pending(self, path: list[int], change: int) -> None:
         self.pending_children[path[-2]] += change
