@@ -1,19 +1,30 @@
 """The time to choose a parent and complete a node, as the tree grows.
 
 Ten nodes are pending at all times, scores are random, and each figure is the mean over the 500 nodes before that size.
+
+For the policy `pareto`, each node brings 30 made-up trials in overlapping families, so that nearly every trial has all
+its edges, and every third node changes one of 40 references. Each figure is the median of 20 nodes, in CPU time.
 """
 
 import time
 from collections import deque
+from itertools import islice
 from random import Random
+from statistics import median
 from typing import get_args
 
+import numpy as np
+
+from scheduler.graph import Growth, Vertex
+from scheduler.likeness import signature_of
+from scheduler.pareto import fronts
 from scheduler.policies import select
 from scheduler.rules import Rules, RuleSet
 from scheduler.tree import Tree
 
 SIZES = (1_000, 10_000)
 MEASURED = 500
+TRIALS = (3_000, 30_000)
 
 
 def microseconds(rules: RuleSet) -> list[float]:
@@ -27,7 +38,58 @@ def microseconds(rules: RuleSet) -> list[float]:
     return [sum(seconds[size - MEASURED : size]) / MEASURED * 1e6 for size in SIZES]
 
 
+def made_up_trial(name: str, origin: str | None, families: np.ndarray, luck: np.random.Generator) -> Vertex:
+    own = luck.choice(len(families), 2, replace=False)
+    parts = {*(int(family) * 4 + part for family in own for part in range(4)), int(luck.integers(1000, 10**9))}
+    values = families[own].sum(axis=0) + luck.normal(size=families.shape[1])
+    quality = round(abs(luck.normal(0, 1.3)), 2)
+    return Vertex(name, origin, quality, max(quality - 2.5, 0), tuple(parts), signature_of(values))
+
+
+def time_pareto() -> None:
+    tree, luck, pending = Tree(Rules(policy="pareto")), np.random.default_rng(0), deque[tuple[str, str | None]]()
+    graph, families, references, times = tree.graph, luck.normal(size=(60, 1000)), deque[str](maxlen=40), []
+    print("\n| Trials | Edges and novelty, ms | Propagation, ms | Ranking, ms | The last two | Picks on the exact front |")
+    print("|--:|--:|--:|--:|--:|--:|")
+    decision, exact = select(tree), []
+    while len(graph.names) < TRIALS[-1]:
+        pending.append((tree.dispatch(decision.parents[0], decision.trial), decision.trial))
+        if len(pending) < 10:
+            continue
+        node, parent = pending.popleft()
+        trials = [made_up_trial(f"{node}/{n}", parent if n < 12 else None, families, luck) for n in range(30)]
+        if int(node) % 3 == 0:
+            references.append(max(trials, key=lambda trial: trial.quality).name)
+        tree.complete(node, 1.0)
+        clock = [time.process_time()]
+        graph.grow(node, Growth(tuple(trials), tuple(references)), tree.rules)
+        clock.append(time.process_time())
+        graph.propagate(tree.rules)
+        clock.append(time.process_time())
+        decision = select(tree)
+        clock.append(time.process_time())
+        if decision.pick and any(0 <= size - len(graph.names) < 20 * 30 for size in TRIALS):
+            times.append(np.diff(clock) * 1e3)
+            exact.append(is_on_exact_front(tree, decision.pick.trial, decision.pick.front))
+        if len(graph.names) in TRIALS:
+            choices = [each[1:].sum() for each in times]
+            parts = " | ".join(f"{each:.0f}" for each in np.median(times, axis=0))
+            choice = f"{median(choices):.0f}, at most {max(choices):.0f}"
+            print(f"| {len(graph.names):,} | {parts} | {choice} | {sum(exact)} of {len(exact)} |")
+            times, exact = [], []
+
+
+def is_on_exact_front(tree: Tree, trial: str, depth: int) -> bool:
+    """Whether a pick is on that front or a better one, too, once the propagation has run to its end."""
+    graph, before = tree.graph, tree.graph.utilities
+    graph.propagate(tree.rules, most=100)
+    exact, graph.utilities = graph.utilities, before
+    left = np.flatnonzero(graph.attempts < tree.rules.attempts)
+    return any(graph.numbers[trial] in left[front] for front in islice(fronts(exact[left]), depth))
+
+
 if __name__ == "__main__":
     print(f"| Rules | {' | '.join(f'At {size:,} nodes, µs' for size in SIZES)} |\n|---|--:|--:|")
     for name in get_args(RuleSet):
         print(f"| {name} | {' | '.join(f'{each:.0f}' for each in microseconds(name))} |")
+    time_pareto()

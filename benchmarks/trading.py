@@ -8,6 +8,7 @@ market is sealed from 2018, and every arm pays 10 bps. The arms:
 
     default    `agonalpha serve --cost-bps 10`, and then `agonalpha holdout --weights`
     root-only  the same without the tree
+    pareto     the same with parents picked on the graph of trials
     long-only  the default's run, served again with `--long-only`; its figure is the information ratio
     classics   the same pipeline on the classic library alone, with no search
     random, genetic    the baselines of `agonalpha compare`, through the same pipeline and with as many simulations
@@ -45,7 +46,8 @@ from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.run import import_market
 
 SEAL, COST_BPS, SIMULATIONS = date(2018, 1, 2), 10, 3200
-ARMS = ("default", "classics", "random", "genetic", "qlib", "long-only", "root-only")
+ARMS = ("default", "classics", "random", "genetic", "qlib", "long-only", "root-only", "pareto")
+_POLICIES = {"root-only": "root", "pareto": "pareto"}
 _UNSEEDED = ("classics", "qlib")
 
 
@@ -61,8 +63,8 @@ def command(*arguments: object) -> dict[str, float]:
 
 def searched(arm: str, market: Path, seed: int, run: Path) -> tuple[pd.DataFrame, dict[str, float]]:
     flags = ["--market", market, "--cost-bps", COST_BPS, "--seed", seed]
-    if arm == "root-only":
-        (config := run.with_suffix(".yaml")).write_text("scheduler: {policy: root}\n", encoding="utf-8")
+    if arm in _POLICIES:
+        (config := run.with_suffix(".yaml")).write_text(f"scheduler: {{policy: {_POLICIES[arm]}}}\n", encoding="utf-8")
         flags.append(config)
     if arm == "long-only":
         shutil.copytree(run.with_name(run.name.replace(arm, "default")), run, dirs_exist_ok=True)
@@ -149,9 +151,10 @@ def report(out: Path) -> None:
     columns = (*sorted(set(cells.market)), "Mean", "Before costs", "At 20 bps", "Net returns", "Traded a day")
     print_table(["Arm", *(f">{name}" for name in columns)], rows)
     table = cells.pivot(index=["market", "seed"], columns="arm", values="net_sharpe")
-    if "root-only" in table and len(pairs := table[["default", "root-only"]].dropna()) > 1:
-        gap = figure(interval(list(pairs["default"] - pairs["root-only"])), "+")
-        print(f"The tree against root-only, over {len(pairs)} pairs: {pairs.mean().round(2).to_dict()}, {gap}")
+    for arm in _POLICIES:
+        if arm in table and len(pairs := table[["default", arm]].dropna()) > 1:
+            gap = figure(interval(list(pairs["default"] - pairs[arm])), "+")
+            print(f"The tree against {arm}, over {len(pairs)} pairs: {pairs.mean().round(2).to_dict()}, {gap}")
 
 
 if __name__ == "__main__":

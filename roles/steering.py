@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 import pydantic
 
-from roles.artifact import Candidate
+from roles.artifact import Candidate, Trial
 from sim_adapters.base_model import FrozenModel, added_field
 from sim_adapters.catalogue import Catalogue, Field
 from sim_adapters.eligibility import (
@@ -162,8 +162,19 @@ def _matching(patterns: Iterable[str], fields: Iterable[Field], key: str) -> set
 
 
 @dataclass(frozen=True)
+class ParentTrial:
+    """The one trial of its parent that a node is to build on."""
+
+    name: str
+    """Such as `0007/pass1/slot3`. A version or a relative of it gives this as `Candidate.derives_from`."""
+    trial: Trial
+    gain: float
+    """The t-statistic of what it added to the portfolio when it was simulated."""
+
+
+@dataclass(frozen=True)
 class Steer:
-    """What the user asks of one node."""
+    """What the user and the scheduler ask of one node."""
 
     direction: str = ""
     """A theme that this lineage should pursue."""
@@ -174,3 +185,5 @@ class Steer:
     limits: Limits = Limits()  # noqa: RUF009
     companions: tuple[Candidate, ...] = ()
     """Further alphas that enter the first pass after the seed, such as those of an earlier run."""
+    parent_trial: ParentTrial | None = None
+    """The scheduler's pick, under `scheduler.policy: pareto`."""

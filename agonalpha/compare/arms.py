@@ -26,6 +26,7 @@ ABLATIONS: dict[str, Mapping[str, Any]] = {
     "release-rules": {"scheduler": {"rules": "release"}},
     "root-only": {"scheduler": {"policy": "root"}},
     "greedy": {"scheduler": {"policy": "greedy"}},
+    "pareto": {"scheduler": {"policy": "pareto"}},
     "no-pending": {"scheduler": {"pending": False}},
     "small-c": {"scheduler": {"c": 2}},
     "one-worker": {"workers": 1},
@@ -82,6 +83,6 @@ def identity(arm: Arm) -> object:
     """All that an arm's results depend on, defaults included."""
     if isinstance(arm, Baseline):
         return asdict(arm)
-    resolved = [asdict(arm.rules), arm.tournament_rules.model_dump(), arm.remembers, own_keys(arm)["budget"]]
+    resolved = [arm.rules.in_force(), arm.tournament_rules.model_dump(), arm.remembers, own_keys(arm)["budget"]]
     texts = [arm.proposer.texts(), arm.reviewer.texts()]
     return [arm.model_dump(mode="json", exclude={*_OURS, "budget"}), resolved, texts]

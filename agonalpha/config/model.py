@@ -16,6 +16,7 @@ from roles.portfolio.selection import PortfolioRules
 from roles.steering import FieldChoice, Limits
 from roles.tournament.tournament import TournamentRules
 from scheduler.rules import PolicyName, Rules, RuleSet
+from sim_adapters.base_model import added_field
 from sim_adapters.fastexpr import ExpressionError, translate
 
 DEFAULT_NODES = {"local": 100, "brain": 10}
@@ -45,6 +46,14 @@ class SchedulerConfig(Section):
     alpha: float = Field(default=Rules.alpha, ge=0, le=1)
     pending: bool = Rules.pending
     policy: PolicyName = Rules.policy
+    attempts: int = added_field(Rules.attempts, ge=1)
+    best_children: int = added_field(Rules.best_children, ge=1)
+    relations: tuple[float, float, float] = added_field(Rules.relations)
+
+    @model_validator(mode="after")
+    def _has_weights(self) -> Self:
+        Rules(relations=self.relations)
+        return self
 
 
 class OwnAlpha(Section):

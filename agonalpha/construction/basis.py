@@ -64,6 +64,7 @@ class SignalBasis:
 
     def __init__(self, sample: Sample, base: Sequence[Feature]) -> None:
         self.sample, self.base = sample, list(base)
+        self.sketch_step = max(1, len(sample) // _SKETCH_ROWS) | 1
         self._cached = lru_cache(min(_CACHE_BYTES // max(len(sample), 1), 400))(self._signal)
         self.regression = self._latest = Regression(sample, [self._signal(feature.alpha) for feature in base])
         classics = [x for x, feature in zip(self.regression.signals, base, strict=True) if feature.origin == "classic"]
@@ -113,6 +114,10 @@ class SignalBasis:
         hints = best_filters(self.sample, observation.alpha) if is_plain_field else ()
         return observation.model_copy(update={"t": t, "hints": hints})
 
+    async def profile(self, alpha: Alpha) -> Matrix:
+        """Its ranks on a part of the rows."""
+        return (await asyncio.to_thread(self.series_of, alpha)).sketch(self.sketch_step).astype(np.float64)
+
     def _signal(self, alpha: Alpha) -> Signal:
         codes = rank_codes(self.sample.environment.view, alpha, self.sample.cells)
         return Signal(
@@ -138,7 +143,7 @@ class SignalFit:
 
     def correlations(self, alpha: Signal, others: Sequence[Signal]) -> Matrix:
         """Of their ranks, on a part of the rows."""
-        step = max(1, len(self._basis.sample) // _SKETCH_ROWS) | 1
+        step = self._basis.sketch_step
         return np.abs([alpha.sketch(step) @ other.sketch(step) for other in others])
 
     def improvement(self, place: int, newcomer: Signal) -> float:

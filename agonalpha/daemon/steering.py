@@ -7,10 +7,11 @@ from dataclasses import replace
 from agonalpha.config.loading import ConfigError
 from agonalpha.config.model import Config, OwnAlpha
 from agonalpha.store.reader import Reader
-from agonalpha.store.records import Json, StoredSteer
-from roles.artifact import Candidate
+from agonalpha.store.records import Json, NodeRow, StoredSteer
+from roles.artifact import Artifact, Candidate
 from roles.gate import checked
-from roles.steering import Limits, Steer
+from roles.steering import Limits, ParentTrial, Steer
+from roles.step_id import StepId
 from scheduler.rules import ROOT
 from sim_adapters.errors import RepairError, UsageError
 from sim_adapters.protocol import Platform
@@ -41,13 +42,17 @@ def _expanded(seed: OwnAlpha, platform: Platform) -> list[Candidate]:
     return [seed.model_copy(update={"expression": text}).candidate("The user's own alpha.") for text in texts]
 
 
-def steer_of(stored: StoredSteer | None, limits: Limits) -> Steer:
-    """A node's stored steering, as its pipeline takes it."""
-    if not stored:
-        return Steer(limits=limits)
+def steer_of(row: NodeRow, ancestors: Sequence[Artifact], limits: Limits) -> Steer:
+    """A node's stored steering and its parent trial, as its pipeline takes them."""
+    parent = None
+    if pick := (row.decision or {}).get("pick"):
+        trials = {trial.id: trial for trial in ancestors[-1].report.trials}
+        parent = ParentTrial(pick["trial"], trials[StepId.parse(pick["trial"]).name], pick["own"]["quality"])
+    if not (stored := row.steer):
+        return Steer(limits=limits, parent_trial=parent)
     seed = Candidate(**stored["seed"]) if stored["seed"] else None
     companions = tuple(Candidate(**each) for each in stored.get("companions", ()))
-    return Steer(stored["direction"], seed, stored["seeded"], limits, companions)
+    return Steer(stored["direction"], seed, stored["seeded"], limits, companions, parent)
 
 
 class SteeringAssigner:

@@ -16,12 +16,10 @@ from roles.tournament.memory_update import recorded_gains
 from scheduler.graph import Growth, Vertex
 from scheduler.likeness import signature_of
 from sim_adapters.fastexpr import ordered, parse, subexpressions
-from sim_adapters.records import Alpha, Record, Settings
+from sim_adapters.records import Alpha, Record
 
 
-def recorded_vertices(
-    context: NodeContext | RecordedContext, artifact: Artifact, defaults: Settings
-) -> Iterator[tuple[Vertex, Alpha]]:
+def recorded_vertices(context: NodeContext | RecordedContext, artifact: Artifact) -> Iterator[tuple[Vertex, Alpha]]:
     """The trials that the node paid for, each with its alpha, but with no margin or signature yet.
 
     Those of a fabricated report, degenerate books and alphas that failed their audit are left out.
@@ -32,17 +30,18 @@ def recorded_vertices(
         step = StepId.of(context.node, trial.id)
         if not trial.evidence or StepId.parse(trial.evidence.source).with_action("") != step:
             continue
-        simulation = context.recorded(alpha := alpha_of(trial.candidate, defaults))
-        assert simulation
-        if not trial.evidence.record.degenerate and not _failed_audit(context, step, simulation.evidence.record):
+        settings = trial.evidence.record.alpha.settings
+        simulation = context.recorded(alpha := alpha_of(trial.candidate, settings))
+        record = simulation.evidence.record if simulation else None
+        if record and not record.degenerate and not _failed_audit(context, step, record):
             parts = {zlib.crc32(part.key.encode()) for part in subexpressions(ordered(parse(alpha.expression)))}
             yield Vertex(str(step), _origin(step.node, trial), gains[trial.id], 0.0, tuple(sorted(parts))), alpha
 
 
-async def measure_growth(context: NodeContext, artifact: Artifact, defaults: Settings) -> Growth:
+async def measure_growth(context: NodeContext, artifact: Artifact) -> Growth:
     """What a reviewed node brings to the graph, against the portfolio as it is now. Nothing is paid for."""
     portfolio, vertices = context.portfolio, []
-    for vertex, alpha in recorded_vertices(context, artifact, defaults):
+    for vertex, alpha in recorded_vertices(context, artifact):
         signature, margin = None, 0.0
         if portfolio.basis.stock_level or ((simulation := context.recorded(alpha)) and simulation.pnl):
             profile = await portfolio.basis.profile(alpha)

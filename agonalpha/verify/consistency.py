@@ -5,15 +5,19 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from agonalpha.daemon.setups import Setup, read_setups
+from agonalpha.journal.recorded import RecordedContext
+from agonalpha.journal.vertices import recorded_vertices
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, Member
 from agonalpha.verify.outcome import Outcome
 from roles.calls import Usage
-from scheduler.events import read_events
+from roles.library import Library
+from scheduler.events import Complete, read_events
 from scheduler.replay import replay
 from sim_adapters.keys import canonical_alpha, negated
 from sim_adapters.records import Record, Result
@@ -62,6 +66,8 @@ class ConsistencyChecks:
             told[event["node"]] |= event | {"status": status, "number": int(event["node"])}
         for row in map(vars, self._reader.nodes()):
             said = told.pop(row["id"], {"status": None})
+            if decision := row["decision"]:
+                row, said = row | {"trial": decision.get("pick", {}).get("trial")}, {"trial": None} | said
             if keys := [key for key in row if key in said and row[key] != said[key]]:
                 outcome.problems.append(f"Node {row['id']} differs from its events in {', '.join(keys)}.")
         outcome.problems += [f"Node {node} is in the events but not in the tree." for node in told]
@@ -70,6 +76,18 @@ class ConsistencyChecks:
         odd = sorted({node for node, _ in frozen.items() ^ stored.items()})
         outcome.problems += [f"The report of node {node} is not the one that was frozen." for node in odd]
         outcome.checked = f"{decisions:,} decisions, and the tree against the events"
+        for event in read_events(json.dumps(it) for it in self._of("complete") if "trials" in it and self.journaled):
+            if isinstance(event, Complete) and not self._has_its_trials(event):
+                outcome.problems.append(f"The graph's trials of node {event.node} are not those of its report.")
+
+    def _has_its_trials(self, event: Complete) -> bool:
+        """Margins and signatures were measured on the portfolio and the market, which the journal does not hold."""
+        artifact = self._reader.artifact(event.node)
+        if not artifact or not event.growth:
+            return False
+        context = RecordedContext(self._reader, artifact, event.node, Library())
+        found = [vertex for vertex, _ in recorded_vertices(context, artifact)]
+        return found == [replace(vertex, margin=0.0, signature=None) for vertex in event.growth.trials]
 
     def library(self, outcome: Outcome) -> None:
         """The library holds the accepted nodes and no others, each with its winner's PnL."""

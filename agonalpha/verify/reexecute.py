@@ -77,6 +77,6 @@ async def _run_again(
         stored.report.added is not None,
     )
     context = RecordedContext(reader, stored, row.id, library, config.seed, "details" in setup.capabilities, roles)
-    again = await pipeline.run(context, ancestors, steer_of(row.steer, config.limits))
+    again = await pipeline.run(context, ancestors, steer_of(row, ancestors, config.limits))
     if again.review != stored.review:
         raise DepartureError(f"its review differs: the verdict was {stored.review.verdict}, now {again.review.verdict}")

@@ -92,6 +92,9 @@ class Basis(Protocol[T]):
     async def measure(self, observation: Observation) -> Observation:
         """Complete an observation with whatever takes long to work out."""
 
+    async def profile(self, alpha: Alpha) -> Series:
+        """Centred values of a simulated alpha, such that the cosine between two alphas' is their correlation."""
+
 
 class RunPortfolio:
     """The `Portfolio` of one run, in terms of observations."""
@@ -127,6 +130,10 @@ class RunPortfolio:
     def correlations(self, observation: Observation, others: Iterable[Observation]) -> Series:
         """The size of a promising alpha's correlation with each of the others."""
         return self.selection.fit.correlations(self._series(observation), [self._series(other) for other in others])
+
+    def threshold(self, alpha: Alpha, trials: int) -> float:
+        """The gain that a promising alpha needs to join, in a run that has made so many simulations."""
+        return self.selection.fit.threshold(self.basis.series_of(alpha), trials)
 
     def would_admit(self, observation: Observation, trials: int) -> bool:
         """Whether an alpha would join, once audited, in a run that has made so many simulations."""

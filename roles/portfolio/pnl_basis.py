@@ -114,5 +114,11 @@ class PnlBasis:
         """The record's own t-statistic is all that is known before the PnL is fetched."""
         return observation
 
+    async def profile(self, alpha: Alpha) -> Series:
+        """Each day has its place by its date, so that no calendar is needed."""
+        pnl = self._pnl_of(alpha)
+        places = (pnl.dates - np.datetime64("1900-01-01")).astype(np.int64).clip(0)
+        return np.asarray(np.bincount(places, pnl.values - pnl.values.mean()), np.float64)
+
     def _normalised(self, alpha: Alpha) -> NormalisedPnl:
         return NormalisedPnl.of(self._pnl_of(alpha).on(self._dates).astype(np.float64), degrees_of_freedom(alpha))

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from roles.artifact import Evidence
-from roles.context import Context, gather_to_completion
+from roles.artifact import Evidence, Trial
+from roles.context import Context, Steps, gather_to_completion
 from roles.memory.memory import Lesson
 from roles.objective import Objective
 from roles.portfolio.admission import Observation
@@ -48,7 +48,7 @@ async def update_memory(
 
     Gives what each alpha added to the portfolio as it was before the pass.
     """
-    name, request = pass_id.with_action("learn").name, "\n".join(each.source for each in observations)
+    name, request = _learning_step(pass_id, [each.source for each in observations])
     if (recorded := context.answer(name, request, list[float])) is not None:
         return recorded
     observations = await gather_to_completion(_measure(context, each) for each in observations)
@@ -64,6 +64,23 @@ async def update_memory(
         return gains
 
     return await context.step(name, request, list[float], learn)
+
+
+def recorded_gains(steps: Steps, trials: Sequence[Trial]) -> dict[str, float]:
+    """By id, what `update_memory` gave for each of a node's simulated trials."""
+    passes: dict[StepId, dict[str, str]] = {}
+    for trial in trials:
+        if trial.evidence:
+            passes.setdefault(StepId.of(steps.node, trial.id)._replace(slot=0), {})[trial.id] = trial.evidence.source
+    gains: dict[str, float] = {}
+    for pass_id, sources in passes.items():
+        recorded = steps.answer(*_learning_step(pass_id, list(sources.values())), list[float])
+        gains |= zip(sources, recorded or [0.0] * len(sources), strict=True)
+    return gains
+
+
+def _learning_step(pass_id: StepId, sources: Sequence[str]) -> tuple[str, str]:
+    return pass_id.with_action("learn").name, "\n".join(sources)
 
 
 async def _measure(context: Context, observation: Observation) -> Observation:

@@ -27,6 +27,11 @@ _FAILURES = (10, 6, 3, 0)
 _LINEAGE = ((2, 6, 1200), (2, 4, 800), (1, 2, 500), (1, 0, 250))
 _READINGS = (2, 2, 1, 0)
 
+_BUILD_ON_IT = (
+    "It was picked among all the run's trials as the one to build on. Give half of the candidates to its versions and "
+    'relatives, each marked "from": "parent". Change what it measures or how: a near-copy adds nothing.'
+)
+
 
 class ModelProposer:
     """A `Proposer` that asks models, which may use tools `tool_rounds` times before each list of candidates.
@@ -48,13 +53,14 @@ class ModelProposer:
         seed, summary, parent = brief.steer.seed, await brief.summary(), await _parent_standing(brief)
         kept = "\nIt begins with an alpha of the user's. Keep to that alpha's idea." * brief.steer.seeded
         portfolio = await _portfolio(brief)
-        own = _candidate(seed) if seed else ""
+        own, picked = _candidate(seed) if seed else "", _parent_trial(brief)
 
         def matter(size: int) -> list[Section]:
             lineage = briefing.lineage(brief.ancestors, *_LINEAGE[size]) or "You start a new lineage."
             failed = [briefing.failures(each, _FAILURES[size]) for each in brief.ancestors[-1:]]
             return [
                 Section("Lineage", lineage + parent + kept),
+                Section("Your parent trial", picked and f"{picked}\n{_BUILD_ON_IT}"),
                 Section("Your parent's failed candidates, with their scores", "".join(failed)),
                 Section("The portfolio", portfolio * (size < 3)),
                 Section("Evidence from the whole run", summary * (size < 2)),
@@ -114,6 +120,7 @@ class ModelProposer:
             parent = briefing.lineage(brief.ancestors[-1:], 0, 1) * (size < 3)
             return [
                 Section("Lineage", f"{parent} {target}".strip(), ""),
+                Section("Your parent trial", _parent_trial(brief) * (size < 3), ""),
                 Section("The portfolio", portfolio * (size < 2), ""),
                 Section("Your hypothesis", brief.hypothesis, ""),
                 Section("Also tried", _history(brief, others, size), _history(brief, latest, size)),
@@ -205,7 +212,17 @@ class ModelProposer:
 
 def _origins(brief: Brief) -> Origins:
     won = {it.report.node: f"{it.report.node}/{it.report.winner.trial}" for it in brief.ancestors if it.report.winner}
+    if parent := brief.steer.parent_trial:
+        won |= dict.fromkeys(("parent", parent.name), parent.name)
     return {NEW_IDEA: NEW_IDEA, **won, **{trial.id: trial.id for trial in brief.trials}}
+
+
+def _parent_trial(brief: Brief) -> str:
+    """The trial that the scheduler has picked, if it picks trials, with its results and its rationale."""
+    if not (parent := brief.steer.parent_trial):
+        return ""
+    line = briefing.trial(parent.trial.model_copy(update={"id": parent.name, "revises": None}), detail=1)
+    return f"{line}. Gain {parent.gain:.1f}. {briefing.clipped(parent.trial.candidate.rationale, 400)}".strip()
 
 
 def _history(brief: Brief, trials: Sequence[Trial], size: int) -> str:
@@ -221,7 +238,7 @@ async def _portfolio(brief: Brief) -> str:
 
 async def _parent_standing(brief: Brief) -> str:
     """What would become of a new version of the parent, so that none is asked for only to be dropped."""
-    if not brief.ancestors:
+    if not brief.ancestors or brief.steer.parent_trial:
         return ""
     library = await brief.context.library(f"{brief.step}/library")
     if all(entry.name != brief.ancestors[-1].report.node for entry in library):

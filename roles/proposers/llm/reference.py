@@ -76,6 +76,7 @@ class Reference:
         fields = fields_in(brief.platform.catalogue)
         most, random = FIELDS[0], brief.context.random("fields")
         candidates = [*originals, *filter(None, [brief.steer.seed]), *(trial.candidate for trial in brief.trials)]
+        candidates += [parent.trial.candidate] if (parent := brief.steer.parent_trial) else []
         won = [x.report.winner.alpha.expression for x in reversed(brief.ancestors[-3:]) if x.report.winner]
         names = briefing.names_in([*(candidate.expression for candidate in candidates), *won])
         in_use = [fields.all[name] for name in names if name in fields.all]
