@@ -16,7 +16,7 @@ def offspring(parent: ParentTrial, resources: MoveContext, stock_level: bool) ->
     alpha = parent.trial.evidence.record.alpha
     if template := read_template(alpha.expression, resources.space.catalogue):
         for edit in _edits(template.under(alpha.settings), resources, stock_level):
-            yield edit and Draft(edit[0], f"starts from the parent trial, and {edit[1]}", parent.name)
+            yield edit and Draft(*edit, parent.name)
 
 
 def _edits(template: AlphaTemplate, resources: MoveContext, stock_level: bool) -> Iterator[Edit | None]:

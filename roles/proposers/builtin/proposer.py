@@ -13,6 +13,7 @@ from roles.proposers.base import Brief, Proposal
 from roles.proposers.builtin import moves, prose
 from roles.proposers.builtin.experiments import ExperimentQueue
 from roles.proposers.builtin.moves import MOST_TERMS, Draft, MoveContext, diagnose
+from roles.proposers.builtin.offspring import offspring
 from roles.proposers.builtin.ratings import Rating, best_ratings, idea_of, ratings_in, results_of
 from roles.proposers.builtin.screens import screens
 from roles.proposers.builtin.search_space import search_space_of
@@ -42,9 +43,11 @@ class BuiltinProposer:
     async def propose(self, brief: Brief, count: int) -> Proposal:
         builder = _CandidateBuilder(brief)
         openings: list[Callable[[], Draft | None]] = [builder.vary_seed] * (count - 1) if brief.steer.seed else []
+        if brief.steer.parent_trial:
+            openings += [builder.vary_parent_trial] * -(-count // 2)
         if builder.queues:
             openings += [builder.build] * (0 if builder.stock_level else count // 12)
-        elif builder.winners:
+        elif builder.winners and not brief.steer.parent_trial:
             openings += [builder.inherit] * round(count * 0.55)
         candidates = [candidate for draw in openings if (candidate := builder.first(draw))]
         candidates += [
@@ -106,6 +109,8 @@ class _CandidateBuilder:
             self.resources = replace(self.resources, ratings=best_ratings(self.ratings))
             self.queues = None if brief.steer.seeded else queues
         self.stock_level = bool(self.queues and self.queues.stock_level)
+        parent = brief.steer.parent_trial
+        self.offspring = offspring(parent, self.resources, self.stock_level) if parent else iter(())
         self.screened = {rating.idea for rating in self.ratings}
         self.inherited = {
             (c.expression, c.neutralization, c.decay, c.truncation)
@@ -230,6 +235,10 @@ class _CandidateBuilder:
         change = template and self.random.choice(moves.BLIND)(template, self.resources)
         return change and Draft(change[0], f"starts from the user's alpha, and {change[1]}")
 
+    def vary_parent_trial(self) -> Draft | None:
+        """The next version or relative of the trial that the scheduler has picked."""
+        return next(self.offspring, None)
+
     def inherit(self) -> Draft | None:
         """A step on from the parent's winner or, now and then, from the lineage's best."""
         if not self.winners:
@@ -259,7 +268,10 @@ class _CandidateBuilder:
         if leading and best.evidence and (not rivals or (unfit and (rivals == 1 or not self.stock_level))):
             return self.tune(best)
         source = survivor.evidence.source
-        return self.first(lambda: queues.refine(source)) or self.first(self.explore)
+        refined, parent = self.first(lambda: queues.refine(source)), self.brief.steer.parent_trial
+        if not refined and parent and survivor.candidate.derives_from == parent.name:
+            refined = self.first(self.vary_parent_trial)
+        return refined or self.first(self.explore)
 
     def tune(self, survivor: Trial) -> Candidate | None:
         """A change that the result calls for, to the survivor or to an earlier version of it that was better."""

@@ -235,3 +235,16 @@ async def test_a_model_says_what_each_candidate_derives_from(tmp_path, provider)
     later = [(it.candidate.derives_from, it.revises) for it in run.artifact(1).report.trials[4:]]
     assert later == [("new", None), ("pass1/slot4", "pass1/slot4"), (None, "pass2/slot1")]
     assert run.artifact(2).report.trials[0].candidate.derives_from == "0001/pass3/slot1"
+
+
+async def test_a_model_is_shown_the_parent_trial_and_may_name_it_as_an_origin(tmp_path, provider):
+    provider.script["propose"] = [
+        {"hypothesis": "h", "candidates": [{"expression": f"ts_mean({x}, 5)", "from": "parent"}]} for x in "abc"
+    ]
+    run = await model_search(tmp_path, provider.role(), nodes=3, scheduler={"policy": "pareto"})
+    pick = run.node(3)["decision"]["pick"]
+    shown = calls(tmp_path, "0003")[0].request.prompt.partition("## Your parent trial\n")[2].splitlines()[0]
+    assert shown.startswith(pick["trial"])
+    assert f"Gain {pick['own']['quality']:.1f}" in shown
+    assert [run.artifact(n).report.trials[0].candidate.derives_from for n in (2, 3)] == [None, pick["trial"]]
+    assert await reexecute(tmp_path) == (3, None)
