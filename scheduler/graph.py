@@ -16,7 +16,7 @@ _STRONGEST, _LEAST_STRUCTURE, _LEAST_CORRELATION = 30, 0.2, 0.1
 _NEAREST = 10
 """Novelty is the mean distance from so many references."""
 _OWN_SHARE, _TOLERANCE, _MOST_STEPS = 0.25, 1e-8, 100
-_WORK, _LEAST_STEPS = 60_000, 2
+_WORK = 50_000
 """Steps times trials, for each node. A large graph catches up over several nodes, so that none waits long for it."""
 
 
@@ -91,13 +91,14 @@ class TrialGraph:
         stale = first if references == list(self._references) else 0
         self._references = {number: self._likeness_to(number) for number in references}
         self.own[stale:, 2] = self._novelty(stale)
-        self.utilities = np.vstack([self.utilities, self.own[first:]])
+        typical = self.utilities.mean(axis=0) if first else self.own  # the best guess at a new trial's neighbours
+        self.utilities = np.vstack([self.utilities, _OWN_SHARE * self.own[first:] + (1 - _OWN_SHARE) * typical])
 
     def propagate(self, rules: Rules, most: int | None = None) -> int:
         """Move the utilities towards a mix of each trial's own and its neighbours', and give the number of steps."""
         if not self.names:
             return 0
-        most = most or min(_MOST_STEPS, max(_LEAST_STEPS, _WORK // len(self.names)))
+        most = most or min(_MOST_STEPS, max(1, _WORK // len(self.names)))
         shares = [(1 - _OWN_SHARE) * weight / sum(rules.relations) for weight in rules.relations]
         means = [relation.averaging() for relation in (self._generation, *self._alike)]
         steps, moved = 0, np.inf
