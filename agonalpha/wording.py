@@ -78,6 +78,11 @@ def reasons(decision: Mapping[str, Any]) -> list[str]:
     """Why the scheduler chose a node's parent, a sentence for each step down the tree."""
     if decision["policy"] in _POLICIES:
         return [_POLICIES[decision["policy"]]]
+    if pick := decision.get("pick"):
+        return _reasons_for_trial(pick)
+    if decision["policy"] == "pareto":
+        cause = "No trial was free to build on" if decision["dead_end"] else "The run had too few lineages for its size"
+        return [f"{cause}, so a new lineage began at the root."]
     sentences = []
     for step in decision["descent"]:
         bounds = ", ".join(f"{child} {bound:.3f}" for child, bound in step["bounds"].items())
@@ -87,6 +92,19 @@ def reasons(decision: Mapping[str, Any]) -> list[str]:
     if decision["dead_end"]:
         return [*sentences, "No node that was reached could take a new child, so a new lineage began at the root."]
     return [*sentences, f"{decision['parent']} had fewer children than its visits allow."]
+
+
+def _reasons_for_trial(pick: Json) -> list[str]:
+    figures = ", ".join(f"{name} {own:.2f} ({pick['propagated'][name]:.3f})" for name, own in pick["own"].items())
+    place = "at an end of that front" if pick["crowding"] is None else f"{pick['crowding']:.2f} from its neighbours"
+    stood = f" It stood {place}." * (pick["front_size"] > 1)
+    return [
+        f"It builds on the trial {pick['trial']}, as its attempt number {pick['attempts'] + 1}.",
+        f"That trial's own figures, and in brackets those mixed with related trials': {figures}.",
+        f"By the mixed ones it was on Pareto front {pick['front']}, which held {pick['front_size']:,} of the "
+        f"{pick['among']:,} trials with attempts left.{stood}",
+        *[f"Other nodes were at work on the {pick['passed_over']} that ranked higher."] * bool(pick["passed_over"]),
+    ]
 
 
 def verdict(alphas: Sequence[Json], portfolio: Json | None, validation: Json | None, trials: int) -> str:

@@ -49,7 +49,9 @@ def made_up_trial(name: str, origin: str | None, families: np.ndarray, luck: np.
 def time_pareto() -> None:
     tree, luck, pending = Tree(Rules(policy="pareto")), np.random.default_rng(0), deque[tuple[str, str | None]]()
     graph, families, references, times = tree.graph, luck.normal(size=(60, 1000)), deque[str](maxlen=40), []
-    print("\n| Trials | Edges and novelty, ms | Propagation, ms | Ranking, ms | The last two | Picks on the exact front |")
+    print(
+        "\n| Trials | Edges and novelty, ms | Propagation, ms | Ranking, ms | The last two | Picks on the exact front |"
+    )
     print("|--:|--:|--:|--:|--:|--:|")
     decision, exact = select(tree), []
     while len(graph.names) < TRIALS[-1]:

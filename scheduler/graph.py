@@ -124,8 +124,8 @@ class TrialGraph:
         for relation, weights in zip(self._alike, likeness, strict=True):
             relation.add(weights[:number])
         for reference, rows in self._references.items():
-            rows = self._references[reference] = with_room(rows, number + 1)
-            rows[number] = likeness[:, reference]
+            self._references[reference] = with_room(rows, number + 1)
+            self._references[reference][number] = likeness[:, reference]
 
     def _likeness_to(self, reference: int) -> Values:
         if (rows := self._references.get(reference)) is None:

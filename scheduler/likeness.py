@@ -3,7 +3,7 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ def with_room(rows: A, count: int) -> A:
         return rows
     longer = np.zeros_like(rows, shape=(2 * count, *rows.shape[1:]))
     longer[: len(rows)] = rows
-    return longer
+    return cast(A, longer)
 
 
 class Likeness:

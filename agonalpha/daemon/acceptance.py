@@ -9,6 +9,7 @@ from agonalpha.store.records import WinnerSummary
 from roles.artifact import Artifact
 from roles.library import LibraryEntry, rejection_reason
 from roles.tournament.tournament import TournamentRules
+from scheduler.graph import Growth
 from sim_adapters.keys import request_key
 
 
@@ -19,6 +20,7 @@ def complete_node(
     artifact: Artifact,
     ancestors: Sequence[Artifact],
     rules: TournamentRules,
+    growth: Growth | None,
 ) -> bool:
     """Store a reviewed node, and say whether it was accepted.
 
@@ -45,6 +47,7 @@ def complete_node(
         accepted=not rejection,
         objection=rejection,
         added=artifact.added,
+        growth=growth,
     )
     return not rejection
 

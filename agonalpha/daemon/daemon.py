@@ -24,6 +24,7 @@ from agonalpha.daemon.tree import StoredTree
 from agonalpha.journal.budget import SpentError
 from agonalpha.journal.context import NodeContext
 from agonalpha.journal.journal import Journal
+from agonalpha.journal.vertices import measure_growth
 from agonalpha.logs import log
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import RunState, WorkerStatus
@@ -185,9 +186,9 @@ class Daemon:
             above = lineage(node, self._nodes.tree.parents)[:-1]
             ancestors = [found for each in above if (found := self._artifact(each))]
             context = self._contexts[node] = NodeContext(self._journal, node, config.seed)
-            steer = steer_of(self._nodes.pending[node].steer, config.limits)
+            steer = steer_of(self._nodes.pending[node], ancestors, config.limits)
             try:
-                return self._complete(context, await pipeline.run(context, ancestors, steer), ancestors)
+                return await self._complete(context, await pipeline.run(context, ancestors, steer), ancestors)
             except PauseError as pause:
                 if pause.seconds is None:
                     raise
@@ -205,9 +206,10 @@ class Daemon:
         await asyncio.sleep(seconds)
         del self._held_up[node]
 
-    def _complete(self, context: NodeContext, artifact: Artifact, ancestors: Sequence[Artifact]) -> None:
+    async def _complete(self, context: NodeContext, artifact: Artifact, ancestors: Sequence[Artifact]) -> None:
+        growth = await measure_growth(context, artifact) if self._config.scheduler.policy == "pareto" else None
         accepted = complete_node(
-            self._journal, self._nodes, context, artifact, ancestors, self._config.tournament_rules
+            self._journal, self._nodes, context, artifact, ancestors, self._config.tournament_rules, growth
         )
         self._stop.complete(context.node, artifact.score, accepted=accepted)
         log.info("node completed", verdict=artifact.review.verdict, accepted=accepted)

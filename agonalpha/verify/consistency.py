@@ -66,8 +66,8 @@ class ConsistencyChecks:
             told[event["node"]] |= event | {"status": status, "number": int(event["node"])}
         for row in map(vars, self._reader.nodes()):
             said = told.pop(row["id"], {"status": None})
-            if decision := row["decision"]:
-                row, said = row | {"trial": decision.get("pick", {}).get("trial")}, {"trial": None} | said
+            if (row["decision"] or {}).get("pick", {}).get("trial") != said.get("trial"):
+                outcome.problems.append(f"Node {row['id']} differs from its events in its parent trial.")
             if keys := [key for key in row if key in said and row[key] != said[key]]:
                 outcome.problems.append(f"Node {row['id']} differs from its events in {', '.join(keys)}.")
         outcome.problems += [f"Node {node} is in the events but not in the tree." for node in told]
@@ -76,9 +76,9 @@ class ConsistencyChecks:
         odd = sorted({node for node, _ in frozen.items() ^ stored.items()})
         outcome.problems += [f"The report of node {node} is not the one that was frozen." for node in odd]
         outcome.checked = f"{decisions:,} decisions, and the tree against the events"
-        for event in read_events(json.dumps(it) for it in self._of("complete") if "trials" in it and self.journaled):
-            if isinstance(event, Complete) and not self._has_its_trials(event):
-                outcome.problems.append(f"The graph's trials of node {event.node} are not those of its report.")
+        for grown in read_events(json.dumps(it) for it in self._of("complete") if "trials" in it and self.journaled):
+            if isinstance(grown, Complete) and not self._has_its_trials(grown):
+                outcome.problems.append(f"The graph's trials of node {grown.node} are not those of its report.")
 
     def _has_its_trials(self, event: Complete) -> bool:
         """Margins and signatures were measured on the portfolio and the market, which the journal does not hold."""

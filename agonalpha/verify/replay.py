@@ -114,6 +114,7 @@ async def make_run(log: Log, folder: Path) -> None:
                             event.score,
                             fabricated=event.fabricated,
                             added=event.added,
+                            growth=event.growth,
                             expression=event.expression,
                         )
                     case Discard():

@@ -34,7 +34,8 @@ async def problems(folder):
 
 
 async def test_a_local_search_builds_on_the_picked_trials_and_can_be_checked(tmp_path):
-    config = {"run": (folder := tmp_path / "run"), "workers": 2, "budget": {"nodes": 5}, "tournament": {"candidates": 4}}
+    folder, seeds = tmp_path / "run", [{"expression": "a + b + c + d + e + f + g + h"}]
+    config = {"run": folder, "workers": 2, "budget": {"nodes": 5}, "tournament": {"candidates": 4}, "seeds": seeds}
     run = await search(config | PARETO, simulator=LocalSimulator(planted(), threads=1))
     picks, trials = picks_of(folder), {trial["name"]: trial for trial in trials_of(folder)}
     assert len(picks) >= 2
