@@ -22,6 +22,7 @@ from sim_adapters.market.contents import Panel
 from sim_adapters.market.periods import Period
 
 _CHANGEABLE = {"start_date", "end_date", "cost_bps", "borrow_bps", "capital"}
+_LONG_ONLY = "The book is long only, so its figures include the market's return. The long leg is what it adds to that."
 
 
 def from_portfolio(reader: Reader, moved: MarketSource, memory_mb: int, **changed: Any) -> Subject:
@@ -45,6 +46,8 @@ def from_portfolio(reader: Reader, moved: MarketSource, memory_mb: int, **change
 
     model = model_of(portfolio, market, periods_of(market, seal, portfolio.alpha))
     signal[rows] = np.where(view.members[rows], model.forecast(environment, closes), panels.NAN)
+
+    warnings += (_LONG_ONLY,) * model.rules.long_only
 
     def optimize(forecast: Panel) -> Panel:
         return trade(environment, np.nan_to_num(forecast[rows]), model.rules, days).weights

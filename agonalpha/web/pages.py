@@ -197,7 +197,10 @@ class Pages:
     def tear_sheet(self, node: str | None = None) -> Json:
         """The tear sheet of a node or of the portfolio, for which the run's market is opened."""
         if node is None:
-            return _tear_sheet(self.run.path, None, StoredPortfolio.require(self.run.reader).key)
+            held = StoredPortfolio.require(self.run.reader)
+            if not held.recorded_pnl():  # to fit it here, at each change, would take the search's cores
+                raise StopError("The portfolio's model is fitted when the search finishes. Its tear sheet follows.")
+            return _tear_sheet(self.run.path, None, held.key)
         row = self.run.reader.node(node)
         return _tear_sheet(self.run.path, row.id, row.winner and row.winner["request"]) | {"subject": row.id}
 

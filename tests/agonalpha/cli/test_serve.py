@@ -65,7 +65,7 @@ def test_killed_interrupted_and_served_with_other_threads_a_run_ends_the_same(tm
         with open_run(run) as opened:
             assert opened.status()["state"] == ("crashed" if stop == signal.SIGKILL else "stopped")
         assert ("resumes it" in out) == (stop != signal.SIGKILL)
-    command("serve", "--run", run, "--no-web")
+    assert "http://" not in command("serve", "--run", run, "--no-web")[1]
     same(run, whole)
 
 

@@ -161,6 +161,12 @@ async def test_a_refresh_keeps_focus_scrolling_a_selection_and_a_click(page, tmp
             await page.keyboard.press("Tab")
         assert await page.evaluate("document.activeElement.closest('.tile').innerText.startsWith('Best score')")
 
+        await page.route("**/pulse?*", lambda route: None)  # as from a server that is suspended
+        await expect(page.locator("#silent")).to_be_visible()
+        await expect(page.locator("#run .tag:visible, #workers:visible")).to_have_text(["state unknown"])
+        await page.unroute("**/pulse?*")
+        await expect(page.locator("#silent")).to_be_hidden()
+
         link = page.locator("tr[data-key='0001'] a").first
         await link.focus()
         await page.evaluate("getSelection().selectAllChildren(document.querySelector('#run b'))")

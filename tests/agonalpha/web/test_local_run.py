@@ -106,3 +106,4 @@ async def test_the_portfolios_curve_and_tear_sheet_agree_with_its_figures_and_th
     for kind, only in (("html", False), ("html", True), ("markdown", False)):
         text = export(folder, kind, tmp_path / f"report.{'html' if kind == 'html' else 'md'}", metrics_only=only)
         assert f"hold-out sharpe {figure}" in Page(text.read_text(encoding="utf-8")).text.lower()
+    assert f"Net Sharpe {searched['net_sharpe']:.2f} in the search period; net validation" in text.read_text("utf-8")

@@ -1,5 +1,6 @@
-"""The real commands, on the demo market."""
+"""`view`, and `verify` on a local market."""
 
+import shutil
 import signal
 import sqlite3
 import sys
@@ -12,26 +13,23 @@ from agonalpha.store import schema
 from agonalpha.store.checksums import with_checksum
 from agonalpha.verify import verify
 from tests.agonalpha.web.runs import Page, address, problems
-from tests.support.commands import command, finish, launch
+from tests.support.commands import finish, launch
 
 
 def text(url):
     return Page(httpx.get(url, timeout=100, trust_env=False).text).text
 
 
-def test_resimulating_finds_a_record_that_was_changed_and_sealed_again(tmp_path):
-    config, folder = tmp_path / "search.yaml", tmp_path / "run"
-    config.write_text("{run: run, tournament: {candidates: 2}}", encoding="utf-8")
-    _, err = command("serve", config, "--nodes", 1, "--no-web")
-    assert "http://" not in err
+def test_resimulating_finds_a_record_that_was_changed_and_sealed_again(local_run, tmp_path):
+    folder = shutil.copytree(local_run, tmp_path / "run")
     assert problems(folder, resimulate=True) == []
     with closing(sqlite3.connect(folder / "run.db")) as db, db:
         db.row_factory = sqlite3.Row
-        row = dict(db.execute("SELECT * FROM steps WHERE name = 'pass1/slot2/simulate'").fetchone())
+        row = dict(db.execute("SELECT * FROM steps WHERE node = '0001' AND name = 'pass1/slot1/simulate'").fetchone())
         row = with_checksum(row | {"pnl": row["pnl"][4:] + row["pnl"][:4]})
         db.execute(f"REPLACE INTO steps VALUES ({', '.join(f':{name}' for name in schema.steps.c.keys())})", row)  # noqa: SIM118
     *_, last = verify(folder, resimulate=True)
-    assert last.problems == ["The simulation 0001/pass1/slot2/simulate, run again, differs in its daily PnL."]
+    assert last.problems == ["The simulation 0001/pass1/slot1/simulate, run again, differs in its daily PnL."]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends SIGTERM")

@@ -11,6 +11,7 @@ from agonalpha import search
 from agonalpha.consultant.significance import discoveries
 from agonalpha.store.ledger import UnseenResult
 from sim_adapters.errors import RepairError, StopError
+from tests.agonalpha.web.runs import pages
 from tests.roles.llm.provider import KEY, Provider
 from tests.support.markets import market_of, random_panels
 from tests.support.stage import altered, invoke, invoke_json, proposing
@@ -90,6 +91,10 @@ async def test_only_what_holds_up_is_recommended_or_submitted_eliminated_trials_
         (True, False, False),
     ]
     (eliminated,) = found["recommended"]
+    listing, node = await pages(run.path, "/alphas", "/nodes/1")
+    assert f"Test Sharpe {eliminated['id']} {eliminated['expression']}" in listing.text
+    assert all(f"BRAIN id {alpha['alpha_id']}" in listing.text for alpha in found["alphas"])
+    assert ("Validation Sharpe" in node.text, "simulate --run" in node.text) == (True, False)
     assert {eliminated["expression"], *stage.submitted} == {"rank(a)", "rank(b)"}
     assert "2 of the 3 alphas" in (await invoke("alphas", "--run", run.path)).stdout
     assert (await invoke("brain", "alphas", "--run", run.path, "--best", "--ids")).stdout == f"{eliminated['id']}\n"
