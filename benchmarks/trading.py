@@ -77,7 +77,7 @@ def searched(arm: str, market: Path, seed: int, run: Path) -> tuple[pd.DataFrame
 
 def unsearched(arm: str, market: Path, seed: int) -> pd.DataFrame:
     terms = Terms(str(market), None, None, SIMULATIONS if arm in BASELINES else 0, cost_bps=COST_BPS)
-    blend = explored(BASELINES.get(arm, BASELINES["random"]), terms, seed).blends()[-1]
+    blend = explored(BASELINES.get(arm, BASELINES["random"]), terms, seed, backtests=False).blends()[-1]
     portfolio, periods = StoredPortfolio((), blend.model_dump(mode="json")), opened(str(market)).periods()
     simulator = PositionSimulator(opened(str(market)), periods.search, periods.holdout)
     execution = trade_portfolio(portfolio, simulator, periods).execution

@@ -124,7 +124,10 @@ def describe_search(portfolio: StoredPortfolio, track: Track, simulator: Positio
     if model := portfolio.model:
         base = portfolio.alpha.settings.model_copy(update={"neutralization": "MARKET"})
         versions = [Alpha(expression=model.formula, settings=base.model_copy(update={"decay": d})) for d in _DECAYS]
-        count, brief = len(model.formula_features), {"tree_share": model.tree_share, **model.rules.model_dump()}
+        count, brief = (
+            len(model.formula_features),
+            {"tree_share": model.tree_share, "tree_inputs": list(model.tree_inputs), **model.rules.model_dump()},
+        )
     else:
         alpha, count = as_one(shares_of(portfolio.members))
         versions, brief = [alpha], None

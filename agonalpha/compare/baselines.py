@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, cast
 
-import numpy as np
 from deap import algorithms, base, gp, tools
 
 from agonalpha.construction.basis import Blend, SignalBasis, SignalFit
@@ -20,7 +19,6 @@ from roles.portfolio.admission import Observation
 from roles.portfolio.selection import PortfolioRules, complexity_penalty, degrees_of_freedom
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import canonical, is_level_free, parse
-from sim_adapters.keys import negated
 from sim_adapters.local.backtester import Backtester
 from sim_adapters.protocol import Platform
 from sim_adapters.records import Alpha
@@ -66,11 +64,15 @@ class _SpentError(Exception):
 class Ledger:
     """Every simulation of one baseline, in order."""
 
-    def __init__(self, backtester: Backtester, platform: Platform, budgets: Sequence[int]) -> None:
+    def __init__(
+        self, backtester: Backtester, platform: Platform, budgets: Sequence[int], backtests: bool = True
+    ) -> None:
+        """Without `backtests` alphas are only offered to the model. That gives the same model sooner, but no `best`."""
+        self._backtests = backtests
         self._backtester, self.platform, self._budgets = backtester, platform, budgets
         self._objective = objective_of(platform.settings)
         self.seen: list[Observation] = []
-        self._scores: list[float] = []
+        self._best: tuple[float, Alpha | None] = 0.0, None
         self._known: dict[str, Observation | None] = {}
         self.fruitless = 0
         self.basis = SignalBasis.of(backtester.resolve(platform.settings)[1], platform, True, ())
@@ -93,27 +95,23 @@ class Ledger:
         free = is_level_free(parse(alpha.expression), self.platform.catalogue.fields)
         if not free and self._backtester.level_dependence(alpha):
             return None
-        result = self._backtester.simulate(alpha)
-        reflected = self._objective.side(result.record) < 0
-        record = (reflect(result) if reflected else result).record
-        seen = Observation.of(
-            f"0000/pass1/slot{len(self.seen) + 1}/simulate", alpha, record, 0, self._objective, reflected=reflected
+        result = self._backtester.simulate(alpha) if self._backtests else None
+        seen = Observation(
+            source=f"0000/pass1/slot{len(self.seen) + 1}/simulate", alpha=alpha, sharpe=0, turnover=0, t=0
         )
-        if not record.degenerate:
-            seen = self.basis.measure_now(seen).model_copy(update={"audited": True})
+        seen = self.basis.measure_now(seen).model_copy(update={"audited": True})
         self.learner.learn(Lesson(node="", observations=(seen,)))
         self.seen.append(seen)
-        self._scores.append(0.0 if record.degenerate else node_score(self._objective, record))
+        if result and not result.record.degenerate:
+            held = (reflect(result) if self._objective.side(result.record) < 0 else result).record
+            self._best = max(self._best, (node_score(self._objective, held), held.alpha), key=lambda pair: pair[0])
         self._blends += [self._blend() for _ in range(self._budgets[:-1].count(len(self.seen)))]
         self.fruitless = 0
         return seen
 
     def best(self) -> Alpha | None:
         """The alpha with the highest score, the way round that earns."""
-        if not any(self._scores):
-            return None
-        seen = self.seen[int(np.argmax(self._scores))]
-        return negated(seen.alpha) if seen.sharpe < 0 else seen.alpha
+        return self._best[1]
 
     def blends(self) -> list[Blend]:
         """The linear model at each of the budgets. For the last, the best near misses are offered once more."""

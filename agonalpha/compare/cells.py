@@ -74,7 +74,7 @@ def baseline_cell(baseline: Baseline, terms: Terms, seed: int) -> Json:
     return {"simulations": len(ledger.seen)} | scored(terms, portfolios, ledger.best())
 
 
-def explored(baseline: Baseline, terms: Terms, seed: int) -> Ledger:
+def explored(baseline: Baseline, terms: Terms, seed: int, backtests: bool = True) -> Ledger:
     """Run a baseline to the end of its budget, and give all that it simulated."""
 
     async def describe() -> Any:
@@ -87,7 +87,7 @@ def explored(baseline: Baseline, terms: Terms, seed: int) -> Ledger:
     market = opened(terms.market)
     backtester = Backtester(market, terms.holdout_start, max(DEFAULT_MEMORY_MB, memory_for(market)))
     with threadpool_limits(1, "blas"):
-        ledger = Ledger(backtester, asyncio.run(describe()), terms.budgets)
+        ledger = Ledger(backtester, asyncio.run(describe()), terms.budgets, backtests)
         explore(baseline, ledger, seed)
     return ledger
 

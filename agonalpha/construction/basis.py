@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from agonalpha.construction.classics import CLASSICS, classic_features
+from agonalpha.construction.classics import CLASSICS, chart_shapes, classic_features
 from agonalpha.construction.environment import Environment
 from agonalpha.construction.features import Feature, rank_codes
 from agonalpha.construction.filters import best_filters
@@ -55,6 +55,8 @@ class Blend(FrozenModel):
     features: tuple[Feature, ...]
     credibility: float
     """The share of its edge in the search period that is expected to be real."""
+    shapes: tuple[str, ...] = ()
+    """Further expressions that only boosted trees read."""
 
 
 class SignalBasis:
@@ -62,8 +64,8 @@ class SignalBasis:
 
     stock_level = True
 
-    def __init__(self, sample: Sample, base: Sequence[Feature]) -> None:
-        self.sample, self.base = sample, list(base)
+    def __init__(self, sample: Sample, base: Sequence[Feature], shapes: Sequence[str] = ()) -> None:
+        self.sample, self.base, self.shapes = sample, list(base), tuple(shapes)
         self.sketch_step = max(1, len(sample) // _SKETCH_ROWS) | 1
         self._cached = lru_cache(min(_CACHE_BYTES // max(len(sample), 1), 400))(self._signal)
         self.regression = self._latest = Regression(sample, [self._signal(feature.alpha) for feature in base])
@@ -77,7 +79,7 @@ class SignalBasis:
         base = classic_features(platform) if classics else []
         base += [Feature(name=f"known {place}", origin="known", alpha=alpha) for place, alpha in enumerate(known, 1)]
         days = range(days_before(view.market.dates, platform.settings.start_date or date.min), view.market.shape[0])
-        return cls(Sample(Environment(view, platform.settings), days), base)
+        return cls(Sample(Environment(view, platform.settings), days), base, chart_shapes(platform) if classics else ())
 
     @property
     def description(self) -> str:
@@ -171,7 +173,7 @@ class SignalFit:
             for feature, weight, cost in zip([*self._basis.base, *found], _shares(coefficients), penalties, strict=True)
         ]
         credibility = self._regression.credibility(coefficients)
-        return Blend(features=tuple(features), credibility=round(credibility, 4))
+        return Blend(features=tuple(features), credibility=round(credibility, 4), shapes=self._basis.shapes)
 
     def _even_odds(self, alpha: Signal, trials: int) -> float:
         """The gain at which an alpha is as likely real as not, where real signals are rare."""

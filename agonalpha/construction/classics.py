@@ -41,6 +41,31 @@ CLASSICS: tuple[tuple[str, str, tuple[int, ...]], ...] = (
 )
 """Each feature's name, its FASTEXPR with `{d}` for the window, and its windows in days."""
 
+_SHAPES = (
+    *("close / ts_delay(close, {d})", "close / ts_mean(close, {d})", "close / ts_max(high, {d})"),
+    *("close / ts_min(low, {d})", "ts_std_dev(close, {d}) / close", "ts_rank(close, {d})"),
+    *("ts_arg_max(high, {d})", "ts_arg_min(low, {d})", "ts_corr(close, ts_step(1), {d})"),
+    *("ts_regression(close, ts_step(1), {d}) / close", "ts_sum(returns, {d}) / ts_sum(abs(returns), {d})"),
+    *("ts_mean(sign(returns), {d})", "volume / ts_mean(volume, {d})", "ts_std_dev(volume, {d}) / volume"),
+    *("ts_corr(close, log(volume), {d})", "ts_corr(returns, log(volume / ts_delay(volume, 1)), {d})"),
+    "ts_std_dev(abs(returns) * volume, {d}) / ts_mean(abs(returns) * volume, {d})",
+    *("high / max(open, close)", "min(open, close) / low", "high / close", "low / close"),
+)
+_SHAPE_WINDOWS = (5, 10, 20, 30, 60)
+
+
+def chart_shapes(platform: Platform) -> list[str]:
+    """More classics, for the trees alone: the shape of a stock's recent chart, each measure over five windows.
+
+    They are too much alike for a linear model, while trees gain from telling one shape from another.
+    """
+    texts = dict.fromkeys(canonical(shape.format(d=days)) for shape in _SHAPES for days in _SHAPE_WINDOWS)
+    return [text for text in texts if _is_allowed(text, platform)]
+
+
+def _is_allowed(text: str, platform: Platform) -> bool:
+    return all(field in platform.catalogue.fields for field in fields_of(parse(text)))
+
 
 def classic_features(platform: Platform) -> list[Feature]:
     """The classics that the run's allowed fields can compute."""
@@ -52,6 +77,6 @@ def classic_features(platform: Platform) -> list[Feature]:
             alpha=Alpha(expression=canonical(template.format(d=days)), settings=settings),
         )
         for name, template, windows in CLASSICS
-        if all(field in platform.catalogue.fields for field in fields_of(parse(template.format(d=2))))
+        if _is_allowed(template.format(d=2), platform)
         for days in windows
     ]

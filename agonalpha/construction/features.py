@@ -1,12 +1,13 @@
 """An alpha as an input of the model: its daily ranks for the linear blend, and its raw values for the trees."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sim_adapters.base_model import FrozenModel
-from sim_adapters.fastexpr import Call, Expr, ordered, parse
+from sim_adapters.fastexpr import Call, Expr, canonical_text, ordered, parse
 from sim_adapters.local.universe_view import UniverseView
 from sim_adapters.market.contents import Indexes, Panel
 from sim_adapters.records import Alpha
@@ -60,6 +61,12 @@ def raw_expression(alpha: Alpha) -> Expr:
     while isinstance(expr, Call) and expr.operator in _STANDARDISERS:
         expr = expr.inputs[0]
     return with_settings(expr, alpha)
+
+
+def tree_inputs(features: Iterable[Feature], shapes: Iterable[str] = ()) -> tuple[str, ...]:
+    """The expressions that trees read: each feature's raw values, and then the chart's shapes."""
+    raw = (canonical_text(raw_expression(feature.alpha)) for feature in features)
+    return tuple(dict.fromkeys((*raw, *shapes)))
 
 
 def values_at(view: UniverseView, expr: Expr, cells: Indexes, *, cached: bool = True) -> Panel:

@@ -6,18 +6,18 @@ from functools import cache
 import numpy as np
 
 from agonalpha.construction.basis import Blend
-from agonalpha.construction.features import rank_codes
+from agonalpha.construction.features import rank_codes, tree_inputs
 from agonalpha.construction.formula import blend_formula
 from agonalpha.construction.model import FittedModel, trade, trade_universe
 from agonalpha.construction.optimizer import TradingRules
-from agonalpha.construction.regression import Regression, Signal, t_statistic
+from agonalpha.construction.regression import Regression, Signal
 from agonalpha.construction.risk import Matrix
-from agonalpha.construction.sample import Sample, less_daily_mean
-from agonalpha.construction.trees import LEAST_ROWS, TreeTrainer
+from agonalpha.construction.sample import Sample
+from agonalpha.construction.trees import LEAST_ROWS, TreeTrainer, compare, pilot_passes
 from sim_adapters.market.contents import Panel
 
-_PILOT_T, _TREES_T = 2.0, 3.0
-"""The t-statistics by which a pilot, and then the trees themselves, must add to the linear blend."""
+_TREES_T = 3.0
+"""The t-statistic by which the trees must add to the linear blend."""
 _MOST_TREE_SHARE = 0.6
 """The blend changes more slowly than the trees do, and holds up better in a market unlike any before."""
 _PERSISTENCE = 0.75
@@ -55,14 +55,14 @@ def fit_model(
     linear, boosted = model.forecast_parts(environment, signal_days)
     if trees and len(sample) >= LEAST_ROWS:
         check()
-        trainer = TreeTrainer(sample, blend.features, check)
-        if _compare(sample, linear.take(cells), trainer.pilot())[0] >= _PILOT_T:
-            grown = model.model_copy(update={"trees": trainer.grow(), "coefficients": (coefficients * 0).tolist()})
-            del trainer
-            boosted = grown.forecast_parts(environment, signal_days)[1]
-            t, share = _compare(sample, linear.take(cells), boosted.take(cells))
+        if pilot_passes(sample, tree_inputs(blend.features), linear.take(cells), check):
+            inputs = tree_inputs(blend.features, blend.shapes)
+            grown = {"trees": TreeTrainer(sample, inputs, check).grow(), "tree_inputs": inputs}
+            alone = model.model_copy(update={**grown, "coefficients": (coefficients * 0).tolist()})
+            boosted = alone.forecast_parts(environment, signal_days)[1]
+            t, share = compare(sample, linear.take(cells), boosted.take(cells))
             if t >= _TREES_T:
-                model = model.model_copy(update={"trees": grown.trees, "tree_share": min(share, _MOST_TREE_SHARE)})
+                model = model.model_copy(update={**grown, "tree_share": min(share, _MOST_TREE_SHARE)})
     rules = _choose_rules(sample, model.mix(linear, boosted), blend.credibility, long_only, check)
     formula, names = blend_formula(model, regression.covariance)
     return model.model_copy(update={"rules": rules, "formula": formula, "formula_features": tuple(names)})
@@ -74,12 +74,14 @@ def refit_model(sample: Sample, blend: Blend, like: FittedModel) -> FittedModel:
     It trades as `like` does, and gives trees the same share.
     """
     regression, penalties = _regress(sample, blend)
-    trees = (TreeTrainer(sample, blend.features, lambda: None).grow_one(),) if like.trees and blend.features else ()
+    inputs = tree_inputs(blend.features, blend.shapes) if like.trees else ()
+    trees = (TreeTrainer(sample, inputs, lambda: None).grow_one(),) if inputs else ()
     return FittedModel(
         features=blend.features,
         fold_ends=(),
         coefficients=(regression.coefficients(penalties).round(8).tolist(),),
         trees=trees,
+        tree_inputs=inputs,
         tree_share=like.tree_share if trees else 0.0,
         rules=like.rules,
     )
@@ -90,19 +92,6 @@ def _regress(sample: Sample, blend: Blend) -> tuple[Regression, Matrix]:
     codes = (rank_codes(sample.environment.view, feature.alpha, sample.cells) for feature in blend.features)
     regression = Regression(sample, [Signal(str(place), each) for place, each in enumerate(codes)])
     return regression, np.array([np.inf if it.penalty is None else it.penalty for it in blend.features])
-
-
-def _compare(sample: Sample, linear: Panel, boosted: Panel | Matrix) -> tuple[float, float]:
-    """The t-statistic of what the trees add on the rows that they forecast, and their share in the best mix."""
-    covered = boosted != 0
-    both = np.array([less_daily_mean(part[covered], sample.day_of_row[covered]) for part in (linear, boosted)])
-    gram, labels = both @ both.T + 1e-9 * np.eye(2), sample.labels[covered].astype(np.float64)
-    blocks = sample.bounds.searchsorted(np.flatnonzero(covered), side="right")
-    if len(set(blocks[[0, -1]] if len(blocks) else ())) < 2:
-        return 0.0, 0.0
-    sums = np.bincount(blocks - blocks[0], (both[1] - both[0] * gram[0, 1] / gram[0, 0]) * labels)
-    slopes = np.maximum(np.linalg.solve(gram, both @ labels), 0)
-    return t_statistic(sums.astype(np.float64)), round(float(slopes[1] / (slopes.sum() or 1)), 2)
 
 
 def _choose_rules(

@@ -27,6 +27,8 @@ class FittedModel(FrozenModel):
     """Of the features' standardised ranks: a row for each fold, and a last one for all later days."""
     trees: tuple[str, ...] = ()
     """Each fold's boosted trees, as LightGBM's text. Empty unless cross-validation favours them."""
+    tree_inputs: tuple[str, ...] = ()
+    """The expressions that they read."""
     tree_share: float = 0.0
     rules: TradingRules = TradingRules()
     formula: str = ""
@@ -55,7 +57,8 @@ class FittedModel(FrozenModel):
         if self.trees:
             cells, width = np.flatnonzero(view.members[rows]), view.members.shape[1]
             boosted.put(
-                cells, trees.predict(view, self.features, self.trees, cells + rows.start * width, folds[cells // width])
+                cells,
+                trees.predict(view, self.tree_inputs, self.trees, cells + rows.start * width, folds[cells // width]),
             )
         return linear, boosted
 

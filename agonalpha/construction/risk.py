@@ -1,14 +1,16 @@
 """The risk model: how stocks' returns move together, estimated for each day from earlier days alone.
 
 A day's covariance is `loadings @ loadings.T + diag(specific ** 2)`. The factors are the principal components of recent
-returns, and then the market's groups and size for whatever those leave unexplained.
+returns, and then the market's groups and size for what those leave unexplained, and last the `styles`.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from agonalpha.construction.styles import StyleModel
 from sim_adapters.local.execution import Exchange
 from sim_adapters.local.limits import HALTED
 from sim_adapters.local.universe_view import UniverseView
@@ -42,7 +44,7 @@ class RiskModel:
         self.specific: Panel = np.empty((days, stocks), np.float32)
         """Each stock's own daily volatility, as known at each close."""
         self.residuals: Panel = np.empty((days, stocks), np.float32)
-        """Each day's returns less what the factors explain, and 0 where a stock did not trade."""
+        """Each day's returns less what the components, groups and size explain, and 0 where a stock did not trade."""
         self._loadings: list[Panel] = []
         joined, recent = np.zeros(stocks, bool), np.full(stocks, np.nan)
         for start in range(0, days, REFIT_DAYS):
@@ -51,9 +53,14 @@ class RiskModel:
             self._loadings.append(loadings.astype(np.float32))
             self._follow(slice(start, start + REFIT_DAYS), loadings, specific, joined, recent)
 
+    @cached_property
+    def styles(self) -> StyleModel:
+        """They are estimated on first use, from what the other factors leave."""
+        return StyleModel(self._view, self.residuals, self.specific)
+
     def loadings(self, day: int) -> Panel:
         """Stocks by factors, in daily return for one standard deviation of a factor."""
-        return self._loadings[day // REFIT_DAYS]
+        return np.hstack([self._loadings[day // REFIT_DAYS], self.styles.loadings(day)])
 
     def _returns(self, rows: slice) -> Matrix:
         halted = self._exchange.restrictions[rows] & HALTED == HALTED

@@ -16,23 +16,25 @@ LABEL_SCALE = 40
 """A label of one standard deviation has this code. Labels are clipped at three."""
 _MOST_ROWS = 1_000_000
 """A larger market is sampled every few days."""
-_HALF_LIFE_AT_10_BPS = 2.0
+_HALF_LIFE_AT_10_BPS = 2.8
 """Coming days lose weight in the label with this half-life. It grows as the cost's root: dear trades must last."""
+_COMMON_SHARE = 0.3
+"""A label keeps this share of what the risk factors explain, apart from the market: the book cannot hedge it all."""
 _MOST_BLOCKS, _LEAST_BLOCKS = 96, 12
 
 
 class Sample:
     """The rows that a model is fitted on, in order of time, cut into blocks of days and those into folds.
 
-    A row's label is the stock's coming residual return, in units of its own volatility, from the first day that a
-    position could earn. It reads no day past `days`. A stock that could not be traded then has no row.
+    A row's label is the stock's coming return, mostly its own, in units of its own volatility, from the first day that
+    a position could earn. It reads no day past `days`. A stock that could not be traded then has no row.
     """
 
     def __init__(self, environment: Environment, days: range) -> None:
         self.environment, self.days = environment, days
         view, risk, lag, signalling = environment.view, environment.risk, environment.lag, environment.signal_days(days)
         half_life = _HALF_LIFE_AT_10_BPS * math.sqrt(environment.typical_cost_bps(days) / 10)
-        stride = max(1, round(half_life), math.ceil(view.sizes[days.start : days.stop].sum() / _MOST_ROWS))
+        stride = max(1, math.ceil(half_life / 1.8), math.ceil(view.sizes[days.start : days.stop].sum() / _MOST_ROWS))
         half_life = max(half_life, (stride - 1) / 2)
         self.horizon = max(1, math.ceil(4 * half_life))
         """How many days' returns a label holds."""
@@ -44,9 +46,12 @@ class Sample:
         weights = 0.5 ** (np.arange(self.horizon, dtype=np.float32) / max(half_life, 0.1))
         self.overlap = max(1.0, float(weights.sum() ** 2 / (weights @ weights)) / stride)
         """How many rows of one stock hold as much news as one independent row would."""
+        returns, members = np.nan_to_num(environment.exchange.returns[: days.stop]), view.members[: days.stop]
+        returns -= (returns * members).sum(axis=1, keepdims=True) / np.maximum(view.sizes[: days.stop, None], 1)
+        returns = returns * _COMMON_SHARE + risk.residuals[: days.stop] * (1 - _COMMON_SHARE)
         for ahead, weight in enumerate(weights):
             earning = self.signal_days[self.signal_days + lag + ahead < days.stop] + lag + ahead
-            coming[: len(earning)] += risk.residuals[earning] * weight
+            coming[: len(earning)] += returns[earning] * weight
         places, stocks = np.nonzero(self.present)
         self.day_of_row: Indexes = self.signal_days[places]
         self.cells: Indexes = self.day_of_row * view.members.shape[1] + stocks
@@ -87,7 +92,7 @@ def less_daily_mean(values: NDArray[np.floating], day_of_row: Indexes) -> NDArra
     return centred
 
 
-def _standardised(values: Panel, day_of_row: Indexes) -> Codes:
+def _standardised(values: NDArray[np.floating], day_of_row: Indexes) -> Codes:
     centred = less_daily_mean(values, day_of_row)
     variances = np.bincount(day_of_row, centred * centred) / np.maximum(np.bincount(day_of_row), 1)
     scores = less_daily_mean(np.clip(centred / np.sqrt(np.maximum(variances, 1e-12))[day_of_row], -3, 3), day_of_row)

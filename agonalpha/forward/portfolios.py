@@ -82,7 +82,9 @@ class BlendStrategy(_PortfolioStrategy):
 
     def admit(self, day: int, library: Library, candidates: Candidates) -> tuple[Library, list[LibraryChange]]:
         sample = Sample(self._environment, range(self._origin.periods.search.start, day + 1))
-        basis = SignalBasis(sample, [it for it in library.features if it.origin != "search"])
+        searched = self._origin.portfolio.blend if self._origin.portfolio else None
+        assert searched
+        basis = SignalBasis(sample, [it for it in library.features if it.origin != "search"], searched["shapes"])
         portfolio, members, changes = self._select(basis, library, candidates)
         assert isinstance(portfolio.fit, SignalFit) and library.model
         blend = portfolio.fit.blend({it.name: it.alpha for it in members}, candidates.trials)

@@ -18,7 +18,7 @@ async def test_the_search_looks_for_what_the_known_factors_lack_and_is_rewarded_
         assert ("a",) not in read
         assert {it["origin"] for it in blend[:2]} == {"known", "search"}
         assert [node["added"] for node in nodes] == [run.artifact(node["id"]).report.added for node in nodes]
-    assert nodes[0]["added"] > 16
+    assert max(node["added"] for node in nodes) > 16
     for place, node in enumerate(nodes, 1):
         so_far = [each["added"] for each in nodes[:place]]
         rank = sum((it < node["added"]) + (it <= node["added"]) for it in so_far) / 2

@@ -54,7 +54,7 @@ def test_the_coefficients_are_those_of_least_squares_on_the_rows(place):
 
 def test_no_fold_learns_from_a_label_that_reaches_into_it():
     sample = basis(environment(panels(), cost_bps=40)).sample
-    assert sample.horizon == 16
+    assert sample.horizon == 23
     for fold, (start, stop) in enumerate(zip(sample.fold_days, sample.fold_days[1:], strict=False)):
         days = sample.day_of_row[sample.training_rows(fold)]
         assert len(days) > len(sample) / 2
