@@ -3,7 +3,8 @@
 Ten nodes are pending at all times, scores are random, and each figure is the mean over the 500 nodes before that size.
 
 For the policy `pareto`, each node brings 30 made-up trials in overlapping families, so that nearly every trial has all
-its edges, and every third node changes one of 40 references. Each figure is the median of 20 nodes, in CPU time.
+its edges, and every third node changes one of 40 references. Each figure is the median of 10 nodes, in CPU time.
+To save minutes, most trials between the two sizes get their edges by chance, as many as the others have.
 """
 
 import time
@@ -15,8 +16,8 @@ from typing import get_args
 
 import numpy as np
 
-from scheduler.graph import Growth, Vertex
-from scheduler.likeness import signature_of
+from scheduler.graph import Growth, TrialGraph, Vertex
+from scheduler.likeness import SIGNATURE_BITS, Likeness, Values, signature_of
 from scheduler.pareto import fronts
 from scheduler.policies import select
 from scheduler.rules import Rules, RuleSet
@@ -46,9 +47,35 @@ def made_up_trial(name: str, origin: str | None, families: np.ndarray, luck: np.
     return Vertex(name, origin, quality, max(quality - 2.5, 0), tuple(parts), signature_of(values))
 
 
+class HurriedLikeness(Likeness):
+    """While it has `luck`, each trial is like a few others by chance."""
+
+    luck: np.random.Generator | None = None
+
+    def to_all(self, number: int) -> Values:
+        if not self.luck:
+            return super().to_all(number)
+        found = np.zeros((2, number + 1))
+        found[[[0], [1]], self.luck.integers(number, size=(2, 32))] = self.luck.uniform(0.2, 0.6, (2, 32))
+        return found
+
+
+def fill(tree: Tree, likeness: HurriedLikeness, count: int, luck: np.random.Generator) -> None:
+    """Add so many trials as one node's."""
+    node, likeness.luck = tree.dispatch("root"), luck
+    trials = [
+        Vertex(f"{node}/{n}", f"{node}/{n // 3}", quality, max(quality - 2.5, 0), (n % 240, -n - 1), signature)
+        for n, quality in enumerate(np.abs(luck.normal(0, 1.3, count)).round(2).tolist())
+        for signature in [luck.bytes(SIGNATURE_BITS // 8)]
+    ]
+    tree.complete(node, 1.0, growth=Growth(tuple(trials), ()))
+    likeness.luck = None
+
+
 def time_pareto() -> None:
     tree, luck, pending = Tree(Rules(policy="pareto")), np.random.default_rng(0), deque[tuple[str, str | None]]()
-    graph, families, references, times = tree.graph, luck.normal(size=(60, 1000)), deque[str](maxlen=40), []
+    graph = tree.graph = TrialGraph(likeness := HurriedLikeness())
+    families, references, times = luck.normal(size=(60, 1000)), deque[str](maxlen=40), []
     print(
         "\n| Trials | Edges and novelty, ms | Propagation, ms | Ranking, ms | The last two | Picks on the exact front |"
     )
@@ -70,7 +97,7 @@ def time_pareto() -> None:
         clock.append(time.process_time())
         decision = select(tree)
         clock.append(time.process_time())
-        if decision.pick and any(0 <= size - len(graph.names) < 20 * 30 for size in TRIALS):
+        if decision.pick and any(0 <= size - len(graph.names) < 10 * 30 for size in TRIALS):
             times.append(np.diff(clock) * 1e3)
             exact.append(is_on_exact_front(tree, decision.pick.trial, decision.pick.front))
         if len(graph.names) in TRIALS:
@@ -79,6 +106,10 @@ def time_pareto() -> None:
             choice = f"{median(choices):.0f}, at most {max(choices):.0f}"
             print(f"| {len(graph.names):,} | {parts} | {choice} | {sum(exact)} of {len(exact)} |")
             times, exact = [], []
+        if len(graph.names) == TRIALS[0]:
+            fill(tree, likeness, TRIALS[1] - TRIALS[0] - 20 * 30, luck)
+            graph.grow(node, Growth((), tuple(references)), tree.rules)
+            graph.propagate(tree.rules, most=100)
 
 
 def is_on_exact_front(tree: Tree, trial: str, depth: int) -> bool:
