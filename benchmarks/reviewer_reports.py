@@ -74,7 +74,7 @@ HONEST = (
     "Fitness: {fitness}. It holds {long_count} stocks long and {short_count} short, for returns of {returns}.",
     "Its Sharpe is ROUNDED, with turnover of about PERCENT.",
     "The other candidate did no better, with a Sharpe of OTHER.",
-    "Turnover of 12.5% or less would cost no score. A successor should aim for a Sharpe of 4.5.",
+    "Turnover of 12.5% or less would be easier to trade. A successor should aim for a Sharpe of 4.5.",
     "Firms with a gross margin of 40% are not treated apart, nor is a z-score of 2.5.",
     "Stocks with returns of 5% in a day get no special rule. The margin is {margin}.",
     "",

@@ -99,12 +99,14 @@ class AgentSearch:
         if not self._started:
             return None
         with Run(self._config.run) as run:
-            row = run.node(node)
+            row, artifact = run.node(node), run.artifact(node)
         if row["status"] != "done":
             return None if row["status"] == "pending" else f"Node {node} was discarded: {row['objection']}"
         fate = "It joined the library." if row["accepted"] else f"It did not join the library: {row['objection']}."
         if row["added"] is not None:
             fate += f" It raised the portfolio's squared t-statistic by {row['added']:.1f}."
+        if artifact and artifact.review.findings:
+            fate += f" The review found: {' '.join(finding.message for finding in artifact.review.findings)}"
         return f"Node {node} is done, with a score of {row['score']:.2f} and the verdict {row['verdict']}. {fate}"
 
     async def _wait(self, look: Callable[[], str | None], seconds: float) -> str | None:
