@@ -7,8 +7,7 @@ PRICES are files as `benchmarks.fills` takes them. LEDGER is a script that share
 market is sealed from 2018, and every arm pays 10 bps. The arms:
 
     default    `agonalpha serve --cost-bps 10`, and then `agonalpha holdout --weights`
-    root-only  the same without the tree
-    pareto     the same with parents picked on the graph of trials
+    tree, root-only, pareto    each scheduler policy, with 50 nodes and no boosted trees, so that members matter most
     long-only  the default's run, served again with `--long-only`; its figure is the information ratio
     classics   the same pipeline on the classic library alone, with no search
     random, genetic    the baselines of `agonalpha compare`, through the same pipeline and with as many simulations
@@ -46,8 +45,8 @@ from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.run import import_market
 
 SEAL, COST_BPS, SIMULATIONS = date(2018, 1, 2), 10, 3200
-ARMS = ("default", "classics", "random", "genetic", "qlib", "long-only", "root-only", "pareto")
-_POLICIES = {"root-only": "root", "pareto": "pareto"}
+ARMS = ("default", "classics", "random", "genetic", "qlib", "long-only", "tree", "root-only", "pareto")
+_POLICIES = {"tree": "tree", "root-only": "root", "pareto": "pareto"}
 _UNSEEDED = ("classics", "qlib")
 
 
@@ -64,7 +63,8 @@ def command(*arguments: object) -> dict[str, float]:
 def searched(arm: str, market: Path, seed: int, run: Path) -> tuple[pd.DataFrame, dict[str, float]]:
     flags = ["--market", market, "--cost-bps", COST_BPS, "--seed", seed]
     if arm in _POLICIES:
-        (config := run.with_suffix(".yaml")).write_text(f"scheduler: {{policy: {_POLICIES[arm]}}}\n", encoding="utf-8")
+        keys = {"scheduler": {"policy": _POLICIES[arm]}, "budget": {"nodes": 50}, "portfolio": {"trees": False}}
+        (config := run.with_suffix(".yaml")).write_text(json.dumps(keys), encoding="utf-8")
         flags.append(config)
     if arm == "long-only":
         shutil.copytree(run.with_name(run.name.replace(arm, "default")), run, dirs_exist_ok=True)
@@ -141,7 +141,7 @@ def measure(options: argparse.Namespace, prices: Path) -> None:
 
 def report(out: Path) -> None:
     cells = pd.DataFrame([json.loads(file.read_bytes()) for file in out.glob("*.json")])
-    usual, rows = cells[(cells.seed <= 3) | cells.arm.isin(_UNSEEDED)], []
+    usual, rows = cells[~cells.arm.isin(list(_POLICIES))], []
     for arm in (arm for arm in ARMS if arm in set(usual.arm)):
         means = usual[usual.arm == arm].groupby("market").mean(numeric_only=True)
         overall = means.mean()
@@ -151,9 +151,9 @@ def report(out: Path) -> None:
     columns = (*sorted(set(cells.market)), "Mean", "Before costs", "At 20 bps", "Net returns", "Traded a day")
     print_table(["Arm", *(f">{name}" for name in columns)], rows)
     table = cells.pivot(index=["market", "seed"], columns="arm", values="net_sharpe")
-    for arm in _POLICIES:
-        if arm in table and len(pairs := table[["default", arm]].dropna()) > 1:
-            gap = figure(interval(list(pairs["default"] - pairs[arm])), "+")
+    for arm in ("root-only", "pareto"):
+        if {"tree", arm} <= set(table) and len(pairs := table[["tree", arm]].dropna()) > 1:
+            gap = figure(interval(list(pairs["tree"] - pairs[arm])), "+")
             print(f"The tree against {arm}, over {len(pairs)} pairs: {pairs.mean().round(2).to_dict()}, {gap}")
 
 
