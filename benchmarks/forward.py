@@ -29,7 +29,7 @@ import psutil
 from tests.support.commands import COMMAND
 from tests.support.markets import write_market
 
-SEAL, COST_BPS, MINED = "2014-01-02", 10, 5
+SEAL, COST_BPS, NODES, MINED = "2014-01-02", 10, 20, 3
 KILLS = 20
 
 
@@ -51,7 +51,8 @@ def searched(prices: Path, work: Path) -> Path:
         table = pd.read_parquet(prices)
         table[table.date.isin(sorted(set(table.date))[:-3])].to_parquet(work / "first.parquet")
         timed("data", "import", work / "first.parquet", "--out", work / "first", "--holdout-start", SEAL)
-        timed("serve", "--market", work / "first", "--run", run, "--cost-bps", COST_BPS, "--workers", 1, "--no-web")
+        search = ["--cost-bps", COST_BPS, "--nodes", NODES, "--workers", 1, "--no-web"]
+        timed("serve", "--market", work / "first", "--run", run, *search)
     return run
 
 
@@ -100,7 +101,7 @@ def daily(given: argparse.Namespace) -> None:
     days, ask = sorted(set(table.date))[-4:], ["positions", "--run", run, "--market", market, "--capital", 10**8]
     ask += ["--start", f"{str(days[0])[:4]}-11-01"]
     timed(*ask)
-    for place in range(3):
+    for place in range(2):
         table[table.date.isin(days[place : place + 2])].to_parquet(given.work / "new.parquet")
         timed("data", "import", given.work / "new.parquet", "--out", market, "--append")
         found = timed(*ask)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from agonalpha.analysis.caveats import has_earlier_method
 from agonalpha.config.model import BudgetConfig
-from agonalpha.daemon.start import continue_search
 from agonalpha.forward.origin import Candidates, Origin
 from agonalpha.store.copying import copy_run
 from agonalpha.store.reader import Reader
@@ -45,6 +44,8 @@ async def mine(origin: Origin, folder: Path, market: Market, nodes: int) -> tupl
 
     One worker does it, so that the same days always give the same tree. The run's caps on models still hold.
     """
+    from agonalpha.daemon.start import continue_search
+
     copy_run(origin.reader.folder, folder)
     caps, settings = origin.config.caps, origin.settings
     budget = BudgetConfig(nodes=nodes, tokens=caps.tokens, usd=caps.usd)

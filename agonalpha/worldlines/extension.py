@@ -8,7 +8,6 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from scipy.signal import lfilter
 from threadpoolctl import threadpool_limits
 
 from agonalpha.worldlines.manifest import Manifest
@@ -25,7 +24,6 @@ from agonalpha.worldlines.scenarios import WorldlineSource, find_worldline
 from sim_adapters.base_model import digest
 from sim_adapters.errors import UsageError
 from sim_adapters.importer.open import MarketSource, open_market
-from sim_adapters.importer.run import store_market
 from sim_adapters.market import Market, derived
 from sim_adapters.market.contents import (
     FIRST_DAY,
@@ -83,6 +81,8 @@ def extend_market(
         contents = _Extension(base, manifest).contents()
     if out is None:
         return Market(contents)
+    from sim_adapters.importer.run import store_market
+
     names = [FIRST_DAY, RANK, FLAGS, *contents.fields, *map(counts_of, contents.fields)]
     names += [offsets_of(name) for name, field in contents.fields.items() if field.kind == "VECTOR"]
     store_market(contents, names, Path(out).expanduser(), digest(manifest.model_dump_json())[:12])
@@ -170,7 +170,9 @@ class _Extension:
             logs[name] = close + (side * reach - session) / 2
         logs["vwap"] = sum(logs.values(), np.zeros(1)) / 4
         bars = {name: np.exp(values).astype(np.float32) for name, values in logs.items()}
-        wander = lfilter([np.sqrt(1 - _VOLUME_MEMORY**2)], [1, -_VOLUME_MEMORY], noise(random.standard_normal), axis=0)
+        wander = noise(random.standard_normal)
+        for day in range(1, len(wander)):
+            wander[day] = _VOLUME_MEMORY * wander[day - 1] + (1 - _VOLUME_MEMORY**2) ** 0.5 * wander[day]
         activity = by_day([stage.volume for stage in stages]) * np.exp(_VOLUME_NOISE * wander - _VOLUME_NOISE**2 / 2)
         bars["volume"] = (usual_volume(self._base, self._recent) * activity).astype(np.float32)
         return bars

@@ -11,7 +11,6 @@ from difflib import get_close_matches
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import softmax
 
 from agonalpha.worldlines.manifest import Stage
 from sim_adapters.errors import UsageError
@@ -134,10 +133,11 @@ def _gap_to_anchors(market: Market, recent: RecentMarket, stage: Stage, before: 
     directions = recent.covariance_with(np.vstack([baskets / sizes[:, None], slopes]))
     for _ in range(_STEPS):
         ends = moves + gap
-        missed = wanted - np.append(np.log(baskets @ np.exp(ends) / sizes), slopes @ ends)
+        worth = baskets * np.exp(ends)
+        missed = wanted - np.append(np.log(worth.sum(axis=1) / sizes), slopes @ ends)
         if np.abs(missed).max() < _PRECISION:
             return gap
-        sensitivity = np.vstack([softmax(np.where(baskets, ends, -np.inf), axis=1), slopes]) @ directions.T
+        sensitivity = np.vstack([worth / worth.sum(axis=1, keepdims=True), slopes]) @ directions.T
         step = np.linalg.lstsq(sensitivity, missed, rcond=1e-10)[0] @ directions
         gap += step / max(1.0, np.abs(step).max())
     raise UsageError(
