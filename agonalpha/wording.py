@@ -83,6 +83,8 @@ def reasons(decision: Mapping[str, Any]) -> list[str]:
     if decision["policy"] == "pareto":
         cause = "No trial was free to build on" if decision["dead_end"] else "The run had too few lineages for its size"
         return [f"{cause}, so a new lineage began at the root."]
+    if decision["policy"] != "tree":
+        return [f"The policy {decision['policy']} chose it."]
     sentences = []
     for step in decision["descent"]:
         bounds = ", ".join(f"{child} {bound:.3f}" for child, bound in step["bounds"].items())

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from agonalpha.construction.features import with_settings, wrap_in_call
 from sim_adapters.fastexpr import ExpressionError, canonical, parse, render
 from sim_adapters.fastexpr.tree import Call, Expr
 from sim_adapters.records import Alpha
@@ -40,16 +41,7 @@ def as_one(members: Sequence[tuple[float, Alpha]]) -> tuple[Alpha, int]:
 
 
 def _term(share: float, alpha: Alpha) -> Expr:
-    settings, part = alpha.settings, parse(alpha.expression)
-    if settings.decay > 1:
-        part = _applied(f"ts_decay_linear(x, {settings.decay}, dense=true)", part)
-    group = settings.neutralization.lower()
-    if group != "none":
-        part = _applied("normalize(x)" if group == "market" else f"group_neutralize(x, {group})", part)
-    return _applied(f"scale(x, scale={share})", part)
-
-
-def _applied(text: str, part: Expr) -> Expr:
-    call = parse(text)
-    assert isinstance(call, Call)
-    return Call(call.operator, (part, *call.inputs[1:]), call.attributes)
+    part = with_settings(parse(alpha.expression), alpha)
+    if alpha.settings.neutralization.lower() == "market":
+        part = wrap_in_call("normalize(x)", part)
+    return wrap_in_call(f"scale(x, scale={share})", part)

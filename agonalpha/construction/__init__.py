@@ -2,5 +2,5 @@
 
 During a search, `basis` judges each candidate by what it adds to a linear model of stocks' coming returns (`sample`,
 `features`, `regression`). Afterwards `fitting` adds boosted trees (`trees`) and chooses how to trade (`optimizer`,
-`risk`), and `book` trades the fitted model on any days. docs/portfolio.md gives the method.
+`risk`), and `model` trades the fitted model on any days. docs/portfolio.md gives the method.
 """

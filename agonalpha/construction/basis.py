@@ -94,7 +94,7 @@ class SignalBasis:
         )
 
     def set_calendar(self, alpha: Alpha) -> None:
-        """The sample has its own days."""
+        """Does nothing: the sample already fixes the days."""
 
     def series_of(self, alpha: Alpha) -> Signal:
         return self._cached(alpha)
@@ -144,12 +144,12 @@ class SignalFit:
         return [round(self._regression.gain(alpha), 2) for alpha in alphas]
 
     def correlations(self, alpha: Signal, others: Sequence[Signal]) -> Matrix:
-        """Of their ranks, on a part of the rows."""
+        """The size of its rank correlation with each of the others, on a subsample of the rows."""
         step = self._basis.sketch_step
         return np.abs([alpha.sketch(step) @ other.sketch(step) for other in others])
 
     def improvement(self, place: int, newcomer: Signal) -> float:
-        """Less the price of the newcomer's further choices: among many versions, one always fits the noise better."""
+        """The rise in squared t, less a price for further fields and windows: some version always fits the noise."""
         rise = self._regression.gain(newcomer, self._first + place) ** 2 - float(self.gains[place]) ** 2
         member = self.members[place]
         price = _PRICE_OF_CHOICE if newcomer.fields & member.fields - _PRICES else _PRICE_BETWEEN_IDEAS

@@ -34,7 +34,7 @@ class Feature(FrozenModel):
     """Its ridge penalty, which is higher the likelier it is luck. None leaves it out of the linear blend."""
 
 
-def applied(text: str, part: Expr) -> Expr:
+def wrap_in_call(text: str, part: Expr) -> Expr:
     """The call that `text` spells, with `part` in place of its first input."""
     call = parse(text)
     assert isinstance(call, Call)
@@ -44,15 +44,15 @@ def applied(text: str, part: Expr) -> Expr:
 def with_settings(expr: Expr, alpha: Alpha) -> Expr:
     """An expression with the alpha's decay and group neutralization written out."""
     if alpha.settings.decay > 1:
-        expr = applied(f"ts_decay_linear(x, {alpha.settings.decay}, dense=true)", expr)
+        expr = wrap_in_call(f"ts_decay_linear(x, {alpha.settings.decay}, dense=true)", expr)
     group = alpha.settings.neutralization.lower()
-    return expr if group in ("none", "market") else applied(f"group_neutralize(x, {group})", expr)
+    return expr if group in ("none", "market") else wrap_in_call(f"group_neutralize(x, {group})", expr)
 
 
 def rank_expression(alpha: Alpha) -> Expr:
     """The alpha's rank among the universe's stocks, from 0 to 1."""
     expr = with_settings(ordered(parse(alpha.expression)), alpha)
-    return expr if isinstance(expr, Call) and expr.operator == "rank" else applied("rank(x)", expr)
+    return expr if isinstance(expr, Call) and expr.operator == "rank" else wrap_in_call("rank(x)", expr)
 
 
 def raw_expression(alpha: Alpha) -> Expr:
@@ -69,9 +69,9 @@ def tree_inputs(features: Iterable[Feature], shapes: Iterable[str] = ()) -> tupl
     return tuple(dict.fromkeys((*raw, *shapes)))
 
 
-def values_at(view: UniverseView, expr: Expr, cells: Indexes, *, cached: bool = True) -> Panel:
+def values_at(view: UniverseView, expr: Expr, cells: Indexes) -> Panel:
     """An expression's values at cells of the view, each `day * stocks + stock`."""
-    with view.engine.evaluate(expr, cached=cached) as panel:
+    with view.engine.evaluate(expr) as panel:
         return panel.take(cells)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agonalpha.construction.features import applied, rank_expression
+from agonalpha.construction.features import rank_expression, wrap_in_call
 from agonalpha.construction.model import FittedModel
 from agonalpha.construction.risk import Matrix
 from sim_adapters.fastexpr import Call, Expr, ExpressionError, canonical, operator_count, render
@@ -26,7 +26,7 @@ def blend_formula(model: FittedModel, covariance: Matrix) -> tuple[str, list[str
         weights = np.linalg.solve(gram[np.ix_(tried, tried)], target[tried])
         shares = weights / (np.abs(weights).sum() or 1)
         terms = tuple(
-            applied(f"x * {share:.4f}", applied("quantile(x)", cores[place]))
+            wrap_in_call(f"x * {share:.4f}", wrap_in_call("quantile(x)", cores[place]))
             for place, share in zip(tried, shares, strict=True)
         )
         try:

@@ -48,7 +48,7 @@ class OptimizerState:
     """What the optimizer carries from one day to the next."""
 
     scores: Matrix
-    """Each stock's smoothed forecast, NaN if it has had none."""
+    """Each stock's smoothed forecast, NaN while it is out of the universe."""
     aversion: float = 0.0
     """The price of risk that keeps the book at its size. 0 before the first day."""
 
@@ -62,6 +62,8 @@ class Optimizer:
 
     def target(self, day: int, forecast: Row, held: Row) -> Row:
         """The weights to trade to, by what is known at a day's close. NaN leaves a position as it is.
+
+        A forecast that is the same for all stocks gives no position, or for a long-only book the universe.
 
         Args:
             day: The close at which the forecast was made.
@@ -117,6 +119,7 @@ class Optimizer:
         if (new := _z_scores(forecast[members].astype(np.float64))) is None:
             return None
         old = self.state.scores[members]
+        self.state.scores[:] = np.nan  # A stock that comes back to the universe starts afresh.
         smoothed = self.state.scores[members] = np.where(np.isnan(old), new, old + self._rules.smoothing * (new - old))
         return _z_scores(smoothed)
 

@@ -74,7 +74,7 @@ def _sum_products(x: Codes, y: Codes, bounds: Indexes, out: Matrix) -> None:
 
 
 def t_statistic(sums: Matrix, least_variance: float = 0.0) -> float:
-    """That of the total of some blocks' sums."""
+    """The t-statistic of the total of some blocks' sums, taking the blocks as independent."""
     variance = max(float(sums.var(ddof=1)) * len(sums), least_variance)
     return float(sums.sum()) / math.sqrt(variance) if variance > 0 else 0.0
 
@@ -100,7 +100,7 @@ class Regression:
 
     @cached_property
     def inverse(self) -> Matrix:
-        """That of the signals' covariance. One over a diagonal entry is the variance that is a signal's own."""
+        """The inverse of the signals' covariance. One over a diagonal entry is the variance that is a signal's own."""
         return np.asarray(np.linalg.inv(self.covariance + _TINY_PENALTY * np.eye(len(self.signals))), np.float64)
 
     @cached_property
@@ -110,7 +110,7 @@ class Regression:
         return coefficients, self._moments - (self._gram @ coefficients[:, :, None])[:, :, 0]
 
     def variance(self, signal: Signal) -> float:
-        """It is 1 for a signal without ties or gaps."""
+        """The variance of a signal's scaled ranks, which is 1 without ties or gaps."""
         return float(signal.times(signal, self.sample).sum())
 
     def gain(self, candidate: Signal, without: int | None = None) -> float:

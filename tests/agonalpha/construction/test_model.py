@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 from agonalpha.construction import fitting
 from agonalpha.construction.fitting import fit_model
 from agonalpha.construction.model import FittedModel, trade, trade_universe
-from agonalpha.construction.optimizer import TradingRules, _descend
+from agonalpha.construction.optimizer import Optimizer, TradingRules, _descend
 from sim_adapters.fastexpr import MAX_OPERATORS, operator_count, parse
 from tests.agonalpha.construction.markets import DAYS, FIRST, GROUPS, STOCKS, basis, blend, environment, panels, sharpe
 
@@ -73,6 +73,17 @@ def test_a_halted_stock_is_left_alone(source):
     weights = traded(halted, TradingRules()).weights[401 - FIRST : 421 - FIRST, 5]
     assert weights[0] != 0
     assert (weights == weights[0]).all()
+
+
+def test_a_stock_that_returns_to_the_universe_brings_no_old_forecast(source):
+    halted = source | {"volume": source["volume"].copy()}
+    halted["volume"][401, 5] = 0
+    optimizer = Optimizer(environment(halted), TradingRules(smoothing=0.05))
+    for day, view in ((400, 3), (401, 3), (402, -3)):
+        forecast = source["a"][day].copy()
+        forecast[5] = view
+        target = optimizer.target(day, forecast, np.zeros(STOCKS, np.float32))
+    assert target[5] < 0
 
 
 def test_dearer_trades_and_weaker_evidence_both_slow_the_book(source):

@@ -46,7 +46,7 @@ Launch: TypeAlias = Callable[[KernelArgs], None]
 
 
 class Operands(NamedTuple):
-    """`KernelArgs` as a time-series or group kernel takes them. It fills the stocks, or days, `first` to `last`."""
+    """A kernel's arguments. A time-series kernel fills `out[:, first:last]`, and a group kernel `out[first:last]`."""
 
     x: Panel
     y: Panel

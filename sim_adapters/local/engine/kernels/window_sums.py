@@ -128,7 +128,7 @@ def slide(
 
 
 def sliding(function: Callable[..., None]) -> Launch:
-    """Compile a kernel that works in blocks of days, and make its launcher."""
+    """Decorates a rolling-window kernel: compiles it, and gives a launcher that shares the stocks among threads."""
     return down_columns(kernel(function), lambda days, stocks, window: window * _LARGEST_STATE)
 
 

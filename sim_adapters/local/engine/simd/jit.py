@@ -124,7 +124,7 @@ def auto_vectorised(function: _Function) -> _Function:
 
 
 def pasted(function: _Function) -> _Function:
-    """A large helper with one caller, pasted in as source so that its code is not compiled twice."""
+    """Inline a large helper as source, so that it is not also compiled by itself."""
     return cast(_Function, Kernel(function, inline="always"))
 
 

@@ -141,7 +141,7 @@ def _reduced(x: Lanes) -> tuple[Lanes, Lanes]:
 
 @inlined
 def exp_times(x: Lanes, twos: Lanes) -> Lanes:
-    """e^x * 2^twos. The power of two is applied in halves, which reach further."""
+    """e^x * 2^twos, for whole `twos`. The power is applied as two factors, since one alone could overflow."""
     small, more = _reduced(x)
     twos = lesser(200, greater(-200, twos + more))
     return (1 + small) * reinterpret(((twos >> 1) + 127) << 23) * reinterpret((twos - (twos >> 1) + 127) << 23)
