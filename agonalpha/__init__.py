@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from agonalpha.adding import add_field
     from agonalpha.backtest import Backtest, open_market, simulate
     from agonalpha.config.model import Config
     from agonalpha.daemon.start import search
@@ -72,6 +73,7 @@ __all__ = [
     "WalkForward",
     "Winner",
     "Year",
+    "add_field",
     "analyze",
     "evaluate",
     "extend_market",
@@ -86,6 +88,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "agonalpha.adding": ("add_field",),
     "agonalpha.backtest": ("Backtest", "open_market", "simulate"),
     "agonalpha.config.model": ("Config",),
     "agonalpha.factor_analysis": ("TearSheet", "analyze"),

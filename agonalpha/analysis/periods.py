@@ -7,9 +7,11 @@ from agonalpha.store.records import MarketRead, RunMeta, UnseenPeriods
 from agonalpha.unseen import now, reads_of, record_read
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.local.method import METHOD
+from sim_adapters.local.simulator import LocalSimulator
 from sim_adapters.market import Market, Periods
 from sim_adapters.market.periods import days_before
 from sim_adapters.market.store import is_store
+from sim_adapters.protocol import Simulator
 
 
 def keep_back(market: Market, periods: Periods, stored: RunMeta, folder: Path) -> UnseenPeriods:
@@ -33,7 +35,7 @@ def keep_back(market: Market, periods: Periods, stored: RunMeta, folder: Path) -
             return kept
     seal = sealed.first if sealed else market.dates[-1].item() + timedelta(days=1)
     ends = {"validation": unseen.last, "holdout": market.dates[-1].item()}
-    return {
+    stored_periods: UnseenPeriods = {
         "first": str(unseen.first),
         "last": str(unseen.last),
         "seal": str(seal),
@@ -41,6 +43,16 @@ def keep_back(market: Market, periods: Periods, stored: RunMeta, folder: Path) -
         "exposed": market.seal(seal) < market.seal(),
         "fingerprints": {name: [str(last), _fingerprint(market, last)] for name, last in ends.items()},
     }
+    if market.added:
+        stored_periods["added"] = market.added
+    return stored_periods
+
+
+def keep_fields(simulator: Simulator, stored: RunMeta) -> Simulator:
+    """The simulator of a stored run, which is not yet loaded, blind to the fields that its market has gained since."""
+    if isinstance(simulator, LocalSimulator) and "periods" in stored:
+        simulator.added = stored["periods"].get("added", [])
+    return simulator
 
 
 def changed_days(market: Market, periods: UnseenPeriods, *, holdout: bool) -> str | None:

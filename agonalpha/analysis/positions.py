@@ -39,6 +39,7 @@ def market_of(meta: RunMeta, moved: MarketSource = None, *, holdout: bool = Fals
     seal = seal_of(meta)
     try:
         market = open_market(meta["config"]["simulator"]["market"] if moved is None else moved)
+        market = market.with_added(meta["periods"].get("added", ()))
         chosen = {key: platform[key] for key in ("universe", "start_date", "end_date")}
         _, view, _ = Backtester(market, seal, memory_for(market)).resolve(Settings(**chosen))
         if method_fingerprint(view.market.fingerprint, meta["periods"].get("method", 1)) != platform["fingerprint"]:

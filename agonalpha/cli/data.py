@@ -1,4 +1,4 @@
-"""`agonalpha data import`, `info` and `extend`."""
+"""`agonalpha data import`, `add`, `info` and `extend`."""
 
 import codecs
 import dataclasses
@@ -26,6 +26,16 @@ Columns = Annotated[list[str] | None, _repeatable("HEADER=NAME", "What a column 
 DateOrder = Annotated[Literal["dmy", "mdy", "ymd"] | None, typer.Option(help="For dates like 03/04/2020.")]
 Decimal = Annotated[Literal["point", "comma"] | None, typer.Option(help="For numbers like 1.234.")]
 Encoding = Annotated[str | None, typer.Option(help="Of text files that are not UTF-8, such as gbk.")]
+Duplicates = Annotated[Literal["first", "last"] | None, typer.Option(help="Which of two rows counts.")]
+Lag = Annotated[int | None, typer.Option(min=0, max=3650, help="Days from a slower row's date until it was known.")]
+Allow = Annotated[list[str] | None, _repeatable("FIELD", "Keep a field that would be set aside.")]
+Timezone = Annotated[str | None, typer.Option(help="The exchange's, such as America/New_York, for intraday bars.")]
+FileTimezone = Annotated[str | None, typer.Option(help="That of bars' times which name none. Default: the exchange's.")]
+Hours = Annotated[str | None, typer.Option(help="Such as 09:30-11:30,13:00-15:00. Default: as the first bars show.")]
+Stamped = Annotated[Literal["start", "end"] | None, typer.Option(help="Which of a bar's edges its time is.")]
+SessionFields = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=FORMULA", help="A field from each day's bars. Repeat the option.")
+]
 
 
 @app.command("import")
@@ -41,10 +51,8 @@ def import_(
     date_order: DateOrder = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
-    duplicates: Annotated[Literal["first", "last"] | None, typer.Option(help="Which of two rows counts.")] = None,
-    lag: Annotated[
-        int | None, typer.Option(min=0, max=3650, help="Days from a slower row's date until it was known.")
-    ] = None,
+    duplicates: Duplicates = None,
+    lag: Lag = None,
     back_adjusted: Annotated[
         bool | None,
         typer.Option("--back-adjusted/--not-back-adjusted", help="Whether price levels know of later splits. They do."),
@@ -54,10 +62,15 @@ def import_(
         list[str] | None, _repeatable("SYMBOL:DATE", "A spliced move that is real, or `all`.")
     ] = None,
     splice: Annotated[list[str] | None, _repeatable("SYMBOL:DATE", "A kept move that is false.")] = None,
-    allow: Annotated[list[str] | None, _repeatable("FIELD", "Keep a field that would be set aside.")] = None,
+    allow: Allow = None,
     all_securities: Annotated[
         bool, typer.Option("--all-securities", help="Let indices, funds and bonds into the universes.")
     ] = False,
+    timezone: Timezone = None,
+    file_timezone: FileTimezone = None,
+    hours: Hours = None,
+    stamped: Stamped = None,
+    session_field: SessionFields = None,
     memory: Annotated[float, typer.Option(min=0, help="The most memory to use, in GB.")] = 4.0,
     replace: Annotated[bool, typer.Option("--replace", help="Replace the market in --out.")] = False,
     append: Annotated[bool, typer.Option("--append", help="Add later days to the market in --out.")] = False,
@@ -82,12 +95,57 @@ def import_(
         splice=_items(splice),
         allow=_items(allow),
         all_securities=all_securities,
+        timezone=timezone,
+        file_timezone=file_timezone,
+        hours=hours,
+        stamped=stamped,
+        session_fields=_formulas(session_field),
         memory=memory,
         replace=replace,
         append=append,
         same_basis=same_basis,
     )
     _report(import_market([source.expanduser() for source in sources], out.expanduser(), options), as_json)
+
+
+@app.command()
+def add(
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="SRC", help="Tables of scores or figures, or intraday bars.")
+    ],
+    market: Annotated[Path, typer.Option(help="The market's folder.")],
+    name: Annotated[str | None, typer.Option(help="The field's name. Default: each column's header.")] = None,
+    columns: Columns = None,
+    date_order: DateOrder = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    duplicates: Duplicates = None,
+    lag: Lag = None,
+    allow: Allow = None,
+    timezone: Timezone = None,
+    file_timezone: FileTimezone = None,
+    hours: Hours = None,
+    stamped: Stamped = None,
+    session_field: SessionFields = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace a field that was added before.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Add fields, such as a model's scores, to a market. They are screened for look-ahead."""
+    from sim_adapters.importer.adding import add_to_store
+
+    options = dataclasses.replace(
+        reading_options(columns, date_order, decimal, encoding),
+        duplicates=duplicates,
+        lag=lag,
+        allow=_items(allow),
+        timezone=timezone,
+        file_timezone=file_timezone,
+        hours=hours,
+        stamped=stamped,
+        session_fields=_formulas(session_field),
+        replace=replace,
+    )
+    _report(add_to_store(market.expanduser(), [source.expanduser() for source in sources], name, options), as_json)
 
 
 @app.command()
@@ -136,6 +194,13 @@ def reading_options(columns: Columns, date_order: DateOrder, decimal: Decimal, e
         decimal=decimal,
         encoding=encoding,
     )
+
+
+def _formulas(given: list[str] | None) -> dict[str, str]:
+    pairs = [text.partition("=") for text in given or ()]
+    if wrong := [name for name, _, formula in pairs if not formula]:
+        raise UsageError(f"--session-field takes NAME=FORMULA, such as 'swing=std(returns)', not {wrong[0]!r}.")
+    return {name.strip().lower(): formula.strip() for name, _, formula in pairs}
 
 
 def _items(given: list[str] | None) -> list[str]:

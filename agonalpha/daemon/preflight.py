@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from agonalpha.analysis.caveats import standing_caveats
+from agonalpha.analysis.periods import keep_fields
 from agonalpha.config.loading import ConfigError, PartialConfig, read_config
 from agonalpha.config.roles import ProposerConfig, ReviewerConfig
 from agonalpha.daemon.resume import keep_brain_settings, plan_start
@@ -105,7 +106,10 @@ class _Checks:
             )
         if section.cluster and not self._ping:
             section = section.model_copy(update={"cluster": None})
-        async with aclosing(section.build()) as simulator:
+        built = section.build()
+        with suppress(AgonAlphaError, OSError):  # The check of the run reports those.
+            keep_fields(built, stored_meta(self._config.run))
+        async with aclosing(built) as simulator:
             platform = self._platform = await simulator.describe()
         self._built = simulator
         settings = platform.settings

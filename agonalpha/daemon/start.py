@@ -10,7 +10,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from agonalpha.analysis.caveats import standing_caveats
-from agonalpha.analysis.periods import announce_seal
+from agonalpha.analysis.periods import announce_seal, keep_fields
 from agonalpha.analysis.validation import validate_afterwards
 from agonalpha.config.loading import ConfigSource, load_config
 from agonalpha.config.model import Config
@@ -86,7 +86,7 @@ async def _serve(
         for role in texts:
             getattr(config, role).require_keys()
         use = {"source": str(config.run.resolve()), "power_pool": config.limits.power_pool}
-        async with aclosing(simulator or config.simulator.build(**use)) as simulator:
+        async with aclosing(keep_fields(simulator or config.simulator.build(**use), stored)) as simulator:
             config = settle_combining(config, isinstance(simulator, LocalSimulator))
             platform = keep_brain_settings(await simulator.describe(), config)
             platform = choose_score(restrict_platform(platform, config), config.score)

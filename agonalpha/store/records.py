@@ -67,6 +67,8 @@ class UnseenPeriods(TypedDict):
     """The run's seal is earlier than the market's own."""
     fingerprints: NotRequired[dict[str, list[str]]]
     """For `validation` and `holdout`, the period's last day and the fingerprint of the market up to it."""
+    added: NotRequired[list[str]]
+    """The fields that had been added to the market when the run began. It never sees later ones."""
 
 
 class MarketRead(TypedDict):

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from agonalpha.analysis.caveats import has_earlier_method
+from agonalpha.analysis.periods import keep_fields
 from agonalpha.daemon.setups import read_setups
 from agonalpha.store.reader import Reader
 from agonalpha.verify.audits import check_audits
@@ -34,7 +35,7 @@ def verify(folder: Path, *, resimulate: bool = False) -> Iterator[Outcome]:
             checks["simulations"] = lambda outcome: outcome.notes.append(UNREPEATABLE)
         elif resimulate:
             setups = read_setups(reader)
-            simulator = local_simulator(setups)
+            simulator = keep_fields(local_simulator(setups), reader.meta())
             if "periods" in reader.meta():
                 checks["validation"] = partial(check_unseen_days, reader)
             checks["simulations"] = partial(check_simulations, reader, simulator=simulator, setup=setups[-1])

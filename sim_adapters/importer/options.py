@@ -27,6 +27,12 @@ class ImportOptions:
     splice: Sequence[str] = ()
     allow: Sequence[str] = ()
     all_securities: bool = False
+    timezone: str | None = None
+    file_timezone: str | None = None
+    hours: str | None = None
+    stamped: Literal["start", "end"] | None = None
+    session_fields: Mapping[str, str] = field(default_factory=dict)
+    """The formula of each `--session-field`, by name."""
     memory: float = 4.0
     """In GB."""
     replace: bool = False

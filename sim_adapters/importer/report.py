@@ -24,7 +24,7 @@ _EXCLUDED = {
 }
 _STANDING = (
     "adjusted_by set_aside allowed cut carried undated_groups excluded bad_bars raw_volume has_members other_basis "
-    "lent_labels volume_adjusted day_later delisting_returns"
+    "lent_labels volume_adjusted day_later delisting_returns added"
 )
 _MOVES = ("spliced", "breaks", "unit_slips", "false_steps", "unlinked")
 
@@ -38,6 +38,33 @@ class Move:
     ratio: float
     split: float | None = None
     """The new shares for each old one, if the move was recognised as a split."""
+
+
+@dataclass
+class SessionReport:
+    """How intraday bars were read. `step` is a bar's length in seconds, and `bars` counts those within the hours."""
+
+    hours: str
+    step: int
+    by_end: bool
+    beside_daily: bool = False
+    bars: int = 0
+    sessions: int = 0
+    off_hours: int = 0
+    early_closes: list[str] = field(default_factory=list)
+
+    def notes(self) -> Iterator[str]:
+        """The report in sentences."""
+        length = f"{self.step // 60}-minute" if self.step % 60 == 0 else f"{self.step}-second"
+        yield (
+            f"Read {self.bars:,} {length} bars as {self.sessions:,} sessions of {self.hours}, each bar stamped by its "
+            f"{'end' if self.by_end else 'start'}, and dropped {self.off_hours:,} outside those hours. "
+            "Overrule that with --hours and --stamped."
+        )
+        if self.early_closes:
+            yield f"Trading stopped early on {abridge(self.early_closes)}."
+        if self.beside_daily:
+            yield "Prices and volumes are the daily data's. A session counts only on a day when its stock has a close."
 
 
 @dataclass
@@ -96,6 +123,9 @@ class ImportReport:
     readjusted: int = 0
     revised: list[str] = field(default_factory=list)
     not_continued: list[str] = field(default_factory=list)
+    sessions: SessionReport | None = None
+    added: list[str] = field(default_factory=list)
+    """The fields that were added to the finished market."""
 
     @classmethod
     def carried_over(cls, stored: Mapping[str, Any]) -> "ImportReport":
@@ -119,7 +149,8 @@ class ImportReport:
 
     def notes(self, fields: Container[str]) -> tuple[str, ...]:
         """The report in sentences, for a market that has those fields."""
-        return (*self._on_adjustments(), *self._on_prices(), *self._on_fields(fields), *self._on_rows())
+        sessions = self.sessions.notes() if self.sessions else ()
+        return (*sessions, *self._on_adjustments(), *self._on_prices(), *self._on_fields(fields), *self._on_rows())
 
     def _on_adjustments(self) -> Iterator[str]:
         if self.adjusted_by:
@@ -203,6 +234,7 @@ class ImportReport:
             yield f"Joined by the date on which each value was known, and held until the next: {abridge(slower)}."
         if undated := [name for name in self.undated_groups if name in fields]:
             yield f"These groups have no dates, so today's labels stand for the past too: {abridge(undated)}."
+        yield from map(note_on_adding, self.added)
         if self.not_continued:
             yield f"The new days have no {abridge(self.not_continued)}."
         if self.missing:
@@ -242,6 +274,11 @@ class ImportReport:
             yield f"Dropped {self.undated_rows:,} rows of slower data that do not say when they became known."
         if self.empty_files:
             yield f"No data in {abridge(self.empty_files)}."
+
+
+def note_on_adding(name: str) -> str:
+    """What a market says of a field that was added to it."""
+    return f"The field {name} was added after the import. A run that began before that goes on without it."
 
 
 def _count(items: list[Move], noun: str) -> str:

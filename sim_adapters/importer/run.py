@@ -7,17 +7,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 from filelock import FileLock, Timeout
 from threadpoolctl import threadpool_limits
 
+from sim_adapters.catalogue import Field
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.importer.build.builder import MarketBuilder
 from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.build.side_files import add_groups, read_members
 from sim_adapters.importer.build.writer import Add
+from sim_adapters.importer.intraday.sessions import SessionReducer, settle_sessions
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.columns import ColumnNames
 from sim_adapters.importer.read.rows import PART_BYTES, Rows, lookalikes
@@ -49,7 +52,7 @@ def import_in_memory(source: Source, options: ImportOptions | None = None) -> Ma
 def import_market(sources: Sequence[Source], out: Path, options: ImportOptions) -> Market:
     """Import the sources into the folder `out`, and open the market that results."""
     _check_destination(out, options)
-    with _held(out):
+    with held(out):
         _check_destination(out, options)
         base = Market(store.read_store(out)) if options.append else None
         if base and WORLDLINE in base.contents.record:
@@ -68,7 +71,7 @@ def store_market(contents: Contents, arrays: Sequence[str], out: Path, tag: str)
         _check_destination(out, ImportOptions())
 
     check()
-    with _held(out):
+    with held(out):
         check()
         for left in filter(store.is_part, list(out.iterdir())):  # by a writer that was killed
             left.unlink()
@@ -96,7 +99,7 @@ def _check_destination(out: Path, options: ImportOptions) -> None:
 
 
 @contextmanager
-def _held(out: Path) -> Iterator[None]:
+def held(out: Path) -> Iterator[None]:
     """Keeps other imports out, and takes back the folders that it made if no market comes of them."""
     made = [folder for folder in (out, *out.parents) if not folder.exists()]
     try:
@@ -126,11 +129,7 @@ def _import(
     names = ColumnNames(options.columns, report)
     with tempfile.TemporaryFile(dir=scratch) as file:
         rows = Rows(file)
-        for group in lookalikes(stored := list(base.symbols) if base else []):
-            rows.symbols.tell_apart(stored[position] for position in group)
-        report.empty_files = read_sources(sources, rows, names, options)
-        if not rows.symbols.texts:
-            raise StopError(f"There is no row of data in {', '.join(report.empty_files[:5])}. Export it again.")
+        sessions, record = read_rows(sources, rows, names, options, base)
         if not rows.stocks_with_close:
             raise StopError("No row has a close. Add the file of prices, or name the column with --columns NAME=close.")
         if options.groups:
@@ -149,15 +148,15 @@ def _import(
         report.has_members = has_members
         builder = MarketBuilder(rows, grid, names, options, report)
         with threadpool_limits(1, "blas"):  # On products this small, its threads only spin.
-            fields = builder.build(holdout_start, back_adjusted, members, add)
+            fields = builder.build(holdout_start, back_adjusted, members, sessions, add)
 
-    report.duplicates, report.conflicts = grid.duplicates, len(grid.conflicts)
+    report.duplicates += grid.duplicates
+    report.conflicts += len(grid.conflicts)
     report.stray_dates = grid.stray_dates.astype(str).tolist()
     report.undated_rows = rows.undated
     report.renamed = {name: header for name, header in names.renamed().items() if name in {*fields, "symbol"}}
     report.missing = [name for name in ("open", "high", "low", "volume", "sector") if name not in fields]
-    earlier = base.contents.record.get("sources", []) if base else []
-    paths = [str(path.resolve()) for path in (*sources, options.groups, options.members) if isinstance(path, Path)]
+    record["sources"] = list_sources(base, [*sources, options.groups, options.members])
     return Contents(
         name="",
         dates=grid.dates,
@@ -167,9 +166,44 @@ def _import(
         load=dict[str, Array]().__getitem__,
         back_adjusted=back_adjusted,
         notes=report.notes(fields),
-        record=builder.record | {"findings": asdict(report), "sources": list(dict.fromkeys(earlier + paths))},
+        record=builder.record | record | {"findings": asdict(report)},
         has_flags=True,
     )
+
+
+def read_rows(
+    sources: Sequence[Source],
+    rows: Rows,
+    names: ColumnNames,
+    options: ImportOptions,
+    market: Market | None,
+    *,
+    priced: bool = False,
+) -> tuple[dict[str, Field], dict[str, Any]]:
+    """Read sources into `rows`, for a new market or for that one. If it is `priced`, bars give it no daily prices.
+
+    Returns the fields that intraday bars were reduced to, and what the market's record keeps of how that was done.
+    """
+    stored = market.contents.record.get("sessions") if market else None
+    options = settle_sessions(options, stored)
+    for group in lookalikes(symbols := list(market.symbols) if market else []):
+        rows.symbols.tell_apart(symbols[position] for position in group)
+    names.report.empty_files = read_sources(sources, rows, names, options)
+    if not rows.symbols.texts:
+        raise StopError(f"There is no row of data in {', '.join(names.report.empty_files[:5])}. Export it again.")
+    if not rows.bars.stocks:
+        if options.hours or options.session_fields.keys() - (stored["fields"] if stored else ()):
+            raise UsageError("--hours and --session-field are for intraday bars, and no file has several a day.")
+        return {}, {"sessions": stored} if stored else {}
+    reducer = SessionReducer(rows, names, options, stored)
+    reducer.reduce(priced=priced)
+    return reducer.fields, {"sessions": reducer.record}
+
+
+def list_sources(market: Market | None, sources: Sequence[Source | None]) -> list[str]:
+    """The paths that a market came from: those that it has on record, and these."""
+    earlier = market.contents.record.get("sources", []) if market else []
+    return list(dict.fromkeys(earlier + [str(path.resolve()) for path in sources if isinstance(path, Path)]))
 
 
 def _check_room(grid: Grid, rows: Rows, options: ImportOptions, scratch: Path | None) -> None:

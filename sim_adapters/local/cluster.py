@@ -36,6 +36,7 @@ class WorkerSpec:
     memory_mb: int
     settings: Settings
     fingerprint: str
+    added: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -116,7 +117,7 @@ def _open(spec: WorkerSpec) -> "Backtester":
 
     mend = f"Every worker needs the run's market at {spec.source}, and the same version of agonalpha."
     try:
-        backtester = Backtester(open_market(spec.source), spec.holdout_start, spec.memory_mb)
+        backtester = Backtester(open_market(spec.source).with_added(spec.added), spec.holdout_start, spec.memory_mb)
         fingerprint = backtester.fingerprint(spec.settings)
     except AgonAlphaError as error:
         raise StopError(f"A worker cannot open the market. {error} {mend}") from error

@@ -77,11 +77,14 @@ class LocalSimulator:
         self._threads, self._memory_mb, self._address = threads or cores(), memory_mb, cluster
         self._loading: asyncio.Task[None] | None = None
         self._workers: Pool | Cluster | None = None
+        self.added: list[str] | None = None
+        """Which of the market's added fields it reads, if not all. Set it before the market is opened."""
 
     @cached_property
     def market(self) -> Market:
         """The whole market, sealed days included. It is opened on first use, which `describe` does in a thread."""
-        return open_market(self._source)
+        market = open_market(self._source)
+        return market if self.added is None else market.with_added(self.added)
 
     @cached_property
     def periods(self) -> Periods:
@@ -179,7 +182,7 @@ class LocalSimulator:
             from sim_adapters.local.cluster import Cluster, WorkerSpec
 
             spec = WorkerSpec.of(self._source, self._holdout_start, self._memory_mb, self._platform)
-            self._workers = await Cluster.connect(self._address, spec)
+            self._workers = await Cluster.connect(self._address, replace(spec, added=tuple(self.market.added)))
 
     def _load(self) -> tuple["Backtester", "UniverseView", Platform]:
         from sim_adapters.local.backtester import Backtester

@@ -20,6 +20,8 @@ Array = NDArray[Any]
 # Arrays that are not fields. No field's name can hold a dot.
 RANK = "universe.rank"
 """int32 panel: the place by liquidity from 1, UNRANKED for a stock that is only in ALL, OUT for one that is in none."""
+RECENT_TRADING = "universe.recent"
+"""The last days of money traded, from which appended days go on ranking."""
 FIRST_DAY = "stocks.first_day"
 OUT = np.iinfo(np.int32).max
 UNRANKED = OUT - 1

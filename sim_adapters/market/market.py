@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
@@ -147,6 +147,22 @@ class Market:
     def select(self, stocks: Sequence[int] | Array) -> "Market":
         """Only the stocks at those indexes. They keep their places in each universe and their group labels."""
         return Market(self.contents, self.shape[0], self._indexes()[np.asarray(stocks, np.int64)])
+
+    @property
+    def added(self) -> list[str]:
+        """The fields that were added after the import."""
+        return [
+            name for name in self.contents.record.get("findings", {}).get("added", ()) if name in self.contents.fields
+        ]
+
+    def with_added(self, names: Container[str]) -> "Market":
+        """The market with only those of its added fields: as a run that began with them has always seen it."""
+        if not (later := {name for name in self.added if name not in names}):
+            return self
+        fields = {name: field for name, field in self.contents.fields.items() if name not in later}
+        earlier = Market(replace(self.contents, fields=fields), self.shape[0], self._stocks)
+        earlier.source = self.source
+        return earlier
 
     @cached_property
     def fingerprint(self) -> str:

@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import date
@@ -18,7 +18,7 @@ import numpy as np
 
 from sim_adapters.catalogue import Field
 from sim_adapters.errors import StopError
-from sim_adapters.market.contents import FLAGS, WORLDLINE, Array, Contents, counts_of
+from sim_adapters.market.contents import FIRST_DAY, FLAGS, RANK, RECENT_TRADING, WORLDLINE, Array, Contents, counts_of
 
 FORMAT = 2
 """Format 1 has no checksums and no trading flags, and is read as it is."""
@@ -121,6 +121,13 @@ class StoreWriter:
         self._counts[name] = array
         if len(self._counts) == COUNTS_TOGETHER:
             self._write(self._counts)
+
+    def copy_earlier(self, replaced: Container[str]) -> None:
+        """Add the arrays of the folder's present market, but for those of the `replaced` fields."""
+        load = read_store(self._folder).load
+        for name in _manifest(self._folder)["arrays"]:
+            if name in {RANK, FLAGS, FIRST_DAY, RECENT_TRADING} or name.partition(".")[0] not in replaced:
+                self.add(name, load(name))
 
     def _write(self, arrays: dict[str, Array]) -> None:
         """Empties `arrays` into the file."""

@@ -22,12 +22,13 @@ NEARBY_DAYS = 10
 class Grid:
     """The market's trading days and stocks, on which it lays out any column as a panel.
 
-    When days are appended, the stored market is the `base`, and its `old_days` come first.
+    When days are appended, the stored market is the `base`, and its `old_days` come first. When fields are added to a
+    market, the grid is laid `onto` it, and has just its days and stocks.
     """
 
-    def __init__(self, rows: Rows, base: Market | None, duplicates: str | None) -> None:
+    def __init__(self, rows: Rows, base: Market | None, duplicates: str | None, onto: Market | None = None) -> None:
         self._rows, self._duplicates, self.base = rows, duplicates, base
-        days, stray = _calendar(rows.closes_by_day)
+        days, stray = (onto.dates.astype(np.int64), np.zeros(0, np.int64)) if onto else _calendar(rows.closes_by_day)
         old = base.dates.astype(np.int64) if base else days[:0]
         self.days = np.concatenate([old, days[days > old[-1]] if base else days]).astype(np.int32)
         self.dates, self.stray_dates = self.days.astype("datetime64[D]"), stray.astype("datetime64[D]")
@@ -35,10 +36,11 @@ class Grid:
         require_daily(self.dates[self.old_days :])
 
         old_stocks = []
-        for symbol in base.symbols if base else ():
+        for symbol in known.symbols if (known := base or onto) else ():
             old_stocks.append(rows.symbols.number(symbol))
             rows.symbols.texts[old_stocks[-1]] = symbol  # The stored spelling keeps the stock in its place.
         stocks = sorted(rows.stocks_with_close.union(old_stocks), key=rows.symbols.texts.__getitem__)
+        stocks = old_stocks if onto else stocks
         self.symbols = tuple(rows.symbols.texts[stock] for stock in stocks)
         self.shape = (len(self.days), len(stocks))
         self._columns = np.full(len(rows.symbols.texts) + 1, -1)
@@ -154,8 +156,9 @@ class Grid:
         if len(cells) >= 10 and len(cells) > filled / 4:
             return UsageError(
                 f"{problem} So do {len(cells):,} of {filled:,} stock-days, which is too many for a slip. If they are "
-                "intraday bars, export daily ones. If they are different stocks, name the column that tells them "
-                "apart with --columns NAME=symbol. If wide files hold different things, use --columns FILENAME=FIELD."
+                "intraday bars, name their times with --columns NAME=date. If they are different stocks, name the "
+                "column that tells them apart with --columns NAME=symbol. If wide files hold different things, use "
+                "--columns FILENAME=FIELD."
             )
         return UsageError(
             f"{problem} A market takes one row for each stock and day. Remove the duplicates, or choose with "

@@ -8,7 +8,7 @@ from sim_adapters.catalogue import Field
 from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.columns import identifier
-from sim_adapters.importer.read.roles import BARS
+from sim_adapters.importer.read.roles import BARS, INTRADAY
 from sim_adapters.importer.report import ImportReport
 from sim_adapters.importer.screen.screening import Screen
 from sim_adapters.market.contents import Array, Indexes, Mask, Panel, offsets_from, offsets_of, tally
@@ -43,7 +43,8 @@ class FieldWriter:
         if name in self._report.set_aside and not self.keeps(name, self._report.set_aside.pop(name)):
             return False
         blank_from = self._report.cut.get(name)
-        for period, reason in self._screen.leaks(panel, group=field.kind == "GROUP", bar=name in BARS):
+        bar = name in BARS or field.dataset == INTRADAY
+        for period, reason in self._screen.leaks(panel, group=field.kind == "GROUP", bar=bar):
             if blank_from is None and reason:
                 if period is self._screen.search or name in self.allowed or name in self._report.allowed:
                     return self.keeps(name, reason)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 
-from sim_adapters.errors import StopError
-from sim_adapters.importer.read.roles import FACTOR_ROLES, KEY_ROLES, PRICE_ROLES
+from sim_adapters.errors import StopError, UsageError
+from sim_adapters.importer.read.roles import FACTOR_ROLES, FLAG_ROLES, KEY_ROLES, PRICE_ROLES
 from sim_adapters.importer.report import ImportReport
 
 IGNORE = "ignore"
@@ -95,6 +95,14 @@ def identifier(header: str) -> str:
     if name in _RESERVED:
         return f"given_{name}"
     return f"f_{name}" if name[0].isdigit() else name
+
+
+def require_field_name(name: str) -> None:
+    """Raise `UsageError` unless the user may give a new field this name."""
+    if name != identifier(name) or name in KEY_ROLES | PRICE_ROLES | FLAG_ROLES:
+        raise UsageError(
+            f"A field cannot be called {name!r}. Use small letters, digits and _, and no name that every market has."
+        )
 
 
 def is_per_share(name: str) -> bool:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,6 +16,7 @@ from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read import values, vendors
 from sim_adapters.importer.read.columns import IGNORE, ColumnNames, in_column, spelling
 from sim_adapters.importer.read.dates import NO_DATE, looks_like_date
+from sim_adapters.importer.read.moments import DAY, NO_MOMENT, MomentReader
 from sim_adapters.importer.read.roles import (
     CLOSES,
     DATE_ROLES,
@@ -27,7 +27,7 @@ from sim_adapters.importer.read.roles import (
     PRICE_ROLES,
 )
 from sim_adapters.importer.read.tables import Table
-from sim_adapters.importer.read.timing import RowDater
+from sim_adapters.importer.read.timing import RowDater, RowDates
 from sim_adapters.importer.read.values import Column, Labels
 from sim_adapters.importer.report import abridge
 from sim_adapters.market.contents import Array
@@ -49,6 +49,8 @@ class Batch:
     columns: dict[str, Column]
     carried: bool = False
     """Each row holds from its day until the stock's next row, as slower data does."""
+    seconds: Array | None = None
+    """The time of day of each row, if the rows are intraday bars."""
 
 
 def read_batches(table: Table, name: str, names: ColumnNames, options: ImportOptions) -> Iterator[Batch]:
@@ -171,25 +173,13 @@ def _field_of_wide(name: str, symbols: list[str], names: ColumnNames) -> str:
     return field
 
 
-def _refuse_intraday(stamps: list[pa.Array], days: Array, stocks: Array) -> None:
-    """`stamps` are the columns of dates and times. A last quote beside the day's bar is only a duplicate."""
-    if len(stamps) == 1 and (pa.types.is_date(stamps[0].type) or len(stamps[0].unique()) <= len(pd.unique(days))):
-        return
-    dated = days != NO_DATE
-    rows = pd.DataFrame(dict(enumerate([stocks, days, *(values.distinct(stamp)[0] for stamp in stamps)])))[dated]
-    stock_days, bars = len(rows[[0, 1]].drop_duplicates()), len(rows.drop_duplicates())
-    if stamps and bars > 1.5 * stock_days:
-        raise UsageError(
-            f"the bars are intraday, about {bars / stock_days:.0f} for each stock and day, and a market takes daily "
-            "ones. Export daily bars."
-        )
-
-
 class _Reader:
     """Converts the pieces of one table, the later ones as the first settled it."""
 
     def __init__(self, decimal: str, names: ColumnNames, options: ImportOptions) -> None:
         self._decimal, self._names, self._dater = decimal, names, RowDater(names, options)
+        self._moments, self._by_end = MomentReader(options), options.stamped == "end"
+        self._intraday: bool | None = None
         self._roles: dict[str, int] = {}
         self._kinds: dict[str, str | None] = {}
 
@@ -202,11 +192,11 @@ class _Reader:
             last = symbols.codes[-1]
             if spelling(symbols.texts[last]) in _TOTALS and np.count_nonzero(symbols.codes == last) == 1:
                 raise StopError(f"the last row, {symbols.texts[last]!r}, is not a stock's. Remove it.")
-        dating = self._dater.date_rows(piece, headers, roles, symbols.codes)
-        if not dating.carried:
-            _refuse_intraday(
-                [piece[i] for i, h in enumerate(headers) if self._names.role(h) == "date"], dating.days, symbols.codes
-            )
+        stamps = {header: piece[i] for i, header in enumerate(headers) if self._names.role(header) == "date"}
+        if times := self._times(list(stamps.values()), symbols.codes, not PRICE_ROLES.isdisjoint(roles)):
+            for header in stamps:
+                self._names.report.left_out.pop(header.strip(), None)
+        dating = RowDates(times[0], False) if times else self._dater.date_rows(piece, headers, roles, symbols.codes)
         columns: dict[str, Column] = {}
         for name, position in roles.items():
             if dating.carried and name in PRICE_ROLES:
@@ -219,12 +209,16 @@ class _Reader:
         if dating.withheld is not None:
             for name in columns.keys() - NOT_FIGURES:
                 columns[name] = values.blank_rows(columns[name], dating.withheld)
-        return Batch(dating.days, symbols, columns, dating.carried)
+        for name in [name for name in columns if times and not isinstance(columns[name], np.ndarray)]:
+            self._names.report.left_out[self._names.headers[name]] = "no numbers, beside intraday bars"
+            del columns[name]
+        return Batch(dating.days, symbols, columns, dating.carried, times[1] if times else None)
 
     def wide(self, piece: list[pa.Array], date_column: int, cells: dict[int, tuple[str, str]]) -> Batch:
         """`cells` gives the symbol and the field's header of each column."""
-        days = self._dater.dates.read(piece[date_column])
-        _refuse_intraday([piece[date_column]], days, np.zeros_like(days))
+        priced = any(self._names.role(header) in PRICE_ROLES for _, header in cells.values())
+        times = self._times([piece[date_column]], np.zeros(len(piece[date_column]), np.int32), priced)
+        days = times[0] if times else self._dater.dates.read(piece[date_column])
         symbols = {symbol: place for place, symbol in enumerate(dict.fromkeys(s for s, _ in cells.values() if s))}
         by_header: dict[str, dict[int, pa.Array]] = defaultdict(dict)
         for position, (symbol, header) in cells.items():
@@ -243,7 +237,17 @@ class _Reader:
         days, carried = np.repeat(days, len(symbols)), not PRICE_ROLES.intersection(columns)
         if carried:
             days = self._dater.known_on(days, labels.codes, "date", "date")
-        return Batch(days, labels, columns, carried)
+        return Batch(days, labels, columns, carried, np.repeat(times[1], len(symbols)) if times else None)
+
+    def _times(self, stamps: list[pa.Array], stocks: Array, priced: bool) -> tuple[Array, Array] | None:
+        """Each row's day and second of the day, if the table holds intraday bars."""
+        if self._intraday is None:
+            self._intraday = priced and self._moments.are_intraday(stamps, stocks)
+        if not self._intraday:
+            return None
+        moments = self._moments.read(stamps)
+        days = np.where(moments == NO_MOMENT, NO_DATE, (moments - self._by_end) // DAY)  # Midnight can end a day.
+        return days.astype(np.int32), (moments - days * DAY).astype(np.int32)
 
     def _side_by_side(self, arrays: dict[int, pa.Array], symbols: list[str]) -> Array:
         """The columns are read in one step, and one by one only to name the one at fault."""

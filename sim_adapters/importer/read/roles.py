@@ -17,3 +17,7 @@ FLAG_ROLES = frozenset({"member", "non_stock"})
 GROUP_ROLES = frozenset({"sector", "industry", "subindustry"})
 NOT_FIGURES = KEY_ROLES | PRICE_ROLES | GROUP_ROLES | FLAG_ROLES
 """Any other column holds figures, such as sales, which count only from the day when they were published."""
+SESSION_PREFIX = "session."
+"""Begins the name of a column that was reduced from intraday bars. No header's name can hold a dot."""
+INTRADAY = "intraday"
+"""The dataset of the fields that come of such columns."""

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sim_adapters.errors import StopError
+from sim_adapters.importer.read.bars import BarFile, Bars
 from sim_adapters.importer.read.dates import NO_DATE
 from sim_adapters.importer.read.layouts import Batch
 from sim_adapters.importer.read.roles import CLOSES
@@ -122,30 +123,46 @@ class Rows:
         self.closes_by_day = np.zeros(LATEST - EARLIEST + 1, np.int64)
         self.stocks_with_close: set[int] = set()
         self.undated = 0
+        self.bars = BarFile(file)
 
     def add(self, batch: Batch) -> int:
         """Keeps a batch, and says how many of its rows have a date and a symbol."""
         self._tell_apart(batch)
         stocks = self.symbols.numbers(batch.symbols)
-        placed = (batch.days != NO_DATE) & (stocks >= 0)
+        return self.add_numbered(batch.days, stocks, batch.columns, batch.carried, batch.seconds)
+
+    def add_numbered(
+        self,
+        days: Array,
+        stocks: Array,
+        columns: Mapping[str, Column],
+        carried: bool = False,
+        seconds: Array | None = None,
+    ) -> int:
+        """The same for the parts of a batch whose symbols have their numbers."""
+        placed = (days != NO_DATE) & (stocks >= 0)
         closed = np.zeros(len(stocks), bool)
         for name in CLOSES:
-            if name in batch.columns:
-                closed |= ~np.isnan(np.asarray(batch.columns[name]))
+            if name in columns:
+                closed |= ~np.isnan(np.asarray(columns[name]))
         if (lost := closed & ~placed).any():
             raise StopError(f"data row {lost.argmax() + 1} has a close but no date or no symbol. Mend it.")
-        if (odd := placed & ((batch.days < EARLIEST) | (batch.days > LATEST))).any():
-            raise StopError(f"the date {np.datetime64(int(batch.days[odd][0]), 'D')} is not plausible. Mend it.")
+        if (odd := placed & ((days < EARLIEST) | (days > LATEST))).any():
+            raise StopError(f"the date {np.datetime64(int(days[odd][0]), 'D')} is not plausible. Mend it.")
+        if seconds is not None:
+            bars = Bars(days, stocks, seconds, {name: np.asarray(column) for name, column in columns.items()})
+            self.bars.add(bars if placed.all() else bars.take(np.flatnonzero(placed)))
+            return int(np.count_nonzero(placed))
         if closed.any():
-            first = batch.days[closed].min()
-            counts = np.bincount(batch.days[closed] - first)
+            first = days[closed].min()
+            counts = np.bincount(days[closed] - first)
             self.closes_by_day[first - EARLIEST :][: len(counts)] += counts
             self.stocks_with_close.update(np.flatnonzero(np.bincount(stocks[closed])).tolist())
-        if batch.carried:
-            self.undated += int(np.count_nonzero((batch.days == NO_DATE) & (stocks >= 0)))
-        days, kept = self._keep(np.where(placed, batch.days, LATEST)), self._keep(np.where(placed, stocks, -1))
-        for name, column in batch.columns.items():
-            self._add_column(name, column, days, kept, batch.carried)
+        if carried:
+            self.undated += int(np.count_nonzero((days == NO_DATE) & (stocks >= 0)))
+        dated, kept = self._keep(np.where(placed, days, LATEST)), self._keep(np.where(placed, stocks, -1))
+        for name, column in columns.items():
+            self._add_column(name, column, dated, kept, carried)
         return int(np.count_nonzero(placed))
 
     def _tell_apart(self, batch: Batch) -> None:
@@ -153,7 +170,8 @@ class Rows:
         if (close := next((batch.columns[name] for name in CLOSES if name in batch.columns), None)) is None:
             return
         for group in lookalikes(batch.symbols.texts):
-            rows = pd.DataFrame({"day": batch.days, "code": batch.symbols.codes, "close": np.asarray(close)})
+            days = batch.days if batch.seconds is None else batch.days.astype(np.int64) << 17 | batch.seconds
+            rows = pd.DataFrame({"day": days, "code": batch.symbols.codes, "close": np.asarray(close)})
             counts = rows[rows["code"].isin(group)].dropna().groupby("day").nunique()
             if (counts > 1).all(axis=1).any():
                 self.symbols.tell_apart(batch.symbols.texts[code] for code in group)

@@ -50,7 +50,6 @@ def test_an_export_gives_its_values_without_options(file, field, symbol, expecte
 @pytest.mark.parametrize(
     ("file", "cause"),
     [
-        ("intraday-bars/QQA.csv", "intraday"),
         ("weekly-as-daily/prices.csv", "weekly"),
         ("subtractive-adjustment/QQA.csv", "subtracting"),
     ],
@@ -63,6 +62,7 @@ def test_an_export_with_false_returns_is_refused(file, cause, files):
 
 
 def test_the_other_exports(files):
+    assert imported(files / "intraday-bars/QQA.csv").matrix("volume").tolist() == [[300], [300]]
     assert noted(imported(files / "duplicate-count/QQA.csv", duplicates="first"), "of which 1 had other values")
     assert noted(imported(files / "raw-vwap/QQA.csv"), "Set aside vwap: it is a price on another basis")
     dates = imported(files / "utc-previous-day/prices.csv").dates

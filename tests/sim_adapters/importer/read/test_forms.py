@@ -173,8 +173,6 @@ def test_rows_that_are_no_duplicates_are_not_offered_a_choice():
     twice = pd.concat([FRAME, FRAME.assign(close=FRAME["close"] + 1)], ignore_index=True)
     second = twice.index >= len(FRAME)
     for frame, cause in [
-        (twice.assign(date=twice["date"] + pd.to_timedelta(10 + second, "h")), "bars are intraday"),
-        (twice.assign(time=np.where(second, "16:00", "10:00")), "bars are intraday"),
         (twice.assign(venue=np.where(second, "XETR", "XNYS"))[: len(FRAME) + 1], "differ in the column venue"),
         (twice, "too many for a slip"),
     ]:
