@@ -1,5 +1,7 @@
 import asyncio
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -7,7 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 import agonalpha
+from agonalpha.analysis.positions import market_of
 from agonalpha.cli.data import app
+from agonalpha.store.reader import stored_meta
 from agonalpha.verify import verify
 from sim_adapters.errors import StopError, UsageError
 from tests.sim_adapters.importer.frames import bars, noted, snapshot, stored, table, wide
@@ -103,3 +107,11 @@ def test_a_run_keeps_the_fields_that_it_began_with(folder, tmp_path):
     agonalpha.add_field(folder, SCORES.assign(pred=SCORES["pred"] + 1), "first", replace=True)
     with pytest.raises(StopError, match="cannot be resumed: the data of"):
         search("run", 3)
+
+
+def test_a_run_of_format_1_still_has_its_market(tmp_path):
+    stored_run = Path(__file__).parents[1] / "assets/format-1"
+    folder, run = (shutil.copytree(stored_run / name, tmp_path / name) for name in ("market", "run"))
+    before = agonalpha.open_market(folder)
+    wider = agonalpha.add_field(folder, agonalpha.evaluate("rank(ts_mean(returns, 60))", before), "score")
+    assert wider.fingerprint != before.fingerprint == market_of(stored_meta(run), folder).fingerprint
