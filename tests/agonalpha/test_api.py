@@ -7,8 +7,9 @@ from tests.support.commands import ROOT
 PUBLIC = """
     BASE_OPERATORS AgonAlphaError Alpha Artifact Backtest Brief Candidate Catalogue Check Config Context Field Finding
     LocalSimulator Market Metrics PauseError Platform Pnl Proposal Proposer Prose Record Refusal RepairError Report
-    Result RetryError Review Reviewer Run Settings Simulator StopError TearSheet Trial UsageError Winner Year
-    analyze evaluate open_market open_run search simulate translate
+    Result RetryError Review Reviewer Run Settings Simulator StopError StressTest TearSheet Trial UsageError
+    WalkForward Winner Year add_field analyze evaluate extend_market open_market open_run positions search simulate
+    stress translate walk_forward
 """
 
 
