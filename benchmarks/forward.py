@@ -125,7 +125,7 @@ def kills(given: argparse.Namespace) -> None:
 
     def words(name: str) -> list[str]:
         ledger = ["--ledger", str(work / f"{name}.jsonl")]
-        return ["forward", "--run", str(work / name), "--refit", "3", "--nodes", "1", *ledger]
+        return ["forward", "--run", str(work / name), "--refit", "5", "--nodes", "1", *ledger]
 
     timed(*words("unbroken"))
     for kill in range(KILLS):
