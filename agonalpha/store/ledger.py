@@ -28,7 +28,7 @@ ORDERS = {
     "turnover": "turnover",
     "margin": "margin DESC",
     "multiplier": "multiplier DESC, fitness DESC",
-    "created": "created DESC",
+    "created": "created DESC, rowid DESC",  # BRAIN dates an alpha to the second
 }
 
 _COLUMNS = LedgerEntry._fields

@@ -13,9 +13,8 @@ from tests.support.markets import market_of
 
 
 async def test_what_loses_after_costs_is_not_significant_though_fitness_chose_it(tmp_path, capsys):
-    with await searched(
-        tmp_path, panels(1), cost_bps=20, score_by="fitness", seeds=["a"], portfolio={"combine": "pnl"}
-    ) as run:
+    alone = {"seeds": ["a"], "tournament": {"candidates": 1}, "portfolio": {"combine": "pnl"}}
+    with await searched(tmp_path, panels(1), nodes=1, cost_bps=20, score_by="fitness", **alone) as run:
         found = run.findings()
         draw_findings(found, run.status())
     best = max(found["alphas"], key=lambda alpha: alpha["sharpe"])
@@ -58,7 +57,7 @@ async def test_reflections_at_price_limits_are_stored_whole_and_verify(tmp_path)
 
 
 async def test_a_run_keeps_its_start_and_its_costs(tmp_path):
-    table(1).to_parquet(market := tmp_path / "m.parquet")
+    table(1, edge=0.003).to_parquet(market := tmp_path / "m.parquet")
     start, folder = {"start": "2016-01-02"}, tmp_path / "run"
     with await searched(folder, market, nodes=1, seeds=["a"], simulator=start) as run:
         assert {str(x.index[0].date()) for x in (run.pnl(1), run.weights())} == {"2016-01-04"}
