@@ -57,7 +57,7 @@ async def test_reflections_at_price_limits_are_stored_whole_and_verify(tmp_path)
 
 
 async def test_a_run_keeps_its_start_and_its_costs(tmp_path):
-    table(1, edge=0.003).to_parquet(market := tmp_path / "m.parquet")
+    table(1, edge=0.0015).to_parquet(market := tmp_path / "m.parquet")
     start, folder = {"start": "2016-01-02"}, tmp_path / "run"
     with await searched(folder, market, nodes=1, seeds=["a"], simulator=start) as run:
         assert {str(x.index[0].date()) for x in (run.pnl(1), run.weights())} == {"2016-01-04"}
