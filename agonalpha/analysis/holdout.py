@@ -113,8 +113,9 @@ def record_opening(reader: Reader, market: Market | None = None, figures: Stored
 
 def unsealed_weights(reader: Reader, moved: MarketSource) -> "pd.DataFrame":
     """The portfolio's daily weights over the search and validation periods."""
-    seal, held = seal_of(reader.meta()), StoredPortfolio.require(reader)
-    market = market_of(reader.meta(), moved)
+    meta = reader.meta()
+    seal, held = seal_of(meta), StoredPortfolio.require(reader)
+    market = market_of(meta, moved)
     return _traded(held, market, seal, market.periods(seal).validation)[2]()
 
 

@@ -77,8 +77,9 @@ def _trailing_returns(returns: Panel, days: int) -> Panel:
     growth, traded = np.ones_like(returns), np.zeros(returns.shape, bool)
     for back in range(min(days, len(returns))):
         earlier = returns[: len(returns) - back]
-        np.multiply(growth[back:], 1 + earlier, out=growth[back:], where=np.isfinite(earlier))
-        traded[back:] |= np.isfinite(earlier)
+        known = np.isfinite(earlier)
+        np.multiply(growth[back:], 1 + earlier, out=growth[back:], where=known)
+        traded[back:] |= known
     return np.where(traded, growth - 1, np.float32(np.nan))
 
 
