@@ -59,20 +59,20 @@ FIELDS = (
 class _Draws:
     """Random panels of the demo's shape."""
 
-    def __init__(self, days: int) -> None:
-        self.rng, self.days = np.random.default_rng(SEED), days
-        self._quarter = (np.arange(days)[:, None] + self.rng.integers(0, QUARTER, STOCKS)) // QUARTER
-        self._report = self._quarter * STOCKS + np.arange(STOCKS)
+    def __init__(self, days: int, stocks: int) -> None:
+        self.rng, self.days, self.stocks = np.random.default_rng(SEED), days, stocks
+        self._quarter = (np.arange(days)[:, None] + self.rng.integers(0, QUARTER, stocks)) // QUARTER
+        self._report = self._quarter * stocks + np.arange(stocks)
         first_of_quarter = np.diff(self._quarter, axis=0, prepend=-1) > 0
         self._report_day = np.maximum.accumulate(np.arange(days)[:, None] * first_of_quarter, axis=0)
 
-    def noise(self, columns: int = STOCKS, rows: int | None = None) -> Array:
-        return self.rng.standard_normal((rows or self.days, columns), np.float32)
+    def noise(self, columns: int | None = None, rows: int | None = None) -> Array:
+        return self.rng.standard_normal((rows or self.days, columns or self.stocks), np.float32)
 
     def each_stock(self, spread: float) -> Array:
         return np.exp(spread * self.noise(rows=1))
 
-    def wander(self, half_life: float, columns: int = STOCKS, rows: int | None = None) -> Array:
+    def wander(self, half_life: float, columns: int | None = None, rows: int | None = None) -> Array:
         """A series with unit variance that forgets at that half-life."""
         keep, path = 0.5 ** (1 / half_life), self.noise(columns, rows)
         path[1:] *= (1 - keep**2) ** 0.5
@@ -90,9 +90,9 @@ class _Draws:
 
 
 def _listings(draws: _Draws) -> Mask:
-    rng, day = draws.rng, np.arange(draws.days)[:, None]
-    first = np.where(rng.random(STOCKS) < 0.15, rng.integers(1, draws.days - 300, STOCKS), 0)
-    last = np.where(rng.random(STOCKS) < 0.12, rng.integers(first + 250, draws.days), draws.days)
+    rng, stocks, day = draws.rng, draws.stocks, np.arange(draws.days)[:, None]
+    first = np.where(rng.random(stocks) < 0.15, rng.integers(1, draws.days - 300, stocks), 0)
+    last = np.where(rng.random(stocks) < 0.12, rng.integers(first + 250, draws.days), draws.days)
     listed: Mask = (day >= first) & (day <= last)
     return listed
 
@@ -143,10 +143,10 @@ def _stories(draws: _Draws, listed: Mask, rate: float, level: Array) -> tuple[Ar
     return lengths, values + draws.rng.standard_normal(len(values), np.float32)
 
 
-def _generate(days: int) -> dict[str, Array]:
-    draws = _Draws(days)
+def _generate(days: int, stocks: int) -> dict[str, Array]:
+    draws = _Draws(days, stocks)
     listed = _listings(draws)
-    subindustry = draws.rng.permutation(STOCKS) % (SECTORS * 6)
+    subindustry = draws.rng.permutation(stocks) % (SECTORS * 6)
     industry, sector = subindustry // 2, subindustry // 6
     accruals, profitability = draws.quarterly(4), draws.quarterly(10)
     revisions, sentiment = draws.wander(40), draws.wander(15)
@@ -162,7 +162,7 @@ def _generate(days: int) -> dict[str, Array]:
 
     panels = _bars(draws, close, shares) | _accounts(draws, fair_price * shares, accruals, profitability)
     outlook = 0.06 * fair_price[:1] * draws.each_stock(0.3) * np.exp(0.002 * np.cumsum(revisions, axis=0))
-    covered = np.where(draws.rng.random(STOCKS) < 0.92, np.float32(1), np.float32(np.nan))
+    covered = np.where(draws.rng.random(stocks) < 0.92, np.float32(1), np.float32(np.nan))
     panels["eps"] = panels["income"] / shares
     panels["est_eps"] = covered * outlook * np.exp(0.01 * draws.wander(10))
     panels["est_ptp"] = 1.25 * panels["est_eps"] * shares * np.exp(0.05 * draws.quarterly(4))
@@ -189,17 +189,17 @@ def _loader(arrays: dict[str, Array]) -> Callable[[str], Array]:
 
 
 @cache
-def demo_contents() -> Contents:
-    """Generate the demo market, once in each process."""
-    calendar = np.arange(FIRST_DATE, END_DATE, dtype="datetime64[D]")
+def demo_contents(stocks: int = STOCKS, first_date: str = FIRST_DATE) -> Contents:
+    """Generate the demo market, once in each process. The arguments make a smaller one of the same kind."""
+    calendar = np.arange(first_date, END_DATE, dtype="datetime64[D]")
     dates = calendar[np.is_busday(calendar)]
     return Contents(
         name="demo (synthetic)",
         dates=dates,
-        symbols=tuple(f"SYN{stock:03d}" for stock in range(STOCKS)),
+        symbols=tuple(f"SYN{stock:03d}" for stock in range(stocks)),
         holdout_start=default_seal(dates),
         fields={field.name: field for field in FIELDS},
-        load=_loader(_generate(len(dates))),
+        load=_loader(_generate(len(dates), stocks)),
         back_adjusted=False,
         synthetic=True,
     )
