@@ -15,7 +15,7 @@ from fastapi.responses import HTMLResponse
 
 from agonalpha.run import Run
 from agonalpha.store.reader import NODE_ORDERS
-from agonalpha.web.audience import Audience
+from agonalpha.web.audience import SILENCE, Audience
 from agonalpha.web.pages import KINDS, Pages
 from agonalpha.web.rendering import asset, render
 from agonalpha.wording import command
@@ -63,6 +63,7 @@ def create_app(folder: Path, token: str, audience: Audience) -> FastAPI:
         else:
             response = _html(render("problem.html", message=_NO_TOKEN, command=None), 403)
         response.headers.update(HEADERS)
+        audience.has_been_asked = True
         return response
 
     def page(name: str, shape: Callable[[Pages], dict[str, Any]]) -> Response:
@@ -81,12 +82,18 @@ def create_app(folder: Path, token: str, audience: Audience) -> FastAPI:
         began = time.monotonic()
         try:
             with Run(folder) as run:
-                found = Pages(run).pulse()
+                pages = Pages(run)
+                found, ended = pages.pulse(), pages.has_ended()
         except StopError:
             return Response(status_code=404)
-        if version == found["version"]:
+        if ended and version == found["version"]:
             audience.confirm(request.headers.get("X-Page", ""), began)
         return found
+
+    @app.get("/farewell", status_code=204)
+    def farewell(request: Request) -> None:
+        if closed := request.headers.get("X-Page"):
+            audience.confirm(closed)
 
     @app.get("/")
     def overview() -> Response:
@@ -145,7 +152,11 @@ def create_app(folder: Path, token: str, audience: Audience) -> FastAPI:
 def server_for(folder: Path, token: str, audience: Audience) -> uvicorn.Server:
     """A server of the dashboard, to be run on a socket that is already open."""
     app = create_app(folder, token, audience)
-    return uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="off", ws="none", proxy_headers=False))
+    return uvicorn.Server(
+        uvicorn.Config(
+            app, log_level="error", lifespan="off", ws="none", proxy_headers=False, timeout_keep_alive=SILENCE
+        )
+    )
 
 
 def _html(text: str, status: int = 200) -> Response:

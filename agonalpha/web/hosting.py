@@ -5,10 +5,12 @@ import select
 import signal
 import socket
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agonalpha.store.folder import DATABASE
 from agonalpha.web.access import token_for
 from agonalpha.web.audience import LONGEST_WAIT, Audience
 
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 DEFAULT_PORT = 8765
 PORTS_TRIED = 10
+RETURN_TIME = 1.0
+"""A page that has lost its server looks for it again within this many seconds."""
 
 
 def listen(port: int | None, token: str) -> tuple[socket.socket, str]:
@@ -40,6 +44,7 @@ class Dashboard:
     def __init__(self, folder: Path, port: int | None) -> None:
         self._folder = folder
         self._port = port
+        self._resumed = (folder / DATABASE).exists()
         self._closing = threading.Event()
         self._waiter: threading.Thread | None = None
         self._server: tuple[BaseProcess, Connection] | None = None
@@ -68,9 +73,11 @@ class Dashboard:
             process.join()
 
     def _await_browser(self, listener: socket.socket, token: str) -> None:
+        # However soon a resumed search ends, a page that followed it before must have had its chance to come back.
+        earliest_end = time.monotonic() + RETURN_TIME * self._resumed
         with listener:
             while not select.select([listener], [], [], 0.1)[0]:
-                if self._closing.is_set():
+                if self._closing.is_set() and time.monotonic() > earliest_end:
                     return
             from multiprocessing import get_context
 
@@ -88,8 +95,9 @@ def _serve(listener: socket.socket, folder: Path, token: str, lifeline: "Connect
     from agonalpha.web.app import server_for
 
     audience = Audience()
-    threading.Thread(target=server_for(folder, token, audience).run, args=([listener],), daemon=True).start()
+    server = server_for(folder, token, audience)
+    threading.Thread(target=server.run, args=([listener],), daemon=True).start()
     with suppress(EOFError):
         lifeline.recv()
-    audience.wait_until_current()
+    audience.wait_until_current(lambda: not server.started or bool(server.server_state.connections))
     os._exit(0)

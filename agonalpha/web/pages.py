@@ -87,6 +87,10 @@ class Pages:
         version = digest(str([self.run.reader.version(), self.status]))
         return {"run": digest(ascii(self.run.path))[:16], "state": self.status["state"], "version": version[:16]}
 
+    def has_ended(self) -> bool:
+        """Whether no search is at work on the run. One that is paused may be, or not."""
+        return self.status["state"] == "crashed" or not self.run.reader.meta().get("serving", True)
+
     def frame(self) -> Json:
         """What every page shows above its content."""
         platform = self.status["platform"]

@@ -5,8 +5,9 @@
   const EVERY = 1400;
   const PATIENCE = 10; // a page that is slow to make is asked for less often, to leave the search its cores
   const shown = document.body.dataset;
-  const headers = { "X-Page": Math.random().toString(36) };
-  let [asking, fetching, due] = [false, false, 0];
+  const newName = () => ({ "X-Page": Math.random().toString(36) });
+  let [headers, asked, fetching, due] = [newName(), null, false, 0];
+  const get = (address, options) => fetch(address, { headers, signal: AbortSignal.timeout(60000), ...options });
 
   const identity = (node) => node.nodeName + (node.id || node.dataset?.key || node.getAttribute?.("href") || "");
 
@@ -42,18 +43,18 @@
 
   async function refresh(pulse) {
     const began = performance.now();
-    const response = await fetch(location.href, { headers, signal: AbortSignal.timeout(60000) });
+    const response = await get(location.href);
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     // What moves between the press of a button and its release is not clicked.
     if (document.querySelector(":active") || !page.querySelector("main")) return;
     for (const part of ["header", "main"]) morph(document.querySelector(part), page.querySelector(part));
     Object.assign(shown, page.body.dataset.version ? page.body.dataset : pulse);
     due = began + Math.min(Math.max(EVERY, PATIENCE * (performance.now() - began)), 15000);
+    if (shown.state !== "running") setTimeout(tick); // the server may be waiting to hear that this page shows it
   }
 
   async function ask() {
-    const address = `/pulse?${new URLSearchParams({ version: shown.version })}`;
-    const response = await fetch(address, { headers, signal: AbortSignal.timeout(5000) });
+    const response = await get(`/pulse?${new URLSearchParams({ version: shown.version })}`);
     if (!response.ok) return report(response.status === 403 ? "other-run" : "unreadable");
     const pulse = await response.json();
     if (shown.run && pulse.run !== shown.run) return report("other-run");
@@ -66,16 +67,25 @@
     }
   }
 
-  new Worker("/static/ticker.js").onmessage = () => {
-    if (asking) return;
-    asking = true;
-    ask().catch((error) => report(error.name === "TimeoutError" ? "silent" : "offline")).finally(() => (asking = false));
-  };
+  // A slow answer is reported, but still waited for: on a busy machine it may be the last that there is.
+  function tick() {
+    if (asked !== null) return void (performance.now() - asked > 5000 && report("silent"));
+    asked = performance.now();
+    ask().catch((error) => report(error.name === "TimeoutError" ? "silent" : "offline")).finally(() => (asked = null));
+  }
+
+  new Worker("/static/ticker.js").onmessage = tick;
+  tick();
+  addEventListener("pagehide", () => get("/farewell", { keepalive: true }).catch(() => {}));
 
   // The token is in a cookie by now. Out of the address, it ends up in no screenshot and no copied link.
   const address = new URL(location);
   address.searchParams.delete("token");
   history.replaceState(history.state, "", address);
-  // After Back, a browser puts back what was typed, which is the next page's search and not this one's.
-  addEventListener("pageshow", () => setTimeout(() => [...document.forms].forEach((form) => form.reset())));
+  addEventListener("pageshow", ({ persisted }) => {
+    if (persisted) headers = newName(); // the server takes the old one for closed
+    // After Back, a browser puts back what was typed, which is the next page's search and not this one's.
+    const back = persisted || performance.getEntriesByType("navigation")[0].type === "back_forward";
+    if (back) setTimeout(() => [...document.forms].forEach((form) => form.reset()));
+  });
 }

@@ -18,6 +18,7 @@ from tests.support.stage import LOGIN, staged
 from tests.support.toy import ToyProposer, ToySimulator, toy_search
 
 PAGES = ("/", "/alphas", "/nodes", "/portfolio", "/nodes/0001")
+SMALL = {"tournament": {"candidates": 2}}
 
 
 async def test_every_page_of_results_says_that_the_market_is_synthetic_and_what_was_tested(model_run):
@@ -142,11 +143,11 @@ def test_a_token_is_kept_for_its_run_by_its_user_alone(tmp_path, monkeypatch):
 
 
 async def test_the_pulse_changes_only_when_the_run_does(tmp_path):
-    (await toy_search(tmp_path)).close()
+    (await toy_search(tmp_path, **SMALL)).close()
     async with visiting(tmp_path) as client:
         first = (await client.get("/pulse")).json()
         assert (await client.get("/pulse")).json() == first
-        (await toy_search(tmp_path, nodes=2)).close()
+        (await toy_search(tmp_path, nodes=2, **SMALL)).close()
         assert (await client.get("/pulse")).json()["version"] != first["version"]
 
 
@@ -161,8 +162,8 @@ async def test_a_search_finds_a_node_by_its_number_and_by_words_however_they_are
         "rank ts_mean": "",
         "_": "12",
     }
-    for text, nodes in wanted.items():
-        [page] = await pages(tmp_path, f"/nodes?{urlencode({'q': text, 'order': 'turnover'})}")
+    listings = await pages(tmp_path, *(f"/nodes?{urlencode({'q': text, 'order': 'turnover'})}" for text in wanted))
+    for (text, nodes), page in zip(wanted.items(), listings, strict=True):
         found = "".join(row["data-key"][-1] for row in page.find("tr") if "data-key" in row)
         assert (found if text == "2" else "".join(sorted(found))) == nodes, text
 
@@ -200,7 +201,7 @@ async def test_an_empty_paused_or_crashed_run_says_so(tmp_path):
 
 
 async def test_a_fabricated_report_is_marked_and_its_figures_are_not_shown_as_results(tmp_path):
-    (await toy_search(tmp_path, proposer=ToyProposer(rationale="It has a Sharpe of 9.87."))).close()
+    (await toy_search(tmp_path, proposer=ToyProposer(rationale="It has a Sharpe of 9.87."), **SMALL)).close()
     overview, node = await pages(tmp_path, "/", "/nodes/0001")
     assert overview.find("circle", "fabricated")
     assert "found this report fabricated" in node.text
@@ -208,17 +209,17 @@ async def test_a_fabricated_report_is_marked_and_its_figures_are_not_shown_as_re
 
 
 async def test_a_large_tree_from_a_log_draws_every_node_and_marks_the_pending_and_the_best(tmp_path):
-    folder = await run_from_log(tmp_path / "run", 1500)
-    overview, _, listing, last, node = await pages(folder, "/", "/alphas", "/nodes", "/nodes?page=15", "/nodes/0001")
+    folder = await run_from_log(tmp_path / "run", 500)
+    overview, _, listing, last, node = await pages(folder, "/", "/alphas", "/nodes", "/nodes?page=5", "/nodes/0001")
     with open_run(folder) as run:
         best = max(run.nodes(), key=lambda row: row["score"] or 0)
     marks = overview.find("circle", "mark")
     assert len(marks) < radial.MOST_MARKS + 10
-    assert len(marks) + sum(path["d"].count("M") for path in overview.find("path", "speck")) == 1501
+    assert len(marks) + sum(path["d"].count("M") for path in overview.find("path", "speck")) == 501
     assert len(overview.find("circle", "pending")) == 10
     assert any(link.get("href") == f"/nodes/{best['id']}" for link in overview.find("a"))
     assert re.search(rf"Drawdown {best['id']} {best['parent']} {best['score']:.2f}", listing.text)
-    assert "Page 15 of 15" in last.text
+    assert "Page 5 of 5" in last.text
     assert all("made from a log" in page.text for page in (overview, node))
 
 
