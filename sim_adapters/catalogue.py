@@ -27,6 +27,11 @@ class Field:
     price_power: int = 0
     """How a split adjustment scales the field: 1 for prices and per-share figures, -1 for share counts, else 0."""
 
+    @property
+    def is_data(self) -> bool:
+        """Whether it holds numbers to compute with, and not labels."""
+        return self.kind in ("MATRIX", "VECTOR")
+
 
 @dataclass(frozen=True, eq=False)
 class Catalogue:

@@ -41,7 +41,8 @@ def compare(
     if not picked:
         raise UsageError("There is nothing to compare. Name an arm with --arms, or a configuration file.")
     source = market if market in (None, "demo") else Path(market).expanduser().absolute()
-    terms = terms_for(picked, simulations, source, universe, holdout_start.date() if holdout_start else None, cost_bps)
+    seal = holdout_start and holdout_start.date()
+    terms = terms_for(picked, simulations, market=source, universe=universe, holdout_start=seal, cost_bps=cost_bps)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         found = comparison.compare(picked, terms, range(1, seeds + 1), out, jobs or cores(), note)

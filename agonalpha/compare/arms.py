@@ -1,7 +1,7 @@
 """What can be compared: the search as it is, the baselines, the ablations, and a user's configuration files."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -59,18 +59,18 @@ def chosen(names: Sequence[str], files: Sequence[Path], folder: Path) -> dict[st
     return arms
 
 
-def terms_for(arms: Mapping[str, Arm], simulations: int, *flags: Any) -> Terms:
-    """What the arms share. `flags` are the market, universe, seal and cost; None leaves one to the files."""
-    sections = [arm.simulator for arm in arms.values() if isinstance(arm, Config)]
-    terms: dict[str, Any] = {}
-    for key, flag in zip(("market", "universe", "holdout_start", "cost_bps", "delay"), (*flags, None), strict=True):
-        named = {getattr(section, key) for section in sections if key in section.model_fields_set} - {None}
-        if flag is None and len(named) > 1:
+def terms_for(arms: Mapping[str, Arm], simulations: int, **flags: Any) -> Terms:
+    """What the arms share. Each of the `Terms` is that of a flag, or else the one that the files name, or a default."""
+    sections = [arm.simulator.model_dump(exclude_unset=True) for arm in arms.values() if isinstance(arm, Config)]
+    terms = {key: flag for key, flag in flags.items() if flag is not None}
+    for key in (field.name for field in fields(Terms) if field.name not in terms):
+        if len(named := {section.get(key) for section in sections} - {None}) > 1:
             raise UsageError(f"The files differ in simulator.{key}, so their results could not be compared.")
-        terms[key] = next(iter(named), None) if flag is None else flag
-    given = {key: terms[key] for key in ("delay", "cost_bps") if terms[key] is not None}
-    check_cost(given.get("cost_bps", 0))
-    return Terms(str(terms["market"] or "demo"), terms["universe"], terms["holdout_start"], simulations, **given)
+        if named:
+            terms[key] = named.pop()
+    check_cost(terms.get("cost_bps", 0))
+    market, universe, seal = (terms.pop(key, None) for key in ("market", "universe", "holdout_start"))
+    return Terms(str(market or "demo"), universe, seal, simulations, **terms)
 
 
 def own_keys(config: Config) -> dict[str, Any]:

@@ -58,11 +58,11 @@ class Baseline:
 
 
 class _SpentError(Exception):
-    pass
+    """The budget is spent, or no new expression turns up."""
 
 
-class Ledger:
-    """Every simulation of one baseline, in order."""
+class BaselineRun:
+    """One run of a baseline: its simulations in order, and the portfolio that they lead to."""
 
     def __init__(
         self, backtester: Backtester, platform: Platform, budgets: Sequence[int], backtests: bool = True
@@ -126,11 +126,11 @@ class Ledger:
         return fit.blend({it.observation.source: it.observation.alpha for it in knowledge.members}, knowledge.trials)
 
 
-def explore(baseline: Baseline, ledger: Ledger, seed: int) -> None:
-    """Spend the ledger's budget. DEAP draws from Python's global generator, whose state is put back afterwards."""
+def explore(baseline: Baseline, run: BaselineRun, seed: int) -> None:
+    """Spend the run's budget. DEAP draws from Python's global generator, whose state is put back afterwards."""
     state = random.getstate()
     random.seed(seed)
-    breeder = _Breeder(baseline, ledger)
+    breeder = _Breeder(baseline, run)
     try:
         with suppress(_SpentError):
             while not baseline.population:
@@ -153,8 +153,8 @@ class _Individual(gp.PrimitiveTree):  # type: ignore[misc]
 class _Breeder:
     """DEAP's toolbox. There is a primitive for each operator and window, so that all operators are equally likely."""
 
-    def __init__(self, baseline: Baseline, ledger: Ledger) -> None:
-        self._baseline, self._ledger = baseline, ledger
+    def __init__(self, baseline: Baseline, run: BaselineRun) -> None:
+        self._baseline, self._run = baseline, run
         self._shallowest, self._deepest = baseline.depths
         self._set = gp.PrimitiveSet("alpha", 0)
         self._texts: dict[str, str] = {}
@@ -162,8 +162,8 @@ class _Breeder:
             for days in _WINDOWS:
                 self._texts[f"{number}/{days}"] = template.replace("DAYS", str(days))
                 self._set.addPrimitive(None, template.count("{"), f"{number}/{days}")
-        for name, field in sorted(ledger.platform.catalogue.fields.items()):
-            if field.kind in ("MATRIX", "VECTOR"):
+        for name, field in sorted(run.platform.catalogue.fields.items()):
+            if field.is_data:
                 self._texts[name] = name if field.kind == "MATRIX" else f"vec_avg({name})"
                 self._set.addTerminal(name, name)
 
@@ -171,12 +171,12 @@ class _Breeder:
         return _Individual(gp.genHalfAndHalf(self._set, self._shallowest, self._deepest))
 
     def observe(self, tree: _Individual) -> Observation | None:
-        if self._ledger.fruitless == _DEEPEN:
+        if self._run.fruitless == _DEEPEN:
             self._deepest = min(self._deepest + 1, _TALLEST)
         stack: list[str] = []
         for part in reversed(tree):
             stack.append(self._texts[part.name].format(*(stack.pop() for _ in range(part.arity))))
-        return self._ledger.observe(f"rank({stack[0]})" if self._baseline.ranked else stack[0])
+        return self._run.observe(f"rank({stack[0]})" if self._baseline.ranked else stack[0])
 
     def evolve(self) -> None:
         baseline = self._baseline
@@ -194,7 +194,7 @@ class _Breeder:
 
     def _fitness(self, seen: Observation) -> float:
         """Marked down for complexity, as the portfolio does."""
-        t = self._ledger.learner.portfolio.gain(seen) if self._baseline.fitness == "gain" else seen.t
+        t = self._run.learner.portfolio.gain(seen) if self._baseline.fitness == "gain" else seen.t
         return t / complexity_penalty(degrees_of_freedom(seen.alpha))
 
     def clone(self, tree: _Individual) -> _Individual:

@@ -69,22 +69,14 @@ def compare(
         if not isinstance(arm, Baseline):
             arm.proposer.require_keys()
             arm.reviewer.require_keys()
-            if terms.simulations < (least := arm.tournament.worst_case):
+            if terms.simulations < (least := arm.worst_case):
                 raise UsageError(f"One node of {name} may need {least} simulations. Give at least that many.")
             if arm.proposer.paid or arm.reviewer.paid:
                 cap = f"${arm.caps.usd:g}" if arm.caps.usd else f"{arm.caps.tokens:,} tokens"
                 tell(f"{name} pays for a model: up to {cap} for each of {len(seeds)} searches.")
     record_read(market, {"time": now(), "by": "compare", "first": str(sealed.first), "last": str(sealed.last)})
-    common = [
-        version("agonalpha"),
-        market.fingerprint,
-        universe,
-        sealed.first,
-        terms.simulations,
-        terms.delay,
-        terms.cost_bps,
-        METHOD,
-    ]
+    resolved = {"market": market.fingerprint, "universe": universe, "holdout_start": sealed.first}
+    common = [version("agonalpha"), METHOD, vars(terms) | resolved]
 
     def file(arm: Arm, seed: int) -> Path:
         key = digest(json.dumps([*common, identity(arm), seed], default=str))[:16]

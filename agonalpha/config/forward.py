@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from agonalpha.config.loading import load_secrets, read_yaml, validate_keys
-from agonalpha.config.model import DEFAULT_TOKENS, DEFAULT_USD, BudgetConfig
+from agonalpha.config.model import BudgetConfig
 from agonalpha.config.roles import ScreenerConfig, TraderConfig
 from agonalpha.config.section import Section
 from sim_adapters.market.calendar import DAYS_A_YEAR
@@ -50,7 +50,7 @@ class ForwardConfig(Section):
             raise ValueError("nodes are mined at each refit, so give refit a number of days or leave out nodes")
         if "agent" in (self.screener.kind, self.trader.kind):
             raise ValueError("a connected agent can be neither screener nor trader. Name a model or a command")
-        if self.budget.usd and (unpriced := self._unpriced):
+        if self.budget.usd and (unpriced := self.screener.unpriced + self.trader.unpriced):
             raise ValueError(f"the price of {unpriced[0]} is not known. Give its `price`, or cap budget.tokens instead")
         return self
 
@@ -67,19 +67,13 @@ class ForwardConfig(Section):
     @property
     def caps(self) -> BudgetConfig:
         """The budget in force. As in a search, a paid model always has one."""
-        if self.budget.tokens or self.budget.usd or not (self.screener.paid or self.trader.paid):
-            return BudgetConfig(**self.budget.model_dump())
-        return BudgetConfig(tokens=DEFAULT_TOKENS) if self._unpriced else BudgetConfig(usd=DEFAULT_USD)
+        return BudgetConfig(**self.budget.model_dump()).with_spending_cap(self.screener, self.trader)
 
     @property
     def identity(self) -> list[Any]:
         """All of it that decisions depend on, the start aside. Loops that differ in this have their own journals."""
         roles = [[role.models, role.texts(), self.ask_every] for role in (self.screener, self.trader) if role.routes]
         return [self.preset, self.cadence, self.refit, self.nodes, bool(self.screener.routes), roles]
-
-    @property
-    def _unpriced(self) -> list[str]:
-        return [*self.screener.unpriced, *self.trader.unpriced]
 
 
 def load_forward(source: ForwardSource, flags: Mapping[str, Any]) -> ForwardConfig:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 from pydantic_core import PydanticCustomError
 
-from agonalpha.config.roles import ProposerConfig, ReviewerConfig
+from agonalpha.config.roles import ProposerConfig, ReviewerConfig, RoleConfig
 from agonalpha.config.section import Location, Section
 from agonalpha.config.simulator import SimulatorConfig
 from agonalpha.store.folder import DEFAULT_RUN
@@ -34,6 +34,13 @@ class BudgetConfig(Section):
     hours: float | None = Field(default=None, gt=0)
     patience: int | None = Field(default=None, ge=1)
     """Nodes in a row that bring no new best score and nothing for the library or the portfolio."""
+
+    def with_spending_cap(self, *roles: RoleConfig) -> Self:
+        """The same, with a default cap on spending if it has none and one of the roles pays for a model."""
+        if self.tokens or self.usd or not any(role.paid for role in roles):
+            return self
+        unpriced = any(role.unpriced for role in roles)
+        return self.model_copy(update={"tokens": DEFAULT_TOKENS} if unpriced else {"usd": DEFAULT_USD})
 
 
 class SchedulerConfig(Section):
@@ -139,7 +146,7 @@ class Config(Section):
             raise _conflict("score_by", "BRAIN gives no figures after costs, so leave out score_by: net_sharpe")
         if self.submit and self.simulator.kind == "local":
             raise _conflict("submit", "submit: true needs simulator.kind: brain")
-        if self.budget.usd is not None and (unpriced := self._unpriced):
+        if self.budget.usd is not None and (unpriced := self.proposer.unpriced + self.reviewer.unpriced):
             raise _conflict(
                 "budget",
                 f"budget.usd cannot be kept, because the price of {unpriced[0]} is not known. "
@@ -174,14 +181,16 @@ class Config(Section):
     @property
     def caps(self) -> BudgetConfig:
         """The budget in force. A run that nothing would end gets a cap on nodes, and a paid model one on spending."""
-        budget, defaults = self.budget, dict[str, float]()
-        paid, capped = self.proposer.paid or self.reviewer.paid, budget.tokens or budget.usd
-        spends = (budget.usd and paid) or (budget.tokens and (self.proposer.models or self.reviewer.models))
+        budget, roles = self.budget, (self.proposer, self.reviewer)
+        spends = any((budget.usd and role.paid) or (budget.tokens and role.routes) for role in roles)
         if not (budget.nodes or budget.simulations or budget.hours or budget.patience or spends):
-            defaults["nodes"] = DEFAULT_NODES[self.simulator.kind]
-        if paid and not capped:
-            defaults |= {"tokens": DEFAULT_TOKENS} if self._unpriced else {"usd": DEFAULT_USD}
-        return budget.model_copy(update=defaults)
+            budget = budget.model_copy(update={"nodes": DEFAULT_NODES[self.simulator.kind]})
+        return budget.with_spending_cap(*roles)
+
+    @property
+    def worst_case(self) -> int:
+        """The most simulations that one node can need, those of its review included."""
+        return self.tournament.worst_case + self.reviewer.reruns * bool(self.reviewer.routes)
 
     @property
     def secret_variables(self) -> list[str]:
@@ -189,7 +198,3 @@ class Config(Section):
         routes = [*self.proposer.routes, *self.reviewer.routes]
         login = [self.simulator.email_variable, self.simulator.password_variable]
         return [*login, *(name for route in routes for name in route.variables)]
-
-    @property
-    def _unpriced(self) -> list[str]:
-        return [*self.proposer.unpriced, *self.reviewer.unpriced]

@@ -77,7 +77,9 @@ class ListedModel(_Options, Route):
     """One of several models, with keys of its own."""
 
 
-class _RoleConfig(_Options, Section):
+class RoleConfig(_Options, Section):
+    """Who plays a role: code, one or more language models, a command, or a connected agent."""
+
     role: ClassVar[Role]
 
     kind: Literal["builtin", "llm", "command", "agent"] = "builtin"
@@ -159,7 +161,7 @@ class _RoleConfig(_Options, Section):
         return {"prompt": _text(self.prompt, key, LARGEST_PROMPT) if self.prompt else prompts.prompt(self.role)}
 
 
-class ProposerConfig(_RoleConfig):
+class ProposerConfig(RoleConfig):
     """Who proposes alphas: the built-in proposer, or one or more language models."""
 
     role = "proposer"
@@ -184,7 +186,7 @@ class ProposerConfig(_RoleConfig):
         return BuiltinProposer()
 
 
-class ReviewerConfig(_RoleConfig):
+class ReviewerConfig(RoleConfig):
     """Who reads each report besides the audits in code: nobody, or one or more language models."""
 
     role = "reviewer"
@@ -201,13 +203,13 @@ class ReviewerConfig(_RoleConfig):
         return None
 
 
-class ScreenerConfig(_RoleConfig):
+class ScreenerConfig(RoleConfig):
     """Who chooses the ensemble in the forward loop: code, or one or more language models."""
 
     role = "screener"
 
 
-class TraderConfig(_RoleConfig):
+class TraderConfig(RoleConfig):
     """Who sets the book's exposure and breadth in the forward loop: code, or one or more language models."""
 
     role = "trader"

@@ -1,6 +1,7 @@
 import json
 import random
 from dataclasses import replace
+from datetime import date
 from xml.etree import ElementTree
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 import agonalpha
 from agonalpha.compare import report
 from agonalpha.compare.arms import ABLATIONS, BASELINES, chosen, identity, terms_for
-from agonalpha.compare.cells import Terms, explored
+from agonalpha.compare.cells import Terms, explored, opened
 from agonalpha.compare.comparison import compare, interval, summary
 from agonalpha.verify.replay import read_log
 from sim_adapters.importer.options import ImportOptions
@@ -112,16 +113,24 @@ def test_means_have_t_intervals_and_differences_are_paired():
     assert interval([2.0]) == {"mean": 2, "margin": None}
 
 
-def test_files_name_the_market_unless_a_flag_does(tmp_path):
+def test_files_name_the_market_and_how_it_is_traded_unless_a_flag_does(tmp_path):
+    trading = {"delay": 0, "borrow_bps": 300, "capital": 10**9, "price_limit": 10}
     for name, universe in (("a", "TOP50"), ("b", "TOP90")):
-        text = f"simulator: {{market: us, delay: 0, universe: {universe}}}"
-        (tmp_path / name).write_text(text, encoding="utf-8")
+        section = {"market": "us", "universe": universe, "start": "2015-01-05", **trading}
+        (tmp_path / name).write_text(json.dumps({"simulator": section}), encoding="utf-8")
     arms = chosen(["default", "random"], [tmp_path / "a", tmp_path / "b"], tmp_path)
-    assert terms_for(arms, 99, None, "ALL", None, None) == Terms(
-        str(tmp_path.resolve() / "us"), "ALL", None, 99, delay=0
+    assert terms_for(arms, 99, universe="ALL", market=None) == Terms(
+        str(tmp_path.resolve() / "us"), "ALL", None, 99, start=date(2015, 1, 5), **trading
     )
     with pytest.raises(agonalpha.UsageError, match=r"differ in simulator\.universe"):
-        terms_for(arms, 99, None, None, None, None)
+        terms_for(arms, 99)
+
+
+def test_every_cost_and_the_start_reach_the_simulations(terms):
+    start = opened(terms.market).dates[300].item()
+    given = {"borrow_bps": 300, "capital": 10**9, "price_limit": 10}
+    (seen,) = explored(BASELINES["random"], replace(terms, simulations=1, start=start, **given), 1, False).seen
+    assert seen.alpha.settings.model_dump(by_alias=False).items() >= (given | {"start_date": start}).items()
 
 
 def test_mistakes_are_named_before_any_search(terms, tmp_path):
