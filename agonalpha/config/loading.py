@@ -23,7 +23,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 LARGEST_FILE = 1_000_000
 _OTHER_FLAGS = "To search a market, use --market, and to resume a run, --run."
-_CHOICES = ("kind", "preset", "rules", "rank", "thinking")
+_CHOICES = ("kind", "preset", "rules", "policy", "rank", "score_by", "combine", "dialect", "thinking")
 _PATHS = ("run", "from_run", "market", "prompt", "readings")
 _DATES = ("holdout_start", "start", "end")
 _LISTS = ("directions", "seeds", "known")

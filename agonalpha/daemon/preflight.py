@@ -14,7 +14,8 @@ from typing import Literal
 from agonalpha.analysis.caveats import standing_caveats
 from agonalpha.analysis.periods import keep_fields
 from agonalpha.config.loading import ConfigError, PartialConfig, read_config
-from agonalpha.config.roles import ProposerConfig, ReviewerConfig
+from agonalpha.config.roles import RoleConfig
+from agonalpha.daemon.combining import settle_combining
 from agonalpha.daemon.resume import keep_brain_settings, plan_start
 from agonalpha.daemon.steering import restrict_platform
 from agonalpha.store.reader import stored_meta
@@ -99,6 +100,7 @@ class _Checks:
                 raise _SkippedError("The credentials are set. Only --ping signs in to BRAIN.")
             async with aclosing(section.brain()) as brain:
                 self._platform = keep_brain_settings(await brain.describe(), self._config)
+            self._built = brain
             chosen, fields = self._platform.settings, len(self._platform.catalogue.fields)
             return (
                 f"Signed in to {brain.session.transport.origin} as {brain.session.login.user}. {chosen.region} "
@@ -146,6 +148,8 @@ class _Checks:
         nearest = next(place for place in (folder, *folder.parents) if place.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
             raise StopError(f"{nearest} is not a folder that can be written to. Choose another under `run`.")
+        if "simulator" not in self._faulty:
+            settle_combining(self._config, self._config.simulator.kind == "local")
         if stored := stored_meta(folder):
             self._needs("scheduler", "preset")
         caveats: list[str] = []
@@ -156,7 +160,7 @@ class _Checks:
             raise _SkippedError(f"Whether {folder} can be resumed depends on the simulator.")
         return "\n".join([f"The run in {folder} is resumed." if stored else f"A new run starts in {folder}.", *caveats])
 
-    async def _role(self, section: ProposerConfig | ReviewerConfig) -> str:
+    async def _role(self, section: RoleConfig) -> str:
         self._needs(section.role)
         texts = section.texts()
         if not texts:
@@ -183,8 +187,7 @@ class _Checks:
     async def _budget(self) -> str:
         self._needs("budget")
         config, problems = self._config, []
-        caps = config.caps
-        worst_case = config.tournament.worst_case + config.reviewer.reruns * bool(config.reviewer.routes)
+        caps, worst_case = config.caps, config.worst_case
         if caps.simulations and caps.simulations < worst_case and "tournament" not in self._faulty:
             problems.append(f"One node may need {worst_case} simulations. Raise budget.simulations.")
         for route in config.proposer.routes:

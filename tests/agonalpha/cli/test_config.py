@@ -88,7 +88,8 @@ async def test_without_a_file_a_run_goes_on_as_it_was_configured(tmp_path):
 
 def test_a_file_as_people_type_it_means_the_same(tmp_path):
     text = (
-        "Seed: 010\nPreset: Paper\nBUDGET: {Tokens: 5e6}\nscheduler:\n  c:\ndirections: cash flow\n"
+        "Seed: 010\nPreset: Paper\nBUDGET: {Tokens: 5e6}\nscheduler:\n  c:\n  policy: Tree\n"
+        "score_by: Fitness\nportfolio: {combine: PnL}\ndirections: cash flow\n"
         "simulator: {kind: Local, market: 'data/新 us', holdout_start: 2023/1/31}\nproposer: Ollama:qwen3:8b\n"
     )
     config = loaded(tmp_path, text)

@@ -74,7 +74,9 @@ async def test_brain_needs_its_credentials_and_is_not_reached_without_ping(tmp_p
     assert "A_PASSWORD" in (await checked(tmp_path, text))["simulator", "problem"]
     for name in ("AN_EMAIL", "A_PASSWORD"):
         monkeypatch.setenv(name, "dummy")
-    assert "--ping" in (await checked(tmp_path, text))["simulator", "skipped"]
+    found = await checked(tmp_path, text + "\nportfolio: {long_only: true}")
+    assert "--ping" in found["simulator", "skipped"]
+    assert "needs the local simulator" in found["run", "problem"]
 
 
 async def test_a_run_that_could_not_be_resumed_is_a_problem(tmp_path, monkeypatch):
