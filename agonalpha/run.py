@@ -207,7 +207,7 @@ class Run:
 
     def weights(self, *, market: "MarketSource" = None) -> "pd.DataFrame":
         """The portfolio's shares of the book before the seal, dated by the day whose return they earn."""
-        from agonalpha.analysis.holdout import unsealed_weights
+        from agonalpha.analysis.trading import unsealed_weights
 
         return unsealed_weights(self.reader, market)
 

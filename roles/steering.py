@@ -80,7 +80,7 @@ class Limits(FrozenModel):
 
     def narrow(self, catalogue: Catalogue) -> Catalogue:
         """The fields that an alpha can use. Raises `UsageError` if the required dataset has none."""
-        datasets = {field.dataset for field in catalogue.fields.values() if field.kind in ("MATRIX", "VECTOR")}
+        datasets = {field.dataset for field in catalogue.fields.values() if field.is_data}
         if self.dataset and not any(map(self.requires, datasets)):
             hint = suggest(self.dataset, datasets)
             raise UsageError(f"limits.dataset: no dataset with fields to search is called {self.dataset}.{hint}")
@@ -145,7 +145,7 @@ class FieldChoice(FrozenModel):
             for name, field in catalogue.fields.items()
             if name not in banned and (not self.allow or name in allowed or field.kind == "GROUP")
         }
-        if not any(field.kind in ("MATRIX", "VECTOR") for field in fields.values()):
+        if not any(field.is_data for field in fields.values()):
             raise UsageError("fields: no data field is left to search. Allow more, or ban fewer.")
         return replace(catalogue, fields=fields, any_field=False)
 

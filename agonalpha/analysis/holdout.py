@@ -1,4 +1,4 @@
-"""Opening the sealed period, and the portfolio's daily weights."""
+"""Opening the hold-out: scoring a run's alphas and portfolio on it, and recording that it was opened."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -11,9 +11,9 @@ from agonalpha.analysis.caveats import disclosure
 from agonalpha.analysis.listing import alpha_of, listed, seal_of
 from agonalpha.analysis.periods import reads_by_others
 from agonalpha.analysis.portfolio import StoredPortfolio
-from agonalpha.analysis.positions import PositionSimulator, cost_of, market_of, performance, periods_of
-from agonalpha.analysis.trading import Track, on_half_the_book, trade_portfolio
-from agonalpha.analysis.validation import KEPT_FIGURES
+from agonalpha.analysis.positions import PositionSimulator, cost_of, market_of, performance
+from agonalpha.analysis.trading import on_half_the_book, trade_since_search, unsealed_weights
+from agonalpha.analysis.validation import keep_figures
 from agonalpha.results import HoldoutScores
 from agonalpha.store.folder import is_served, locked
 from agonalpha.store.reader import Reader
@@ -58,17 +58,17 @@ def open_holdout(
         found = _scored(PositionSimulator(market, sealed, sealed, cost_bps=cost_bps), alphas, held)
         pnl = None
         if held:
-            track, search, weights = _traded(held, market, seal, sealed, cost_bps)
+            track, search, weights = trade_since_search(held, market, seal, sealed, cost_bps)
             found["combined"] |= track.figures(sealed) | _in_search(track.figures(search))
             pnl = track.daily(replace(sealed, start=market.periods(seal).validation.stop)).pnl.net
         period = {"first": str(sealed.first), "last": str(sealed.last), "days": sealed.days}
         stored: StoredHoldout = {
             "period": period,
             "cost_bps": cost_bps,
-            "alphas": {row["request"]: _kept(its) for row, its in zip(alphas, found["alphas"], strict=True)},
+            "alphas": {row["request"]: keep_figures(its) for row, its in zip(alphas, found["alphas"], strict=True)},
             "portfolio": held.key if held else None,
-            "combined": found["combined"] and _kept(found["combined"]),
-            "equal_weight": {name: rival and _kept(rival) for name, rival in found["equal_weight"].items()},
+            "combined": found["combined"] and keep_figures(found["combined"]),
+            "equal_weight": {name: rival and keep_figures(rival) for name, rival in found["equal_weight"].items()},
             "pnl": {"dates": pnl.dates.astype(str).tolist(), "net": pnl.values.round().tolist()} if pnl else {},
         }
         record_opening(reader, market, stored)
@@ -111,20 +111,8 @@ def record_opening(reader: Reader, market: Market | None = None, figures: Stored
         thread.submit(asyncio.run, write()).result()
 
 
-def unsealed_weights(reader: Reader, moved: MarketSource) -> "pd.DataFrame":
-    """The portfolio's daily weights over the search and validation periods."""
-    meta = reader.meta()
-    seal, held = seal_of(meta), StoredPortfolio.require(reader)
-    market = market_of(meta, moved)
-    return _traded(held, market, seal, market.periods(seal).validation)[2]()
-
-
 def _subject(figures: StoredHoldout) -> tuple[object, ...]:
     return figures["period"], figures["portfolio"], set(figures["alphas"])
-
-
-def _kept(figures: Json) -> Json:
-    return {key: figures[key] for key in KEPT_FIGURES if key in figures}
 
 
 def _in_search(row: Mapping[str, Any]) -> Json:
@@ -147,15 +135,3 @@ def _scored(simulator: PositionSimulator, alphas: Sequence[Json], held: StoredPo
         "combined": {"members": [alone(row, "member", "weight") for row in members]} if held else None,
         "equal_weight": {"members": equal, "stocks": performance(stocks)},
     }
-
-
-def _traded(
-    held: StoredPortfolio, market: Market, seal: date, last: Period, cost_bps: float | None = None
-) -> "tuple[Track, Period, Callable[[], pd.DataFrame]]":
-    """The portfolio's track from the start of the search to the end of `last`, that search, and the weights held."""
-    from agonalpha.backtest import frame_of
-
-    periods = periods_of(market, seal, held.alpha)
-    simulator = PositionSimulator(market, periods.search, last, cost_bps=cost_bps)
-    track, symbols = trade_portfolio(held, simulator, periods), simulator.symbols(held.alpha)
-    return track, periods.search, lambda: frame_of(track.execution.weights, track.execution.dates, symbols)

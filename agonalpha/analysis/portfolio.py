@@ -1,6 +1,5 @@
 """A run's portfolio as it is stored: what is said of it, and the model that is fitted to it when a search ends."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ import numpy as np
 from agonalpha.analysis.listing import alpha_of, shares_of
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, Member
+from sim_adapters.base_model import digest
 from sim_adapters.errors import StopError
 from sim_adapters.records import Alpha, Pnl
 from sim_adapters.scoring import metrics
@@ -58,7 +58,7 @@ class StoredPortfolio:
         """A hash that is equal for portfolios that trade alike."""
         held = sorted((member["request"], member["sign"], member["weight"]) for member in self.members)
         described = [self.blend, self.long_only, self.trees] if self.blend else held
-        return hashlib.sha256(json.dumps(described).encode()).hexdigest()
+        return digest(json.dumps(described))
 
     @property
     def alpha(self) -> Alpha:

@@ -23,7 +23,7 @@ def run_session(reader: Reader, moved: MarketSource, memory_mb: int, **changed: 
 def node_session(
     reader: Reader, node: str, moved: MarketSource, memory_mb: int, **changed: Any
 ) -> tuple[BacktestSession, str]:
-    """The same with a node's own settings, and its expression."""
+    """A session on the run's market with the settings of a node's alpha, and that alpha's expression."""
     row = reader.node(node)
     if not row.winner or not row.expression:
         raise StopError(f"Node {row.id} has no alpha: {row.objection or f'it is {row.status}'}.")

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-
-from dotenv import load_dotenv
+from pathlib import Path
 
 from agonalpha.results import Findings
 from agonalpha.store.reader import Reader
@@ -32,6 +31,7 @@ class AccountView:
     """A BRAIN run beside its account's ledger, as far as this machine has that. It makes no request."""
 
     def __init__(self, reader: Reader, meta: RunMeta) -> None:
+        from agonalpha.config.loading import load_secrets
         from agonalpha.config.simulator import SimulatorConfig
         from sim_adapters.brain.submission import rivals
 
@@ -40,7 +40,7 @@ class AccountView:
         self._pool: list[Entry] = []
         self._submitted: set[str] = set()
         section = SimulatorConfig.model_validate(meta["config"]["simulator"])
-        load_dotenv(".env", encoding="utf-8-sig", interpolate=False)
+        load_secrets(Path())
         if section.email and (ledger := section.ledger()).path.exists():
             with closing(ledger):
                 active = ledger.active(meta["platform"]["region"])

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from datetime import date
+from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,7 +17,9 @@ from agonalpha.construction.basis import Blend
 from agonalpha.construction.fitting import fit_model
 from agonalpha.construction.model import FittedModel, trade_universe
 from agonalpha.construction.sample import Sample
+from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, RunMeta
+from sim_adapters.importer.open import MarketSource
 from sim_adapters.local.execution import Execution
 from sim_adapters.market import Market
 from sim_adapters.market.periods import Period, Periods
@@ -23,6 +27,9 @@ from sim_adapters.records import Alpha, Pnl
 from sim_adapters.scoring import metrics
 from sim_adapters.scoring.correlation import correlation
 from sim_adapters.scoring.metrics import Daily
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _DECAYS = (0, 4, 10, 25)
 """The formula is offered with the one that tracks the portfolio best."""
@@ -111,12 +118,34 @@ def trade_portfolio(portfolio: StoredPortfolio, simulator: PositionSimulator, pe
         return Track(model.trade(environment, days), days.start, benchmark)
 
 
+def trade_since_search(
+    portfolio: StoredPortfolio, market: Market, seal: date, last: Period, cost_bps: float | None = None
+) -> "tuple[Track, Period, Callable[[], pd.DataFrame]]":
+    """The portfolio's track from the start of the search to the end of `last`, that search, and the weights held."""
+    periods = periods_of(market, seal, portfolio.alpha)
+    simulator = PositionSimulator(market, periods.search, last, cost_bps=cost_bps)
+    track, symbols = trade_portfolio(portfolio, simulator, periods), simulator.symbols(portfolio.alpha)
+
+    def weights() -> "pd.DataFrame":
+        from agonalpha.backtest import frame_of
+
+        return frame_of(track.execution.weights, track.execution.dates, symbols)
+
+    return track, periods.search, weights
+
+
 def search_pnl(portfolio: StoredPortfolio, meta: RunMeta) -> Pnl:
     """The portfolio's daily PnL in the search period of its run, traded now."""
-    market = market_of(meta)
-    periods = periods_of(market, seal_of(meta), portfolio.alpha)
-    simulator = PositionSimulator(market, periods.search, periods.search)
-    return trade_portfolio(portfolio, simulator, periods).daily(periods.search).pnl
+    market, seal = market_of(meta), seal_of(meta)
+    track, search, _ = trade_since_search(portfolio, market, seal, market.periods(seal).search)
+    return track.daily(search).pnl
+
+
+def unsealed_weights(reader: Reader, moved: MarketSource) -> "pd.DataFrame":
+    """The daily weights of a run's portfolio over the search and validation periods."""
+    meta = reader.meta()
+    seal, portfolio, market = seal_of(meta), StoredPortfolio.require(reader), market_of(meta, moved)
+    return trade_since_search(portfolio, market, seal, market.periods(seal).validation)[2]()
 
 
 def describe_search(portfolio: StoredPortfolio, track: Track, simulator: PositionSimulator, search: Period) -> Json:
@@ -124,10 +153,8 @@ def describe_search(portfolio: StoredPortfolio, track: Track, simulator: Positio
     if model := portfolio.model:
         base = portfolio.alpha.settings.model_copy(update={"neutralization": "MARKET"})
         versions = [Alpha(expression=model.formula, settings=base.model_copy(update={"decay": d})) for d in _DECAYS]
-        count, brief = (
-            len(model.formula_features),
-            {"tree_share": model.tree_share, "tree_inputs": list(model.tree_inputs), **model.rules.model_dump()},
-        )
+        count = len(model.formula_features)
+        brief = {"tree_share": model.tree_share, "tree_inputs": list(model.tree_inputs), **model.rules.model_dump()}
     else:
         alpha, count = as_one(shares_of(portfolio.members))
         versions, brief = [alpha], None

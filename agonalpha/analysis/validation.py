@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 GRACE = 2.0
 """Seconds that a search which was stopped may go on testing."""
-KEPT_FIGURES = (
+_KEPT_FIGURES = (
     *("sharpe", "net_sharpe", "returns", "net_returns", "turnover", "drawdown", "fitness", "days"),
     *("active_returns", "information_ratio"),
 )
@@ -37,6 +37,11 @@ KEPT_FIGURES = (
 
 class _StoppedError(Exception):
     """The time for testing is over."""
+
+
+def keep_figures(figures: Json, **more: object) -> Json:
+    """Those of a period's figures that a run stores, and any `more`."""
+    return {key: figures[key] for key in _KEPT_FIGURES if key in figures} | more
 
 
 def validation_results(
@@ -50,9 +55,6 @@ def validation_results(
     from agonalpha.analysis.positions import PositionSimulator, performance, periods_of
     from agonalpha.analysis.trading import describe_search, trade_portfolio
 
-    def tested(figures: Json, chance: float) -> Json:
-        return {key: figures[key] for key in KEPT_FIGURES if key in figures} | {"p_value": chance}
-
     if not alphas and not portfolio:
         return
     periods = periods_of(market, seal, portfolio.alpha if portfolio else alpha_of(alphas[0]))
@@ -60,11 +62,11 @@ def validation_results(
     if portfolio:
         track = trade_portfolio(portfolio, simulator, periods)
         on_traded(track.daily(simulator.days).pnl)
-        in_search = describe_search(portfolio, track, simulator, periods.search)
-        yield "portfolio", portfolio.key, tested(track.figures(unseen), track.p_value(unseen)) | in_search
+        tested = keep_figures(track.figures(unseen), p_value=track.p_value(unseen))
+        yield "portfolio", portfolio.key, tested | describe_search(portfolio, track, simulator, periods.search)
     for row in alphas:
         daily = simulator.daily(alpha_of(row), unseen)
-        yield "alphas", row["request"], tested(performance(daily), p_value(daily.pnl.net.values))
+        yield "alphas", row["request"], keep_figures(performance(daily), p_value=p_value(daily.pnl.net.values))
 
 
 @asynccontextmanager
@@ -92,6 +94,7 @@ async def validate_afterwards(
 async def _look(
     simulator: "LocalSimulator", writer: "Writer", reader: Reader, sample: "Sample | None", seconds: float | None
 ) -> None:
+    """Test the listed alphas and the portfolio in a thread, and store whatever is done within so many `seconds`."""
     writer.set_meta(
         state="running", reason="The search is over. What it found is being tested on the validation period."
     )

@@ -102,7 +102,7 @@ class Toolbox:
             dataset = f" of {known.dataset}" * bool(known.dataset)
             meaning = clipped(known.description, 400)
             lines.append(f"A {known.kind.lower()} field{dataset}, {known.coverage:.0%} filled. {meaning}".strip())
-            if known.kind not in ("MATRIX", "VECTOR"):
+            if not known.is_data:
                 return lines[0]
             item = f"vec_avg({item})" if known.kind == "VECTOR" else item
         alpha = self._alpha(item, Limits())

@@ -39,12 +39,9 @@ def _lines(memory: Memory, catalogue: Catalogue, node: str, parent: str) -> Iter
     ):
         if best := _best(tallies):
             yield f"{what} with the highest gain (gain/uses): {best}."
-    barren = sorted(
-        (name for name, (uses, gain) in knowledge.fields.items() if uses >= 3 and gain < LEAST_GAIN), key=str
-    )
-    if barren:
+    if barren := sorted(name for name, (uses, gain) in knowledge.fields.items() if uses >= 3 and gain < LEAST_GAIN):
         yield f"Fields tried often with no gain: {_some(barren)}."
-    data = [name for name, field in catalogue.fields.items() if field.kind in ("MATRIX", "VECTOR")]
+    data = [name for name, field in catalogue.fields.items() if field.is_data]
     if knowledge.trials and (untried := [name for name in data if name not in knowledge.fields]):
         start = knowledge.trials % len(untried)
         yield f"Untried fields: {_some(untried[start:] + untried[:start])}."
