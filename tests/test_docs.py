@@ -98,8 +98,7 @@ def home(tmp_path_factory):
 def test_the_commands_and_programs_of_a_page_run(file, home, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(home, tmp_path / "reader"))
     for block in blocks(file, "sh"):
-        if "pytest" not in block:
-            run_script(block)
+        run_script(block)
     exec(smaller("\n".join(["import agonalpha", *blocks(file, "python")])), {"__name__": "reader"})
 
 
