@@ -95,7 +95,7 @@ class FieldBuilder:
             return None
         if name == "cap":
             blank_nonpositive(panel, name, self._report)
-        if not (carried or name in BARS or name in self._writer.stored or self._is_dated(name, panel)):
+        if not (name in BARS or name in self._writer.stored or self._is_dated(name, panel, carried)):
             return None
         if name not in self.record["bases"]:
             could_be_price = name not in {"cap", "sharesout"} and not self._base
@@ -113,10 +113,11 @@ class FieldBuilder:
         self._grid.carry(panel, dated, expires=True)
         self._hold_stored(name, panel, dated, expires=True)
 
-    def _is_dated(self, name: str, panel: Panel) -> bool:
+    def _is_dated(self, name: str, panel: Panel, slower: bool) -> bool:
         """Whether a column of numbers changes over time, or the user allows it although it does not."""
         reason = "it never changes for any stock, so it is a snapshot from a later day, such as today's market cap"
-        return not snapshots.is_snapshot(panel, self._listed, self._screen.stop) or self._writer.keeps(name, reason)
+        is_snapshot = snapshots.is_snapshot(panel, self._listed, self._screen.stop, slower=slower)
+        return not is_snapshot or self._writer.keeps(name, reason)
 
     def _group(self, name: str) -> None:
         series, field = self._series.get(name), self._field(name, "GROUP")
@@ -130,13 +131,13 @@ class FieldBuilder:
             self._hold_stored(name, panel, dated, expires=False)
         if name in self._writer.stored:
             self._keep_lent_labels(name, panel)
-        elif not self._is_grouping(name, panel):
+        elif not self._is_grouping(name, panel, dated):
             del self.record["labels"][name]
             return
         if self._writer.passes_screen(field, panel):
             self._writer.emit(field, panel)
 
-    def _is_grouping(self, name: str, panel: Panel) -> bool:
+    def _is_grouping(self, name: str, panel: Panel, dated: Array | None) -> bool:
         """Whether the column can serve as a group. If it has no dates, stocks without a label are lent one."""
         labels, labelled, stocks = self._screen.labelled(panel)
         if name not in GROUP_ROLES and labels > max(1, 0.8 * labelled) and name not in self._writer.allowed:
@@ -144,9 +145,11 @@ class FieldBuilder:
             return False
         searched = slice(self._screen.stop)
         constant = snapshots.constant_values(panel[searched], self._listed[searched])
-        if constant is None or (self._series[name].carried and name not in self._report.undated_groups):
+        if constant is None:
             return True
         if name not in self._report.undated_groups:
+            if dated is not None and not snapshots.is_repeated(np.diff(dated[searched], axis=0) != 0):
+                return True
             self._report.undated_groups.append(name)
         if stocks < snapshots.MIN_STOCKS:
             return True

@@ -11,6 +11,7 @@ ANNUAL_DAYS = 400
 """A figure is watched for at least this many days, where there are as many, so that an annual one gets to change."""
 CONSTANT_SHARE = 0.99
 MIN_STOCKS = 20
+MIN_REPEATS = 3
 
 
 def constant_values(panel: Panel, listed: Mask) -> Array | None:
@@ -28,12 +29,25 @@ def constant_values(panel: Panel, listed: Mask) -> Array | None:
     return np.where(some, low, np.float32(np.nan))
 
 
-def is_snapshot(panel: Panel, listed: Mask, searched: int) -> bool:
-    """Whether a column of numbers tells stocks apart and never changes. The search period has `searched` days."""
-    days = max(searched, ANNUAL_DAYS)
-    if len(panel) < MIN_DAYS or (values := constant_values(panel[:days], listed[:days])) is None:
-        return False
-    return len(np.unique(values[listed[:days].any(axis=0)])) > 1
+def is_snapshot(panel: Panel, listed: Mask, searched: int, *, slower: bool) -> bool:
+    """Whether a column of numbers tells stocks apart and never changes. The search period has `searched` days.
+
+    A `slower` column has values only on the days of its rows, so it is also judged on those alone.
+    """
+    watched = slice(max(searched, ANNUAL_DAYS))
+    panel, masks = panel[watched], [listed[watched]]
+    if slower and is_repeated(reported := ~np.isnan(panel)):
+        masks.append(reported)
+    return len(panel) >= MIN_DAYS and any(
+        (values := constant_values(panel, days)) is not None and len(np.unique(values[days.any(axis=0)])) > 1
+        for days in masks
+    )
+
+
+def is_repeated(reported: Mask) -> bool:
+    """Whether most stocks of a slower column have several rows. With one each it is a dated report, and no snapshot."""
+    counts = np.count_nonzero(reported, axis=0)
+    return bool(2 * np.count_nonzero(counts >= MIN_REPEATS) > np.count_nonzero(counts))
 
 
 def lend_labels(panel: Panel, listed: Mask, labels: Array, symbols: tuple[str, ...]) -> list[str]:

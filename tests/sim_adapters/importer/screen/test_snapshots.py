@@ -38,3 +38,14 @@ def test_partly_filled_undated_labels_fare_alike_in_a_column_and_in_a_file(label
     assert sector.iloc[0, labelled:].nunique() > 1 and noted(market, "no label for S34")
     stored(tmp_path / "market", frame[:2000])
     assert table(stored(tmp_path / "market", frame[1960:], append=True), "sector").equals(sector)
+
+
+@pytest.mark.parametrize("every", [1, 20])
+def test_a_snapshot_in_a_file_of_its_own_fares_as_it_does_beside_the_prices(every, tmp_path):
+    sector = ("g" + (STOCK % 4).astype(str)).where(STOCK < 12)
+    slower = FRAME[["date", "symbol"]].assign(market_cap=STOCK + 1e3, sector=sector, sales=FRAME["date"].dt.month)
+    slower = slower[slower["date"].isin(FRAME["date"].unique()[::every])]
+    once = slower[["date", "symbol"]].assign(assets=STOCK + 1.0)[:40]
+    market = stored(tmp_path / "market", FRAME, slower, once)
+    assert set(market.contents.record["findings"]["set_aside"]) == {"cap", "sector"}
+    assert {"sales", "assets"} <= set(market.fields)
