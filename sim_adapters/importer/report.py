@@ -24,7 +24,7 @@ _EXCLUDED = {
 }
 _STANDING = (
     "adjusted_by set_aside allowed cut carried undated_groups excluded bad_bars raw_volume has_members other_basis "
-    "lent_labels volume_adjusted day_later delisting_returns added"
+    "lent_labels volume_adjusted day_later delisting_returns added non_stocks"
 )
 _MOVES = ("spliced", "breaks", "unit_slips", "false_steps", "unlinked")
 

@@ -227,7 +227,9 @@ def _settle(grid: Grid, options: ImportOptions) -> tuple[date, bool]:
             raise UsageError(f"--holdout-start would seal every day: the data starts on {grid.dates[0]}. Set it later.")
         return options.holdout_start or default_seal(grid.dates), options.back_adjusted is not False
     if grid.shape[0] == grid.old_days:
-        raise UsageError(f"There is no day to append: the market already runs to {base.dates[-1]}.")
+        few = [day for day in grid.stray_dates if day > base.dates[-1]]
+        cause = f" Only a few stocks have a close on {few[-1]}." if few else ""
+        raise UsageError(f"There is no day to append: the market already runs to {base.dates[-1]}.{cause}")
     if options.holdout_start not in (None, base.holdout_start):
         raise UsageError(f"The market is sealed from {base.holdout_start}, which stays. Leave out --holdout-start.")
     if options.back_adjusted not in (None, base.back_adjusted):

@@ -53,8 +53,9 @@ class MarketBuilder(FieldBuilder):
         eligible = self._listed.copy() if members is None else np.logical_and(members, self._listed, out=members)
         if "member" in self._series:
             eligible &= self._as_known("member")[0] > 0
+        stored, self._report.non_stocks = set(self._report.non_stocks), []
         if not self.record["all_securities"]:
-            others = trading.find_non_stocks(self._grid, self._series, self._listed)
+            others = trading.find_non_stocks(self._grid, self._series, self._listed, stored)
             eligible &= ~others
             self._report.non_stocks = [self._grid.symbols[stock] for stock in np.flatnonzero(others.any(axis=0))]
         if self._base:

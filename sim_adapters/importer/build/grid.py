@@ -178,4 +178,5 @@ def _calendar(closes_by_day: Array) -> tuple[Indexes, Indexes]:
     always = sliding_window_view(np.pad(counts * stray, NEARBY_DAYS), 2 * NEARBY_DAYS + 1).max(axis=1)
     stray |= (counts <= always) & (counts < MINORITY * np.maximum(before, after))
     stray |= counts < STRAY_SHARE * np.minimum(before, after)
+    stray[-1:] |= counts[-1:] < STRAY_SHARE * before[-1:]  # Once stored, it could not be completed by an append.
     return days[~stray] + EARLIEST, days[stray] + EARLIEST

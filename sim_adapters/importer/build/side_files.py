@@ -11,7 +11,7 @@ import pyarrow as pa
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.options import ImportOptions
-from sim_adapters.importer.read import values
+from sim_adapters.importer.read import values, vendors
 from sim_adapters.importer.read.columns import ColumnNames, in_column, spelling
 from sim_adapters.importer.read.dates import NO_DATE, DateReader, looks_like_date
 from sim_adapters.importer.read.layouts import Batch
@@ -88,7 +88,7 @@ def add_groups(path: Path, rows: Rows, names: ColumnNames, options: ImportOption
         if not rows.stocks_with_close.intersection(stocks.tolist()):
             raise StopError(f"no symbol, such as {file.symbols.texts[0]!r}, has prices. Spell them as the prices do.")
         start, end = file.spans()
-        rows.add(Batch(start, file.symbols, dict(groups), carried=True))
+        rows.add(Batch(start, file.symbols, {**groups, **vendors.mark_non_stocks(file.columns)}, carried=True))
         # A blank row ends a span, unless another span of the stock goes on.
         after = np.where(_goes_on(stocks, start, end), LATEST, np.minimum(end + 1, LATEST))
         blank: Column = Labels(np.zeros(len(end), np.int32), [""])

@@ -1,7 +1,7 @@
 """What a vendor's columns say of trading: who is at a price limit, what is no stock, and how volume is counted."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
@@ -60,13 +60,18 @@ def find_limits(
     return flags
 
 
-def find_non_stocks(grid: Grid, series: Mapping[str, Series], listed: Mask) -> Mask:
-    """The cells of indices, funds and bonds, by their symbols or a column of types. A market of funds has none."""
+def find_non_stocks(grid: Grid, series: Mapping[str, Series], listed: Mask, stored: Container[str]) -> Mask:
+    """The cells of indices, funds and bonds, by their symbols or a column of types. A market of funds has none.
+
+    Without such a column, the symbols that were no stocks on the `stored` days are none now.
+    """
     found: Mask = listed & np.array([bool(_NO_STOCK.fullmatch(symbol)) for symbol in grid.symbols])
     if "non_stock" in series:
         kinds, dated = grid.reports("non_stock")
         grid.carry(kinds, dated, expires=False)
         found |= listed & (kinds > 0)
+    else:
+        found |= listed & np.array([symbol in stored for symbol in grid.symbols])
     stocks = np.count_nonzero((listed & ~found).any(axis=0))
     return found if stocks >= LEAST_STOCKS * grid.shape[1] else np.zeros_like(found)
 

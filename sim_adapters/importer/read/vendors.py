@@ -18,8 +18,8 @@ _EQUITY_SERIES = pa.array(["EQ", "BE", "BZ", "SM", "ST"])
 _CRSP = frozenset({"permno", "prc", "dlyprc"})
 _CRSP_RETURNS = frozenset({"ret", "retx", "dlret", "dlyret", "dlyretx", "delret"})
 _CRSP_PRICES = frozenset({"prc", "dlyprc"})
-_TYPE_COLUMNS = frozenset({"shrcd", "tpci", "securitytype", "assettype", "quotetype", "instrumenttype"})
-_NO_STOCK = re.compile(r"etf|etn|(mutual ?)?fund|index|bond|%|7\d|\d[45]", re.IGNORECASE)
+_TYPE_COLUMNS = frozenset({"shrcd", "tpci", "securitytype", "assettype", "quotetype", "instrumenttype", "etf", "isetf"})
+_NO_STOCK = re.compile(r"etf|etn|(mutual ?)?fund|index|bond|y|yes|true|%|7\d|\d[45]", re.IGNORECASE)
 """Compustat writes % for an ETF. CRSP's share codes are 7x for trust units and ETFs, x4 and x5 for closed-end funds."""
 _RATIO = re.compile(r"(\d+(?:\.\d+)?) ?(?::|/|-?for-?) ?(\d*[1-9]\d*(?:\.\d+)?)")
 
@@ -78,9 +78,16 @@ def implied_columns(
         if identifier(headers[at[key]]) in roles:
             with in_column(headers[at[key]]):
                 found["holding_return"] = values.read_numbers(piece[at[key]], decimal)
-    for key in sorted(at.keys() & _TYPE_COLUMNS):
-        codes, texts = values.distinct(piece[at[key]])
-        if key == "shrcd" or not any(map(str.isdigit, texts)) or key == "tpci":
-            kinds = [bool(_NO_STOCK.fullmatch(text)) if text else np.nan for text in texts]
-            found["non_stock"] = np.array(kinds, np.float32)[codes]
-    return found
+    return found | mark_non_stocks(dict(zip(headers, piece, strict=True)))
+
+
+def mark_non_stocks(columns: Mapping[str, pa.Array]) -> dict[str, Array]:
+    """The role `non_stock`, if a header is that of a column of types: 1 for a fund, an index or a bond, else 0."""
+    marks = []
+    for header, column in columns.items():
+        if (key := spelling(header)) in _TYPE_COLUMNS:
+            codes, texts = values.distinct(column)
+            if key in {"shrcd", "tpci"} or not any(map(str.isdigit, texts)):
+                kinds = [bool(_NO_STOCK.fullmatch(text)) if text else np.nan for text in texts]
+                marks.append(np.array(kinds, np.float32)[codes])
+    return {"non_stock": np.fmax.reduce(marks)} if marks else {}

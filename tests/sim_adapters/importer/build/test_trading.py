@@ -56,6 +56,24 @@ def test_indices_and_funds_are_in_no_universe_and_hide_no_survivors():
     assert members(typed).all().tolist() == [True, False, False]
 
 
+@pytest.mark.parametrize("column", [{"quoteType": ["EQUITY", "ETF", "EQUITY"]}, {"ETF": ["N", "Y", "N"]}])
+def test_a_fund_that_the_file_of_groups_names_stays_out_on_appended_days_too(column, tmp_path):
+    pd.DataFrame({"symbol": ["S00", "S01", "S02"], **column}).to_csv(types := tmp_path / "types.csv", index=False)
+    frame, folder = bars(3, 9), tmp_path / "market"
+    stored(folder, frame[:15], groups=types)
+    assert members(stored(folder, frame[12:21], append=True)).sum().tolist() == [7, 0, 7]
+    opened = stored(folder, frame[18:], append=True, all_securities=True)
+    assert members(opened).sum().tolist() == [9, 2, 9] and not noted(opened, "funds")
+
+
+def test_a_last_day_that_few_stocks_have_yet_is_left_for_a_later_append(tmp_path):
+    frame, folder = bars(12, 6), tmp_path / "market"
+    assert stored(folder, frame[:37]).shape == (3, 12)
+    with pytest.raises(UsageError, match="Only a few stocks have a close on 2020-01-06"):
+        stored(folder, frame[24:37], append=True)
+    assert members(stored(folder, frame[24:], append=True)).all(axis=None)
+
+
 def test_survivorship_is_judged_among_members():
     frame = bars(55, 260).query("symbol > 'S02' or date < '2020-06'")
     assert noted(open_market(frame.assign(member=frame["symbol"] > "S02")), "survivors")
