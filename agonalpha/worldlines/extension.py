@@ -125,6 +125,7 @@ class _Extension:
         base, name, first = self._base, self._manifest.name, self._dates[0].item()
         starts = self._dates[self._lengths.cumsum() - self._lengths].astype(str).tolist()
         record = {key: value for key, value in base.contents.record.items() if key in ("labels", "sources")}
+        record["findings"] = {"added": base.added}  # A run that began before those fields goes on without them.
         note = f"From {first} on, every price is invented, along the worldline {name}. It is no forecast."
         return replace(
             base.contents,

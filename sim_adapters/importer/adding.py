@@ -52,9 +52,7 @@ def add_in_memory(market: Market, sources: Sequence[Source], name: str | None, o
     arrays: dict[str, Array] = {}
     contents = _add(Market(market.contents), sources, name, options, None, arrays.__setitem__)[0]
     load = market.contents.load
-    wider = Market(replace(contents, load=lambda key: arrays[key] if key in arrays else load(key)))
-    wider.source = market.source
-    return wider
+    return market.with_contents(replace(contents, load=lambda key: arrays[key] if key in arrays else load(key)))
 
 
 def _add(

@@ -160,9 +160,13 @@ class Market:
         if not (later := {name for name in self.added if name not in names}):
             return self
         fields = {name: field for name, field in self.contents.fields.items() if name not in later}
-        earlier = Market(replace(self.contents, fields=fields), self.shape[0], self._stocks)
-        earlier.source = self.source
-        return earlier
+        return self.with_contents(replace(self.contents, fields=fields))
+
+    def with_contents(self, contents: Contents) -> "Market":
+        """The same days and stocks of this market's contents after fields were added to them or taken away."""
+        changed = Market(contents, self.shape[0], self._stocks)
+        changed.source = self.source
+        return changed
 
     @cached_property
     def fingerprint(self) -> str:

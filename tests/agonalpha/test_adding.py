@@ -13,6 +13,7 @@ from agonalpha.analysis.positions import market_of
 from agonalpha.cli.data import app
 from agonalpha.store.reader import stored_meta
 from agonalpha.verify import verify
+from agonalpha.worldlines.manifest import Manifest
 from sim_adapters.errors import StopError, UsageError
 from tests.sim_adapters.importer.frames import bars, noted, snapshot, stored, table, wide
 from tests.sim_adapters.importer.intraday.test_sessions import minutes
@@ -38,6 +39,7 @@ def test_every_form_of_scores_gives_the_market_that_an_import_would(folder, tmp_
     panel = agonalpha.evaluate("close", market) * 0 + wide(SCORES, "pred")
     for values in (SCORES, panel, series, series.rename(None), SCORES.rename(columns={"pred": "factor"})):
         assert agonalpha.add_field(market, values, "score").fingerprint == expected
+    assert agonalpha.add_field(market.head(100).select([1, 2]), SCORES).matrix("pred").shape == (100, 2)
     assert "score" not in market.fields and snapshot(folder) == before
     SCORES.to_csv(tmp_path / "scores.csv", index=False)
     printed = json.loads(command(tmp_path / "scores.csv", "--market", folder, "--name", "score").stdout)
@@ -115,3 +117,5 @@ def test_a_run_of_format_1_still_has_its_market(tmp_path):
     before = agonalpha.open_market(folder)
     wider = agonalpha.add_field(folder, agonalpha.evaluate("rank(ts_mean(returns, 60))", before), "score")
     assert wider.fingerprint != before.fingerprint == market_of(stored_meta(run), folder).fingerprint
+    extended = agonalpha.extend_market(wider, Manifest(stages=[{"years": 0.02}]))
+    assert "score" in extended.fields and "score" not in market_of(stored_meta(run), extended).fields
