@@ -21,5 +21,5 @@ def sniff_delimiter(lines: Sequence[str], counts: Callable[[list[str]], bool] = 
             widths.update(len(row) for row in rows if len(row) > 1 and counts(row))
         return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
-    best = max(DELIMITERS, key=agreement)
-    return best if agreement(best)[0] else None
+    found = {delimiter: score for delimiter in DELIMITERS if (score := agreement(delimiter))[0]}
+    return max(found, key=found.__getitem__, default=None)

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 
-from agonalpha.worldlines.prices import last_values
 from sim_adapters.delimited import sniff_delimiter
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.market import Market
 from sim_adapters.market.contents import LAST_PRICES
+from sim_adapters.market.derived import last_values
 
 HoldingsSource = Mapping[str, float] | str | PathLike[str]
 
@@ -27,17 +27,16 @@ def read_holdings(source: HoldingsSource, market: Market) -> dict[str, float]:
     Raises `UsageError` for a row that cannot be read or that names no stock of the market: to pass over it could buy
     the position twice.
     """
-    from sim_adapters.importer.read.rows import TextIndex, lookalikes
+    from sim_adapters.importer.read.rows import find_columns
 
     rows = list(source.items()) if isinstance(source, Mapping) else _read_rows(Path(source).expanduser())
-    index, held = TextIndex(), dict[str, float]()
-    for group in lookalikes(list(market.symbols)):
-        index.tell_apart(market.symbols[stock] for stock in group)
-    symbols = {index.number(symbol): symbol for symbol in market.symbols}
-    for given, shares in rows:
+    columns = find_columns((str(given).strip() for given, _ in rows), market.symbols)
+    held: dict[str, float] = {}
+    for (given, shares), column in zip(rows, columns, strict=True):
         if not math.isfinite(shares):
             raise UsageError(f"The holdings give no number of shares for {given}. Write it in plain digits.")
-        if symbol := symbols.get(index.number(str(given).strip())):
+        if column >= 0:
+            symbol = market.symbols[column]
             held[symbol] = held.get(symbol, 0.0) + float(shares)
         elif shares:
             raise UsageError(

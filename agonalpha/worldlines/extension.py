@@ -10,19 +10,13 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from agonalpha.construction.risk import Matrix
 from agonalpha.worldlines.manifest import Manifest
-from agonalpha.worldlines.prices import (
-    LEAST_DAYS,
-    RECENT_DAYS,
-    Matrix,
-    RecentMarket,
-    draw_stage,
-    last_values,
-    usual_volume,
-)
+from agonalpha.worldlines.prices import LEAST_DAYS, RECENT_DAYS, RecentMarket, draw_stage, usual_volume
 from agonalpha.worldlines.scenarios import WorldlineSource, find_worldline
 from sim_adapters.base_model import digest
 from sim_adapters.errors import UsageError
+from sim_adapters.importer.destination import store_market
 from sim_adapters.importer.open import MarketSource, open_market
 from sim_adapters.market import Market, derived
 from sim_adapters.market.contents import (
@@ -81,8 +75,6 @@ def extend_market(
         contents = _Extension(base, manifest).contents()
     if out is None:
         return Market(contents)
-    from sim_adapters.importer.run import store_market
-
     names = [FIRST_DAY, RANK, FLAGS, *contents.fields, *map(counts_of, contents.fields)]
     names += [offsets_of(name) for name, field in contents.fields.items() if field.kind == "VECTOR"]
     store_market(contents, names, Path(out).expanduser(), digest(manifest.model_dump_json())[:12])
@@ -218,7 +210,7 @@ class _Extension:
             return self._widened(held * drawn["close"] / before)
         if name == "amount" and "volume" in self._base.fields:
             amount, close, volume = (self._latest(each) for each in (name, "close", "volume"))
-            unit = last_values(amount / np.where(volume > 0, close * volume, np.nan))
+            unit = derived.last_values(amount / np.where(volume > 0, close * volume, np.nan))
             return self._widened(unit * drawn["close"] * drawn["volume"])
         return self._widened(np.broadcast_to(held, drawn["close"].shape))
 
@@ -235,7 +227,7 @@ class _Extension:
         return self._base.contents.load(name)[: self._base.shape[0]][-days:, self._recent.stocks]
 
     def _last(self, name: str) -> Matrix:
-        return last_values(self._latest(name, LEAST_DAYS))
+        return derived.last_values(self._latest(name, LEAST_DAYS))
 
     def _with_history(self, name: str, days: int) -> Panel:
         return np.vstack([self._base.matrix(name)[-days:], self._new_rows(name)])

@@ -10,14 +10,13 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 import numpy as np
-from numpy.typing import NDArray
 
+from agonalpha.construction.risk import Matrix
 from agonalpha.worldlines.manifest import Stage
 from sim_adapters.errors import UsageError
 from sim_adapters.market import Market
 from sim_adapters.market.contents import NO_TRADE, Indexes, Mask
-
-Matrix = NDArray[np.float64]
+from sim_adapters.market.derived import last_values
 
 RECENT_DAYS = 500
 """Volatilities and correlations are those of so many last days."""
@@ -94,12 +93,6 @@ class RecentMarket:
         return found
 
 
-def last_values(panel: NDArray[np.floating]) -> Matrix:
-    """Each column's last value that is not NaN, or NaN if it has none."""
-    rows = len(panel) - 1 - np.isfinite(panel[::-1]).argmax(axis=0)
-    return np.array(panel[rows, np.arange(panel.shape[1])], np.float64)
-
-
 def draw_stage(
     market: Market, recent: RecentMarket, stage: Stage, before: Matrix, days: int, random: np.random.Generator
 ) -> Matrix:
@@ -174,18 +167,19 @@ def _place(name: str, known: Iterable[str], what: str) -> int:
 
 def _factor_books(market: Market, recent: RecentMarket, stage: Stage, before: Matrix) -> Matrix:
     """For each anchored factor, the weights that give its slope in a regression of members' log returns on them all."""
+    books = np.zeros((len(stage.factors), len(recent.stocks)))
+    if not stage.factors:
+        return books
     traits = {
         "beta": recent.covariance_with(recent.members[None, :].astype(np.float64))[0],
         "momentum": before[-1] - before[-_MOMENTUM_DAYS - 1 :][0],
         "size": np.log(_sizes(market, recent)),
         "volatility": np.log(recent.volatility),
     }
-    books = np.zeros((len(stage.factors), len(recent.stocks)))
-    if stage.factors:
-        exposures = np.array([traits[name][recent.members] for name in stage.factors])
-        exposures -= exposures.mean(axis=1, keepdims=True)
-        exposures /= np.maximum(exposures.std(axis=1, keepdims=True), 1e-300)
-        books[:, recent.members] = np.linalg.pinv(exposures.T)
+    exposures = np.array([traits[name][recent.members] for name in stage.factors])
+    exposures -= exposures.mean(axis=1, keepdims=True)
+    exposures /= np.maximum(exposures.std(axis=1, keepdims=True), 1e-300)
+    books[:, recent.members] = np.linalg.pinv(exposures.T)
     return books
 
 

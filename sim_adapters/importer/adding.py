@@ -14,6 +14,7 @@ from sim_adapters.errors import StopError, UsageError
 from sim_adapters.importer.build.fields import FieldBuilder
 from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.build.writer import Add
+from sim_adapters.importer.destination import locked
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.columns import ColumnNames, require_field_name
 from sim_adapters.importer.read.dates import NO_DATE
@@ -22,7 +23,7 @@ from sim_adapters.importer.read.rows import Rows
 from sim_adapters.importer.read.sources import Source
 from sim_adapters.importer.read.tables import name_and_format
 from sim_adapters.importer.report import ImportReport, abridge
-from sim_adapters.importer.run import held, list_sources, read_rows
+from sim_adapters.importer.run import list_sources, read_rows
 from sim_adapters.market import Market, store
 from sim_adapters.market.contents import Array, Contents, Panel
 
@@ -36,7 +37,7 @@ def add_to_store(folder: Path, sources: Sequence[Source], name: str | None, opti
     """Add the sources' columns to the market in a folder, and open it. If that fails, the market stays as it was."""
     if not store.is_store(folder):
         raise UsageError(f"{folder} is not an imported market's folder. Make one with `agonalpha data import`.")
-    with held(folder):
+    with locked(folder):
         market = Market(store.read_store(folder))
         with store.writing(folder) as writer:
             contents, new = _add(market, sources, name, options, folder, writer.add)

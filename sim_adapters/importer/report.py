@@ -9,6 +9,7 @@ import numpy as np
 
 from sim_adapters.market.calendar import DAYS_A_YEAR
 from sim_adapters.market.contents import Dates, Mask
+from sim_adapters.market.derived import last_rows
 
 LONG_CLOSURE_DAYS = 14
 ENDINGS_A_YEAR = 0.005
@@ -22,10 +23,11 @@ _EXCLUDED = {
     "quiet_jump": "with a jump that neither volume nor range confirms",
     "one_price": "with one price all day on thin volume",  # in markets of format 1
 }
-_STANDING = (
+_LASTING = (
     "adjusted_by set_aside allowed cut carried undated_groups excluded bad_bars raw_volume has_members other_basis "
     "lent_labels volume_adjusted day_later delisting_returns added non_stocks"
 )
+"""The findings that still hold when days are appended. So do the lists of `_MOVES`."""
 _MOVES = ("spliced", "breaks", "unit_slips", "false_steps", "unlinked")
 
 
@@ -131,12 +133,12 @@ class ImportReport:
     def carried_over(cls, stored: Mapping[str, Any]) -> "ImportReport":
         """A report for appended days, which starts with the lasting decisions of the stored one."""
         moves: dict[str, Any] = {key: [Move(**move) for move in stored.get(key, ())] for key in _MOVES}
-        return cls(**moves, **{key: deepcopy(stored[key]) for key in _STANDING.split() if key in stored})
+        return cls(**moves, **{key: deepcopy(stored[key]) for key in _LASTING.split() if key in stored})
 
     def survey(self, dates: Dates, symbols: tuple[str, ...], listed: Mask, eligible: Mask) -> None:
         """Finds gaps, closures, listings and delistings. Survivorship is judged among the `eligible`."""
         counts = np.count_nonzero(listed, axis=0)
-        first, stop = listed.argmax(axis=0), len(dates) - listed[::-1].argmax(axis=0)
+        first, stop = listed.argmax(axis=0), last_rows(listed) + 1
         holes = np.where(counts > 0, stop - first - counts, 0)
         self.gaps = {symbols[i]: int(holes[i]) for i in np.argsort(-holes, kind="stable") if holes[i]}
         closed = np.flatnonzero(np.diff(dates).astype(int) > LONG_CLOSURE_DAYS)

@@ -2,8 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import date
 from pathlib import Path
@@ -11,7 +10,6 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from filelock import FileLock, Timeout
 from threadpoolctl import threadpool_limits
 
 from sim_adapters.catalogue import Field
@@ -20,10 +18,11 @@ from sim_adapters.importer.build.builder import MarketBuilder
 from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.build.side_files import add_groups, read_members
 from sim_adapters.importer.build.writer import Add
+from sim_adapters.importer.destination import check_destination, locked
 from sim_adapters.importer.intraday.sessions import SessionReducer, settle_sessions
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.columns import ColumnNames
-from sim_adapters.importer.read.rows import PART_BYTES, Rows, lookalikes
+from sim_adapters.importer.read.rows import PART_BYTES, Rows
 from sim_adapters.importer.read.sources import Source, read_sources
 from sim_adapters.importer.report import ImportReport
 from sim_adapters.market import Market, store
@@ -34,9 +33,6 @@ BYTES_A_CELL, FIXED_BYTES = 40, 0.4e9
 """The most that an import holds at once: ten panels, beside the libraries and one piece of a file."""
 WORTH_STORING = 20_000_000
 """An import of this many values takes seconds."""
-LOCK = ".import.lock"
-_CLUTTER = frozenset({LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"})
-"""Files that a folder can hold and still be empty to its user."""
 
 
 def import_in_memory(source: Source, options: ImportOptions | None = None) -> Market:
@@ -51,74 +47,15 @@ def import_in_memory(source: Source, options: ImportOptions | None = None) -> Ma
 
 def import_market(sources: Sequence[Source], out: Path, options: ImportOptions) -> Market:
     """Import the sources into the folder `out`, and open the market that results."""
-    _check_destination(out, options)
-    with held(out):
-        _check_destination(out, options)
+    check_destination(out, options)
+    with locked(out):
+        check_destination(out, options)
         base = Market(store.read_store(out)) if options.append else None
         if base and WORLDLINE in base.contents.record:
             raise UsageError(f"{out} ends in invented days. Append to the market that it was made from.")
         with store.writing(out) as writer:
             writer.commit(_import(sources, options, base, out, writer.add))
         return Market(store.read_store(out))
-
-
-def store_market(contents: Contents, arrays: Sequence[str], out: Path, tag: str) -> None:
-    """Write a finished market and those of its arrays into a new or empty folder. `tag` names their file."""
-
-    def check() -> None:
-        if store.is_store(out):
-            raise UsageError(f"{out} is a market already, so it was left alone. Give --out a new or empty folder.")
-        _check_destination(out, ImportOptions())
-
-    check()
-    with held(out):
-        check()
-        for left in filter(store.is_part, list(out.iterdir())):  # by a writer that was killed
-            left.unlink()
-        with store.writing(out, tag) as writer:
-            for name in arrays:
-                writer.add(name, contents.load(name))
-            writer.commit(contents)
-
-
-def _check_destination(out: Path, options: ImportOptions) -> None:
-    if options.append and options.replace:
-        raise UsageError("Give --append or --replace, not both.")
-    if store.is_store(out):
-        store.refuse_newer(out)
-        if not (options.append or options.replace):
-            raise UsageError(f"{out} is a market already. Add days with --append, or start again with --replace.")
-        if options.replace and not any(map(store.is_part, out.iterdir())):
-            raise UsageError(
-                f"{out} holds a {store.MANIFEST} but no market's arrays. Give --out a new or empty folder."
-            )
-    elif options.append:
-        raise UsageError(f"There is no market {out} to append to. Check --out, or leave out --append.")
-    elif out.exists() and not (out.is_dir() and all(store.is_part(p) or p.name in _CLUTTER for p in out.iterdir())):
-        raise UsageError(f"{out} exists and is not a market, so it was left alone. Give --out a new or empty folder.")
-
-
-@contextmanager
-def held(out: Path) -> Iterator[None]:
-    """Keeps other imports out, and takes back the folders that it made if no market comes of them."""
-    made = [folder for folder in (out, *out.parents) if not folder.exists()]
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        with FileLock(out / LOCK, timeout=0):
-            try:
-                yield
-            finally:
-                if not store.is_store(out):
-                    with suppress(OSError):
-                        (out / LOCK).unlink()
-    except Timeout as error:
-        raise StopError(f"Another import is writing to {out}. Wait for it to end.") from error
-    except OSError as error:
-        raise StopError(f"Cannot write the market {out}: {error.strerror or error}. Nothing was changed.") from error
-    finally:
-        for folder in made:
-            with suppress(OSError):
-                folder.rmdir()
 
 
 def _import(
@@ -186,8 +123,7 @@ def read_rows(
     """
     stored = market.contents.record.get("sessions") if market else None
     options = settle_sessions(options, stored)
-    for group in lookalikes(symbols := list(market.symbols) if market else []):
-        rows.symbols.tell_apart(symbols[position] for position in group)
+    rows.symbols.keep_apart(market.symbols if market else ())
     names.report.empty_files = read_sources(sources, rows, names, options)
     if not rows.symbols.texts:
         raise StopError(f"There is no row of data in {', '.join(names.report.empty_files[:5])}. Export it again.")

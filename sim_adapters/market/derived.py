@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from sim_adapters.catalogue import Field
-from sim_adapters.market.contents import OUT, UNRANKED, Array, Mask, Panel
+from sim_adapters.market.contents import OUT, UNRANKED, Array, Indexes, Mask, Panel
 
 LIQUIDITY_DAYS, LIQUIDITY_MIN_VALUES = 63, 40
 ADV_DAYS = 20
@@ -48,6 +48,17 @@ def daily_returns(close: Panel) -> Panel:
         returns[row] = today / last - 1
         np.copyto(last, today, where=today == today)
     return returns
+
+
+def last_rows(present: Mask) -> Indexes:
+    """Each column's last row that is true, or the panel's last if none is."""
+    rows: Indexes = len(present) - 1 - present[::-1].argmax(axis=0)
+    return rows
+
+
+def last_values(panel: Array) -> Array:
+    """Each column's last value that is not NaN, or NaN if it has none, in double precision."""
+    return np.array(panel[last_rows(np.isfinite(panel)), np.arange(panel.shape[1])], np.float64)
 
 
 def one_group(listed: Mask) -> Panel:

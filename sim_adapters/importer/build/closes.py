@@ -14,7 +14,7 @@ from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.rows import Series
 from sim_adapters.importer.report import ImportReport
 from sim_adapters.market.contents import LAST_PRICES, NO_TRADE, Array, Indexes, Mask, Panel
-from sim_adapters.market.derived import daily_returns
+from sim_adapters.market.derived import daily_returns, last_rows
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def build_closes(
 
 def _last_prices(grid: Grid, series: Mapping[str, Series], close: Panel, scale: Panel) -> dict[str, float]:
     """Each stock's last close as it was quoted, by which money is turned into shares."""
-    cells = len(close) - 1 - (close[::-1] > 0).argmax(axis=0), np.arange(grid.shape[1])
+    cells = last_rows(close > 0), np.arange(grid.shape[1])
     quoted = close[cells].astype(np.float64) / scale[cells]
     if "applied_factor" in series:  # Qlib's closes are adjusted already.
         factor = grid.panel("applied_factor")[cells]

@@ -220,7 +220,7 @@ class FieldBuilder:
         """Appended days keep each stock's last stored value of a slower field until a newer report comes."""
         grid, since = self._grid, f"{name}.since"
         if self._base and name in self._writer.stored:
-            last = len(self._base.dates) - 1 - self._listed[: grid.old_days][::-1].argmax(axis=0)[grid.old_columns]
+            last = derived.last_rows(self._listed[: grid.old_days])[grid.old_columns]
             held, known = np.full(grid.shape[1], np.nan, np.float32), np.full(grid.shape[1], NO_DATE, np.int32)
             held[grid.old_columns] = self._base.contents.load(name)[last, np.arange(len(last))]
             if name in self._report.carried:

@@ -13,7 +13,7 @@ from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.rows import Series
 from sim_adapters.importer.report import ImportReport
 from sim_adapters.market.contents import Array, Indexes, Panel
-from sim_adapters.market.derived import daily_returns
+from sim_adapters.market.derived import daily_returns, last_rows
 
 SPLICE_RATIO = 10 * (1 - 1e-6)
 """Tenfold, less the rounding of float32."""
@@ -171,7 +171,7 @@ def add_delistings(grid: Grid, series: Mapping[str, Series], close: Panel, repor
     if not names:
         return
     stocks = np.flatnonzero((close > 0).any(axis=0))
-    last = len(close) - 1 - (close[::-1] > 0).argmax(axis=0)
+    last = last_rows(close > 0)
     for name in names:
         returns = grid.panel(name)
         for column in stocks.tolist():

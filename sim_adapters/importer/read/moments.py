@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.dates import NO_DATE, DateReader
-from sim_adapters.importer.read.values import distinct
+from sim_adapters.importer.read.values import distinct, encode
 from sim_adapters.importer.report import ImportReport
 from sim_adapters.market.contents import Array
 
@@ -89,12 +89,8 @@ class MomentReader:
             return np.where(index.isna(), NO_DATE, moments // DAY), np.where(index.isna(), 0, moments % DAY), offsets
         if pa.types.is_duration(column.type):
             column = column.cast(pa.duration("s"), safe=False).cast(pa.int64()).cast(pa.int32()).cast(pa.time32("s"))
-        if pa.types.is_floating(column.type) and pc.all(pc.equal(pc.floor(column), column)).as_py():
-            column = column.cast(pa.int64(), safe=False)
-        encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-        texts = pa.concat_arrays([encoded.dictionary.cast(pa.string()).fill_null(""), pa.array([""])])
-        codes = encoded.indices.cast(pa.int32()).fill_null(len(texts) - 1).to_numpy()
-        days, seconds, offsets = self._parts_of_texts(pc.utf8_trim_whitespace(texts))
+        codes, texts = encode(column)
+        days, seconds, offsets = self._parts_of_texts(texts)
         return days[codes], seconds[codes], offsets[codes]
 
     def _parts_of_texts(self, texts: pa.Array) -> tuple[Array, Array, Array]:

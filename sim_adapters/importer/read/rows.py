@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
@@ -34,7 +34,7 @@ def _loose(text: str) -> str:
     return (code.lstrip("0") or "0") if code.isdigit() else text.casefold()
 
 
-def lookalikes(texts: list[str]) -> list[list[int]]:
+def _lookalikes(texts: Sequence[str]) -> list[list[int]]:
     """The positions of the texts that differ only in case or leading zeros, in groups."""
     groups = defaultdict(list)
     for position, text in enumerate(texts):
@@ -58,6 +58,10 @@ class TextIndex:
                 number = self._numbers.pop(key)
                 self._numbers[self.texts[number]] = number
 
+    def keep_apart(self, symbols: Sequence[str]) -> None:
+        """Tell apart all of a market's symbols that look alike, since each is a stock of its own."""
+        self.tell_apart(symbols[position] for group in _lookalikes(symbols) for position in group)
+
     def number(self, text: str) -> int:
         """The text's number, which is new if the text is, or -1 for a blank."""
         key = text if (loose := _loose(text)) in self._exact else loose
@@ -71,6 +75,14 @@ class TextIndex:
     def numbers(self, labels: Labels) -> Array:
         """The number of each row's label, or -1 for a blank."""
         return np.array([self.number(text) for text in labels.texts], np.int32)[labels.codes]
+
+
+def find_columns(spellings: Iterable[str], symbols: Sequence[str]) -> list[int]:
+    """The place among a market's symbols of each stock as a user has spelt it, or -1 if the market lacks it."""
+    index = TextIndex()
+    index.keep_apart(symbols)
+    columns = {index.number(symbol): column for column, symbol in enumerate(symbols)}
+    return [columns.get(index.number(text), -1) for text in spellings]
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,7 +181,7 @@ class Rows:
         """Two spellings of a symbol are two stocks if they have different closes on one day."""
         if (close := next((batch.columns[name] for name in CLOSES if name in batch.columns), None)) is None:
             return
-        for group in lookalikes(batch.symbols.texts):
+        for group in _lookalikes(batch.symbols.texts):
             days = batch.days if batch.seconds is None else batch.days.astype(np.int64) << 17 | batch.seconds
             rows = pd.DataFrame({"day": days, "code": batch.symbols.codes, "close": np.asarray(close)})
             counts = rows[rows["code"].isin(group)].dropna().groupby("day").nunique()

@@ -14,6 +14,7 @@ from sim_adapters.market.contents import Array
 
 BLANKS = frozenset({"", "-", "--", ".", "?", "na", "n/a", "nan", "nat", "null", "none", "<na>", "#n/a", "#na"})
 _MISSING = pa.array([*BLANKS, "#div/0!", "#value!", "#ref!", "#num!", "#name?", "inf", "-inf", "infinity", "-infinity"])
+_NO_TEXT = pa.array([""])
 _NUMBER = (
     r"^(?P<sign>[-+(]?)[$€£¥₹]?(?P<minus>-?)(?P<digits>(?:\d{1,3}(?:,\d{2,3})*,\d{3}|\d*)(?:\.\d*)?(?:e[-+]?\d+)?)"
     r"(?P<unit>[kmbt%万亿]?)[$€£¥₹]?(?P<close>[)-]?)$"
@@ -55,16 +56,20 @@ def is_text(column: pa.Array) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
 
 
-def distinct(column: pa.Array) -> tuple[Array, list[str]]:
-    """Each cell's index into the column's trimmed texts. A null is the empty text."""
+def encode(column: pa.Array) -> tuple[Array, pa.Array]:
+    """Each cell's index into the column's distinct trimmed texts. A null is the empty text, which stands last."""
     if pa.types.is_floating(column.type) and pc.all(pc.equal(pc.floor(column), column)).as_py():
         column = column.cast(pa.int64(), safe=False)
     encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-    texts = pc.utf8_trim_whitespace(encoded.dictionary.cast(pa.string()).fill_null(""))
+    texts = pa.concat_arrays([encoded.dictionary.cast(pa.string()).fill_null(""), _NO_TEXT])
+    return encoded.indices.cast(pa.int32()).fill_null(len(texts) - 1).to_numpy(), pc.utf8_trim_whitespace(texts)
+
+
+def distinct(column: pa.Array) -> tuple[Array, list[str]]:
+    """`encode`, with the texts as Python's strings and full-width characters as plain ones."""
+    codes, texts = encode(column)
     plain = texts.to_numpy(zero_copy_only=False).tolist()
-    if not "".join(plain).isascii():
-        plain = [unicodedata.normalize("NFKC", text) for text in plain]
-    return encoded.indices.cast(pa.int32()).fill_null(len(plain)).to_numpy(), [*plain, ""]
+    return codes, plain if "".join(plain).isascii() else [unicodedata.normalize("NFKC", text) for text in plain]
 
 
 def decimal_mark(cells: Iterable[str], separator: str) -> str:

@@ -12,8 +12,8 @@ from filelock import FileLock
 import agonalpha
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.importer import run
+from sim_adapters.importer.destination import LOCK
 from sim_adapters.importer.open import open_market
-from sim_adapters.importer.run import LOCK
 from sim_adapters.market import store
 from tests.sim_adapters.importer.frames import bars, imported, noted, saved, snapshot, stored, table, with_range
 from tests.support.commands import command, command_json, launch, wait_until
