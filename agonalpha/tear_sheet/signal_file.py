@@ -10,7 +10,7 @@ import pandas as pd
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.columns import ColumnNames
-from sim_adapters.importer.read.rows import Rows, TextIndex
+from sim_adapters.importer.read.rows import Rows, find_columns
 from sim_adapters.importer.read.sources import read_sources
 from sim_adapters.importer.read.tables import name_and_format
 from sim_adapters.importer.report import ImportReport
@@ -28,16 +28,15 @@ def read_signal(
     The table is long or wide, in any form that the importer reads. A value is dated by the close at which it is
     known. The values of one date hold until the table's next date, so that weekly scores are held for the week.
     """
-    dates, stocks, values, symbols = _rows(source, name, options)
-    known = TextIndex()
-    columns = {known.number(symbol): column for column, symbol in enumerate(market.symbols)}
-    strangers = [symbol for symbol in symbols if known.number(symbol) not in columns]
+    dates, stocks, values, symbols = _rows(source, name, market, options)
+    columns = find_columns(symbols, market.symbols)
+    strangers = [symbol for symbol, column in zip(symbols, columns, strict=True) if column < 0]
     if len(strangers) == len(symbols):
         raise StopError(
             f"{name} has symbols such as {', '.join(symbols[:3])}, and the market {market.name} has none of them: "
             f"its own are such as {', '.join(market.symbols[:3])}. Spell them alike, or name another market."
         )
-    places = np.array([columns.get(known.number(symbol), -1) for symbol in symbols])[stocks]
+    places = np.array(columns)[stocks]
     given, rows = np.unique(dates, return_inverse=True)
     table = np.full((len(given), market.shape[1] + 1), np.nan, np.float32)  # the last column takes the other stocks
     table[rows, places] = values
@@ -52,7 +51,9 @@ def read_signal(
     return panel, [f"{left_out}{', '.join(strangers[:3])}."] * bool(strangers)
 
 
-def _rows(source: Path | pd.DataFrame, name: str, options: ImportOptions) -> tuple[Array, Array, Array, list[str]]:
+def _rows(
+    source: Path | pd.DataFrame, name: str, market: Market, options: ImportOptions
+) -> tuple[Array, Array, Array, list[str]]:
     """The date, the symbol's number and the value of each row that has a value, and the symbols."""
     stem = name_and_format(source)[0] if isinstance(source, Path) else "dataframe"
     # A wide table takes its field's name from the file's, and the importer sets a column called `factor` aside.
@@ -60,6 +61,7 @@ def _rows(source: Path | pd.DataFrame, name: str, options: ImportOptions) -> tup
     names = ColumnNames(usual | dict(options.columns), ImportReport())
     with tempfile.TemporaryFile() as file:
         rows = Rows(file)
+        rows.symbols.keep_apart(market.symbols)
         read_sources([source], rows, names, replace(options, lag=0))
         numbers = [column for column, series in rows.series.items() if series.kind == "MATRIX"]
         if not numbers:

@@ -12,9 +12,11 @@ import agonalpha
 from agonalpha.analysis.positions import market_of
 from agonalpha.cli.data import app
 from agonalpha.store.reader import stored_meta
+from agonalpha.tear_sheet.signal_file import read_signal
 from agonalpha.verify import verify
 from agonalpha.worldlines.manifest import Manifest
 from sim_adapters.errors import StopError, UsageError
+from sim_adapters.importer.options import ImportOptions
 from tests.sim_adapters.importer.frames import bars, noted, snapshot, stored, table, wide
 from tests.sim_adapters.importer.intraday.test_sessions import minutes
 
@@ -119,3 +121,11 @@ def test_a_run_of_format_1_still_has_its_market(tmp_path):
     assert wider.fingerprint != before.fingerprint == market_of(stored_meta(run), folder).fingerprint
     extended = agonalpha.extend_market(wider, Manifest(stages=[{"years": 0.02}]))
     assert "score" in extended.fields and "score" not in market_of(stored_meta(run), extended).fields
+
+
+def test_scores_reach_stocks_whose_symbols_differ_only_in_case():
+    frame = bars(2, 5).assign(symbol=["Bc", "BC"] * 5)
+    market, scores = agonalpha.open_market(frame), frame[["date", "symbol"]].assign(pred=range(10))
+    expected = wide(scores, "pred")[list(market.symbols)]
+    np.testing.assert_array_equal(agonalpha.add_field(market, scores).matrix("pred"), expected)
+    np.testing.assert_array_equal(read_signal(scores, "scores", market, ImportOptions())[0], expected)
