@@ -180,7 +180,7 @@ def bar_chart(bars: Sequence[tuple[str, float | None, float | None]], label: Cal
 
 def curve(pnl: Pnl, style: str, label: str = "", node: str | None = None) -> Series:
     """Cumulative PnL against days."""
-    kept = _thinned(pnl)
+    kept = thinned(len(pnl.dates))
     return Series(pnl.dates[kept].astype(np.int64), pnl.values.cumsum(dtype=np.float64)[kept], style, label, node)
 
 
@@ -197,7 +197,7 @@ def pnl_chart(curves: Iterable[Series]) -> Chart | None:
 
 def drawdown_chart(pnl: Pnl) -> Chart:
     """The fall from the peak so far. Each point is the worst of its days, so that thinning hides no trough."""
-    path, starts = pnl.values.cumsum(dtype=np.float64), _thinned(pnl)
+    path, starts = pnl.values.cumsum(dtype=np.float64), thinned(len(pnl.dates))
     fall = (path - np.maximum(np.maximum.accumulate(path), 0)) / (BOOK / 2)
     series = Series(pnl.dates[starts].astype(np.int64), np.minimum.reduceat(fall, starts), "loss")
     return dated_chart(shaded(series), percent, 2)
@@ -213,5 +213,6 @@ def progress_chart(spent: Sequence[int], scores: Sequence[float], accepted: Sequ
     return Chart([*dots, stairs], count_axis(x.max()), value_axis([y], steps=4))
 
 
-def _thinned(pnl: Pnl) -> Values:
-    return np.unique(np.linspace(0, len(pnl.dates) - 1, MOST_POINTS).round().astype(int))
+def thinned(days: int) -> Values:
+    """The rows that a curve of so many days is drawn through: the first, the last, and evenly spaced ones between."""
+    return np.unique(np.linspace(0, days - 1, MOST_POINTS).round().astype(int))

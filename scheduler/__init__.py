@@ -1,1 +1,1 @@
-"""Which lineage to extend next: a pending-aware Monte Carlo search tree with progressive widening, and its replay."""
+"""Chooses what the next node builds on, by a Monte Carlo search tree or a graph of trials, and replays its log."""

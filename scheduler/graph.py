@@ -62,7 +62,7 @@ class TrialGraph:
         self.own: Values = np.zeros((0, 3))
         """A row of `UTILITIES` for each trial."""
         self.utilities: Values = np.zeros((0, 3))
-        """The same after propagation."""
+        """`own`, after it has been mixed with that of related trials."""
         self._likeness = likeness or Likeness()
         self._generation = Relation(1, 1.0)
         self._alike = Relation(_STRONGEST, _LEAST_STRUCTURE), Relation(_STRONGEST, _LEAST_CORRELATION)

@@ -34,7 +34,7 @@ class Tree:
         self.rules = rules
         self.parents: dict[str, str] = {}
         self.children = [array("q")]
-        """Only the completed ones."""
+        """Each node's completed children."""
         self.pending_children = [0]
         self.completed = array("q", [0])
         """How many nodes of the subtree are completed: its visits."""

@@ -26,10 +26,10 @@ class Terms:
 
 
 class Balance(BaseModel):
-    """An account after a close."""
+    """What an account holds after a close, and the orders that it has under way."""
 
     position: Vector
-    """Before the trades of that close."""
+    """The weights before the trades of that close."""
     orders: list[Vector | None]
     """One for that close and one for each later close that is decided already, or None for no order."""
 

@@ -19,7 +19,7 @@ MOST_SHOWN = 20
 _TOLERANCE = 1e-6
 
 Problem = tuple[str, str]
-"""Its kind, and a sentence."""
+"""The kind of a problem, such as `lost_order`, and a sentence that describes it."""
 
 
 def audit(ledger: Ledger, environment: Environment, terms: Terms) -> Json:

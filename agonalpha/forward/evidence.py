@@ -34,6 +34,11 @@ class MeanIc(NamedTuple):
         return self.mean / self.deviation if self.deviation else 0.0
 
     @property
+    def quality(self) -> float:
+        """The size of the IC times that of the ICIR, by which FactorMiner ranks signals."""
+        return abs(self.mean * self.ratio)
+
+    @property
     def error(self) -> float:
         """The standard error of the mean, for days that do not overlap."""
         return self.deviation / math.sqrt(self.days or 1)
@@ -45,11 +50,11 @@ class Evidence:
     def __init__(self, environment: Environment, horizon: int = 1) -> None:
         self._environment, self._horizon = environment, horizon
         self.returns = _trailing_returns(environment.view.returns, horizon)
-        """Over the horizon that ends at each close."""
+        """Each stock's return over the horizon that ends at each close."""
         self._daily = lru_cache(None)(self._find_daily)
 
     def ic(self, alpha: Alpha, days: range) -> MeanIc:
-        """Of the returns that ended on those days."""
+        """The mean IC of an alpha with the returns that ended on those days."""
         daily = self._daily(alpha)[max(days.start, 0) : days.stop]
         daily = daily[np.isfinite(daily)]
         return MeanIc(float(daily.mean()), float(daily.std(ddof=1)), len(daily)) if len(daily) > 1 else MeanIc(0, 0, 0)
@@ -71,7 +76,7 @@ class Evidence:
 
 
 def _trailing_returns(returns: Panel, days: int) -> Panel:
-    """A stock that did not trade on any of the days has none."""
+    """The returns compounded over the last `days`, or NaN for a stock that traded on none of them."""
     if days == 1:
         return returns
     growth, traded = np.ones_like(returns), np.zeros(returns.shape, bool)

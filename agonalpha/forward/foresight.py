@@ -26,7 +26,7 @@ LEAST_IC, LEAST_ICIR = 0.007, 0.084
 MOST_CORRELATION = 0.5
 CAPACITY, ENSEMBLE = 30, 10
 COST_BPS = 3.0
-"""Of the one-way turnover, which is half of what is bought and sold."""
+"""What a rebalance pays on its one-way turnover, which is half of what is bought and sold."""
 TERMS = Terms(CostModel(COST_BPS / 2), long_only=True, fully_invested=True)
 
 
@@ -44,7 +44,7 @@ def select_by_ic(
     members: Sequence[str], scores: Mapping[str, MeanIc], correlation: Callable[[str, str], float]
 ) -> tuple[list[str], list[LibraryChange]]:
     """The library after its members are scored anew and every other signal in `scores` is offered, the best first."""
-    quality = {name: abs(score.mean * score.ratio) for name, score in scores.items()}
+    quality = {name: score.quality for name, score in scores.items()}
     library, changes = list(members), list[LibraryChange]()
 
     def figures(name: str) -> str:
@@ -83,7 +83,7 @@ def select_by_ic(
 
 
 class ForesightStrategy:
-    """Long only and fully invested. `since` is the first day that counts as evidence, and `decisions` the closes."""
+    """Long only and fully invested. It weighs the evidence from the day `since`, at the closes in `decisions`."""
 
     terms = TERMS
     admits_at_every_decision = True
@@ -93,9 +93,9 @@ class ForesightStrategy:
         self.evidence = Evidence(environment, HORIZON)
         step = decisions.step
         self._grid = range(since + (decisions.start - since) % step, decisions.stop, step)
-        """The decisions' closes, and as many before them as there is evidence. Ranks are kept for these alone."""
+        """The decisions' closes, continued backwards at the same step to `since`. Ranks are kept for these alone."""
         self._ranks = lru_cache(None)(self._find_ranks)
-        self._products = lru_cache(None)(self._find_products)
+        self._correlations = lru_cache(None)(self._find_correlations)
 
     def inherit(self, candidates: Candidates) -> Library:
         """Nothing: every signal must be admitted by its IC."""
@@ -108,10 +108,10 @@ class ForesightStrategy:
         row = self._grid.index(day)
 
         def correlation(first: str, second: str) -> float:
-            return float(self._products(known[first].alpha, known[second].alpha)[row])
+            return float(self._correlations(known[first].alpha, known[second].alpha)[row])
 
         names, made = select_by_ic([it.name for it in library.features], scores, correlation)
-        names.sort(key=lambda name: -abs(scores[name].mean * scores[name].ratio))
+        names.sort(key=lambda name: -scores[name].quality)
         changes = [
             admissions([known[it.name]], it.reason)[0] if it.kind == "admit" else it
             for it in made
@@ -163,7 +163,7 @@ class ForesightStrategy:
         cells = (np.array(self._grid)[:, None] * width + np.arange(width)).ravel()
         return rank_codes(view, alpha, cells).reshape(-1, width)
 
-    def _find_products(self, first: Alpha, second: Alpha) -> Matrix:
+    def _find_correlations(self, first: Alpha, second: Alpha) -> Matrix:
         """For each day of the grid, the mean up to it of the two signals' Spearman correlations across stocks."""
         x, y = self._ranks(first), self._ranks(second)
         both, own, other = (np.einsum("ij,ij->i", a, b, dtype=np.int64) for a, b in ((x, y), (x, x), (y, y)))

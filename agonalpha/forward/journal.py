@@ -49,7 +49,7 @@ class LoopState(BaseModel):
     refitted: int | None = None
     """The close of the last refit."""
     asked: int | None = None
-    """The close at which models gave the next two. None if they must be asked again."""
+    """The close at which language models gave `ensemble` and `stance`. None if they must be asked again."""
     ensemble: Ensemble | None = None
     stance: Stance = Stance()
     recent: list[float] = []
@@ -86,7 +86,7 @@ def _stored(reader: Reader, name: str, model: type[Model]) -> Model | None:
 
 
 class StoredLoop:
-    """Reads a journal. Its vectors are laid on `symbols`, since a longer market has more stocks."""
+    """Reads a journal. Its vectors come back in the order of `symbols`, since a longer market has more stocks."""
 
     def __init__(self, reader: Reader, symbols: tuple[str, ...]) -> None:
         self._reader, self._symbols = reader, symbols
@@ -94,7 +94,7 @@ class StoredLoop:
         self._places: dict[str, np.typing.NDArray[np.intp]] = {}
 
     def state(self) -> LoopState | None:
-        """That after the last commit, if there has been one."""
+        """The loop's state at the last commit, if there has been one."""
         if ("state", "") not in self._steps:
             return None
         with parsing(self._reader.folder, "the loop's state"):
@@ -122,6 +122,7 @@ class StoredLoop:
         return record.model_copy(update={name: self._laid(getattr(record, name), columns) for name in names})
 
     def _laid(self, values: Any, columns: str, blank: float = 0.0) -> Any:
+        """A stored vector in the order of today's symbols. `columns` names the list that it was stored with."""
         if columns not in self._places:
             place_of = {symbol: place for place, symbol in enumerate(json.loads(self._steps["symbols", columns]))}
             self._places[columns] = np.array([place_of.get(symbol, -1) for symbol in self._symbols])

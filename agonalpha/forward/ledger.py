@@ -46,10 +46,11 @@ class Ensemble(FrozenModel):
     """The signals that are declared to be traded. Without any, the book is its fallback: equal weights, or cash."""
 
     weights: dict[str, float] = Field(default_factory=dict)
-    """Each one's signed share, by name."""
+    """Each signal's signed share, by name."""
     tree_share: float = 0.0
     """The share of the forecast that comes from boosted trees on them."""
     by: str = "code"
+    """Who chose it: code, or the language model of that name."""
     reason: str = ""
 
 
@@ -57,7 +58,7 @@ class Decision(FrozenModel):
     """What the stages did at one close."""
 
     mined: int = 0
-    """How many nodes."""
+    """How many nodes the search added before it."""
     refitted: bool = False
     changes: tuple[LibraryChange, ...] = ()
     ensemble: Ensemble | None = None
@@ -106,11 +107,11 @@ class Ledger:
 
     @property
     def decisions(self) -> list[tuple[date, Decision]]:
-        """Each with the close at which it was made."""
+        """Every decision, with the date of the close at which it was made."""
         return [(day.date, day.decision) for day in self.days if day.decision]
 
     def weights(self) -> tuple[Panel, Dates]:
-        """Those really held, dated by the day whose return they earn."""
+        """The weights really held, dated by the day whose return they earn."""
         return self._panel([(day.date, day.held) for day in self.earning])
 
     def targets(self) -> tuple[Panel, Dates]:

@@ -67,7 +67,7 @@ class _Work:
 class Loop:
     """Lives through the closes `days` of a market, the first of which has the first decision.
 
-    `first_refit` is shared by loops that have all days up to their first in common, so that it is made once.
+    Loops whose markets agree up to that close, as worldlines do, can share `first_refit`: it is then fitted only once.
     """
 
     def __init__(
@@ -85,7 +85,7 @@ class Loop:
         self.environment = origin.environment(market, days.stop)
         self.strategy = self._choose_strategy()
         self.folder: Path | None = None
-        """That of its journal, if it has one."""
+        """Its journal's folder, if it has a journal."""
         self._watch, self._first_refit = watch, {} if first_refit is None or config.nodes else first_refit
         self._symbols = self.environment.view.market.symbols
         self._journal: LoopJournal | None = None
@@ -145,8 +145,8 @@ class Loop:
             self.account.place(decision.order if decision else None)
             self._unsaved.append(entry.model_copy(update={"decision": decision}))
             state.day = day
-            is_dear = day in (state.refitted, state.asked) or (decision and decision.failed)
-            if is_dear or day == self.days[-1] or time.monotonic() - committed > COMMIT_EVERY:
+            is_costly = day in (state.refitted, state.asked) or (decision and decision.failed)
+            if is_costly or day == self.days[-1] or time.monotonic() - committed > COMMIT_EVERY:
                 if self._journal:
                     await self._journal.commit(self._unsaved, state)
                     self._unsaved = []
@@ -193,7 +193,7 @@ class Loop:
         return library
 
     async def _mine(self, day: int, work: _Work) -> str:
-        """Why not all the nodes were mined, or nothing."""
+        """Search on for more nodes. Returns why not all of them were mined, or the empty text if they were."""
         state, before = self._state, self._state.candidates.nodes
         assert self._journal
         self._tell(day, "mining")

@@ -34,12 +34,13 @@ class Candidates(FrozenModel):
     features: tuple[Feature, ...]
     """Its portfolio: the members, and in a blend the classics and known factors too."""
     winners: tuple[Feature, ...]
+    """The alphas of its best nodes, in the portfolio or not. Only the foresight preset offers them a place."""
     trials: int
     nodes: int
 
     @classmethod
     def of(cls, reader: Reader) -> "Candidates":
-        """Those of a run."""
+        """Read them from a run."""
         meta, counts = reader.meta(), reader.node_counts()
         members = (
             Feature(name=row["member"], origin="search", alpha=alpha_of(row), weight=row["weight"])
@@ -79,7 +80,7 @@ class Origin:
         return Candidates.of(self.reader)
 
     def backtester(self, market: Market) -> Backtester:
-        """One with as much memory as the run's search had."""
+        """A backtester for that market, with as much memory as the run's search had."""
         return Backtester(market, None, max(self.config.simulator.memory_mb or DEFAULT_MEMORY_MB, memory_for(market)))
 
     def environment(self, market: Market, stop: int) -> Environment:

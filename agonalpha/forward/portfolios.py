@@ -27,7 +27,7 @@ from sim_adapters.records import Alpha, Pnl
 
 
 class _PortfolioStrategy:
-    """What the two ways of combining have in common."""
+    """What the two strategies below share: the choice of members, and computing signals for many days at once."""
 
     admits_at_every_decision = False
 
@@ -69,6 +69,7 @@ class _PortfolioStrategy:
         return row
 
     def _signals(self, library: Library, ensemble: Ensemble, days: range) -> Panel:
+        """What a proposal starts from on each of those days: forecasts for the optimizer, or target weights."""
         raise NotImplementedError
 
 

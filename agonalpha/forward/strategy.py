@@ -35,10 +35,10 @@ class Carry(BaseModel):
     """What a strategy remembers from one proposal to the next."""
 
     scores: Vector | None = None
+    """This and `aversion` are the optimizer's state: see `OptimizerState`."""
     aversion: float = 0.0
-    """With the scores, the optimizer's state."""
     full_book: Vector | None = None
-    """The book as code last made it, while a trader's stance holds less of it."""
+    """The optimizer's last whole target. It is kept while a trader's stance has the account hold only a part."""
 
 
 class Situation(NamedTuple):

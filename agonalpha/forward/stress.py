@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from agonalpha.backtest import frame_of
-from agonalpha.charts import MOST_POINTS, Series, dated_chart, svg_file
+from agonalpha.charts import Series, dated_chart, percent, svg_file, thinned
 from agonalpha.config.forward import ForwardSource, load_forward
 from agonalpha.forward.loop import Loop, Refits, Watch
 from agonalpha.forward.origin import Origin
-from agonalpha.forward.report import INVENTED, Track, summarise
+from agonalpha.forward.summary import INVENTED, Track, summarise
 from agonalpha.store.folder import DEFAULT_RUN
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _ONCE = 100_000
 """More days between refits than any worldline has."""
 _HEADLINES = {"net_returns": min, "total_return": min, "net_sharpe": min, "drawdown": max}
-"""Each with the way to its worst value."""
+"""The figures that are compared across worldlines, each with the function that picks its worst value."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class StressTest:
             pair = [_line(tracks["reference"], "colour1 dashed", "reference"), _line(tracks["loop"], "colour0", "loop")]
             words = f"portfolio {row['total_return']:+.0%}, reference (dashed) {row['reference']['total_return']:+.0%}"
             panels.append((f"{row['name']} (synthetic): {words}", pair, 130))
-        charts = [(words, dated_chart(lines, lambda y: f"{100 * y:g}%", 4), height) for words, lines, height in panels]
+        charts = [(words, dated_chart(lines, percent, 4), height) for words, lines, height in panels]
         return svg_file("Return after costs on synthetic worldlines: scenarios, not forecasts", charts)
 
 
@@ -130,8 +130,8 @@ def stress(
                 raise UsageError(f"{manifest.name} ends before a position could earn. Lengthen it.")
             loop = Loop(origin, settings, longer, range(first, longer.shape[0]), watch, first_refit)
             # Only work that is paid for, or slow, is worth a journal.
-            is_dear = settings.nodes or settings.asks_models
-            loop.run(origin.loop_key(settings, first, digest(manifest.model_dump_json())) if is_dear else None)
+            is_costly = settings.nodes or settings.asks_models
+            loop.run(origin.loop_key(settings, first, digest(manifest.model_dump_json())) if is_costly else None)
             summary, pair = summarise(loop, loop.ledger())
             rows.append({"name": manifest.name, "seed": manifest.seed, **summary})
             tracks.append(pair)
@@ -152,5 +152,5 @@ def _across(rows: Sequence[Json]) -> Json:
 
 
 def _line(track: Track, style: str, label: str) -> Series:
-    kept = np.unique(np.linspace(0, len(track.dates) - 1, MOST_POINTS).round().astype(int))
+    kept = thinned(len(track.dates))
     return Series(track.dates[kept].astype(np.int64), track.growth()[kept], style, label)

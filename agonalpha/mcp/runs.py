@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from agonalpha.run import Run
+from agonalpha.store.folder import DATABASE
 from roles.llm import briefing
 from sim_adapters.errors import AgonAlphaError, UsageError
 from sim_adapters.protocol import Platform
@@ -64,16 +65,15 @@ class VisibleRuns:
             raise UsageError(f"There is no run {name[:80]!r}. `runs` lists them.")
         run = Run(self._served.parent / name if name else self._served)
         theirs, end = run.platform, self._platform.settings.end_date
-        hides = theirs and self._platform.settings.test_period in (None, theirs.get("test_period"))
-        if theirs and hides and theirs["fingerprint"] == self._platform.fingerprint:
-            return run
-        if theirs and hides and theirs["end_date"] and end and theirs["end_date"] <= end.isoformat():
-            return run
+        if theirs and self._platform.settings.test_period in (None, theirs.get("test_period")):
+            ends_no_later = theirs["end_date"] and end and theirs["end_date"] <= end.isoformat()
+            if ends_no_later or theirs["fingerprint"] == self._platform.fingerprint:
+                return run
         run.close()
         raise UsageError(f"The run {run.path.name} may have searched on days that are unseen here, so it is not shown.")
 
     def _names(self) -> Iterator[str]:
-        return (file.parent.name for file in sorted(self._served.parent.glob("*/run.db")))
+        return (file.parent.name for file in sorted(self._served.parent.glob(f"*/{DATABASE}")))
 
 
 def _state(run: Run) -> str:

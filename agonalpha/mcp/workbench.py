@@ -70,8 +70,9 @@ class Workbench:
         _check_count(items)
         simulator, platform = await self.open()
         library = Library()
-        with suppress(NoRunError), closing(Reader(self._config.run)) as reader:
-            library = reader.library() if tool == "correlate" else library
+        if tool == "correlate":
+            with suppress(NoRunError), closing(Reader(self._config.run)) as reader:
+                library = reader.library()
         inspector = simulator if isinstance(simulator, SupportsInspection) else None
         toolbox = Toolbox(platform, self._config.limits, inspector, library, {}, self._simulated_pnl)
         return "\n".join([await toolbox.run(call) for call in calls_in({tool: list(items)})])

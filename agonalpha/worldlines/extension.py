@@ -133,7 +133,7 @@ class _Extension:
         )
 
     def _log_prices(self) -> Matrix:
-        """From the last stored close on."""
+        """The logarithms of the continuing stocks' closes: the last stored one, and then the invented ones."""
         path = self._recent.log_prices
         for number, (stage, days) in enumerate(zip(self._manifest.stages, self._lengths.tolist(), strict=True), 1):
             try:

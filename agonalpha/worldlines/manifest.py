@@ -30,9 +30,9 @@ class Stage(Section):
     end: date | None = None
     narrative: str = Field(default="", max_length=500)
     market: Return | None = None
-    """That of the universe, bought in equal weights as the stage begins."""
+    """The return of the universe, bought in equal weights as the stage begins."""
     groups: dict[str, dict[str, Return]] = Field(default_factory=dict)
-    """For a group field such as `sector`, that of the universe's stocks with each label, likewise."""
+    """For a group field such as `sector`, the return of the stocks with each label, in equal weights too."""
     symbols: dict[str, Return] = Field(default_factory=dict)
     factors: dict[Factor, Return] = Field(default_factory=dict)
     """What one standard deviation more of the trait adds to a stock's return, other anchored traits being equal."""

@@ -37,10 +37,10 @@ class RecentMarket:
     members: Mask
     """Which are in the universe `ALL`, where they stay."""
     log_prices: Matrix
-    """Of the last days, with gaps filled."""
+    """The logarithms of the last days' closes, with gaps filled."""
     volatility: Matrix
     loadings: Matrix
-    """On the principal components, for returns of variance 1. What they leave is each stock's own."""
+    """The loadings on the principal components, of returns scaled to a variance of 1."""
 
     @classmethod
     def of(cls, market: Market) -> "RecentMarket":
@@ -82,7 +82,7 @@ class RecentMarket:
 
     @property
     def correlation(self) -> float:
-        """The mean over all pairs of members."""
+        """The mean correlation over all pairs of members."""
         loadings, count = self.loadings[self.members], int(self.members.sum())
         return float(((loadings.sum(axis=0) ** 2).sum() - (loadings**2).sum()) / (count * (count - 1)))
 

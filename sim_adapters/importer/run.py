@@ -143,7 +143,7 @@ def list_sources(market: Market | None, sources: Sequence[Source | None]) -> lis
 
 
 def _check_room(grid: Grid, rows: Rows, options: ImportOptions, scratch: Path | None) -> None:
-    """With no folder to write to, the finished fields stay in memory too."""
+    """Refuse an import that the memory or the disk cannot hold. Without a folder, all fields stay in memory."""
     days, stocks = grid.shape
     parts = PART_BYTES * sum(len(series.parts) for series in rows.series.values())
     need = (FIXED_BYTES + parts + (BYTES_A_CELL + (0 if scratch else 4 * len(rows.series))) * days * stocks) / 1e9

@@ -35,7 +35,7 @@ def ordinary_limits(delay: int) -> dict[str, float]:
 
 
 def check_limits(platform: Platform) -> dict[str, float]:
-    """The same on a platform, whose account may have others."""
+    """The limits of the checks on a platform: the ordinary ones, unless its account has others."""
     return {**ordinary_limits(platform.settings.delay), **platform.check_limits}
 
 

@@ -49,7 +49,7 @@ def _clashes(rising: Sequence[Entry], limit: float) -> Iterator[tuple[int, int]]
 
 
 def _largest_set(sharpes: Sequence[float], clashes: Sequence[tuple[int, int]]) -> list[int]:
-    """Exact, unless the solver runs out of time, when it is the best that was found."""
+    """The most alphas of which no two clash. If the solver runs out of time, it is the best set that it found."""
     count = len(sharpes)
     if not clashes:
         return list(range(count))

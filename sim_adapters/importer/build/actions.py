@@ -137,7 +137,7 @@ class CorporateActions:
         return blank_nonpositive(self._grid.panel(name), name, self._report)
 
     def _from_returns(self) -> Adjusted:
-        """The vendor's return may cover one day only, so after a gap another source is preferred."""
+        """Adjust by the vendor's total returns. One may cover a single day, so after a gap another source wins."""
         steps = self._grid.panel("holding_return") + np.float32(1)
         steps[steps <= 0] = np.nan
         steps /= daily_returns(self._given) + 1
@@ -186,7 +186,7 @@ class CorporateActions:
         return _stands_alone(self._grid.panel("adj_factor"), usual=1, among_blanks=False)
 
     def _from_splits(self, name: str) -> Adjusted | None:
-        """Vendors differ in which way round they write a split, and on which day. The prices tell."""
+        """Adjust by a column of splits. The prices tell which way round the vendor writes them, and on which day."""
         if name == "adj_factor" and not self._factor_is_per_event:
             return None
         ratios = self._grid.panel(name)
@@ -252,7 +252,7 @@ class CorporateActions:
         return steps
 
     def _compare(self, used: Adjusted, name: str, factor: Panel) -> None:
-        """A source that knows only splits or only dividends is compared on the days of its own events."""
+        """Report where a second source disagrees. One of splits or dividends alone counts only at its own events."""
         if name == "dividend" and self._report.adjusted_by is None:
             return
         theirs = self._steps(factor)

@@ -65,7 +65,10 @@ class MarketBuilder(FieldBuilder):
         return eligible
 
     def _bars(self, close: Panel, eligible: Mask) -> Mask:
-        """A close outside its day's range may be the wrong one, so nothing trades at it. Other such prices go."""
+        """Write the lows, highs, opens and average prices, and return the closes that jump without a range to match.
+
+        A close outside its day's range may be the wrong one, so nothing trades at it. Other such prices are dropped.
+        """
         low, high = self._bar("low", close, None, close), self._bar("high", close, close, None)
         self._exclude(eligible, quality.find_outside(close, low, high), "outside_range")
         for name, panel in (("low", low), ("high", high)):

@@ -57,9 +57,9 @@ class FieldBuilder:
         self._writer = FieldWriter(grid, self._listed, self._screen, self._options, self._report, add)
 
     def _sessions(self, fields: Mapping[str, Field], close: Panel) -> None:
-        """A price among them was kept as a multiple of the session's close. Daily data's `vwap` comes first."""
+        """Write the fields that came of intraday bars. Prices were kept as multiples of the close until now."""
         for name, field in fields.items():
-            if name not in self._writer.fields and not (name == "vwap" and name in self._series):
+            if name not in self._writer.fields and not (name == "vwap" and name in self._series):  # a daily one wins
                 panel = self._grid.panel(SESSION_PREFIX + name)
                 if field.price_power:
                     (np.multiply if field.price_power > 0 else np.divide)(panel, close, out=panel)
@@ -235,7 +235,7 @@ class FieldBuilder:
             self._report.carried.append(name)
 
     def _rescale(self, panel: Panel, power: int, basis: str | None) -> None:
-        """A column that the vendor has adjusted already lacks only the splices."""
+        """Put a column on the basis of the closes, in place. One that the vendor has adjusted needs only splices."""
         if power:
             for rows in derived.blocks(*panel.shape):
                 scale = self._scale[rows] / self._factor[rows] if basis == "adjusted" else self._scale[rows]

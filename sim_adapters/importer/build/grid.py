@@ -138,7 +138,7 @@ class Grid:
         return panel
 
     def _explain(self, name: str, cells: Indexes, filled: int) -> UsageError:
-        """Choosing one of two rows mends a slip. It would mix securities if the rows are not duplicates at all."""
+        """The error for cells with two values. It offers `--duplicates` only where the rows can be of one security."""
         row, column = divmod(int(cells[0]), self.shape[1])
         problem = f"{self.symbols[column]} has two different values of {name} for {self.dates[row]}."
         for other, series in self._rows.series.items():

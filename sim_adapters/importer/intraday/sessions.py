@@ -127,7 +127,7 @@ class SessionReducer:
             self._names.report.left_out[self._names.headers.get(name, name)] = "only --session-field reads it"
 
     def _first_days(self) -> Bars:
-        """Of a large market, a sample of the stocks."""
+        """The bars of the first days, which settle the hours. Of a large market only some stocks are taken."""
         days, counts = (each[:FIRST_DAYS] for each in self._rows.bars.count_by_day())
         every, parts = 1 + counts.sum() // (2 * BARS_AT_ONCE), []
         for day in days.tolist():

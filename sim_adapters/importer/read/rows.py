@@ -151,7 +151,7 @@ class Rows:
         carried: bool = False,
         seconds: Array | None = None,
     ) -> int:
-        """The same for the parts of a batch whose symbols have their numbers."""
+        """`add`, for rows whose symbols have been given their numbers already."""
         placed = (days != NO_DATE) & (stocks >= 0)
         closed = np.zeros(len(stocks), bool)
         for name in CLOSES:

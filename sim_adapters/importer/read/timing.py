@@ -87,7 +87,7 @@ class RowDater:
         return days
 
     def _published(self, days: Array, period_ends: Array, header: str) -> Array:
-        """The same for figures that stand beside daily prices."""
+        """The days on which figures became known that stand beside daily prices, dated by the end of their period."""
         if self._lag is None and ((period_ends > days - SOONEST_REPORT) & (days != NO_DATE)).any():
             raise _unpublished(header)
         return period_ends + (self._lag or 0)
