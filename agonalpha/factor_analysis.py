@@ -12,7 +12,6 @@ from agonalpha.backtest import BacktestSession, opened_market, shared_backtester
 from agonalpha.tear_sheet import loading
 from agonalpha.tear_sheet.figures import HORIZONS, QUANTILES, Measurement, check_options, measure
 from agonalpha.tear_sheet.page import page_values
-from agonalpha.tear_sheet.subject import Subject
 from sim_adapters.errors import UsageError
 from sim_adapters.importer.open import MarketSource
 from sim_adapters.importer.options import ImportOptions
@@ -158,7 +157,11 @@ def analyze(
     if unknown := settings.keys() - Settings.model_fields.keys():
         raise UsageError(f"There is no setting {min(unknown)!r}. `analyze` takes those of `simulate`.")
     if run is not None:
-        subject = _of_run(run, node, market, memory_mb, settings)
+        from agonalpha.run import Run
+
+        chosen = None if node is None else str(node)
+        with Run(run.path if isinstance(run, Run) else Path(run)) as opened:
+            subject = loading.from_run(opened.reader, chosen, market, memory_mb, **settings)
     elif isinstance(signal, str):
         session = BacktestSession(shared_backtester(opened_market(market), memory_mb), dialect, **settings)
         subject = loading.from_expression(session, signal)
@@ -167,19 +170,6 @@ def analyze(
     for doubt in subject.warnings:
         warnings.warn(doubt, stacklevel=2)
     return TearSheet(measure(subject, horizons, quantiles))
-
-
-def _of_run(
-    run: "str | PathLike[str] | Run",
-    node: str | int | None,
-    moved: MarketSource,
-    memory_mb: int,
-    changed: dict[str, Any],
-) -> Subject:
-    from agonalpha.run import Run
-
-    with Run(run.path if isinstance(run, Run) else Path(run)) as opened:
-        return loading.from_run(opened.reader, None if node is None else str(node), moved, memory_mb, **changed)
 
 
 def _table(signal: object) -> "Path | pd.DataFrame":

@@ -30,12 +30,12 @@ def open_market(source: MarketSource = None) -> Market:
         return source
     if source is None or (isinstance(source, str | Path) and str(source) == "demo"):
         return Market(demo_contents())
-    path = Path(source).expanduser() if isinstance(source, str | Path) else None
-    if path and is_store(path):
-        market = Market(read_store(path))
+    given = Path(source).expanduser() if isinstance(source, str | Path) else source
+    if isinstance(given, Path) and is_store(given):
+        market = Market(read_store(given))
     else:
         from sim_adapters.importer.run import import_in_memory  # Loads pandas and Arrow, which takes a while.
 
-        market = import_in_memory(Path(source).expanduser() if isinstance(source, str | Path) else source)
-    market.source = path and path.resolve()
+        market = import_in_memory(given)
+    market.source = given.resolve() if isinstance(given, Path) else None
     return market

@@ -241,9 +241,7 @@ class ImportReport:
             yield f"The new days have no {abridge(self.not_continued)}."
         if self.missing:
             effects = {"volume": " With no volume, the only universe is ALL.", "sector": " Add groups with --groups."}
-            yield f"The market has no {abridge(self.missing)}." + "".join(
-                effects.get(name, "") for name in self.missing
-            )
+            yield f"The market has no {abridge(self.missing)}." + "".join(effects.get(x, "") for x in self.missing)
 
     def _on_rows(self) -> Iterator[str]:
         if self.duplicates:

@@ -151,9 +151,8 @@ class Market:
     @property
     def added(self) -> list[str]:
         """The fields that were added after the import."""
-        return [
-            name for name in self.contents.record.get("findings", {}).get("added", ()) if name in self.contents.fields
-        ]
+        names = self.contents.record.get("findings", {}).get("added", ())
+        return [name for name in names if name in self.contents.fields]
 
     def with_added(self, names: Container[str]) -> "Market":
         """The market with only those of its added fields: as a run that began with them has always seen it."""

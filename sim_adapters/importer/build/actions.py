@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from sim_adapters.importer.build.grid import Grid
-from sim_adapters.importer.read.rows import Series
 from sim_adapters.importer.report import ImportReport
 from sim_adapters.importer.screen import subtraction
 from sim_adapters.market.contents import Array, Indexes, Mask, Panel
@@ -76,16 +75,10 @@ class CorporateActions:
     `readings` holds how the stored days' columns were read, and is updated with how these are.
     """
 
-    def __init__(
-        self,
-        grid: Grid,
-        series: Mapping[str, Series],
-        headers: Mapping[str, str],
-        readings: dict[str, Any],
-        report: ImportReport,
-    ) -> None:
-        self._grid, self._series, self._headers, self._readings, self._report = grid, series, headers, readings, report
-        name = "close" if "close" in series else "adj_close"
+    def __init__(self, grid: Grid, headers: Mapping[str, str], readings: dict[str, Any], report: ImportReport) -> None:
+        self._grid, self._headers, self._readings, self._report = grid, headers, readings, report
+        self._series = grid.series
+        name = "close" if "close" in self._series else "adj_close"
         given = grid.panel(name)
         subtraction.refuse_negative(given, grid.symbols)
         self._given = blank_nonpositive(given, name, report)

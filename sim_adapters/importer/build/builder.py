@@ -40,7 +40,7 @@ class MarketBuilder(FieldBuilder):
 
     def _closes(self, holdout_start: date, back_adjusted: bool, add: Add) -> Panel:
         grid, headers = self._grid, self._names.headers
-        built = build_closes(grid, self._series, headers, back_adjusted, self.record, self._options, self._report)
+        built = build_closes(grid, headers, back_adjusted, self.record, self._options, self._report)
         self._flags, self._units = built.flags, built.units
         add(FIRST_DAY, built.first_day)
         self._begin(built.close, built.returns, built.factor, built.scale, holdout_start, add)
@@ -55,7 +55,7 @@ class MarketBuilder(FieldBuilder):
             eligible &= self._as_known("member")[0] > 0
         stored, self._report.non_stocks = set(self._report.non_stocks), []
         if not self.record["all_securities"]:
-            others = trading.find_non_stocks(self._grid, self._series, self._listed, stored)
+            others = trading.find_non_stocks(self._grid, self._listed, stored)
             eligible &= ~others
             self._report.non_stocks = [self._grid.symbols[stock] for stock in np.flatnonzero(others.any(axis=0))]
         if self._base:

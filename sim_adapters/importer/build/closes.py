@@ -11,7 +11,6 @@ from sim_adapters.importer.build import prices, trading
 from sim_adapters.importer.build.actions import CorporateActions
 from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.options import ImportOptions
-from sim_adapters.importer.read.rows import Series
 from sim_adapters.importer.report import ImportReport
 from sim_adapters.market.contents import LAST_PRICES, NO_TRADE, Array, Indexes, Mask, Panel
 from sim_adapters.market.derived import daily_returns, last_rows
@@ -35,7 +34,6 @@ class Closes:
 
 def build_closes(
     grid: Grid,
-    series: Mapping[str, Series],
     headers: Mapping[str, str],
     back_adjusted: bool,
     record: dict[str, Any],
@@ -43,7 +41,7 @@ def build_closes(
     report: ImportReport,
 ) -> Closes:
     """Adjust the closes, join them to any stored days, and splice them. `record` gets what a later append needs."""
-    adjusted = CorporateActions(grid, series, headers, record["readings"], report).apply()
+    adjusted = CorporateActions(grid, headers, record["readings"], report).apply()
     close, link, unlinked, units = adjusted.close, np.ones(grid.shape[1]), np.zeros(0, np.int64), []
     record["chained"] |= bool((adjusted.restart != 1).any())
     if grid.base:
@@ -61,26 +59,26 @@ def build_closes(
         link[new] = 1 / adjusted.factor[first_day[new], new]
     scale = adjusted.factor.copy()
     scale[: grid.old_days] *= link
-    splices = prices.splice(grid, series, adjusted, scale, link, unlinked, options, report)
+    splices = prices.splice(grid, adjusted, scale, link, unlinked, options, report)
     for _, column, unit in splices.units:
         record["units"][grid.symbols[column]] = record["units"].get(grid.symbols[column], 1) * unit
     record["link"] = (link * adjusted.restart).tolist()
-    record[LAST_PRICES] = _last_prices(grid, series, close, scale)
+    record[LAST_PRICES] = _last_prices(grid, close, scale)
 
-    flags = trading.find_limits(grid, series, headers, scale, close)
+    flags = trading.find_limits(grid, headers, scale, close)
     flags[~listed] |= NO_TRADE
-    prices.add_delistings(grid, series, close, report)
+    prices.add_delistings(grid, close, report)
     returns = daily_returns(close)
     for cell in splices.unknown:
         returns[cell] = np.nan
     return Closes(close, returns, adjusted.factor, scale, units + splices.units, flags, first_day)
 
 
-def _last_prices(grid: Grid, series: Mapping[str, Series], close: Panel, scale: Panel) -> dict[str, float]:
+def _last_prices(grid: Grid, close: Panel, scale: Panel) -> dict[str, float]:
     """Each stock's last close as it was quoted, by which money is turned into shares."""
     cells = last_rows(close > 0), np.arange(grid.shape[1])
     quoted = close[cells].astype(np.float64) / scale[cells]
-    if "applied_factor" in series:  # Qlib's closes are adjusted already.
+    if "applied_factor" in grid.series:  # Qlib's closes are adjusted already.
         factor = grid.panel("applied_factor")[cells]
         quoted /= np.where(factor > 0, factor, np.nan)
     new = np.flatnonzero((cells[0] >= grid.old_days) & (quoted > 0))

@@ -1,13 +1,13 @@
 """The market's days and stocks, and each column laid out on them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from sim_adapters.errors import UsageError
 from sim_adapters.importer.read.dates import NO_DATE
-from sim_adapters.importer.read.rows import EARLIEST, LATEST, Part, Rows
+from sim_adapters.importer.read.rows import EARLIEST, LATEST, Part, Rows, Series
 from sim_adapters.importer.report import Move
 from sim_adapters.market import Market
 from sim_adapters.market.calendar import require_daily
@@ -56,6 +56,11 @@ class Grid:
         self.conflicts = np.zeros(0, np.int64)
         """The cells whose repeated rows differ in any column."""
 
+    @property
+    def series(self) -> Mapping[str, Series]:
+        """The columns that were read, by role or field name."""
+        return self._rows.series
+
     def blank(self) -> Panel:
         """A panel with no values."""
         return np.full(self.shape, np.nan, np.float32)
@@ -78,7 +83,7 @@ class Grid:
         Also returns the date of each cell's row, or NO_DATE. A blank row ends a label, but leaves a figure standing.
         """
         dated = np.full(self.shape, NO_DATE, np.int32)
-        if not (series := self._rows.series.get(name)):
+        if not (series := self.series.get(name)):
             return self.blank(), dated
         for part in series.parts:
             cells = self._cells(part, following=True)
@@ -97,7 +102,7 @@ class Grid:
 
     def lists(self, name: str) -> tuple[Indexes, Panel]:
         """Each value of a column of lists and its cell, or -1. A daily row that is given twice counts once."""
-        if not (series := self._rows.series.get(name)):
+        if not (series := self.series.get(name)):
             return np.zeros(0, np.int64), np.zeros(0, np.float32)
         lengths = np.concatenate([part.lengths.read() for part in series.parts if part.lengths])
         cells = np.concatenate([self._cells(part, part.carried) for part in series.parts])
@@ -116,7 +121,7 @@ class Grid:
 
     def _placed(self, name: str, dated: Array | None) -> Iterator[tuple[Indexes, Panel]]:
         step = -1 if self._duplicates == "first" else 1
-        for part in self._rows.series[name].parts[::step]:
+        for part in self.series[name].parts[::step]:
             cells, values = self._cells(part, dated is not None), part.values.read()
             kept = (cells >= 0) & ~np.isnan(values)
             if dated is not None:
@@ -141,7 +146,7 @@ class Grid:
         """The error for cells with two values. It offers `--duplicates` only where the rows can be of one security."""
         row, column = divmod(int(cells[0]), self.shape[1])
         problem = f"{self.symbols[column]} has two different values of {name} for {self.dates[row]}."
-        for other, series in self._rows.series.items():
+        for other, series in self.series.items():
             if series.kind == "GROUP" and other != name and not series.carried:
                 low, high = np.full(len(cells), np.inf), np.full(len(cells), -np.inf)
                 for at, labels in self._placed(other, None):

@@ -1,6 +1,6 @@
 """Makes each stock's closes one continuous series: across false moves, appended days and a delisting."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +10,6 @@ from sim_adapters.importer.build import splits
 from sim_adapters.importer.build.actions import Adjusted
 from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.options import ImportOptions
-from sim_adapters.importer.read.rows import Series
 from sim_adapters.importer.report import ImportReport
 from sim_adapters.market.contents import Array, Indexes, Panel
 from sim_adapters.market.derived import daily_returns, last_rows
@@ -37,7 +36,6 @@ class Splices:
 
 def splice(
     grid: Grid,
-    series: Mapping[str, Series],
     adjusted: Adjusted,
     scale: Panel,
     link: Array,
@@ -68,7 +66,7 @@ def splice(
     )
     moves = close[rows, columns].astype(float) / close[before, columns]
     steps = adjusted.factor[rows, columns].astype(float) / adjusted.factor[before, columns]
-    evidence = splits.gather(grid, series, close, scale, (rows, columns), moves)
+    evidence = splits.gather(grid, close, scale, (rows, columns), moves)
     slips, found = splits.find_unit_slips(evidence), splits.find_splits(evidence)
     borne_out = splits.find_traded_moves(evidence)
 
@@ -161,13 +159,13 @@ def link_to_base(
     return link, columns[np.isnan(newest) & doubtful]
 
 
-def add_delistings(grid: Grid, series: Mapping[str, Series], close: Panel, report: ImportReport) -> None:
+def add_delistings(grid: Grid, close: Panel, report: ImportReport) -> None:
     """Give each stock that has a delisting return one more close, in place.
 
     CRSP puts that return in a row without a price, or beside the last price, and then it counts on the next day.
     """
     added = set()
-    names = [name for name in ("holding_return", "delisting_return") if name in series]
+    names = [name for name in ("holding_return", "delisting_return") if name in grid.series]
     if not names:
         return
     stocks = np.flatnonzero((close > 0).any(axis=0))

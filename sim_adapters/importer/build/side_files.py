@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from sim_adapters.errors import StopError, UsageError
@@ -66,19 +65,17 @@ def add_groups(path: Path, rows: Rows, names: ColumnNames, options: ImportOption
     """Adds the file's groups in place of any of the same names, and names those that are undated."""
     with reading(path, options):
         file = _read(path, names, options, _OF_MEMBERSHIP)
-        groups = {}
+        groups, left_out = {}, names.report.left_out
         for name, column in file.columns.items():
-            labels = values.read_labels(column)
+            labels, header = values.read_labels(column), names.headers[name]
             figures = values.kind_of(column, "point") == "MATRIX" and not all(t.isdigit() for t in labels.texts if t)
             dates = any(map(looks_like_date, labels.texts[:5])) and not labels.texts[0].isdigit()
             if name in FLAG_ROLES:
-                names.report.left_out[names.headers[name]] = (
-                    "a membership in the file of groups; give it with --members"
-                )
+                left_out[header] = "a membership in the file of groups; give it with --members"
             elif name not in GROUP_ROLES and (figures or name in {*PRICE_ROLES, "cap", "sharesout"}):
-                names.report.left_out[names.headers[name]] = "a figure in the file of groups"
+                left_out[header] = "a figure in the file of groups"
             elif name not in GROUP_ROLES and dates:
-                names.report.left_out[names.headers[name]] = "a date in the file of groups"
+                left_out[header] = "a date in the file of groups"
             elif any(labels.texts):
                 groups[name] = labels
                 rows.series.pop(name, None)
@@ -123,21 +120,15 @@ def read_members(path: Path, grid: Grid, names: ColumnNames, options: ImportOpti
                     "hardly any stock is on two lists in a row, so these look like additions and removals. "
                     "List every member on each date, or give each row a start and an end."
                 )
-        spans = pd.DataFrame(
-            {
-                "column": np.array([grid.column_of(text) for text in file.symbols.texts])[file.symbols.codes],
-                "start": np.searchsorted(grid.days, start),
-                "stop": np.searchsorted(grid.days, end, side="right"),
-            }
-        )
+        texts, codes = file.symbols.texts, file.symbols.codes
+        columns = np.array([grid.column_of(text) for text in texts])[codes]
+        firsts, stops = np.searchsorted(grid.days, start), np.searchsorted(grid.days, end, side="right")
+        during = stops > firsts
         if "member" in file.columns:
-            spans = spans[values.read_numbers(file.columns["member"], "point") > 0]
-        during = (spans["stop"] > spans["start"]) & (spans["column"] < 0)
-        names.report.unpriced_members = sorted(
-            {file.symbols.texts[code] for code in file.symbols.codes[spans.index[during]]} - {""}
-        )
+            during &= values.read_numbers(file.columns["member"], "point") > 0
+        names.report.unpriced_members = sorted({texts[code] for code in codes[during & (columns < 0)]} - {""})
         members = np.zeros(grid.shape, bool)
-        for column, first, stop in spans[spans["column"] >= 0].itertuples(index=False):
+        for column, first, stop in np.stack([columns, firsts, stops], axis=1)[during & (columns >= 0)].tolist():
             members[first:stop, column] = True
         if not members.any():
             raise StopError("no member has prices while it is one. Check the dates and the spelling of the symbols.")

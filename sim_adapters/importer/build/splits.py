@@ -5,13 +5,12 @@ the day's range is ordinary, and as much money trades as usual. News widens the 
 the day itself and earlier ones are judged, so what followed never decides whether a loss counts.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from sim_adapters.importer.build.grid import Grid
-from sim_adapters.importer.read.rows import Series
 from sim_adapters.market.contents import Array, Indexes, Mask, Panel
 
 _WHOLE = np.array([2, 3, 4, 5, 6, 7, 8, 10, 12, 15, 20, 25, 30, 40, 50, 100.0])
@@ -41,9 +40,7 @@ class Evidence:
     """The shares traded over the usual number."""
 
 
-def gather(
-    grid: Grid, series: Mapping[str, Series], close: Panel, factor: Panel, cells: tuple[Indexes, Indexes], moves: Array
-) -> Evidence:
+def gather(grid: Grid, close: Panel, factor: Panel, cells: tuple[Indexes, Indexes], moves: Array) -> Evidence:
     """The evidence on the `moves` of the adjusted `close` in those rows and columns."""
     rows, columns = cells[0][:, None] - np.arange(HISTORY_DAYS + 1), cells[1][:, None]
     stored = np.zeros(grid.shape[1], np.int64) - 1
@@ -52,9 +49,9 @@ def gather(
     def window(name: str, adjust: Callable[[Array, Array], Array] = np.multiply) -> Array:
         """The day of each move and the days before it, newest first, on the basis of `close`."""
         found = np.full(rows.shape, np.nan)
-        if name in series and len(rows):
+        if name in grid.series and len(rows):
             found[:] = adjust(grid.panel(name)[rows.clip(0), columns], factor[rows.clip(0), columns])
-        elif f"adj_{name}" in series and len(rows):
+        elif f"adj_{name}" in grid.series and len(rows):
             found[:] = grid.panel(f"adj_{name}")[rows.clip(0), columns]
         if grid.base and name in grid.base.fields:
             old = grid.base.matrix(name)[rows.clip(0, grid.old_days - 1), stored[columns]]

@@ -8,7 +8,6 @@ import numpy as np
 from sim_adapters.importer.build.actions import choose_reading
 from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.read.columns import spelling
-from sim_adapters.importer.read.rows import Series
 from sim_adapters.market.contents import AT_LOWER_LIMIT, AT_UPPER_LIMIT, LIMITS_GIVEN, Array, Mask, Panel
 from sim_adapters.market.derived import daily_returns
 
@@ -27,21 +26,15 @@ _TICK = 1e-4
 _VOLUME_DAYS, _VOLUME_NOISE = 10, 0.3
 
 
-def find_limits(
-    grid: Grid, series: Mapping[str, Series], headers: Mapping[str, str], scale: Panel, close: Panel
-) -> Array:
+def find_limits(grid: Grid, headers: Mapping[str, str], scale: Panel, close: Panel) -> Array:
     """The trading flags that the vendor's limit columns give. `close` over `scale` is the close as traded.
 
     A column holds the day's limit price, or 1 on the days when the price touched the limit.
     """
     flags = np.zeros(grid.shape, np.uint8)
-    numbers = [name for name in series if series[name].kind == "MATRIX"]
-    names = {
-        bit: next(
-            (name for name in numbers if {spelling(name), spelling(headers.get(name, ""))} & set(words.split())), ""
-        )
-        for bit, words in _LIMITS.items()
-    }
+    numbers = [name for name in grid.series if grid.series[name].kind == "MATRIX"]
+    spelt = {spelling(text): name for name in numbers for text in (name, headers.get(name, ""))}
+    names = {bit: next((spelt[x] for x in words.split() if x in spelt), "") for bit, words in _LIMITS.items()}
     if not all(names.values()):
         return flags
     traded, given = close / scale, ~np.isnan(close)
@@ -49,9 +42,8 @@ def find_limits(
         limit, sign, extreme = grid.panel(name), *((1, "high") if bit == AT_UPPER_LIMIT else (-1, "low"))
         given &= ~np.isnan(limit)
         if np.isin(limit[given], (0, 1)).all():
-            limit = np.where(
-                limit == 1, grid.panel(extreme) if extreme in series else traded, np.float32(sign * np.inf)
-            )
+            touched = grid.panel(extreme) if extreme in grid.series else traded
+            limit = np.where(limit == 1, touched, np.float32(sign * np.inf))
         beyond = sign * (traded - limit) / traded
         flags[beyond > -_TICK] |= bit
         given &= ~(beyond > 50 * _TICK)  # The limit is on another basis than the close.
@@ -60,13 +52,13 @@ def find_limits(
     return flags
 
 
-def find_non_stocks(grid: Grid, series: Mapping[str, Series], listed: Mask, stored: Container[str]) -> Mask:
+def find_non_stocks(grid: Grid, listed: Mask, stored: Container[str]) -> Mask:
     """The cells of indices, funds and bonds, by their symbols or a column of types. A market of funds has none.
 
     Without such a column, the symbols that were no stocks on the `stored` days are none now.
     """
     found: Mask = listed & np.array([bool(_NO_STOCK.fullmatch(symbol)) for symbol in grid.symbols])
-    if "non_stock" in series:
+    if "non_stock" in grid.series:
         kinds, dated = grid.reports("non_stock")
         grid.carry(kinds, dated, expires=False)
         found |= listed & (kinds > 0)

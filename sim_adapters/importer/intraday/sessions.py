@@ -83,10 +83,8 @@ class SessionReducer:
                 f"The new bars are {step} seconds long and the market's were {stored['hours']['step']}, so their "
                 "fields would not mean the same. Export bars of the same length."
             )
-        keeps = stored and not (spans or options.stamped)
-        self._hours = (
-            Hours(**stored["hours"]) if stored and keeps else find_hours(first, weights, spans, options.stamped)
-        )
+        earlier = None if spans or options.stamped else stored
+        self._hours = Hours(**earlier["hours"]) if earlier else find_hours(first, weights, spans, options.stamped)
         self._given = bool(spans or (stored and stored["given"]))
         self._usually_outside = weights[self._hours.ends[first.seconds] < 0].sum() / weights.sum()
         self._drifting: list[int] = []
@@ -118,12 +116,8 @@ class SessionReducer:
             self._add(self._in_order(bars))
         if not self._report.bars:
             raise UsageError(f"No bar lies within the hours {self._hours}. Check --hours and --timezone.")
-        for name in set(rows.bars.names) - {
-            *_PRICES,
-            "volume",
-            "amount",
-            *(() if self._report.beside_daily else _DAILY),
-        }:
+        used = {*_PRICES, "volume", "amount", *(() if self._report.beside_daily else _DAILY)}
+        for name in set(rows.bars.names) - used:
             self._names.report.left_out[self._names.headers.get(name, name)] = "only --session-field reads it"
 
     def _first_days(self) -> Bars:

@@ -10,7 +10,7 @@ from sim_adapters.errors import StopError
 from sim_adapters.importer.read.columns import ColumnNames
 from sim_adapters.importer.read.dates import DateReader
 from sim_adapters.importer.read.layouts import Batch
-from sim_adapters.importer.read.values import Labels
+from sim_adapters.importer.read.values import Column, Labels
 
 CALENDAR = Path("calendars", "day.txt")
 SUFFIX = ".day.bin"
@@ -25,9 +25,8 @@ def is_qlib(folder: Path) -> bool:
 
 def read_qlib(folder: Path, names: ColumnNames) -> Iterator[Batch]:
     """One batch for each stock."""
-    calendar = DateReader(None, names.report).read(
-        pa.array((folder / CALENDAR).read_text(encoding="utf-8-sig").splitlines())
-    )
+    lines = (folder / CALENDAR).read_text(encoding="utf-8-sig").splitlines()
+    calendar = DateReader(None, names.report).read(pa.array(lines))
     for stock in sorted((folder / "features").iterdir()):
         files = sorted(stock.glob(f"*{SUFFIX}"))
         headers = [file.name.removesuffix(SUFFIX) for file in files]
@@ -42,11 +41,8 @@ def read_qlib(folder: Path, names: ColumnNames) -> Iterator[Batch]:
         if series:
             start = min(first for first, _ in series.values())
             stop = max(first + len(values) for first, values in series.values())
-            yield Batch(
-                calendar[start:stop],
-                Labels(np.zeros(stop - start, np.int32), [stock.name.upper()]),
-                {
-                    name: np.pad(values, (first - start, stop - first - len(values)), constant_values=np.nan)
-                    for name, (first, values) in series.items()
-                },
-            )
+            columns: dict[str, Column] = {
+                name: np.pad(values, (first - start, stop - first - len(values)), constant_values=np.nan)
+                for name, (first, values) in series.items()
+            }
+            yield Batch(calendar[start:stop], Labels(np.zeros(stop - start, np.int32), [stock.name.upper()]), columns)

@@ -156,11 +156,7 @@ def _text(path: Path, names: ColumnNames, options: ImportOptions) -> Table:
         return Table([], iter(()))
     width = len(rows[start])
     header = [row for row in rows[:start] if any(row) and len(row) == width][-3:]
-    if (
-        start + 1 < len(rows)
-        and _LIVE_QUOTE.fullmatch(rows[start][0])
-        and any(map(looks_like_date, rows[start + 1][:1]))
-    ):
+    if _LIVE_QUOTE.fullmatch(rows[start][0]) and any(looks_like_date(row[0]) for row in rows[start + 1 :][:1] if row):
         names.report.skipped_lines.append(lines[start].strip())
         start += 1
     if not header and width == 3 and all(map(looks_like_date, rows[start][1:])):

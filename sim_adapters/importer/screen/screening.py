@@ -23,10 +23,8 @@ class _Period:
 
     def __init__(self, days: slice, close: Panel, returns: Panel, listed: Mask) -> None:
         stocks = np.flatnonzero(listed[days].any(axis=0))
-        self.days, self.stocks = (
-            days,
-            stocks[np.linspace(0, len(stocks) - 1, min(len(stocks), SAMPLE_STOCKS), dtype=int)],
-        )
+        self.days = days
+        self.stocks = stocks[np.linspace(0, len(stocks) - 1, min(len(stocks), SAMPLE_STOCKS), dtype=int)]
         self.close, self._returns = self.of(close), self.of(returns)
 
     def of(self, panel: Panel) -> Panel:
