@@ -97,13 +97,15 @@ class HttpBackend(ABC):
 
     def _usage(self, question: Question, completion: Completion, when: datetime) -> Usage:
         """Tokens that a server does not report are estimated, or no cap would ever be reached."""
-        route, read = self._route, completion.cache_read_tokens
+        route, read, written = self._route, completion.cache_read_tokens, completion.cache_write_tokens
         sent, got, usd = completion.input_tokens, completion.output_tokens, completion.usd
         if not sent:
             sent = estimated_tokens(question.text)
             got = min(estimated_tokens(completion.text + completion.thinking), route.output_limit)
+        if read + written > sent:  # The server counts them apart from the prompt, and the price list would refuse that.
+            sent += read + written
         if usd is None:
-            usd = route.cost(sent, got, read, completion.cache_write_tokens, when)
+            usd = route.cost(sent, got, read, written, when)
         return Usage(input_tokens=sent, output_tokens=got, cached_tokens=read, usd=usd)
 
 

@@ -84,6 +84,13 @@ async def test_thinking_is_counted_once_wherever_it_is_reported(tmp_path, provid
     assert (used.output_tokens, used.usd) == (output, pytest.approx((3 * 3000 + 15 * output) / 1e6))
 
 
+async def test_a_reply_is_kept_whose_server_counts_cached_tokens_apart_from_the_prompt(tmp_path, provider):
+    provider.usage = {"prompt_tokens": 100, "total_tokens": 0, "prompt_tokens_details": {"cached_tokens": 2000}}
+    await model_search(tmp_path, provider.role("openai"), candidates=1)
+    used = calls(tmp_path)[0].usage
+    assert (used.input_tokens, used.cached_tokens, used.usd > 0) == (2100, 2000, True)
+
+
 async def test_ollama_is_asked_for_room_and_for_an_error_in_place_of_a_cut(tmp_path, provider):
     provider.script["propose"] = [Raw(400, {"error": "the input length exceeds the context length"})]
     run = await model_search(tmp_path, provider.role("ollama", thinking=False), candidates=1)
