@@ -121,7 +121,8 @@ def supports(records: Sequence[Record], claim: Citation) -> bool:
         return True
     metrics = [name for name in PLACEHOLDERS if claim.metric in ("", name, name.removeprefix("net_"))]
     for record, metric in product(records, metrics):
-        yearly = (getattr(year, "fitness" if metric == "score" else metric) for year in record.yearly)
+        column = record.alpha.settings.score_by.lower() if metric == "score" else metric
+        yearly = (getattr(year, column) for year in record.yearly)
         checks = [check for check in record.checks if metric.upper() in check.name]
         values = (figure(record, metric), *yearly, *(c.limit for c in checks), *(c.value for c in checks))
         if any(map(claim.matches, values)):

@@ -1,8 +1,9 @@
 import pytest
 
 import roles.pipeline
-from agonalpha import Finding, PauseError, Year, open_run
+from agonalpha import Alpha, Finding, PauseError, Record, Settings, Year, open_run
 from benchmarks.reviewer_reports import INVENTED, changed
+from roles.reviewers.citations import Citable
 from tests.support.toy import ToyProposer, ToySimulator, toy_search
 
 SCORES = {"a": 2, "b": 1.25}
@@ -59,6 +60,14 @@ async def test_a_report_that_departs_from_the_journal_scores_zero(tmp_path, monk
 )
 async def test_figures_in_the_prose_must_be_in_the_evidence(tmp_path, rationale, verdict):
     assert (await reviewed(tmp_path, rationale=rationale)).verdict == verdict
+
+
+@pytest.mark.parametrize(("score_by", "score", "other"), [("NET_SHARPE", 0.85, 1.4), ("FITNESS", 1.4, 0.85)])
+def test_the_score_of_a_year_is_what_the_run_scores_by(score_by, score, other):
+    year = Year.model_construct(fitness=1.4, net_sharpe=0.85)
+    alpha = Alpha(expression="a", settings=Settings(score_by=score_by))
+    citable = Citable([Record.model_construct(alpha=alpha, score=2.0, yearly=(year,), checks=())], [], [])
+    assert [claim.value for claim in citable.invented(f"A score of {score}, then a score of {other}.")] == [other]
 
 
 @pytest.mark.parametrize(
