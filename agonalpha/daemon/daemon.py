@@ -4,14 +4,15 @@ import asyncio
 import math
 import traceback
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
 from structlog.contextvars import bind_contextvars
 
-from agonalpha.background import in_background
+from agonalpha.background import Work, allow_cleanup, in_background
 from agonalpha.config.model import Config
 from agonalpha.daemon.acceptance import complete_node
 from agonalpha.daemon.known_alphas import add_known_alphas
@@ -63,6 +64,7 @@ class Daemon:
         self._pipeline = pipeline
         self._writer = writer
         self._watch = watch
+        writer.watch = self._tell
         self._nodes = StoredTree(config.rules, writer, reader)
         self._journal = Journal(config, simulator, pipeline.platform, writer, reader, list(self._nodes.pending), basis)
         self._budget = self._journal.budget
@@ -73,11 +75,13 @@ class Daemon:
         self._artifact = lru_cache(maxsize=128)(reader.artifact)
         self._resumable = deque(self._nodes.pending)
         self._pinned = pinned_setups(reader, self._nodes.pending)
-        self._workers: dict[str, asyncio.Task[None]] = {}
+        self._working: set[str] = set()
+        self._wake = asyncio.Event()
+        """Set when it may have become possible to begin another node."""
         self._contexts: dict[str, NodeContext] = {}
         self._held_up: dict[str, AgonAlphaError] = {}
         self._discards = 0
-        self._fault: AgonAlphaError | None = None
+        self._fault: Exception | None = None
 
     async def serve(self, notices: Sequence[str] = ()) -> None:
         """Return when the run is finished. However it ends, the state is stored and the run can be resumed."""
@@ -88,11 +92,11 @@ class Daemon:
         state: RunState = "stopped"
         reason = ON_REQUEST
         try:
-            async with in_background(self._report_progress), in_background(self._submissions.run):
+            async with in_background(self._report_progress, self._submissions.run, self._learn_quota) as start:
                 await self._writer.commit()
                 await add_known_alphas(self._config, self._pipeline.platform, self._journal)
-                finished = await self._run_until_done()
-                if not self._workers:
+                finished = await self._run_until_done(start)
+                if not self._working:
                     await self._submissions.finish()
             state, reason = "finished", finished
             if unused := self._steering.unused_seeds():
@@ -106,40 +110,50 @@ class Daemon:
             await self._shut_down(state, reason)
         await self._writer.commit()
 
-    async def _run_until_done(self) -> str:
+    def raise_fault(self) -> None:
+        """Raise the first fault that the search has met, if there is one. A spent budget is none."""
+        if self._fault and not isinstance(self._fault, SpentError):
+            raise self._fault
+
+    async def _run_until_done(self, start: Callable[[Work], object]) -> str:
         """Work until nothing more may be begun and all is done, and say why."""
         while True:
+            self._wake.clear()
             overdue = self._stop.overdue()
-            reason = overdue or self._dispatch_idle_workers()
-            if not (reason or self._workers or self._fault) and self._quota.shortage:
+            reason = overdue or self._dispatch_idle_workers(start)
+            if not (reason or self._working or self._fault) and self._quota.shortage:
                 await self._wait_for_quota(self._quota.shortage)
                 continue
-            if overdue or not self._workers:
-                if self._fault and not isinstance(self._fault, SpentError):
-                    raise self._fault
+            if overdue or not self._working:
+                self.raise_fault()
                 return str(self._fault or reason)
-            async with self._quota.news() as news:
-                awaited = [*self._workers.values(), *news]
-                await asyncio.wait(awaited, timeout=HEARTBEAT, return_when=asyncio.FIRST_COMPLETED)
-            self._workers = {node: task for node, task in self._workers.items() if not task.done()}
+            with suppress(TimeoutError):
+                async with asyncio.timeout(HEARTBEAT):
+                    await self._wake.wait()
 
-    def _dispatch_idle_workers(self) -> str:
+    def _dispatch_idle_workers(self, start: Callable[[Work], object]) -> str:
         """Give every idle worker a node, resumed ones first. If one must stay idle, say why."""
-        while len(self._workers) < self._config.workers and not self._fault:
+        while len(self._working) < self._config.workers and not self._fault:
             begun = self._nodes.tree.visits(ROOT) + len(self._nodes.pending) - len(self._resumable)
             resumed = self._resumable[0] if self._resumable else ""
             worst_case = self._setup_for(resumed)[1].worst_case
-            if reason := self._stop.reason_to_stop(resumed, worst_case, begun, self._workers):
+            if reason := self._stop.reason_to_stop(resumed, worst_case, begun, self._working):
                 return reason
-            if not self._quota.admits(resumed, worst_case, bool(self._workers)):
+            if not self._quota.admits(resumed, worst_case, bool(self._working)):
                 break
             node = self._resumable.popleft() if self._resumable else self._nodes.dispatch(steer=self._steering.assign)
             self._stop.begin(node, worst_case)
-            self._workers[node] = asyncio.create_task(self._work(node))
+            self._working.add(node)
+            start(partial(self._work, node))
         return ""
 
+    async def _learn_quota(self) -> None:
+        """Dispatch again as soon as the platform has told its quota."""
+        await self._quota.learn()
+        self._wake.set()
+
     async def _wait_for_quota(self, shortage: PauseError) -> None:
-        """No node is at work, so this is the time to say what the day has found."""
+        """Sleep until the platform allows more simulations. Before that, test what the day has found."""
         await self._submissions.look(online=True)
         hours = self._config.caps.hours
         seconds = min(shortage.seconds or 0, hours * 3600 - self._stop.seconds if hours else math.inf)
@@ -153,13 +167,13 @@ class Daemon:
         pipeline = replace(self._pipeline, platform=setup.platform, rules=config.tournament_rules)
         return config, replace(pipeline, remembers=config.remembers)
 
-    def _note_fault(self, fault: AgonAlphaError) -> None:
+    def _note_fault(self, fault: Exception) -> None:
         """Keep the first fault to report. A spent budget is no real fault, so a later one replaces it."""
         if self._fault is None or isinstance(self._fault, SpentError):
             self._fault = fault
 
     async def _work(self, node: str) -> None:
-        """A fault leaves the node pending and ends dispatching. The other workers finish what they have paid for."""
+        """Make one node. A fault leaves it pending and ends dispatching, and the other workers finish theirs."""
         bind_contextvars(node=node)
         log.info("node begun", parent=self._nodes.pending[node].parent)
         try:
@@ -174,7 +188,9 @@ class Daemon:
             self._writer.event("error", node=node, traceback="".join(traceback.format_exception(error)))
             self._note_fault(_unexpected(node, error))
         finally:
-            if not self._fault:
+            self._working.remove(node)
+            self._wake.set()
+            if not self._fault:  # else its context holds simulations that may not be committed yet
                 self._contexts.pop(node, None)
 
     async def _run_with_retries(self, node: str) -> None:
@@ -188,7 +204,8 @@ class Daemon:
             context = self._contexts[node] = NodeContext(self._journal, node, config.seed)
             steer = steer_of(self._nodes.pending[node], ancestors, config.limits)
             try:
-                return await self._complete(context, await pipeline.run(context, ancestors, steer), ancestors)
+                artifact = await allow_cleanup(pipeline.run(context, ancestors, steer))
+                return await self._complete(context, artifact, ancestors)
             except PauseError as pause:
                 if pause.seconds is None:
                     raise
@@ -216,7 +233,7 @@ class Daemon:
         self._discards = 0
 
     def _give_up(self, context: NodeContext, outage: RetryError) -> None:
-        """Only a node that has nothing to lose is discarded."""
+        """After its last try, discard a node that has paid for nothing. One that has pauses the run instead."""
         node = context.node
         if context.has_paid:
             raise PauseError(f"Node {node} cannot go on: {outage}") from outage
@@ -224,7 +241,7 @@ class Daemon:
             raise StopError(f"One pipeline after another has failed: {outage}") from outage
         log.warning("node discarded", error=outage)
         self._discards += 1
-        self._steering.give_back(self._nodes.pending[node].steer)
+        self._steering.give_back(self._nodes.pending[node])
         self._nodes.discard(node, str(outage))
         self._stop.release(node)
 
@@ -235,23 +252,29 @@ class Daemon:
             workers: list[WorkerStatus] = [
                 {"node": node, "waiting_for": str(self._held_up.get(node) or context.waiting_for or "a commit")}
                 for node, context in self._contexts.items()
-                if node in self._workers
+                if node in self._working
             ]
             pause = next((str(cause) for cause in self._held_up.values() if isinstance(cause, PauseError)), None)
             if told != (workers, pause):
                 told = workers, pause
                 self._writer.set_meta(workers=workers, state="paused" if pause else "running", reason=pause)
             self._stop.record_time()
-            if self._watch:
-                counts = {"nodes": self._nodes.tree.visits(ROOT), "simulations": self._budget.spent}
-                self._watch({"type": "progress", **counts, "accepted": len(self._nodes.accepted), "workers": workers})
+            counts = {"nodes": self._nodes.tree.visits(ROOT), "simulations": self._budget.spent}
+            self._tell({"type": "progress", **counts, "accepted": len(self._nodes.accepted), "workers": workers})
             await asyncio.sleep(HEARTBEAT)
 
+    def _tell(self, event: Mapping[str, Any]) -> None:
+        """Pass an event to the user's watcher. Its error ends the search like any fault, and fails no commit."""
+        try:
+            if self._watch:
+                self._watch(event)
+        except OSError as error:  # That nobody reads the progress any more is no reason to end a search.
+            log.debug("progress not shown", error=error)
+        except Exception as error:
+            self._note_fault(error)
+
     async def _shut_down(self, state: RunState, reason: str) -> None:
-        """Nodes that are still at work stay pending. Whatever they have paid for is in the journal."""
-        for task in self._workers.values():
-            task.cancel()
-        await asyncio.gather(*self._workers.values(), return_exceptions=True)
+        """Close what outlives the workers. Their nodes stay pending, and all that they paid for is in the journal."""
         await self._journal.simulations.aclose()
         await self._submissions.close()
         self._stop.record_time(last=True)

@@ -1,9 +1,6 @@
 """Keeps a run from beginning nodes that the day's quota cannot finish."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 from agonalpha.journal.budget import SimulationBudget
 from sim_adapters.errors import PauseError
@@ -16,7 +13,6 @@ class QuotaGate:
     def __init__(self, simulator: Simulator, budget: SimulationBudget) -> None:
         self._simulator = simulator if isinstance(simulator, SupportsQuota) else None
         self._budget = budget
-        self._probing = False
         self.shortage: PauseError | None = None
         """Why the last node was held back, if the quota is too small for it."""
 
@@ -26,7 +22,7 @@ class QuotaGate:
         Until the platform has told its quota, one new node goes alone. A node that needs more than a whole day's
         quota is begun when it can have all of a day's.
         """
-        self.shortage, self._probing = None, False
+        self.shortage = None
         if not self._simulator:
             return True
         quota = self._simulator.quota()
@@ -37,16 +33,10 @@ class QuotaGate:
                 f"More are allowed at {clock_time(quota.reset)}.",
                 max(quota.reset - time.time(), 0.0),
             )
-        else:
-            self._probing = working and not resumed and not quota.known
-        return not (self.shortage or self._probing)
+            return False
+        return quota.known or bool(resumed) or not working
 
-    @asynccontextmanager
-    async def news(self) -> AsyncIterator[list[asyncio.Task[None]]]:
-        """Tasks that end when a node that was held back may be worth asking about again."""
-        tasks = [asyncio.create_task(self._simulator.learn_quota())] if self._simulator and self._probing else []
-        try:
-            yield tasks
-        finally:
-            for task in tasks:
-                task.cancel()
+    async def learn(self) -> None:
+        """Wait until the platform has told its quota, if it has one."""
+        if self._simulator:
+            await self._simulator.learn_quota()

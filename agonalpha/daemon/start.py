@@ -2,10 +2,9 @@
 
 import asyncio
 import platform as system
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import aclosing, closing, contextmanager, nullcontext
 from importlib.metadata import version
-from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -48,7 +47,8 @@ async def search(
         proposer: Takes the place of the configured proposer.
         reviewer: Takes the place of the configured reviewer.
         simulator: Takes the place of the configured simulator, and is closed at the end.
-        watch: Is called with each committed event, and with a `progress` event twice a second.
+        watch: Is called with each committed event, and with a `progress` event twice a second. If it raises an
+            error, the nodes at work are finished, and the search then ends with that error.
 
     Returns:
         The run, open for reading.
@@ -59,7 +59,7 @@ async def search(
         StopError: The run cannot be started or resumed as configured, or a fault has ended it.
     """
     config = load_config(config)
-    await _serve(config, proposer, reviewer, simulator, watch and _ignoring_closed_streams(watch), is_tested=True)
+    await _serve(config, proposer, reviewer, simulator, watch, is_tested=True)
     return Run(config.run)
 
 
@@ -99,20 +99,13 @@ async def _serve(
                 notices.append(f"Going on from {sum(map(len, inherited['lineages']))} alphas of {inherited['run']}.")
             proposer = proposer or config.proposer.build(texts["proposer"])
             reviewer = reviewer or config.reviewer.build(texts["reviewer"])
-            rules = config.tournament_rules
-            pipeline = Pipeline(
-                platform,
-                rules,
-                objective_of(platform.settings),
-                proposer,
-                reviewer,
-                config.remembers,
-                config.portfolio.combine == "signals",
-            )
+            rules, objective = config.tournament_rules, objective_of(platform.settings)
+            by_added = config.portfolio.combine == "signals"
+            pipeline = Pipeline(platform, rules, objective, proposer, reviewer, config.remembers, by_added)
             # The model's matrices are small: more threads would only spin, and could change the last digit.
             with _logged(config, pipeline), threadpool_limits(1, "blas"):
                 basis = await signal_basis(config, simulator, platform)
-                async with writing(config.run, watch) as writer:
+                async with writing(config.run) as writer:
                     writer.set_meta(**start | {"texts": kept | texts})
                     if start["config"] != stored.get("config"):
                         writer.set_meta(streaks=None)
@@ -126,18 +119,7 @@ async def _serve(
                         test = validate_afterwards(simulator, writer, reader, basis.sample if basis else None)
                         async with test if is_tested else nullcontext():
                             await daemon.serve(notices)
-
-
-def _ignoring_closed_streams(watch: Watcher) -> Watcher:
-    """That nobody reads the progress any more is no reason to end a search."""
-
-    def tolerant(event: Mapping[str, Any]) -> None:
-        try:
-            watch(event)
-        except OSError as error:
-            log.debug("progress not shown", error=error)
-
-    return tolerant
+                daemon.raise_fault()  # the watcher's, at one of the last events
 
 
 @contextmanager

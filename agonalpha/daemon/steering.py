@@ -91,10 +91,10 @@ class SteeringAssigner:
             return {"direction": direction, "seed": None, "seeded": False}
         return None
 
-    def give_back(self, stored: StoredSteer | None) -> None:
-        """Return a discarded node's seed, for the next lineage to take."""
-        if stored and stored["seed"]:
-            self._seeds.insert(0, stored)
+    def give_back(self, discarded: NodeRow) -> None:
+        """Return a discarded node's seed, for the next node to take."""
+        if discarded.steer and discarded.steer["seed"]:
+            (self._seeds if discarded.parent == ROOT else self._batches).insert(0, discarded.steer)
 
     def unused_seeds(self) -> str | None:
         """A notice for the user, if some seeds have not been tried."""

@@ -57,12 +57,13 @@ class _Batch:
 class Writer:
     """Queues a run's records. Saving one replaces any earlier one with the same key. See `writing`."""
 
-    def __init__(self, folder: Path, connection: AsyncConnection, events: int, watch: Watcher | None) -> None:
+    def __init__(self, folder: Path, connection: AsyncConnection, events: int) -> None:
         self._folder = folder
         self._connection = connection
         self.events = events
         """The number of the latest event."""
-        self._watch = watch
+        self.watch: Watcher = lambda event: None
+        """It must not raise, which would end the writing."""
         self._batch = _Batch()
         self._calendars: dict[bytes, str] = {}
         self._wanted = asyncio.Event()
@@ -193,9 +194,8 @@ class Writer:
                 mirror.write_once(node_file(self._folder, row["node"], part), row[part])
         if batch.events:
             mirror.append_events(self._folder, (row["line"] for row in batch.rows[schema.events].values()))
-        if self._watch:
-            for entry in batch.events:
-                self._watch(entry)
+        for entry in batch.events:
+            self.watch(entry)
 
 
 def _encode(pnl: "Pnl") -> tuple[bytes, bytes]:
@@ -210,8 +210,8 @@ def _explained(error: Exception, folder: Path) -> Exception:
 
 
 @asynccontextmanager
-async def writing(folder: Path, watch: Watcher | None = None) -> AsyncIterator[Writer]:
-    """Create or migrate a locked run's database, restore its files, and write to it. `watch` sees committed events."""
+async def writing(folder: Path) -> AsyncIterator[Writer]:
+    """Create or migrate a locked run's database, restore its files, and write to it."""
     if (folder / DATABASE).exists():
         require_sound(folder)
     engine = create_async_engine(URL.create("sqlite+aiosqlite", database=str(folder / DATABASE)))
@@ -219,7 +219,7 @@ async def writing(folder: Path, watch: Watcher | None = None) -> AsyncIterator[W
     try:
         events = _prepare(folder)
         async with engine.connect() as connection:
-            writer = Writer(folder, connection, events, watch)
+            writer = Writer(folder, connection, events)
             async with writer.committing():
                 yield writer
     except DBAPIError as error:
@@ -245,7 +245,10 @@ def _configure(engine: Engine) -> Engine:
 
 
 def _prepare(folder: Path) -> int:
-    """Nothing is awaited here: Alembic keeps its state in globals, which two searches of one process would share."""
+    """Create or migrate the database, restore its files, and give the number of its last event.
+
+    Nothing is awaited here: Alembic keeps its state in globals, which two searches of one process would share.
+    """
     database = folder / DATABASE
     if not database.exists():  # it appears with all its tables or not at all, so an empty one is always damage
         draft = database.with_suffix(".db.new")

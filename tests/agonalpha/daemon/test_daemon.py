@@ -129,6 +129,52 @@ async def test_cancelling_stops_the_search_and_status_tells_what_workers_wait_fo
     assert (open_run(tmp_path).status()["state"], asyncio.all_tasks()) == ("stopped", {asyncio.current_task()})
 
 
+@pytest.mark.parametrize(("at", "done"), [("dispatch", 2), ("end", 3)])
+async def test_a_watcher_that_fails_ends_the_search_once_the_nodes_at_work_are_stored(tmp_path, at, done):
+    def watch(event):
+        if event["type"] == at:
+            raise KeyError("a bug")
+
+    config, simulator = {"run": tmp_path, "workers": 2, "budget": {"nodes": 3}}, ToySimulator()
+    with pytest.raises(KeyError, match="a bug"):
+        await agonalpha.search(
+            config | {"tournament": {"candidates": 1}}, simulator=simulator, proposer=ToyProposer(), watch=watch
+        )
+    status = open_run(tmp_path).status()
+    assert (status["nodes"]["done"], status["simulations"]) == (done, len(simulator.started))
+    assert status["state"] == ("finished" if at == "end" else "stopped")
+
+
+async def test_a_pipeline_that_is_cancelled_from_within_cancels_no_other(tmp_path):
+    class Quitting(ToyProposer):
+        async def propose(self, brief, count):
+            if brief.context.node == "0001":
+                raise asyncio.CancelledError
+            return await super().propose(brief, count)
+
+    run = await toy_search(tmp_path, proposer=Quitting(), nodes=2, workers=2, tournament={"candidates": 1})
+    assert [run.node(node)["status"] for node in (1, 2)] == ["pending", "done"]
+
+
+async def test_a_proposer_that_is_stopped_may_finish_its_cleanup(tmp_path):
+    asked, cleaned = asyncio.Event(), []
+
+    class Tidy(ToyProposer):
+        async def propose(self, brief, count):
+            try:
+                asked.set()
+                await asyncio.Event().wait()
+            finally:
+                await asyncio.sleep(0.01)
+                cleaned.append(brief.context.node)
+
+    task = asyncio.create_task(toy_search(tmp_path, proposer=Tidy()))
+    await asked.wait()
+    task.cancel()
+    await asyncio.wait([task])
+    assert (task.cancelled(), cleaned, open_run(tmp_path).status()["state"]) == (True, ["0001"], "stopped")
+
+
 async def test_a_resume_restores_the_files_that_a_crash_left_out(tmp_path):
     await toy_search(tmp_path, nodes=2)
     files, log = frozen_files(tmp_path), (tmp_path / "events.jsonl").read_bytes()
