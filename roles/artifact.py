@@ -9,6 +9,8 @@ from sim_adapters.records import Alpha, Record
 
 ROOT = "root"
 NEW_IDEA = "new"
+CHOSEN_SETTINGS = ("neutralization", "decay", "truncation")
+"""The settings that a candidate may choose. All others are the run's."""
 Origin = Literal["simulated", "cached", "reflected"]
 Fate = Literal["refused", "rejected", "dropped", "eliminated", "advanced", "finalist"]
 Dimension = Literal["integrity", "sign", "constant", "regime", "redundancy"]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
-from roles.artifact import Candidate
+from roles.artifact import CHOSEN_SETTINGS, Candidate
 from roles.context import Simulations
 from roles.steering import Limits
 from sim_adapters.errors import RepairError
@@ -21,13 +21,11 @@ def alpha_of(candidate: Candidate, defaults: Settings) -> Alpha:
 
 def as_written(candidate: Candidate, defaults: Settings) -> Alpha:
     """The alpha of a candidate, spelt as it was given. Raises `RepairError` for a setting that is out of range."""
-    chosen = {
-        "neutralization": candidate.neutralization and candidate.neutralization.strip().upper(),
-        "decay": candidate.decay,
-        "truncation": candidate.truncation,
-    }
+    chosen = candidate.model_dump(include=set(CHOSEN_SETTINGS), exclude_none=True)
+    if candidate.neutralization:
+        chosen["neutralization"] = candidate.neutralization.strip().upper()
     try:
-        settings = Settings(**vars(defaults) | {key: value for key, value in chosen.items() if value is not None})
+        settings = Settings(**vars(defaults) | chosen)
     except ValidationError as error:
         raise RepairError("; ".join(f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())) from None
     return Alpha(expression=candidate.expression, settings=settings)

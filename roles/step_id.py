@@ -1,21 +1,29 @@
 """The names of journal steps: the one place that writes them and reads them back."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import NamedTuple
+
+from roles.calls import SearchRole
 
 OPENING = "propose"
 """The action that gives a node its first candidates."""
+WINNER_SIMULATION = "winner/simulate"
+"""The action that gives a reflected winner a record of its own."""
+CONFIRMATION, LOOK_AHEAD = "confirm", "look-ahead"
+"""The actions that audit a trial before it may join the portfolio."""
+READING = "review/reviewer"
+"""The action that holds the configured reviewer's findings."""
 
 _NAME = re.compile(r"(?:attempt(\d+)/)?(?:pass(\d+)(?:/slot(\d+))?(?:/|$))?(.*)", re.DOTALL)
 _PROPOSER_ACTIONS = re.compile(r"propose|revise|repair\d+|explain")
 _IN_WORDS = {
-    "propose": "the proposer's candidates",
+    OPENING: "the proposer's candidates",
     "revise": "the proposer's revisions",
     "repair": "the proposer's repairs",
     "explain": "the proposer's report",
     "gate": "the simulator's check of the candidates",
-    "confirm": "a second simulation of the winner",
-    "look-ahead": "the test for look-ahead",
+    CONFIRMATION: "a second simulation of the winner",
+    LOOK_AHEAD: "the test for look-ahead",
     "learn": "the update of the memory",
     "review": "the review",
 }
@@ -58,9 +66,9 @@ class StepId(NamedTuple):
         return "/".join(part for part in parts if part)
 
     @property
-    def role(self) -> Literal["proposer", "reviewer"] | None:
+    def role(self) -> SearchRole | None:
         """The role whose whole answer this step records, if it is such a step."""
-        if self.action == "review/reviewer":
+        if self.action == READING:
             return "reviewer"
         return "proposer" if _PROPOSER_ACTIONS.fullmatch(self.action) else None
 

@@ -11,9 +11,8 @@ from agonalpha.config.model import Config, OwnAlpha
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import Inheritance, MarketRead, RunMeta
 from agonalpha.unseen import now
+from roles.artifact import CHOSEN_SETTINGS
 from sim_adapters.errors import StopError, UsageError
-
-_CHOSEN = ("neutralization", "decay", "truncation")
 
 
 def inherit(config: Config, stored: RunMeta) -> Inheritance | None:
@@ -38,17 +37,15 @@ def inherit(config: Config, stored: RunMeta) -> Inheritance | None:
 def _alphas_of(reader: Reader) -> list[OwnAlpha]:
     """The portfolio's members, the library and the best others. A run that was made from a log has no settings."""
     rows = [*map(dict, reader.meta().get("portfolio", [])), *listed(reader)]
-    found = [OwnAlpha(expression=row["expression"], **{key: row["settings"][key] for key in _CHOSEN}) for row in rows]
+    found = [OwnAlpha(expression=it["expression"], **{k: it["settings"][k] for k in CHOSEN_SETTINGS}) for it in rows]
     if not found:
-        best = sorted(
-            (row for row in reader.outline() if row.verdict != "fabricated"), key=lambda row: -(row.score or 0)
-        )
+        best = sorted((it for it in reader.outline() if it.verdict != "fabricated"), key=lambda it: -(it.score or 0))
         found = [OwnAlpha(expression=row.expression) for row in best if row.expression][:OTHERS]
     return list(dict.fromkeys(found))
 
 
 def _days_seen(meta: RunMeta, source: Path) -> list[MarketRead]:
-    """The alphas were chosen on these days, which may reach into those that the new run is tested on."""
+    """The days that the earlier run's alphas were chosen on. They may reach into the new run's unseen days."""
     reads = list(meta.get("reads", []))
     if (platform := meta.get("platform")) and (first := platform["start_date"]) and (last := platform["end_date"]):
         reads.append({"time": now(), "by": "serve", "first": first, "last": last, "run": str(source)})

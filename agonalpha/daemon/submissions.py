@@ -16,7 +16,7 @@ from agonalpha.store.reader import Reader
 from agonalpha.store.records import StepRow, TestPeriodRecord
 from agonalpha.store.writer import Writer
 from roles.artifact import Report
-from roles.step_id import StepId
+from roles.step_id import WINNER_SIMULATION, StepId
 from sim_adapters.errors import AgonAlphaError, PauseError
 from sim_adapters.protocol import Platform, Simulator, SupportsSubmit
 from sim_adapters.scoring.submission_order import submission_order
@@ -28,10 +28,10 @@ LAST_TRIES = 3
 def alpha_name(node: str, step: str, report: Report, alpha_id: str) -> str:
     """`{node}-{pass}-{slug}-{id}`. The slug is the candidate's idea, or else its expression."""
     place = StepId.of(node, step).with_action("").name
-    if step == "winner/simulate" and report.winner:
+    if step == WINNER_SIMULATION and report.winner:
         place = report.winner.trial
     trial = next((trial for trial in report.trials if trial.id == place), None)
-    words = re.findall(r"[a-z0-9]+", f"{trial.candidate.idea or trial.candidate.expression}".lower()) if trial else []
+    words = re.findall(r"[a-z0-9]+", (trial.candidate.idea or trial.candidate.expression).lower()) if trial else []
     return f"{node}-{trial.pass_number if trial else 0}-{'-'.join(words)[:40].rstrip('-') or 'alpha'}-{alpha_id}"
 
 

@@ -1,6 +1,5 @@
 """The scheduler's tree and its record, changed together: each change is a row of `nodes` and an event."""
 
-import json
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
@@ -87,20 +86,17 @@ class StoredTree:
 
 
 def _restore(rules: Rules, reader: Reader) -> Tree:
-    """The graph of trials is only in the events. A tree alone is read more quickly from its rows."""
+    """Rebuild the tree from its rows or, if it has a graph of trials, from the events, which alone hold that."""
     if rules.policy == "pareto":
-        return regrow(read_events(map(json.dumps, reader.events())), rules)
+        return regrow(read_events(reader.event_lines()), rules)
     tree = Tree(rules)
     stored = reader.outline()
     for row in stored:
         tree.dispatch(row.parent)
     for row in sorted(stored, key=lambda row: row.settled or 0):  # rewards depend on the order of completion
         if row.status == "done":
-            tree.complete(
-                row.id,
-                (row.score or 0.0) if row.added is None else row.added,
-                fabricated=row.verdict == "fabricated",
-            )
+            earned = row.score if row.added is None else row.added
+            tree.complete(row.id, earned or 0.0, fabricated=row.verdict == "fabricated")
         elif row.status == "discarded":
             tree.discard(row.id)
     return tree

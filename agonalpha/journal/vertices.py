@@ -11,7 +11,7 @@ from roles.artifact import NEW_IDEA, Artifact, Trial
 from roles.gate import alpha_of
 from roles.portfolio.selection import LEAST_GAIN
 from roles.reviewers.integrity import differences
-from roles.step_id import StepId
+from roles.step_id import CONFIRMATION, LOOK_AHEAD, StepId
 from roles.tournament.memory_update import recorded_gains
 from scheduler.graph import Growth, Vertex
 from scheduler.likeness import signature_of
@@ -61,6 +61,6 @@ def _origin(node: str, trial: Trial) -> str | None:
 
 def _failed_audit(history: NodeHistory, step: StepId, record: Record) -> bool:
     request = request_text([record.alpha])
-    fresh = history.answer(step.with_action("confirm").name, request, Record)
-    leaks = history.answer(step.with_action("look-ahead").name, request, list[str])
+    fresh = history.answer(step.with_action(CONFIRMATION).name, request, Record)
+    leaks = history.answer(step.with_action(LOOK_AHEAD).name, request, list[str])
     return bool(leaks or (fresh and differences(record, fresh)))

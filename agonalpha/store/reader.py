@@ -337,9 +337,13 @@ class Reader:
 
     # Events
 
+    def event_lines(self) -> Sequence[str]:
+        """Every event as a line of JSON, in order."""
+        return self._db.scalars(select(events.c.line).order_by(events.c.number)).all()
+
     def events(self) -> list[Json]:
         """Every event, in order."""
-        return [json.loads(line) for line in self._db.scalars(select(events.c.line).order_by(events.c.number))]
+        return list(map(json.loads, self.event_lines()))
 
     def last_event(self) -> int:
         """The number of the latest event."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from roles.artifact import Candidate
+from roles.artifact import CHOSEN_SETTINGS, Candidate
 
 Json = dict[str, Any]
 Origins = Mapping[str, str]
@@ -94,7 +94,7 @@ def candidate(item: object, like: Candidate, origins: Origins = _NO_ORIGINS) -> 
     found = like.model_copy(update={"expression": expression, "rationale": words(given.get("rationale"))[:400]})
     if origin := origins.get(words(given.get("from")).lower()):
         found = found.model_copy(update={"derives_from": origin})
-    for key in ("neutralization", "decay", "truncation"):
+    for key in CHOSEN_SETTINGS:
         value = words(given[key]) if isinstance(given.get(key), str) else given.get(key)
         if value not in (None, ""):
             with suppress(ValidationError):

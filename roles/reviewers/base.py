@@ -7,6 +7,7 @@ from roles.artifact import Artifact, Finding, Report, Review, Winner
 from roles.context import Context
 from roles.objective import Objective
 from roles.reviewers import citations, integrity, warnings
+from roles.step_id import READING
 from sim_adapters.protocol import Platform
 
 
@@ -65,7 +66,7 @@ async def review(
             return list(await reviewer.review(context, report, platform, ancestors))
 
         said = {finding.dimension for finding in findings} & {"constant", "regime", "redundancy"}
-        second = await context.step("review/reviewer", report_hash, list[Finding], read)
+        second = await context.step(READING, report_hash, list[Finding], read)
         findings += [finding for finding in second if finding.dimension not in said]
         ran, reader = [*ran, "reviewer"], reviewer.name
     return Review(

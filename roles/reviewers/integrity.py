@@ -7,7 +7,7 @@ from roles.artifact import Evidence, Finding, Report
 from roles.context import Simulations
 from roles.gate import as_written
 from roles.objective import Objective, node_score
-from roles.step_id import StepId
+from roles.step_id import CONFIRMATION, LOOK_AHEAD, StepId
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import parse
 from sim_adapters.fastexpr.tree import Call, subexpressions
@@ -38,10 +38,10 @@ def differences(reported: Record, actual: Record) -> str:
 async def is_reproducible(context: Simulations, step: StepId, alpha: Alpha) -> bool:
     """Whether a trial's alpha gives the same record when it is run again, and does not look ahead."""
     record = (await context.details(alpha)).record
-    fresh = await context.confirm(step.with_action("confirm").name, record)
+    fresh = await context.confirm(step.with_action(CONFIRMATION).name, record)
     if fresh and differences(record, fresh):
         return False
-    return not await context.look_ahead(step.with_action("look-ahead").name, record.alpha)
+    return not await context.look_ahead(step.with_action(LOOK_AHEAD).name, record.alpha)
 
 
 def audit_evidence(context: Simulations, report: Report, defaults: Settings, objective: Objective) -> Iterator[Finding]:

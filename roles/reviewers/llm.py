@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from roles.artifact import Artifact, Candidate, Dimension, Finding, Report, Winner
+from roles.artifact import CHOSEN_SETTINGS, Artifact, Candidate, Dimension, Finding, Report, Winner
 from roles.context import Context
 from roles.gate import Gate
 from roles.llm import answers, briefing, operators
@@ -54,6 +54,7 @@ class Charge:
     message: str
 
     def finding(self, outcome: str = "", *, verified: bool = False) -> Finding:
+        """The charge as a review records it, followed by the `outcome` of checking it."""
         message = f'"{self.quote}": {self.message}' if self.quote else self.message
         return Finding(dimension=self.dimension, message=f"{message} {outcome}".strip(), verified=verified)
 
@@ -71,8 +72,8 @@ class ModelReviewer:
         self, context: Context, report: Report, platform: Platform, ancestors: Sequence[Artifact]
     ) -> Sequence[Finding]:
         assert report.winner
-        case = _Case(context, report, report.winner, platform)
-        await case.open()
+        likeness = await briefing.likeness(context, "review/library", report.winner.alpha)
+        case = _Case(context, report, report.winner, platform, likeness or ". The library is empty")
         citable = Citable.of(report.trials, report.winner, ancestors)
         findings: list[Finding] = []
         confirmations = 0
@@ -87,6 +88,7 @@ class ModelReviewer:
         return findings
 
     async def _charges(self, case: "_Case") -> list[Charge]:
+        """Have the model read the case, and again with any simulations that it asks for. Integrity comes first."""
         may_rerun = self.reruns
 
         def question(size: int) -> Question:
@@ -118,7 +120,7 @@ class ModelReviewer:
         return sorted(dict.fromkeys(charges), key=lambda charge: charge.dimension != "integrity")[:MOST_FINDINGS]
 
     async def _confirm(self, case: "_Case", charge: Charge, number: int) -> Finding:
-        """A fresh call, to the next model if the role has several."""
+        """Put a charge to a second reader: a fresh call, to the next model if the role has several."""
         form = {"reason": "what the definitions and the evidence show", "confirmed": False}
         schema = object_schema({"reason": text_schema(600), "confirmed": {"type": "boolean"}})
 
@@ -147,18 +149,14 @@ class ModelReviewer:
 class _Case:
     """All that a reviewer is shown: the frozen report, its evidence and the platform's documentation."""
 
-    def __init__(self, context: Context, report: Report, winner: Winner, platform: Platform) -> None:
+    def __init__(self, context: Context, report: Report, winner: Winner, platform: Platform, likeness: str) -> None:
         self.context = context
-        self._report, self._winner, self._platform = report, winner, platform
-        self._likeness = ""
+        self._report, self._winner, self._platform, self._likeness = report, winner, platform, likeness
         self.reruns: list[str] = []
 
-    async def open(self) -> None:
-        likeness = await briefing.likeness(self.context, "review/library", self._winner.alpha)
-        self._likeness = likeness or ". The library is empty"
-
     async def rerun(self, items: Sequence[object]) -> None:
-        settings = self._winner.alpha.settings.model_dump(include={"neutralization", "decay", "truncation"})
+        """Simulate the expressions that the model asks for, and add their results to the case."""
+        settings = self._winner.alpha.settings.model_dump(include=set(CHOSEN_SETTINGS))
         candidates = [
             found for item in items if (found := answers.candidate(item, Candidate(expression="", **settings)))
         ]
@@ -173,6 +171,7 @@ class _Case:
                 self.reruns.append(f"{briefing.clipped(candidate.expression, 300)} -> refused: {error}")
 
     def text(self, size: int) -> str:
+        """The case as a prompt. Size 0 is the fullest."""
         winner, catalogue = self._winner, self._platform.catalogue
         parts = subexpressions(parse(winner.alpha.expression))
         called, read = operators.called_in([winner.alpha.expression]), briefing.names_in([winner.alpha.expression])

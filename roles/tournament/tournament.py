@@ -10,7 +10,7 @@ from roles.context import gather_to_completion
 from roles.gate import Gate
 from roles.library import Library, quality_shortfall
 from roles.objective import Objective
-from roles.step_id import OPENING, StepId
+from roles.step_id import OPENING, WINNER_SIMULATION, StepId
 from roles.tournament.memory_update import observe, update_memory
 from roles.tournament.proposer_calls import ProposerCalls
 from sim_adapters.base_model import FrozenModel
@@ -261,7 +261,7 @@ class Tournament:
                 continue
             if reflected:
                 try:
-                    evidence = (await self._context.simulate("winner/simulate", alpha, urgency=1.0)).evidence
+                    evidence = (await self._context.simulate(WINNER_SIMULATION, alpha, urgency=1.0)).evidence
                 except RepairError as error:
                     slot.set_fate("dropped", f"its negation was rejected: {error}")
                     may_simulate = False

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from roles.artifact import NEW_IDEA, Candidate, Prose, Refusal, Trial, Winner, versions_of
+from roles.artifact import CHOSEN_SETTINGS, NEW_IDEA, Candidate, Prose, Refusal, Trial, Winner, versions_of
 from roles.gate import alpha_of
 from roles.llm import answers, briefing, operators
 from roles.llm.answers import Json, Origins, UnreadableError, list_schema, object_schema, text_schema
@@ -65,7 +65,7 @@ class ModelProposer:
                 Section("The portfolio", portfolio * (size < 3)),
                 Section("Evidence from the whole run", summary * (size < 2)),
                 Section("Readings", "\n\n".join(f"##{reading.text}" for reading in drawn[: _READINGS[size]])),
-                Section("Your earlier attempt", _history(brief, brief.trials, size)),
+                Section("Your earlier attempt", _history(brief.trials, size)),
                 Section("The user's own alpha, which is entered as it is. Improve on it", own),
                 Section("Proposing", self._reference.advice("Proposing")),
             ]
@@ -99,7 +99,7 @@ class ModelProposer:
         def matter(size: int) -> list[Section]:
             return [
                 Section("Your hypothesis", brief.hypothesis, ""),
-                Section("The best so far", _history(brief, brief.trials, max(size, 2)), ""),
+                Section("The best so far", _history(brief.trials, max(size, 2)), ""),
                 Section("Refused", _numbered(refused)),
                 Section("Their operators", operators.definitions(brief.platform.catalogue, called) * (size < 2)),
             ]
@@ -123,7 +123,7 @@ class ModelProposer:
                 Section("Your parent trial", _parent_trial(brief) * (size < 3), ""),
                 Section("The portfolio", portfolio * (size < 2), ""),
                 Section("Your hypothesis", brief.hypothesis, ""),
-                Section("Also tried", _history(brief, others, size), _history(brief, latest, size)),
+                Section("Also tried", _history(others, size), _history(latest, size)),
                 Section("Survivors", _numbered([a + b for a, b in zip(lines, standings, strict=True)])),
                 Section("Revising", advice, advice * (survivors[0].pass_number == 1)),
             ]
@@ -160,11 +160,11 @@ class ModelProposer:
 
         async def write(name: str, warning: str) -> Prose:
             def question(size: int) -> Question:
-                last = _history(brief, brief.trials[-1:], size)
+                last = _history(brief.trials[-1:], size)
                 matter = [
                     Section("Lineage", briefing.lineage(brief.ancestors, 0, 2) * (size < 2), ""),
                     Section("Your hypothesis", brief.hypothesis, ""),
-                    Section("The tournament", _history(brief, brief.trials, size), last),
+                    Section("The tournament", _history(brief.trials, size), last),
                     Section("Winner", outcome),
                     Section("How you came to it", _path(brief, winner) if winner and size < 3 else "", ""),
                     Section("Its operators", operators.definitions(catalogue, operators.called_in(written))),
@@ -225,7 +225,7 @@ def _parent_trial(brief: Brief) -> str:
     return f"{line}. Gain {parent.gain:.1f}. {briefing.clipped(parent.trial.candidate.rationale, 400)}".strip()
 
 
-def _history(brief: Brief, trials: Sequence[Trial], size: int) -> str:
+def _history(trials: Sequence[Trial], size: int) -> str:
     return briefing.history(briefing.best_trials(trials, _TRIALS[size]))
 
 
@@ -280,7 +280,7 @@ def _example(brief: Brief) -> Json:
     return {
         "rationale": "a few words",
         "expression": f"rank(ts_zscore({field}, 21))",
-        **settings.model_dump(include={"neutralization", "decay", "truncation"}),
+        **settings.model_dump(include=set(CHOSEN_SETTINGS)),
     }
 
 
