@@ -162,7 +162,7 @@ class Artifact:
 
     @property
     def added(self) -> float | None:
-        """What the report says that the node added to the portfolio, or 0 if it is fabricated."""
+        """What the node added to the portfolio by its report, or 0 if that is fabricated."""
         return self.report.added and (0.0 if self.fabricated else self.report.added)
 
 

@@ -75,7 +75,7 @@ class PositionSimulator:
         self._environment = environment
 
     def environment(self, alpha: Alpha) -> Environment:
-        """What a model trades against on these days. `alpha` is any of its run's."""
+        """The market on these days as a model sees it, under the settings of `alpha`, which is any of the run's."""
         if self._environment is None:
             prepared = self._prepare(alpha)
             self._environment = Environment(prepared.view, prepared.settings)

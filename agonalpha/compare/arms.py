@@ -74,7 +74,7 @@ def terms_for(arms: Mapping[str, Arm], simulations: int, **flags: Any) -> Terms:
 
 
 def own_keys(config: Config) -> dict[str, Any]:
-    """What an arm decides for itself. The market, the seed and the length of the search are the comparison's."""
+    """The configuration keys that an arm sets itself. The market, the seed and the budget are the comparison's."""
     spending = config.budget.model_dump(include={"usd", "tokens"})
     return config.model_dump(exclude=_OURS, exclude_unset=True) | {"budget": spending}
 

@@ -148,6 +148,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def _mend(key: str, value: yaml.ScalarNode) -> None:
+    """Make a key's value mean what a person who typed it so would mean."""
     if key in _CHOICES:
         value.value = value.value.lower()
     if key in _PATHS and value.style == '"' and re.search(r"[\x00-\x1f\x85\xa0\u2028\u2029]", value.value):
@@ -188,7 +189,7 @@ def read_yaml(path: Path, kind: str = "configuration", hint: str = _OTHER_FLAGS)
 
 
 def _validate(given: Mapping[str, Any], flags: Mapping[str, Any], folder: Path) -> PartialConfig:
-    """What has a problem is taken out and the rest is validated again, since one problem can hide another."""
+    """Validate the keys, and again without those that have a problem, since one problem can hide another."""
     merged: dict[str, Any] = {
         key: [value] if key in _LISTS and isinstance(value, str) else value for key, value in given.items()
     }
@@ -222,6 +223,7 @@ def _validate(given: Mapping[str, Any], flags: Mapping[str, Any], folder: Path) 
 
 
 def _problem(fault: ErrorDetails, model: type[BaseModel] = Config) -> str:
+    """One of pydantic's errors in a user's words. It never repeats the value, which might be a secret."""
     key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
     if fault["type"] != "extra_forbidden":
         return f"{key}{': ' * bool(key)}{_PLAINER.get(fault['type'], fault['msg']).removeprefix('Value error, ')}"

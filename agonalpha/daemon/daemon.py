@@ -282,7 +282,7 @@ class Daemon:
         self._writer.before_closing = partial(self._record_end, state, reason)
 
     def _record_end(self, state: RunState, reason: str, error: BaseException | None) -> None:
-        """The end is recorded last, so that a run is never finished before the tests that follow its search are."""
+        """Store how the run ended. This comes after the test on the validation period, so `finished` includes it."""
         if error and state == "finished":
             state, reason = "stopped", str(error) if isinstance(error, Exception) else ON_REQUEST
         self._writer.set_meta(serving=False, state=state, reason=reason)

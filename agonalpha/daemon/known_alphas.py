@@ -13,7 +13,7 @@ from sim_adapters.records import Alpha, Pnl
 
 
 def known_alphas(config: Config, platform: Platform) -> dict[str, Alpha]:
-    """Those under `known`, by their names in the library."""
+    """The alphas that the configuration lists under `known`, by their names in the library."""
     return {_name(alpha): alpha for alpha in (alpha_of(own.candidate(), platform.settings) for own in config.known)}
 
 

@@ -78,7 +78,7 @@ def pinned_setups(reader: Reader, among: Collection[str]) -> dict[str, Setup]:
 
 
 def read_setups(reader: Reader) -> list[Setup]:
-    """The earliest first. A node was completed under the last that came before that event."""
+    """A run's setups, the earliest first. A node's is the last one from before the event that completed it."""
     found = []
     for row in reader.setups():
         described: dict[str, Any] = {

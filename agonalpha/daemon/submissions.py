@@ -54,7 +54,7 @@ class Submissions:
                 self.add(row.id)
 
     def add(self, node: str) -> None:
-        """Take up a node whose end is committed, unless the journal says that all is done for it."""
+        """Queue a completed node for naming and submitting, as far as the journal says that those are still to do."""
         if not self._submitter or (row := self._reader.node(node)).status != "done":
             return
         done = {step.kind for step in self._reader.steps(node) if step.state == "result"}
@@ -109,7 +109,7 @@ class Submissions:
         return look
 
     async def close(self) -> None:
-        """At any end of the run: look, without a request, at what has not been looked at."""
+        """However the run ends, test what is untested on the test period. This makes no request."""
         if not self._looked:
             with suppress(AgonAlphaError):  # what ended the run is the cause to report
                 await self.look(online=False)
@@ -119,7 +119,7 @@ class Submissions:
             )
 
     def _queue_significant(self, look: TestPeriodRecord) -> None:
-        """The look's order comes first. The rest that hold up may still pass, as BRAIN judges."""
+        """Queue the winners that hold up on the test period: first those that fit together, then the rest."""
         holding = [node for node, found in look["nodes"].items() if found["significant"] and not found["failed_checks"]]
         settled = {node for node, verdict in self._reader.answers("submission", holding).items() if verdict}
         wanted = (node for node in dict.fromkeys([*look["order"], *holding]) if node in holding)
@@ -153,7 +153,7 @@ class Submissions:
         self._writer.save_step(StepRow(node, "naming", "", "naming", result=str(named)))
 
     async def _submit_next(self, submitter: SupportsSubmit) -> None:
-        """Of several that wait, the first is the one that blocks the fewest. A verdict is final; no verdict is not."""
+        """Submit the waiting node that blocks the fewest others. One that gets no verdict is tried again later."""
         waiting = [] if self._unseen else [winner_of(self._reader, node)[1] for node in self._unsubmitted]
         order = await asyncio.to_thread(submission_order, waiting)  # a solver in the loop would leave slots idle
         node = next(iter(order.admitted), self._unsubmitted[0])

@@ -1,4 +1,4 @@
-"""What a node has done before, and how that is handed to its pipeline. Both kinds of context build on this."""
+"""A node's recorded steps, as its pipeline gets them. `NodeContext` and `RecordedContext` both build on this."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
@@ -62,7 +62,7 @@ def simulation_of(paid: StepRow, result: Result, origin: Origin = "cached") -> S
 
 
 def call_key(name: str, request: Request) -> tuple[str, str, str]:
-    """Two calls with the same key get the same reply, whichever model is configured."""
+    """What a call is looked up by in the journal. The model is no part of it, so a resume may change that."""
     return name, request.instructions, request.prompt
 
 

@@ -64,6 +64,7 @@ class StoredMemory:
         self._announce(changes)
 
     def _announce(self, changes: list[tuple[Change, Observation]]) -> None:
+        """Record each admission and eviction as an event, and store the portfolio that results."""
         for change, observation in changes:
             expression = _held(observation, observation.sharpe).expression
             self._writer.event(change.kind, member=change.name, expression=expression, reason=change.reason)
@@ -85,7 +86,7 @@ class StoredMemory:
         return cast("SignalFit", selection.fit).blend(members, knowledge.trials).model_dump(mode="json")
 
     def _reconcile(self, shown: list[Member]) -> None:
-        """Under another version or other known factors, the lessons may lead to other members than were announced."""
+        """Record how the restored members differ from those last `shown`, as under another version they may."""
         members = self._members()
         before, after = ({member["member"]: member["expression"] for member in each} for each in (shown, members))
         for kind, these, those in (("evict", before, after), ("admit", after, before)):
@@ -101,6 +102,7 @@ class StoredMemory:
         return taken - 1
 
     def _caught_up(self, learner: Learner, reader: Reader) -> Learner:
+        """The learner, after it has learnt the stored lessons that came after the last snapshot."""
         for lesson in reader.lessons(after=self._count):
             learner.learn(Lesson.model_validate_json(lesson))
             self._count += 1

@@ -91,7 +91,7 @@ class ModelCalls:
         return reply
 
     async def _make_room(self, bound: Usage) -> None:
-        """Calls in flight seldom use all that they reserved, so one that does not fit beside them waits."""
+        """Wait until the caps have room for a call. Those in flight seldom use all that they have reserved."""
         while name := next((name for name in self._caps if _amount(bound, name) > self._free(name)), None):
             if not self._in_flight:
                 raise SpentError(self.describe_shortage(name, "the next call to a model"))

@@ -134,7 +134,7 @@ class RecordedContext(NodeHistory):
         raise DepartureError(f"the journal has no answer to its step {name}")
 
     def _if_asked(self, name: str, alphas: Sequence[Alpha], shape: type[T]) -> T | None:
-        """A step that only some simulators can answer. The journal has it if the run's could."""
+        """The answer to a step that only some simulators can take; None if the run's simulator could not."""
         return self._answer(name, request_text(alphas), shape) if name in self._names else None
 
     def _find(self, alpha: Alpha) -> tuple[StepRow | None, Result | None]:

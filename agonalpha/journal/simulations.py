@@ -153,6 +153,7 @@ class StoredSimulations:
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _obtain(self, paid: SimulationStep, alpha: Alpha, node: str, urgency: float) -> None:
+        """Bring a step from whatever state it is in to a result or a rejection, starting it again when it is lost."""
         if self._metered and paid.row.state == "intent" and paid.row.simulations:
             self._journal_loss(paid, "uncommitted", "The start may have been sent, and no reply was recorded.")
         try:

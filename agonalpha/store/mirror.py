@@ -27,7 +27,7 @@ def write_once(path: Path, text: str | None) -> None:
 
 
 def restore(folder: Path, connection: Connection) -> None:
-    """Write whatever a crash left out."""
+    """Write the events, reports and reviews that are in the database but, after a crash, not in their files."""
     whole = 0
     with (folder / EVENTS).open("a+b") as file:
         file.seek(0)
@@ -44,7 +44,7 @@ def restore(folder: Path, connection: Connection) -> None:
 
 
 def _written(path: Path) -> bool:
-    """A power cut can leave a renamed file empty."""
+    """Whether the file is there and not empty, as a power cut can leave one that was just renamed."""
     try:
         return path.stat().st_size > 0
     except FileNotFoundError:

@@ -113,24 +113,24 @@ class Reader:
         return cast(RunMeta, dict(self._db.execute(select(meta.c.key, meta.c.value)).all()))
 
     def version(self) -> tuple[int, int]:
-        """Changes with every event, and with every test on the validation period."""
+        """A value that changes with every event and every test on the validation period, for caches to go by."""
         tested = self._db.scalar(select(func.length(meta.c.value)).filter_by(key="validation"))
         return self.last_event(), tested or 0
 
     def setups(self) -> list[SetupRow]:
-        """The earliest first."""
+        """The configurations and platforms that the run has worked under, the earliest first."""
         return [SetupRow(*row) for *row, _ in self._db.execute(select(setups).order_by(setups.c.event))]
 
     # The tree
 
     def node(self, node: str) -> NodeRow:
-        """Raises `StopError` if the run has no such node. `7` stands for `0007`."""
+        """The node with this id, where `7` stands for `0007`. Raises `StopError` if the run has none."""
         if row := self._db.execute(_NODE, {"node": node.zfill(4)}).first():
             return NodeRow(*row)
         raise StopError(f"{self.folder} has no node {node}. `{command(self.folder, 'tree show')}` lists them.")
 
     def nodes(self, status: NodeStatus | None = None, *, parent: str | None = None) -> list[NodeRow]:
-        """In the order of dispatch."""
+        """All nodes, or those with this status or parent, in the order of dispatch."""
         wanted = {key: value for key, value in {"status": status, "parent": parent}.items() if value}
         return self._nodes(select(nodes).filter_by(**wanted))
 
@@ -167,7 +167,7 @@ class Reader:
         return self._db.scalar(select(func.count()).where(nodes.c.accepted)) or 0
 
     def best_score(self) -> float | None:
-        """None until a node has completed."""
+        """The highest score of any node; None until one has completed."""
         return cast(
             float | None,
             self._db.scalar(select(func.max(nodes.c.score)).where(nodes.c.verdict.is_distinct_from("fabricated"))),
@@ -232,7 +232,7 @@ class Reader:
         return self._db.scalar(select(func.sum(steps.c.simulations)).where(_PAID)) or 0
 
     def simulations_by_node(self) -> dict[str, int]:
-        """The same, for each node that has been charged any."""
+        """How many simulations each node has been charged, if any."""
         query = select(steps.c.node, func.sum(steps.c.simulations)).where(_PAID).group_by(steps.c.node)
         return dict(self._db.execute(query).all())
 
@@ -242,7 +242,7 @@ class Reader:
         return {request: json.loads(node) for request, node in rows}
 
     def answers(self, name: str, among: Collection[str]) -> dict[str, str]:
-        """For those of the nodes that have a step of this name, its answer."""
+        """By node, the recorded answer of the step `name`. Nodes that have not finished that step are left out."""
         query = select(steps.c.result).where(steps.c.name == name, steps.c.node == bindparam("node"))
         return {node: answer for node in among if (answer := self._db.scalar(query, {"node": node}))}
 
@@ -252,7 +252,7 @@ class Reader:
         return model
 
     def model_pnl(self, portfolio: str) -> "Pnl | None":
-        """That model's daily PnL, from the start of the search period to the end of the validation period."""
+        """The daily PnL of the portfolio with this key in the search and validation periods, if it is stored."""
         import numpy as np
 
         row = self._db.execute(select(models.c.days, models.c.pnl).filter_by(portfolio=portfolio)).first()
@@ -315,7 +315,7 @@ class Reader:
         return [Request.model_validate_json(request) for request in self._db.scalars(query)]
 
     def call_summaries(self) -> list[CallSummary]:
-        """Every call of the run."""
+        """Every model call of the run, without its prompt and reply."""
         models = func.json_extract(calls.c.request, "$.model"), func.json_extract(calls.c.reply, "$.answered_by")
         query = select(*calls.c["node", "name", "role"], *models, *calls.c[_TOKENS], calls.c.usd)
         return [CallSummary._make(row) for row in self._db.execute(query)]

@@ -32,7 +32,7 @@ class Fields:
         self._holding = lru_cache(maxsize=1024)(self._scan)
 
     def search(self, query: str, most: int) -> list[Field]:
-        """Best first. A rare word counts for more, a word in the name twice, and coverage breaks ties."""
+        """The fields that match best. A rare word counts for more, one in the name twice, and coverage breaks ties."""
         scores: dict[str, float] = defaultdict(float)
         for term in terms(query)[:40]:
             names = self._holding(term)

@@ -129,15 +129,18 @@ class Route(RouteOptions):
 
     @property
     def name(self) -> str:
+        """What reports and messages call the model."""
         return self.model or ("agent" if self.agent else f"command:{Path(self.command[0]).name}")
 
     @property
     def provider(self) -> str | None:
+        """The key in `PROVIDERS` that the model's name begins with, if any."""
         prefix, colon, _ = self.model.partition(":")
         return prefix.lower() if colon and prefix.lower() in PROVIDERS else None
 
     @property
     def model_id(self) -> str:
+        """The model's name as its server knows it."""
         return self.model.partition(":")[2].strip() if self.provider else self.model
 
     @property
@@ -153,6 +156,7 @@ class Route(RouteOptions):
 
     @property
     def output_limit(self) -> int:
+        """The most tokens that a reply may have."""
         return self.max_tokens or min(DEFAULT_MAX_TOKENS, (self.context or 10**9) // 4)
 
     @property
@@ -203,6 +207,7 @@ class Route(RouteOptions):
 
     @property
     def paid(self) -> bool:
+        """Whether a call may cost money, as one with no known price may."""
         return self.cost(10**6, 10**6) != 0
 
     def cost(

@@ -118,7 +118,7 @@ class Toolbox:
         return " ".join(["Fine.", *(f"Warning: {each}" for each in check(item, self.platform.catalogue).warnings)])
 
     async def _correlate(self, items: Sequence[str]) -> str:
-        """Sizes only: an alpha may yet be reflected, and a sign against an earner would tell whether it earns."""
+        """The sizes of the correlations. Their signs would tell, for free, whether an alpha earns."""
         lines, series, entries = [], dict[int, Pnl](), list(self.library)
         for number, item in enumerate(items, 1):
             try:

@@ -101,7 +101,7 @@ class Citable:
 
 
 def audit_figures(report: Report, ancestors: Sequence[Artifact]) -> Iterator[Finding]:
-    """A figure in the prose must be in the evidence. One that is not the winner's may be a fair comparison."""
+    """Find figures in the prose that no record has. One that is another candidate's is only warned of."""
     citable = Citable.of(report.trials, report.winner, ancestors)
     for part, text in report.prose:
         for claim in find_citations(text):

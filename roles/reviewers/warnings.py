@@ -24,7 +24,7 @@ def _words(report: Report) -> str:
 
 
 def audit_sign(report: Report, winner: Winner) -> Iterator[Finding]:
-    """The winner runs against its own hypothesis if it was reflected an odd number of times on its way."""
+    """Warn of a winner that was reflected an odd number of times, unless the prose speaks of a change of sign."""
     origins = [trial.evidence.origin for trial in versions_of(winner.trial, report.trials) if trial.evidence]
     if origins.count("reflected") % 2 and not _REVERSAL.search(_words(report)):
         message = "The alpha works with the opposite sign to its hypothesis, unexplained."

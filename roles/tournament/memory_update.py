@@ -99,6 +99,6 @@ async def added_by_node(context: Context) -> float:
 
 
 async def _audit(context: Context, observation: Observation) -> Observation:
-    """An alpha that fails counts for nothing."""
+    """The observation marked as audited or, if its alpha fails the audit, with its t-statistic set to 0."""
     passed = await is_reproducible(context, observation.step, observation.alpha)
     return observation.model_copy(update={"audited": True} if passed else {"t": 0.0})

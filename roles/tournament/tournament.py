@@ -134,6 +134,7 @@ class Tournament:
         return self._calls.knowing(self._hypothesis, self._trials, {slot.id.name: slot.gain for slot in self._slots})
 
     async def _attempt(self, attempt: StepId) -> None:
+        """Run all the passes, from one proposal to its finalists."""
         passes = self._rules.passes
         proposal = await self._calls.knowing("", self._trials).propose(attempt.with_action(OPENING).name, passes[0])
         self._hypothesis = proposal.hypothesis
@@ -163,6 +164,7 @@ class Tournament:
         return next((trial.id for trial in self._trials if trial.id == candidate.derives_from), None)
 
     async def _pass_gate(self, name: str, slots: list[_Slot]) -> None:
+        """Give each slot its alpha, or its refusal. Refused candidates go back to the proposer for repair."""
         for repairs in range(REPAIRS + 1):
             verdicts = await self._gate.admit(f"{name}/gate{repairs + 1}", [slot.candidate for slot in slots])
             for slot, verdict in zip(slots, verdicts, strict=True):

@@ -58,7 +58,7 @@ MAILBOX: ContextVar[Mailbox | None] = ContextVar("mailbox", default=None)
 
 
 class AgentBackend:
-    """Its tokens are estimated from what the agent was shown. What they cost is between the agent and its provider."""
+    """Puts questions in the mailbox. Tokens are estimated from what the agent was shown, and cost the run nothing."""
 
     def __init__(self, route: Route) -> None:
         self._route = route

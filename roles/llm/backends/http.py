@@ -62,7 +62,7 @@ class HttpBackend(ABC):
         """Make one request."""
 
     async def send(self, question: Question, when: datetime) -> Reply:
-        """Refusals cost nothing, so one of the output mode is met with the next mode, a passing one with a wait."""
+        """Get a reply. A refusal costs nothing, so the request is made again: in the next mode, or after a wait."""
         route, modes, waits = self._route, self._modes, iter(WAITS)
         nearby = urlsplit(route.url).hostname in ("localhost", "127.0.0.1", "::1")  # which no proxy could reach
         timeout = httpx2.Timeout(route.timeout, connect=min(20, route.timeout))
@@ -96,7 +96,7 @@ class HttpBackend(ABC):
         )
 
     def _usage(self, question: Question, completion: Completion, when: datetime) -> Usage:
-        """Tokens that a server does not report are estimated, or no cap would ever be reached."""
+        """A reply's tokens and dollars. What the server does not report is estimated, or no cap would be reached."""
         route, read, written = self._route, completion.cache_read_tokens, completion.cache_write_tokens
         sent, got, usd = completion.input_tokens, completion.output_tokens, completion.usd
         if not sent:

@@ -50,7 +50,7 @@ def task_text(task: str, form: Json) -> str:
 
 @dataclass(frozen=True)
 class CandidateRequest(Generic[T]):
-    """`matter` gives the prompt's sections at a size, and `read` makes the result of an answer."""
+    """What a model is asked for. `matter` gives the prompt's sections at a size, and `read` reads the answer."""
 
     matter: Callable[[int], list[Section]]
     task: str
@@ -63,7 +63,7 @@ class CandidateRequest(Generic[T]):
 
 
 class Conversation(Generic[T]):
-    """Each round is a question of its own, which carries all that the tools have found so far."""
+    """Asks for candidates, and runs the tools that the model calls first. Each question repeats what they found."""
 
     def __init__(self, brief: Brief, request: CandidateRequest[T], reference: Reference, tool_rounds: int) -> None:
         self._brief, self._request, self._reference = brief, request, reference

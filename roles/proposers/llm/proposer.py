@@ -1,4 +1,4 @@
-"""One call to propose, one for each pass's revisions and repairs, one to report, and more where tools are used."""
+"""A language model as the proposer: what it is told and asked at each stage of a tournament."""
 
 import json
 import re
@@ -138,7 +138,7 @@ class ModelProposer:
         return await self._replace(brief, matter, task, originals, may_stop=True)
 
     async def explain(self, brief: Brief, winner: Winner | None) -> Prose:
-        """The hypothesis stays as it was stated before any result."""
+        """Have the rationale and the lessons written. The hypothesis stays as it was stated before any result."""
         outcome, written, catalogue = "None: every candidate was refused or dropped.", [], brief.platform.catalogue
         if winner:
             written = [winner.alpha.expression]
@@ -211,6 +211,7 @@ class ModelProposer:
 
 
 def _origins(brief: Brief) -> Origins:
+    """What a candidate may name as its origin: a new idea, an ancestor, the parent trial, or a trial of this node."""
     won = {it.report.node: f"{it.report.node}/{it.report.winner.trial}" for it in brief.ancestors if it.report.winner}
     if parent := brief.steer.parent_trial:
         won |= dict.fromkeys(("parent", parent.name), parent.name)

@@ -46,7 +46,7 @@ def describe_platform(platform: Platform, limits: Limits, size: int) -> str:
 
 
 class Reference:
-    """A prompt's sections Proposing, Revising and Reporting go only with their own task, and the rest with all."""
+    """A proposer's prompt and readings. The sections named by a `Stage` go only with that task, the rest with all."""
 
     def __init__(self, prompt: str, notes: Mapping[str, str], own: Mapping[str, str]) -> None:
         self.prompt = _STAGE.sub("", prompt).strip()
@@ -58,11 +58,11 @@ class Reference:
         return self._advice.get(stage, "")
 
     def instructions(self, brief: Brief, size: int) -> str:
-        """The same text for every node, which providers cache."""
+        """The prompt and the platform's description. They are the same for every node, so providers cache them."""
         return f"{self.prompt}\n\n{describe_platform(brief.platform, brief.steer.limits, size)}"
 
     def readings(self, brief: Brief) -> list[Reading]:
-        """The same two for every call of a node."""
+        """The two readings that a node draws, the same in each of its calls."""
         fields = fields_in(brief.platform.catalogue)
         used: Counter[str] = Counter()
         for report in (ancestor.report for ancestor in brief.ancestors):
