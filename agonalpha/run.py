@@ -99,6 +99,7 @@ class Run:
         simulations = self.reader.simulations()
         live = meta.get("serving", True) and meta.get("state") != "crashed"
         own_roles = not {"proposer", "reviewer"} <= meta.get("config", {}).keys()  # those are passed in from Python
+        has_agent = not own_roles and "agent" in (meta["config"][role]["kind"] for role in ("proposer", "reviewer"))
         resumable = not live and meta.get("state") != "finished" and not own_roles
         roles = self.reader.spend("role", in_flight=False if live else None)
         waiting = self.reader.spend("role", in_flight=True).values() if live else ()
@@ -122,7 +123,7 @@ class Run:
             "state": meta.get("state", "running"),
             "reason": meta.get("reason"),
             "run": str(self.path),
-            "resume": command(self.path, "serve") if resumable else None,
+            "resume": command(self.path, "mcp" if has_agent else "serve") if resumable else None,
             "platform": meta.get("platform"),
             "simulations": simulations,
             "nodes": counts,

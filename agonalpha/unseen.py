@@ -48,7 +48,7 @@ def open_window(market: Market, start: date | None, end: date | None, by: str) -
     record_read(market, {"time": now(), "by": by, "first": str(first), "last": str(end)})
     warning = (
         f"This simulation reads days that runs are tested on: the search period ends on {last}. "
-        "An alpha chosen by it can look significant there by luck."
+        f"For later runs on this market, the days up to {end} count towards no significance."
     )
     return end, warning if end < market.holdout_start else None  # the backtester itself warns of the hold-out
 

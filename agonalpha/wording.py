@@ -5,6 +5,8 @@ import re
 import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 Json = Mapping[str, Any]
@@ -26,6 +28,13 @@ def shell_words(*words: str) -> str:
 def command(run: str | os.PathLike[str], name: str, *words: str) -> str:
     """The command `name` on a run, as it is typed."""
     return shell_words("agonalpha", *name.split(), "--run", os.fspath(run), *words)
+
+
+def successor_command(run: Path) -> str:
+    """The command that begins a new run from this one's alphas, in a folder beside it that is still free."""
+    run = run if run.name not in ("", "..") else run.resolve()
+    free = next(folder for number in count(2) if not (folder := run.with_name(f"{run.name}-{number}")).exists())
+    return command(free, "serve", "--from", str(run))
 
 
 def as_text(cell: str) -> str:
@@ -119,16 +128,21 @@ def verdict(alphas: Sequence[Json], portfolio: Json | None, validation: Json | N
             f"Sharpe is the chance that a result beats the luckiest of {trials:,} trials, and it is optimistic: a "
             "search that builds on its own results finds more luck than that."
         )
-    seen = "which had been read before the search" if validation["read_before"] else "which the search never saw"
+    seen = "less the days that had been read" if validation["read_before"] else "which the search never saw"
     period = f"the validation period ({validation['first']} to {validation['last']}), {seen}"
-    untested, count = validation["untested"], sum(bool(row["significant"]) for row in alphas)
+    untested, passed = validation["untested"], sum(bool(row["significant"]) for row in alphas)
     if untested == len(alphas) + bool(portfolio):
         return f"Nothing has been tested yet on {period}."
     found = ["the portfolio"] * bool(portfolio and portfolio["significant"])
-    found += [f"{count} of {len(alphas)} alphas"] * bool(count)
+    found += [f"{passed} of {len(alphas)} alphas"] * bool(passed)
     corrected = f"corrected for the {validation['tested']:,} tests made there"
     if found:
         text = f"Significant on {period}, after costs and {corrected}: {' and '.join(found)}."
+    elif validation["all_read"]:
+        return (
+            f"Nothing can be called significant: the validation period ({validation['first']} to {validation['last']}) "
+            "had been read before the test. Only the hold-out, or days that are still to come, can test this run."
+        )
     else:
         text = (
             f"Nothing significant was found. On {period}, nothing did better than luck would after costs, {corrected}. "

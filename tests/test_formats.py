@@ -55,7 +55,7 @@ def test_a_stored_run_is_read_exported_replayed_and_verified_and_stays_as_it_was
     assert (read_log(folder).replay().ok, asyncio.run(reexecute(folder))[1]) == (True, None)
     assert said(folder, "problems", resimulate=True) == ""
     assert "simulations and validation figures cannot be repeated" in said(folder, "notes")
-    with pytest.raises(StopError, match=r"earlier backtester.*serve --from"):
+    with pytest.raises(StopError, match=r"earlier backtester.*serve --run \S+run-2\S* --from "):
         asyncio.run(search({"run": folder, "budget": {"nodes": 5}, "simulator": {"market": LOCAL / "market"}}))
     assert (folder / "run.db").read_bytes() == (LOCAL / "run/run.db").read_bytes()
 

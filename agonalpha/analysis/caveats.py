@@ -37,17 +37,22 @@ def validation_reads(meta: RunMeta) -> list[MarketRead]:
     return [read for read in meta.get("reads", []) if read["first"] <= meta["periods"]["last"]]
 
 
+def read_through(meta: RunMeta) -> str | None:
+    """The last day of the validation period that one of those reads reached. Only later days can still test."""
+    return max((min(read["last"], meta["periods"]["last"]) for read in validation_reads(meta)), default=None)
+
+
 def standing_caveats(meta: RunMeta) -> Iterator[str]:
     """The caveats that are known when a search starts."""
     if has_earlier_method(meta):
         yield (
             "This run was scored by an earlier backtester, which traded at closes where nobody could, so its stored "
-            "figures may be too good. `agonalpha serve --from RUN --run NEW` scores its alphas again and goes on."
+            "figures may be too good. A new run that is begun from it with --from scores its alphas again."
         )
     if reads := validation_reads(meta):
         yield (
             f"The validation period had been read before, {_by_whom(reads)}. "
-            "An alpha that was chosen then, and whatever is built on it, can look significant by luck."
+            f"Since then, the days up to {read_through(meta)} count towards no significance."
         )
     if reads := [read for read in meta.get("reads", []) if read["last"] >= meta["periods"]["seal"]]:
         yield f"The hold-out had been read before, {_by_whom(reads)}, so it is not an untouched test."

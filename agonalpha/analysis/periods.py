@@ -5,6 +5,7 @@ from pathlib import Path
 
 from agonalpha.store.records import MarketRead, RunMeta, UnseenPeriods
 from agonalpha.unseen import now, reads_of, record_read
+from agonalpha.wording import successor_command
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.local.method import METHOD
 from sim_adapters.local.simulator import LocalSimulator
@@ -30,7 +31,10 @@ def keep_back(market: Market, periods: Periods, stored: RunMeta, folder: Path) -
         )
     if kept := stored.get("periods"):
         if changed := changed_days(market, kept, holdout=False):
-            raise StopError(f"{folder} cannot be resumed: {changed} Restore the market, or go on with `serve --from`.")
+            raise StopError(
+                f"{folder} cannot be resumed: {changed} Restore the market, or go on from its alphas with "
+                f"`{successor_command(folder)}`."
+            )
         if "fingerprints" in kept:
             return kept
     seal = sealed.first if sealed else market.dates[-1].item() + timedelta(days=1)

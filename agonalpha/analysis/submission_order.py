@@ -78,10 +78,7 @@ class AccountView:
 
 def _verdict(look: TestPeriodRecord | None) -> str:
     if not look:
-        return (
-            "Nothing has been tested yet on the test period: a search does that when it ends or waits for its quota. "
-            "`agonalpha brain alphas --best` does it at any time."
-        )
+        return "Nothing has been tested yet on the test period: a search does that when it ends or waits for its quota."
     period = f"the test period ({look['first']} to {look['last']}), which the search never saw"
     tested = f"{look['tested']:,} alphas that had a Sharpe of 1 or more before it"
     if not look["significant"]:

@@ -12,7 +12,6 @@ from agonalpha.analysis.combining import as_one
 from agonalpha.analysis.listing import seal_of, shares_of
 from agonalpha.analysis.portfolio import StoredPortfolio
 from agonalpha.analysis.positions import PositionSimulator, market_of, performance, periods_of
-from agonalpha.analysis.significance import p_value
 from agonalpha.construction.basis import Blend
 from agonalpha.construction.fitting import fit_model
 from agonalpha.construction.model import FittedModel, trade_universe
@@ -76,21 +75,18 @@ class Track:
         """Its performance. A long-only book also has its active return and information ratio, both after costs."""
         found = performance(self.daily(period))
         if self.benchmark:
-            active = self._judged(period)
+            active = self.judged(period)
             found["active_returns"] = metrics.annual_returns(float(active.sum(dtype=np.float64)), len(active))
             found["information_ratio"] = metrics.sharpe(active, len(active))
         return found
-
-    def p_value(self, period: Period) -> float:
-        """The chance of so much profit after costs, or for a long-only book so much active return, without an edge."""
-        return p_value(self._judged(period))
 
     def active(self, period: Period) -> Pnl:
         """The PnL before costs that is the portfolio's own doing."""
         pnl = self.daily(period).pnl
         return Pnl(pnl.dates, pnl.values - self._part(self.benchmark, period).pnl.values) if self.benchmark else pnl
 
-    def _judged(self, period: Period) -> np.typing.NDArray[np.float32]:
+    def judged(self, period: Period) -> np.typing.NDArray[np.float32]:
+        """Each day's profit after costs, or for a long-only book its active return: what significance tests."""
         net = self.daily(period).pnl.net.values
         return net - self._part(self.benchmark, period).pnl.net.values if self.benchmark else net
 

@@ -10,10 +10,13 @@ from contextlib import asynccontextmanager, suppress
 from datetime import date
 from typing import TYPE_CHECKING
 
-from agonalpha.analysis.caveats import validation_reads
+import numpy as np
+
+from agonalpha.analysis.caveats import read_through
 from agonalpha.analysis.listing import alpha_of, listed, seal_of
+from agonalpha.analysis.periods import reads_by_others
 from agonalpha.analysis.portfolio import StoredPortfolio
-from agonalpha.analysis.significance import p_value, significance_level, unrecorded_level
+from agonalpha.analysis.significance import Series, p_value, significance_level, unrecorded_level
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import Family, Json, RunMeta
 from sim_adapters.errors import AgonAlphaError, StopError
@@ -29,6 +32,8 @@ if TYPE_CHECKING:
 
 GRACE = 2.0
 """Seconds that a search which was stopped may go on testing."""
+FEWEST_UNREAD = 20
+"""With fewer days of the validation period that nobody has read, nothing is significant."""
 _KEPT_FIGURES = (
     *("sharpe", "net_sharpe", "returns", "net_returns", "turnover", "drawdown", "fitness", "days"),
     *("active_returns", "information_ratio"),
@@ -49,11 +54,22 @@ def validation_results(
     seal: date,
     alphas: Sequence[Json],
     portfolio: StoredPortfolio | None,
+    last_read: str | None,
     on_traded: Callable[[Pnl], None] = lambda pnl: None,
 ) -> Iterator[tuple[Family, str, Json]]:
-    """The family, key and figures of the portfolio, and then of each alpha. `on_traded` gets the portfolio's PnL."""
+    """The family, key and figures of the portfolio, and then of each alpha. `on_traded` gets the portfolio's PnL.
+
+    An idea that was screened on some days passes a test there by luck, so `p_value` is of the days after `last_read`.
+    """
     from agonalpha.analysis.positions import PositionSimulator, performance, periods_of
     from agonalpha.analysis.trading import describe_search, trade_portfolio
+
+    def tested(figures: Json, pnl: Series) -> Json:
+        if not last_read:
+            return keep_figures(figures, p_value=p_value(pnl))
+        days = int(np.count_nonzero(market.dates[unseen.start : unseen.stop] > np.datetime64(last_read)))
+        chance = p_value(pnl[-days:]) if days >= FEWEST_UNREAD else 1.0
+        return keep_figures(figures, p_value=chance, read_through=last_read, unread_days=days)
 
     if not alphas and not portfolio:
         return
@@ -62,11 +78,11 @@ def validation_results(
     if portfolio:
         track = trade_portfolio(portfolio, simulator, periods)
         on_traded(track.daily(simulator.days).pnl)
-        tested = keep_figures(track.figures(unseen), p_value=track.p_value(unseen))
-        yield "portfolio", portfolio.key, tested | describe_search(portfolio, track, simulator, periods.search)
+        in_search = describe_search(portfolio, track, simulator, periods.search)
+        yield "portfolio", portfolio.key, tested(track.figures(unseen), track.judged(unseen)) | in_search
     for row in alphas:
         daily = simulator.daily(alpha_of(row), unseen)
-        yield "alphas", row["request"], keep_figures(performance(daily), p_value=p_value(daily.pnl.net.values))
+        yield "alphas", row["request"], tested(performance(daily), daily.pnl.net.values)
 
 
 @asynccontextmanager
@@ -98,9 +114,13 @@ async def _look(
     writer.set_meta(
         state="running", reason="The search is over. What it found is being tested on the validation period."
     )
+    if reader.meta()["config"].get("proposer", {}).get("kind") not in ("builtin", "llm"):
+        # An agent or a program can run commands of its own while it proposes.
+        writer.set_meta(reads=reads_by_others(simulator.market, reader.meta(), reader.folder))
     await writer.commit()
-    meta, stop, alphas, portfolio = reader.meta(), threading.Event(), listed(reader), StoredPortfolio.of(reader)
+    meta, stop, portfolio = reader.meta(), threading.Event(), StoredPortfolio.of(reader)
     record, traded = meta.get("validation", {}), list[Pnl]()
+    alphas = [row for row in listed(reader) if row["request"] not in record.get("alphas", {}).get("figures", {})]
     found: dict[Family, Json] = {"alphas": {}, "portfolio": {}}
     if portfolio and portfolio.blend:
         if seconds or reader.model_pnl(portfolio.key):  # There is no time to fit it, or it has been tested already.
@@ -120,7 +140,7 @@ async def _look(
             if portfolio and portfolio.blend:
                 model_of(portfolio, simulator.market, simulator.periods, sample, check)
             for family, key, figures in validation_results(
-                simulator.market, seal_of(meta), alphas, portfolio, traded.append
+                simulator.market, seal_of(meta), alphas, portfolio, read_through(meta), traded.append
             ):
                 check()
                 found[family][key] = figures
@@ -134,7 +154,8 @@ async def _look(
             writer.save_model(portfolio.key, portfolio.model.model_dump_json() if portfolio.model else "", traded[0])
         for family, figures in found.items():
             before = record.get(family, {"looks": 0, "figures": {}})
-            if (after := before["figures"] | figures) != before["figures"]:
+            # A test stands as it was made: a later read of its days takes nothing from it.
+            if (after := figures | before["figures"]) != before["figures"]:
                 record[family] = {"looks": before["looks"] + 1, "figures": after}
         writer.set_meta(validation=record)
 
@@ -163,8 +184,8 @@ class ValidationTests:
 
         so_far = {"alphas": self._reader.node_counts()["done"], "portfolio": self._reader.event_count("admit", "evict")}
         try:
-            market, seal = market_of(self._meta, moved), seal_of(self._meta)
-            for family, key, figures in validation_results(market, seal, alphas, portfolio):
+            market, seal, last_read = market_of(self._meta, moved), seal_of(self._meta), read_through(self._meta)
+            for family, key, figures in validation_results(market, seal, alphas, portfolio, last_read):
                 self._figures[family, key] = figures | {"level": unrecorded_level(so_far[family])}
         except StopError as error:
             self.trouble = f" {error}"
@@ -178,10 +199,12 @@ class ValidationTests:
 
     def summary(self, judged: Sequence[Json]) -> Json:
         """The period, and how many tests were made on it."""
+        unread = [row["validation"].get("unread_days") for row in judged if row["validation"]]
         return {
             "first": self._meta["periods"]["first"],
             "last": self._meta["periods"]["last"],
-            "read_before": bool(validation_reads(self._meta)),
+            "read_before": bool(read_through(self._meta)),
+            "all_read": bool(unread) and all(days is not None and days < FEWEST_UNREAD for days in unread),
             "tested": len(self._figures),
             "looks": max((kept["looks"] for kept in self._record.values()), default=0),
             "unrecorded": len(self._figures) - self._recorded,

@@ -31,10 +31,10 @@ budget:                       # the first cap to be reached ends the run
 
 simulator:
   # kind: brain               # reads BRAIN_EMAIL and BRAIN_PASSWORD; the default is local
-  # market: data/us           # local: made by `agonalpha data import`; the default is the demo
+  # market: data/us           # local: made by `data import`; the default is the demo
   # holdout_start: 2023-01-01 # local: the first sealed day
   # cost_bps: 5               # local: what a dollar traded costs, in basis points
-  # url: http://127.0.0.1:8600  # BRAIN: to try it on `agonalpha sim serve` first
+  # url: http://127.0.0.1:8600  # BRAIN: to try it on `sim serve` first
   # region: USA               # BRAIN
   # slots: 3                  # BRAIN: simulations at once
   # universe: TOP1000
@@ -96,11 +96,13 @@ def init(
         emit({"file": str(file)})
     else:
         login = ", put BRAIN_EMAIL and BRAIN_PASSWORD in .env" * brain
-        typed = shell_words(str(file))
-        say(f"Wrote {file}. Edit it{login}, then run `agonalpha check {typed}` and `agonalpha serve {typed}`.")
+        check, serve = shell_words("agonalpha", "check", str(file)), shell_words("agonalpha", "serve", str(file))
+        say(f"Wrote {file}. Edit it{login}, then run `{check}` and `{serve}`.")
 
 
 def note_unread(command: str) -> None:
     """Warn that `agonalpha.yaml` exists but was not named, and so is not read."""
     if DEFAULT_FILE.is_file():
-        note(f"{DEFAULT_FILE} is not read unless you name it: `agonalpha {command} {DEFAULT_FILE}`.")
+        note(
+            f"{DEFAULT_FILE} is not read unless you name it: `{shell_words('agonalpha', command, str(DEFAULT_FILE))}`."
+        )

@@ -66,7 +66,7 @@ def submit(
 
     file, names = split_config(arguments)
     if not names:
-        raise UsageError("Name the nodes or the alphas to submit. `agonalpha brain alphas --best` lists the best.")
+        raise UsageError("Name the nodes or the alphas to submit. `brain alphas` lists the best with --best.")
     if not file and any(map(is_node, names)):
         run = require_run(run or DEFAULT_FOLDER)
     config = account_config(file, run, {"url": url})

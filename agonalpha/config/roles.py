@@ -151,7 +151,7 @@ class RoleConfig(_Options, Section):
             except StopError as error:
                 raise StopError(f"{self.role}: {error}") from None
             if route.agent and not MAILBOX.get():
-                raise StopError(f"The {self.role} is a connected agent, so `agonalpha mcp` serves this run.")
+                raise StopError(f"The {self.role} is a connected agent, so `mcp` serves this run, and not `serve`.")
 
     def texts(self) -> Texts | None:
         """What a run stores at its first start, so that editing a file changes no run that has begun."""

@@ -206,7 +206,7 @@ class _Checks:
 
 async def _route(route: Route) -> str:
     if route.agent:
-        return "The agent that connects to `agonalpha mcp`."
+        return "The agent that connects to `mcp`."
     route.secrets()
     prices = route.cost(1000, 0), route.cost(0, 1000)
     price = (

@@ -12,6 +12,7 @@ from agonalpha.daemon.combining import settle_combining
 from agonalpha.daemon.inheritance import inherit
 from agonalpha.store.reader import stored_meta
 from agonalpha.store.records import PlatformSummary, RunMeta
+from agonalpha.wording import successor_command
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.local.simulator import LocalSimulator
 from sim_adapters.protocol import Platform, Simulator
@@ -73,7 +74,7 @@ def _check_resume(config: Config, stored: RunMeta, start: RunMeta) -> None:
     if has_earlier_method(stored):
         raise StopError(
             f"{config.run} was scored by an earlier backtester, so its results could not be compared with new ones. "
-            f"It can still be read. To go on from its alphas: `agonalpha serve --from {config.run} --run NEW`."
+            f"It can still be read. To go on from its alphas: `{successor_command(config.run)}`."
         )
     for role in ROLES:
         if role not in stored["config"] and role in start["config"] and role not in config.model_fields_set:

@@ -115,6 +115,6 @@ def quoted_prices(market: Market) -> dict[str, float]:
     if not prices or market.shape[0] < len(market.contents.dates):
         raise StopError(
             f"{market.name} does not record its last prices as they were quoted, so weights cannot be turned into "
-            "shares. Append a day with `agonalpha data import --append`, which records them."
+            "shares. Add a day with `data import` and --append, which records them."
         )
     return prices

@@ -11,6 +11,7 @@ from agonalpha.config.model import BudgetConfig
 from agonalpha.forward.origin import Candidates, Origin
 from agonalpha.store.copying import copy_run
 from agonalpha.store.reader import Reader
+from agonalpha.wording import successor_command
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.local.simulator import LocalSimulator, search_periods
 from sim_adapters.market import Market, Periods
@@ -31,7 +32,7 @@ def check_minable(origin: Origin) -> None:
     if has_earlier_method(origin.meta):
         raise UsageError(
             f"{folder} was scored by an earlier backtester, so its search cannot go on. Leave out --nodes, or use the "
-            f"run that `agonalpha serve --from {folder} --run NEW` makes."
+            f"run that `{successor_command(folder)}` makes."
         )
     for role in ("proposer", "reviewer"):
         if role not in origin.meta["config"]:

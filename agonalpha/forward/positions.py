@@ -130,7 +130,7 @@ def _warnings(loop: Loop, age: int, decision: Decision | None) -> Iterator[str]:
     if loop.market.synthetic:
         yield "The market is synthetic, so these positions are not for trading."
     elif age > STALE_DAYS:
-        yield f"The data is {age:,} days old. Append the days since with `agonalpha data import --append`."
+        yield f"The data is {age:,} days old. Add the days since with `data import` and --append."
     if not loop.origin.settings.delay:
         yield "The run has a delay of 0, so it counts on trading at the last close itself, and not at the next."
     if decision and decision.failed:

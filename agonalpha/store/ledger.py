@@ -280,7 +280,7 @@ class AccountLedger:
         except (sqlite3.Error, OSError) as error:
             raise StopError(
                 f"Cannot use the account's ledger, {self.path}: {error}. Check that the disk has room. If the file is "
-                "damaged, move it away, and `agonalpha brain sync --history` fills a new one."
+                "damaged, move it away, and `brain sync` with --history fills a new one."
             ) from None
 
 

@@ -67,14 +67,16 @@ def check_unseen_days(reader: Reader, outcome: Outcome) -> None:
 
     meta, count = reader.meta(), 0
     market, stored = market_of(meta, holdout=True), meta.get("validation", {})
-    alphas = listed(reader)
+    alphas, portfolio = listed(reader), StoredPortfolio.of(reader)
     nodes = {row["request"]: f"node {row['node']}" for row in alphas}
-    for family, key, again in validation_results(market, seal_of(meta), alphas, StoredPortfolio.of(reader)):
-        if figures := family in stored and stored[family]["figures"].get(key):
-            count += 1
-            if odd := [name for name, value in again.items() if not _agrees(name, figures.get(name), value)]:
-                whose = nodes.get(key, "the portfolio")
-                outcome.problems.append(f"The validation of {whose}, run again, differs in {', '.join(odd)}.")
+    tests = {(family, key): figures for family, kept in stored.items() for key, figures in kept["figures"].items()}
+    for last_read in dict.fromkeys(figures.get("read_through") for figures in tests.values()):
+        for family, key, again in validation_results(market, seal_of(meta), alphas, portfolio, last_read):
+            if (figures := tests.get((family, key))) and figures.get("read_through") == last_read:
+                count += 1
+                if odd := [name for name, value in again.items() if not _agrees(name, figures.get(name), value)]:
+                    whose = nodes.get(key, "the portfolio")
+                    outcome.problems.append(f"The validation of {whose}, run again, differs in {', '.join(odd)}.")
     outcome.checked = f"the fingerprints of the unseen days, and {count:,} tests on them, run again"
 
 

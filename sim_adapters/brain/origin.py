@@ -1,5 +1,6 @@
 """Validates the URL that the BRAIN credentials are sent to."""
 
+import shlex
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -12,6 +13,11 @@ def is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def login_command(origin: str) -> str:
+    """The command that signs in there, as it is typed."""
+    return "agonalpha brain login" + f" --url {shlex.quote(origin)}" * (origin != BRAIN)
 
 
 def checked_origin(url: str) -> str:

@@ -120,7 +120,7 @@ def refusal(data: Any) -> AgonAlphaError:
         keys = keys - {"settings"} | {*data["settings"]}
     if keys and keys <= {"regular", "selection", "combo", "decay", "neutralization", "truncation"}:
         return RepairError(words(data))
-    return StopError(f"BRAIN refuses the run's settings ({words(data)}). `agonalpha brain sync` lists those allowed.")
+    return StopError(f"BRAIN refuses the run's settings ({words(data)}). `brain sync` lists those allowed.")
 
 
 def message_of(simulation: Json) -> str:

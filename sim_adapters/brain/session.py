@@ -14,6 +14,7 @@ from urllib.parse import urlencode
 import httpx
 from pydantic import BaseModel, Field
 
+from sim_adapters.brain.origin import login_command
 from sim_adapters.brain.replies import body, complaint, reading, retry_after
 from sim_adapters.brain.settings import Json
 from sim_adapters.brain.state import AccountFolder
@@ -39,9 +40,10 @@ class Credentials:
 class FaceCheckError(PauseError):
     """A person must open `url` in a browser before the login can be finished."""
 
-    def __init__(self, url: str, seconds: float) -> None:
-        super().__init__(f"BRAIN asks for a face check. Do it at {url}, then run `agonalpha brain login`.", seconds)
-        self.url = url
+    def __init__(self, origin: str, path: str | None, seconds: float) -> None:
+        self.url = f"{origin}{path}"
+        message = f"BRAIN asks for a face check. Do it at {self.url}, then run `{login_command(origin)}`."
+        super().__init__(message, seconds)
 
 
 class Login(BaseModel):
@@ -152,7 +154,7 @@ class Session:
                 if reply.status_code != 201:
                     raise StopError(
                         f"BRAIN does not count the face check as done ({complaint(reply)}). Finish it and run "
-                        "`agonalpha brain login` again, or add --new for another link."
+                        f"`{login_command(self.transport.origin)}` again, or add --new for another link."
                     )
                 self._store_login(reply, self.login.cookies)
             return self.login
@@ -178,7 +180,7 @@ class Session:
         if not password:
             raise StopError(
                 f"There is no live login to {self.transport.origin}. Set {self._credentials.password_env} in the "
-                "environment or in .env, or run `agonalpha brain login`."
+                f"environment or in .env, or run `{login_command(self.transport.origin)}`."
             )
         try:
             reply = await self.transport.send("POST", AUTHENTICATION, {}, once=True, auth=(email, password))
@@ -198,11 +200,11 @@ class Session:
             self._respect_ban()
         if reply.status_code not in (401, 403):
             raise StopError(f"{self.transport.origin} answered the login with {complaint(reply)}. Check simulator.url.")
-        reason = complaint(reply).replace(password, "...")
+        reason, again = complaint(reply).replace(password, "..."), login_command(self.transport.origin)
         if reply.status_code == 403 or "recaptcha" in reason:
-            advice = "Sign in on BRAIN's website to unlock the account, then run `agonalpha brain login`."
+            advice = f"Sign in on BRAIN's website to unlock the account, then run `{again}`."
         else:
-            advice = f"Correct the email or {self._credentials.password_env}, or run `agonalpha brain login`."
+            advice = f"Correct the email or {self._credentials.password_env}, or run `{again}`."
         self._keep(Login(refused=self._password_hash(), refusal=f"BRAIN refused the login ({reason}). {advice}"))
         raise StopError(self.login.refusal)
 
@@ -224,7 +226,7 @@ class Session:
             raise PauseError(f"{self.login.refusal} The next try is at {clock_time(self.login.banned_until)}.", left)
 
     def _face_check(self) -> FaceCheckError:
-        return FaceCheckError(f"{self.transport.origin}{self.login.inquiry}", self.transport.patience())
+        return FaceCheckError(self.transport.origin, self.login.inquiry, self.transport.patience())
 
     def _burst_error(self) -> PauseError:
         return PauseError(

@@ -68,7 +68,7 @@ class Submitter:
             checks = judge(fresh, power_pool=self._power_pool)
             if blocked := self._blocked(alpha_id, checks):
                 if not self._power_pool and (entry := self._ledger.entry(alpha_id)) and _is_excused(entry):
-                    hint = " It may still enter the Power Pool: `agonalpha submit --power-pool` tries that."
+                    hint = " It may still enter the Power Pool: add --power-pool to try that."
                     return blocked.model_copy(update={"message": blocked.message + hint})
                 return blocked
             try:

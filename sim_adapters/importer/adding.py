@@ -36,7 +36,7 @@ _BY_FIELD = ("set_aside", "allowed", "cut", "lent_labels", "carried", "undated_g
 def add_to_store(folder: Path, sources: Sequence[Source], name: str | None, options: ImportOptions) -> Market:
     """Add the sources' columns to the market in a folder, and open it. If that fails, the market stays as it was."""
     if not store.is_store(folder):
-        raise UsageError(f"{folder} is not an imported market's folder. Make one with `agonalpha data import`.")
+        raise UsageError(f"{folder} is not an imported market's folder. Make one with `data import`.")
     with locked(folder):
         market = Market(store.read_store(folder))
         with store.writing(folder) as writer:

@@ -41,7 +41,7 @@ def import_in_memory(source: Source, options: ImportOptions | None = None) -> Ma
     contents = _import([source], options or ImportOptions(), None, None, arrays.__setitem__)
     name = "DataFrame" if isinstance(source, pd.DataFrame) else source.name
     slow = isinstance(source, Path) and sum(array.size for array in arrays.values()) > WORTH_STORING
-    hint = f"{name} is read and screened anew at every start. `agonalpha data import` does that once."
+    hint = f"{name} is read and screened anew at every start. `data import` does that once."
     return Market(replace(contents, name=name, load=arrays.__getitem__, notes=contents.notes + (hint,) * slow))
 
 
@@ -150,7 +150,7 @@ def _check_room(grid: Grid, rows: Rows, options: ImportOptions, scratch: Path | 
     if need > options.memory:
         raise UsageError(
             f"{stocks:,} stocks by {days:,} days need up to {need:.1f} GB, and the limit is {options.memory:g} GB. "
-            "Import fewer, or use `agonalpha data import`, whose --memory raises the limit."
+            "Import fewer, or use `data import`, whose --memory raises the limit."
         )
     if scratch and shutil.disk_usage(scratch).free < 16 * days * stocks:
         raise StopError(f"The disk of {scratch} has no room for {stocks:,} stocks by {days:,} days. Free some.")

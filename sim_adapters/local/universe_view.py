@@ -70,7 +70,7 @@ class UniverseView:
         if not len(ever):
             mend = "A stock needs 40 days of prices and volumes to be ranked: use the universe ALL, or a later end."
             if universe == "ALL":
-                mend = "None is a member with a close that could be traded at: see `agonalpha data info`."
+                mend = "None is a member with a close that could be traded at: `data info` has the market's notes."
             raise UsageError(f"No stock is in the universe {universe} up to {market.dates[-1]}. {mend}")
         self.market = market = market.select(ever) if pasteurized and len(ever) < market.shape[1] else market
         self.universe, self.pasteurized, self._memory = universe, pasteurized, memory

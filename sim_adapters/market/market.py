@@ -198,7 +198,7 @@ class Market:
     def _require(self, name: str, *, vector: bool) -> None:
         field = self.contents.fields.get(name)
         if not field or not self._count(name):
-            raise UsageError(f"The market {self.name} has no field {name!r}. `agonalpha data info` lists its fields.")
+            raise UsageError(f"The market {self.name} has no field {name!r}. `data info` lists its fields.")
         if (field.kind == "VECTOR") != vector:
             raise UsageError(f"The field {name} is a {field.kind}, which cannot be read that way.")
 

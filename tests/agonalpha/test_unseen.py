@@ -26,7 +26,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 def searched(folder, market, nodes=1, **simulator):
     config = {"run": folder, "workers": 1, "budget": {"nodes": nodes}, "tournament": {"candidates": 2}, "seeds": ["a"]}
-    return asyncio.run(agonalpha.search(config | {"simulator": {"market": market, "threads": 1} | simulator}))
+    own = {"market": market, "threads": 1, "cost_bps": 0}
+    return asyncio.run(agonalpha.search(config | {"simulator": own | simulator}))
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +90,32 @@ def test_a_later_run_says_that_its_validation_period_was_read(market, tmp_path, 
             f"The validation period had been read before, by `{kind if ' ' in kind else 'simulate'}`"
         )
         assert "never saw" not in run.findings()["verdict"]
+
+
+def test_significance_rests_only_on_days_that_nobody_had_read(run, market, tmp_path):
+    def tested(opened):
+        found = opened.findings()
+        return next(row for row in found["alphas"] if row["node"] == "0001"), found["verdict"]
+
+    before, period = tested(run)[0], open_market(market).periods().validation
+    assert before["significant"]
+    middle = open_market(market).dates[period.stop - 41].item()
+    agonalpha.simulate("a", market, end=middle)
+    with searched(tmp_path / "half", market) as half:
+        row, verdict = tested(half)
+        assert (row["validation"]["unread_days"], "less the days that had been read" in verdict) == (40, True)
+        assert 1 > row["validation"]["p_value"] > before["validation"]["p_value"]
+    agonalpha.simulate("a", market, end=period.last)
+    with searched(tmp_path / "whole", market) as whole:
+        row, verdict = tested(whole)
+        assert (row["significant"], row["validation"]["net_sharpe"]) == (False, before["validation"]["net_sharpe"])
+        assert (whole.findings()["portfolio"]["significant"], verdict[:33]) == (
+            False,
+            "Nothing can be called significant",
+        )
+    with searched(run.path, market, nodes=2) as resumed:
+        assert tested(resumed)[0]["validation"]["p_value"] == before["validation"]["p_value"]
+    assert not any(outcome.problems for outcome in verify(run.path, resimulate=True))
 
 
 def test_an_opened_hold_out_is_told_to_other_runs_and_a_read_after_a_search_spoils_only_that(run, market, tmp_path):

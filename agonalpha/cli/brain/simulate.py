@@ -152,7 +152,7 @@ def super_alpha(
     async def plan(simulator: "BrainSimulator") -> "Plan":
         allowed = await simulator.account.allowed()
         if "CONSULTANT" not in simulator.session.login.permissions:
-            raise UsageError("SuperAlphas need a consultant's account. `sim serve --consultant` has one.")
+            raise UsageError("SuperAlphas need a consultant's account. `sim serve` has one with --consultant.")
         defaults = {name: value for name, value in SUPER_DEFAULTS.items() if name in allowed.entries}
         settings = settings_grid(allowed, {**defaults, **simulator.options.settings}, varied)
         selections = read_template(selection, None).expand()
@@ -263,7 +263,7 @@ def _report(config: "Config", sweep: "Sweep", counts: Mapping[str, Any], manner:
         emit({**counts, "alphas": rows, "refused": refusals, "left": len(sweep.left)})
     elif entries:
         draw_entries(shown := entries[: manner.top or None], significant)
-        say(f"\n{len(shown):,} of {len(entries):,} alphas; * holds up on its test period. See `brain alphas --best`.")
+        say(f"\n{len(shown):,} of {len(entries):,} alphas; * holds up on its test period. `brain alphas` has all.")
     for refusal in refusals[:REFUSALS_SHOWN]:
         note(f"Refused: {refusal['expression']}: {refusal['message']}")
     if len(refusals) > REFUSALS_SHOWN:

@@ -106,7 +106,7 @@ def splice(
             scale[row:, column] /= np.float64(false_by)
             link[column] /= false_by
     if missed := [move for cell, move in (kept | forced).items() if cell not in seen]:
-        raise UsageError(f"There is no such move to keep or splice: {missed[0]}. `data info --json` lists the moves.")
+        raise UsageError(f"There is no such move to keep or splice: {missed[0]}. `data info` lists them with --json.")
     return done
 
 

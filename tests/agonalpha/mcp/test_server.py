@@ -93,7 +93,7 @@ async def test_a_real_client_completes_a_node_and_sees_no_day_past_the_search_pe
 async def test_a_task_outlives_a_restart_and_a_bad_answer_loses_nothing(tmp_path, toy):
     async with serving(tmp_path) as call:
         revise = await reply(call, await call("next_task"), {"candidates": ["a", "b"]})
-    with pytest.raises(StopError, match="`agonalpha mcp` serves this run"):
+    with pytest.raises(StopError, match="`mcp` serves this run"):
         await search({"run": tmp_path, "proposer": "agent"})
     async with serving(tmp_path) as call:
         again = await reply(call, revise, "I would rather not.")
