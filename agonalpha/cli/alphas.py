@@ -1,23 +1,22 @@
-"""`agonalpha alphas`, and the summary that ends a search."""
+"""`agonalpha alphas`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, say
-from agonalpha.cli.portfolio import draw_holdings, settings_in_words
+from agonalpha.cli.findings import counted, recommended_table, sharpe_table, trust
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, explain, say, say_steps
+from agonalpha.cli.portfolio import draw_portfolio, settings_in_words
 from agonalpha.cli.tables import check_destination, write_table
 from agonalpha.results import Findings, Status
 from agonalpha.store.records import Json
-from agonalpha.wording import command, costs_in_words
-
-SUMMARY = 5
-"""How many of the library, and of the others, are shown when a search ends."""
+from agonalpha.wording import command, platform_line
 
 MovedOption = Annotated[str | None, typer.Option("--market", help="Where the run's market is, if it has moved.")]
 WeightsOption = Annotated[Path | None, typer.Option(help="Write the portfolio's daily weights to .parquet or .csv.")]
+_INDENT = " " * 4
 
 
 def alphas(
@@ -40,62 +39,7 @@ def alphas(
     if as_json:
         emit(found)
     else:
-        draw_findings(found, status, whole=True)
-        for caveat in found["caveats"]:
-            say(caveat)
-
-
-def draw_findings(found: Findings, status: Status, *, whole: bool = False) -> None:
-    """Print the library, the best others and the portfolio: all of them if `whole`, else the first few."""
-    library = [alpha for alpha in found["alphas"] if alpha["accepted"]]
-    most = None if whole else SUMMARY
-    shown, others = library[:most], found["alphas"][len(library) :][:most]
-    part = f"The best {len(shown)} of the" if len(shown) < len(library) else "The"
-    say(f"\n{part} {len(library)} accepted into the library:" if library else "\nNo alpha was accepted.")
-    _draw_alphas(shown)
-    if others:
-        say("\nThe best that were not accepted:")
-        _draw_alphas(others)
-    if found["portfolio"]:
-        _draw_portfolio(found["portfolio"], whole)
-    if found["recommended"] is not None:
-        _draw_recommended(found["recommended"], most)
-    elif whole and found["order"]:
-        say(f"\nOn BRAIN, submitting in this order admits the most: {' '.join(found['order'])}")
-    if found["alphas"] or found["portfolio"]:
-        is_synthetic = bool(status["platform"] and status["platform"]["synthetic"])
-        synthetic = " The market is synthetic, so they say nothing of real ones." * is_synthetic
-        say(
-            f"\nThese are the best of {status['simulations']:,} simulations, scored {_costs(status)} on the days they "
-            f"were chosen on.{synthetic} "
-            + "".join(
-                f"`{command(status['run'], 'show', it['node'])}` has the first one's evidence."
-                for it in found["alphas"][:1]
-            )
-        )
-    untested = not whole and found["validation"] and found["validation"]["untested"]
-    say(f"\n{found['verdict']}" + f" `{command(status['run'], 'alphas')}` tests them." * bool(untested) + "\n")
-
-
-def _draw_alphas(alphas: Sequence[Json]) -> None:
-    for alpha in alphas:
-        warnings = f", {alpha['warnings']} warning{'s' * (alpha['warnings'] > 1)}" if alpha["warnings"] else ""
-        say(f"  {alpha['node']}  score {alpha['score']:.2f}, {_figures(alpha)}; {settings_in_words(alpha)}{warnings}")
-        closest = alpha["closest"] and f"; closest to {alpha['closest']['node']}, {alpha['closest']['correlation']:.2f}"
-        lines = alpha["expression"], _test(alpha) + (closest or ""), on_brain(alpha), alpha["objection"]
-        for line in filter(None, lines):
-            say(f"        {line}")
-
-
-def _draw_recommended(alphas: Sequence[Json], most: int | None) -> None:
-    if alphas:
-        say(f"\nRecommended: {len(alphas)} hold up on the test period, and can be submitted together in this order.")
-    for alpha in alphas[:most]:
-        whole, test = alpha["whole"], alpha["validation"]
-        figures = (
-            f"Sharpe {whole['sharpe']:.2f} and fitness {whole['fitness']:.2f} in all, test Sharpe {test['sharpe']:.2f}"
-        )
-        say(f"  {alpha['id']}  {figures}; from {alpha['trial']}\n        {alpha['expression']}")
+        draw_findings(found, status)
 
 
 def on_brain(alpha: Json) -> str | None:
@@ -106,34 +50,48 @@ def on_brain(alpha: Json) -> str | None:
     return f"BRAIN's alpha {alpha['alpha_id']}, {'submitted' if alpha['submitted'] else 'not submitted' + failed}"
 
 
-def _draw_portfolio(portfolio: Json, whole: bool) -> None:
-    figures = "not fitted yet" if portfolio["sharpe"] is None else _figures(portfolio["metrics"] or portfolio)
-    say(f"\nThe portfolio: {figures}; {_test(portfolio)}")
-    draw_holdings(portfolio, whole)
+def draw_findings(found: Findings, status: Status) -> None:
+    """Print the listed alphas, the portfolio, and how far they can be trusted."""
+    listed, portfolio = found["alphas"], found["portfolio"]
+    if status["platform"]:
+        say(platform_line(status["platform"]))
+    if listed or portfolio:
+        others = f", and the best {len(listed) - status['accepted']} others" * (len(listed) > status["accepted"])
+        say(f"{counted(status['accepted'], 'accepted alpha')}{others}, of {status['simulations']:,} simulations.\n")
+        lines = sharpe_table(found, listed, wide=True)
+        say("\n".join(lines[: 2 + bool(portfolio)]))
+        for line, alpha in zip(lines[2 + bool(portfolio) :], listed, strict=True):
+            say(f"{line}\n{_INDENT}{alpha['expression']}")
+            for remark in _remarks(alpha):
+                explain(remark, _INDENT)
+    if portfolio:
+        say()
+        draw_portfolio(portfolio)
+    _draw_order(found)
+    say()
+    for text in trust(status, found):
+        explain(text)
+    if listed:
+        say_steps([("The first one's evidence", command(status["run"], "show", listed[0]["node"]))])
 
 
-def _figures(row: Json) -> str:
-    """After costs, where the row has such figures."""
-    net = "net_" * (row.get("net_sharpe") is not None)
-    text = f"net Sharpe {row['net_sharpe']:.2f} (gross {row['sharpe']:.2f})" if net else f"Sharpe {row['sharpe']:.2f}"
-    if "turnover" in row:
-        text += f", turnover {row['turnover']:.0%}, {'net ' * bool(net)}returns {row[f'{net}returns']:.1%}"
-    return text
+def _remarks(alpha: Json) -> Iterator[str]:
+    closest = alpha["closest"] and f"closest to {alpha['closest']['node']} ({alpha['closest']['correlation']:.2f})"
+    warnings = alpha["warnings"] and counted(alpha["warnings"], "warning")
+    yield "; ".join(filter(None, (settings_in_words(alpha), closest, warnings)))
+    if not alpha["accepted"]:
+        yield f"Not accepted: {alpha['objection']}" if alpha["objection"] else "Not accepted"
+    if standing := on_brain(alpha):
+        yield standing
 
 
-def _costs(status: Status) -> str:
-    platform: Json = dict(status["platform"] or {})
-    if platform.get("score_by") != "NET_SHARPE":
-        return "before costs"
-    return f"after costs of {costs_in_words(platform)}"
-
-
-def _test(row: Json) -> str:
-    if row["deflated_sharpe"] is not None:
-        return f"deflated Sharpe {row['deflated_sharpe']:.2f} after {row['trials']:,} trials (optimistic)"
-    if not (unseen := row["validation"]):
-        return "not tested yet"
-    outcome = "significant" if row["significant"] else "not significant"
-    if "alpha_id" in row:
-        return f"test Sharpe {unseen['sharpe']:.2f} after {row['trials']:,} trials: {outcome}"
-    return f"validation net Sharpe {unseen['net_sharpe']:.2f} after {row['trials']:,} trials: {outcome}"
+def _draw_order(found: Findings) -> None:
+    """What to submit, for a run on BRAIN."""
+    if recommended := found["recommended"]:
+        say(f"\nThese {len(recommended)} hold up on the test period, and can be submitted together.")
+        lines = recommended_table(recommended, expressions=False)
+        say("\n".join(lines[:2]))
+        for line, alpha in zip(lines[2:], recommended, strict=True):
+            say(f"{line}\n{_INDENT}{alpha['expression']}")
+    elif found["order"] and "alpha_id" in found["alphas"][0]:
+        explain(f"\nSubmitting in this order admits the most: {' '.join(found['order'])}")

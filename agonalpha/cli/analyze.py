@@ -9,7 +9,7 @@ import typer
 from agonalpha.cli import data
 from agonalpha.cli import settings as shared
 from agonalpha.cli.expressions import DialectOption, ExpressionArguments, FileOption, read_expressions
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, draw, emit, note, say, table
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, draw, emit, explain, note, say, table
 from agonalpha.cli.tables import check_destination, write_table
 from sim_adapters.errors import RepairError, UsageError
 from sim_adapters.scoring.costs import DEFAULT_COST_BPS
@@ -111,14 +111,15 @@ def _draw(sheet: dict[str, Any]) -> None:
     from agonalpha.tear_sheet.tables import heading, tables
     from sim_adapters.fastexpr.problems import shorten
 
-    say(f"\n{shorten(sheet['name'], 2000)}\n{heading(sheet)}")
+    say(f"\n{shorten(sheet['name'], 2000)}")
+    explain(heading(sheet))
     for each in tables(sheet).values():
         say(f"\n{each.title}")
         draw(table([each.headers[0], *(f">{header}" for header in each.headers[1:])], each.rows))
         if each.note:
-            say(each.note)
+            explain(each.note)
     for warning in sheet["warnings"]:
-        say(f"\nWarning: {warning}")
+        explain(f"\nWarning: {warning}")
 
 
 def _check_files(out: Path | None, daily: Path | None, inputs: list[Path | str | None]) -> None:

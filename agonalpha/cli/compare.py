@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from agonalpha.cli.output import JsonFlag, draw, emit, note, say, table
+from agonalpha.cli.output import JsonFlag, draw, emit, explain, note, say, table
 from agonalpha.store.records import Json
+from sim_adapters.errors import UsageError
 
 
 def compare(
@@ -33,7 +34,6 @@ def compare(
     """Compare schedulers, proposers and baselines at equal budgets, by their net Sharpe on the hold-out."""
     from agonalpha.compare import comparison, report
     from agonalpha.compare.arms import ABLATIONS, USUAL, chosen, terms_for
-    from sim_adapters.errors import UsageError
     from sim_adapters.local.pool import cores
 
     names = USUAL if arms is None else arms.lower().replace(",", " ").split()
@@ -57,7 +57,7 @@ def compare(
         emit(found)
     else:
         say(f"{title}\n")
-        draw(table(report.HEADERS, report.rows(found)))
+        draw(table(["\n".join(header.rsplit(" ", 1)) for header in report.HEADERS], report.rows(found)))
         _explain(found, out)
 
 
@@ -65,18 +65,20 @@ def _explain(found: Json, out: Path) -> None:
     from sim_adapters.market.calendar import DAYS_A_YEAR
 
     sealed = found["holdout"]
-    say(
-        f"\nFigures are Sharpe ratios after {found['cost_bps']:g} bps of costs on the hold-out, {sealed['first']} to "
+    explain(
+        f"\nFigures are Sharpe ratios after {found['cost_bps']:g} bp of costs on the hold-out, {sealed['first']} to "
         f"{sealed['last']}, as means with 95% intervals over the seeds. Differences are from the first arm. The "
         f"intervals leave out the luck of those {sealed['days']:,} days, which moves a Sharpe by about "
         f"{(DAYS_A_YEAR / sealed['days']) ** 0.5:.1f}."
     )
     if found["best_baseline"]:
-        say(f"`Reaches baseline` is the budget from which an arm stays level with the end of {found['best_baseline']}.")
+        explain(
+            f"Reaches baseline is the budget from which an arm stays level with the end of {found['best_baseline']}."
+        )
     if flat := [arm["name"] for arm in found["arms"] if arm["depth"] == 1 and arm["name"] != "root-only"]:
-        say(f"No lineage was extended in {', '.join(flat)}. To compare schedulers, raise --simulations.")
+        explain(f"No lineage was extended in {', '.join(flat)}. To compare schedulers, raise --simulations.")
     if found["synthetic"]:
-        say("The market is synthetic, so this says nothing of real ones.")
+        explain("The market is synthetic, so this says nothing of real ones.")
     else:
-        say("A setting chosen by this table has seen the hold-out, which is then no untouched test of it.")
-    say(f"The plot is {found['plot']}, and every figure is in {out / 'comparison.json'}.")
+        explain("A setting chosen by this table has seen the hold-out, which is then no untouched test of it.")
+    explain(f"The plot is {found['plot']}, and every figure is in {out / 'comparison.json'}.")

@@ -8,7 +8,20 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from agonalpha.cli.output import JsonFlag, draw, emit, note, say, table
+from agonalpha.cli.output import (
+    DEFAULT_FOLDER,
+    JsonFlag,
+    clipped,
+    draw,
+    emit,
+    explain,
+    note,
+    say,
+    say_steps,
+    table,
+    table_lines,
+)
+from agonalpha.wording import command
 from sim_adapters.errors import UsageError
 
 if TYPE_CHECKING:
@@ -105,7 +118,11 @@ def import_(
         append=append,
         same_basis=same_basis,
     )
-    _report(import_market([source.expanduser() for source in sources], out.expanduser(), options), as_json)
+    market = import_market([source.expanduser() for source in sources], out.expanduser(), options)
+    _report(market, as_json, fields=not append)
+    if not as_json and not append and _periods(market):
+        search = command(DEFAULT_FOLDER.with_name(out.resolve().name), "serve", "--market", str(out))
+        say_steps([("Search it", search)])
 
 
 @app.command()
@@ -150,8 +167,8 @@ def add(
 
 @app.command()
 def info(
-    source: Annotated[str | None, typer.Argument(metavar="[MARKET]", help="A market or a file. Default: demo.")] = None,
-    market: Annotated[str | None, typer.Option(help="The same as MARKET.")] = None,
+    source: Annotated[str | None, typer.Argument(help="A market or a file. Default: demo.")] = None,
+    market: Annotated[str | None, typer.Option(help="The same as SOURCE.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show a market's days, periods and fields, and what its import found."""
@@ -164,8 +181,8 @@ def info(
 def extend(
     worldline: Annotated[str, typer.Option(metavar="NAME|FILE", help="A built-in worldline, or a manifest.")],
     out: Annotated[Path, typer.Option(help="A new or empty folder.")],
-    source: Annotated[str | None, typer.Argument(metavar="[MARKET]", help="A market or a file. Default: demo.")] = None,
-    market: Annotated[str | None, typer.Option(help="The same as MARKET.")] = None,
+    source: Annotated[str | None, typer.Argument(help="A market or a file. Default: demo.")] = None,
+    market: Annotated[str | None, typer.Option(help="The same as SOURCE.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Draw other paths between the same anchors.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -207,10 +224,19 @@ def _items(given: list[str] | None) -> list[str]:
     return [item.strip() for text in given or () for item in text.split(",") if item.strip()]
 
 
-def _summary(market: "Market") -> dict[str, Any]:
+def _periods(market: "Market") -> dict[str, dict[str, Any]]:
+    """Empty if the market is too short to search."""
     from sim_adapters.market.periods import MIN_SEALED_AT
 
     periods = dataclasses.asdict(market.periods()) if market.seal() >= MIN_SEALED_AT else {}
+    return {
+        name: {"first": str(period["first"]), "last": str(period["last"]), "days": period["stop"] - period["start"]}
+        for name, period in periods.items()
+        if period
+    }
+
+
+def _summary(market: "Market") -> dict[str, Any]:
     return {
         "name": market.name,
         "synthetic": market.synthetic,
@@ -222,25 +248,21 @@ def _summary(market: "Market") -> dict[str, Any]:
         "holdout_start": str(market.holdout_start),
         "back_adjusted": market.back_adjusted,
         "default_universe": market.default_universe,
-        "periods": {
-            name: {"first": str(period["first"]), "last": str(period["last"]), "days": period["stop"] - period["start"]}
-            for name, period in periods.items()
-            if period
-        },
+        "periods": _periods(market),
         "fields": [dataclasses.asdict(field) for field in market.fields.values()],
         "notes": market.notes,
         "findings": market.contents.record.get("findings", {}),
     }
 
 
-def _report(market: "Market", as_json: bool) -> None:
+def _report(market: "Market", as_json: bool, *, fields: bool = True) -> None:
     summary = _summary(market)
     if as_json:
         for text in market.notes:
             note(text)
         emit(summary)
         return
-    say(
+    explain(
         "{name}: {symbols:,} stocks, {days:,} days from {first_date} to {last_date}, {rows:,} rows with a close.\n"
         "Sealed from {holdout_start}. The default universe is {default_universe}.".format(**summary)
     )
@@ -251,8 +273,10 @@ def _report(market: "Market", as_json: bool) -> None:
         draw(table(["Period", "First", "Last", ">Days"], ([name, *span.values()] for name, span in periods.items())))
     else:
         say("There are too few days before the seal to search this market.")
-    say()
-    fields = ((f.name, f.kind, f"{f.coverage:.0%}", f.description) for f in market.fields.values())
-    draw(table(["Field", "Kind", ">Coverage", "Description"], fields))
+    if fields:
+        rows = ((it.name, it.kind, f"{it.coverage:.0%}", it.description) for it in market.fields.values())
+        say("\n".join(["", *map(clipped, table_lines(["Field", "Kind", ">Coverage", "Description"], rows))]))
     if market.notes:
-        say("".join(f"\n- {text}" for text in market.notes))
+        say()
+    for text in market.notes:
+        explain(text, "- ")

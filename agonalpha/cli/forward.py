@@ -10,16 +10,33 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, console, draw, emit, note, say, table
+from agonalpha.cli.findings import costs_paid, counted, figure, luck_in_words, one_line
+from agonalpha.cli.output import (
+    DEFAULT_FOLDER,
+    JsonFlag,
+    RunOption,
+    VerboseFlag,
+    clipped,
+    console,
+    draw,
+    emit,
+    explain,
+    note,
+    say,
+    say_steps,
+    table,
+    table_lines,
+)
 from agonalpha.cli.tables import check_destination, write_table
 from agonalpha.store.folder import FORWARD
 from agonalpha.store.records import Json
+from agonalpha.wording import command, plain
 from sim_adapters.errors import UsageError
 
 if TYPE_CHECKING:
     from agonalpha.forward.loop import Progress, Watch
 
-MEMBERS_SHOWN, PROBLEMS_SHOWN = 15, 3
+MEMBERS_SHOWN, PROBLEMS_SHOWN = 8, 3
 _LINE_EVERY = 5.0
 """Seconds between two lines of progress, where standard error is no terminal."""
 
@@ -48,6 +65,7 @@ def forward(
     trader: Trader = None,
     weights: Annotated[Path | None, typer.Option(help="Write the weights held to .parquet or .csv.")] = None,
     ledger: Annotated[Path | None, typer.Option(help="Write each day's fills and decision to .jsonl.")] = None,
+    verbose: VerboseFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Trade a run through history, one day at a time. Sealed days count as an opening. Repeat it to resume."""
@@ -68,7 +86,18 @@ def forward(
         with replacing(ledger) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
             file.writelines(f"{json.dumps(line)}\n" for line in done.ledger())
         note(f"Wrote {ledger}")
-    (emit if as_json else _draw_forward)(done.summary)
+    if as_json:
+        emit(done.summary)
+    else:
+        _draw_forward(done.summary, run)
+        shared = _typed(config, market=market, **keys, screener=screener, trader=trader)
+        stressed = _typed(config, market=market, preset=preset, every=every, screener=screener, trader=trader)
+        say_steps(
+            [
+                ("Try it in invented futures", command(run, "stress", *stressed)),
+                ("Get the next close's weights", command(run, "positions", *shared)),
+            ]
+        )
     raise typer.Exit(not done.summary["audit"]["ok"])
 
 
@@ -90,6 +119,7 @@ def stress(
     screener: Screener = None,
     trader: Trader = None,
     out: Annotated[Path | None, typer.Option(help="The chart's file.  [default: RUN/forward/stress.svg]")] = None,
+    verbose: VerboseFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Trade a run through synthetic futures of its market. It opens no hold-out."""
@@ -106,6 +136,12 @@ def stress(
         draft.write_text(done.chart(), encoding="utf-8")
     note(f"Wrote {chart}")
     raise typer.Exit(not all(row["audit"]["ok"] for row in done.summary["worldlines"]))
+
+
+def _typed(config: Path | None, **options: object) -> list[str]:
+    """The words that give another command the same loop."""
+    given = (word for name, value in options.items() if value is not None for word in (f"--{name}", str(value)))
+    return [*([str(config)] if config else []), *given]
 
 
 def inputs_of_loop(run: Path, *given: Path | str | None) -> list[Path | str | None]:
@@ -135,8 +171,6 @@ def loop_progress() -> "Iterator[Watch]":
     if sys.stderr.isatty():
         from rich.text import Text
 
-        from agonalpha.wording import plain
-
         with console(stderr=True).status("Loading") as status:
             yield lambda at: status.update(Text(plain(words(at))))
         return
@@ -144,47 +178,55 @@ def loop_progress() -> "Iterator[Watch]":
 
     def show(at: "Progress") -> None:
         nonlocal shown
-        if at.doing != "trading" or at.done == at.days or time.monotonic() - shown > _LINE_EVERY:
+        if at.done == at.days or time.monotonic() - shown > _LINE_EVERY:
             note(words(at))
             shown = time.monotonic()
 
     yield show
 
 
-def _draw_forward(found: Json) -> None:
+def _draw_forward(found: Json, run: Path) -> None:
+    from agonalpha.store.reader import stored_meta
+
     period, settings, done = found["period"], found["settings"], found["activity"]
     refits = f"refitted every {settings['refit']} days" if settings["refit"] else "never refitted"
     how = "under the contract of FORESIGHT-9" if settings["preset"] == "foresight" else refits
-    say(f"{found['market']}, {period['first']} to {period['last']}, {how}.")
-    say(f"All figures are after costs of {found['cost_bps']:g} bps of each dollar traded.\n")
+    explain(f"{found['market']}, {period['first']} to {period['last']}, {how}.")
+    say()
     books = [found, found["frozen"], found["reference"]]
     years = zip(
         *([*book["yearly"], book] if book else [None] * (len(found["yearly"]) + 1) for book in books), strict=True
     )
-    headers = ["", ">Sharpe", ">Returns", ">Drawdown", ">Traded"]
-    headers += [f">{name} {figure}" for name in ("Frozen", "Reference") for figure in ("Sharpe", "returns")]
+    headers = ["", ">Days", ">Net\nSharpe", ">Net\nreturns", ">Drawdown", ">Traded\na day"]
+    headers += [f">{name}\n{what}" for name in ("Frozen", "Reference") for what in ("Sharpe", "returns")]
     rows = (
         [
             own.get("year", "All"),
-            *_cells(own, "net_sharpe", "net_returns", "drawdown", "traded"),
+            *_cells(own, "days", "net_sharpe", "net_returns", "drawdown", "traded"),
             *(cell for other in others for cell in _cells(other, "net_sharpe", "net_returns")),
         ]
         for own, *others in years
     )
     draw(table(headers, rows))
-    say("\nFrozen is the run's portfolio and costs, as in `holdout`. The reference is the universe in equal weights.")
+    terms = {} if settings["preset"] == "foresight" else dict(stored_meta(run)["platform"])
+    explain(
+        f"\nAll figures pay {costs_paid(terms | {'cost_bps': found['cost_bps']})}. Returns are a year's. Frozen is the "
+        "run's portfolio without refits, and the reference is the universe in equal weights. "
+        + luck_in_words(found["days"])
+    )
     _draw_members(found["members"])
-    say(
-        f"\n{done['placed']:,} proposals were placed, {done['skipped']:,} skipped and {done['failed']:,} failed. "
-        f"The exchange refused {done['refused_orders']:,} orders. Refits: {done['refits']}. Nodes mined: "
-        f"{done['mined']}. Admissions: {done['admissions']}. Evictions: {done['evictions']}."
+    explain(
+        f"\nDecisions: {done['placed']:,} placed, {done['skipped']:,} skipped, {done['failed']:,} failed. "
+        f"The exchange refused {counted(done['refused_orders'], 'order')}. {counted(done['refits'], 'refit')}, with "
+        f"{counted(done['mined'], 'node')} mined, {counted(done['admissions'], 'admission')} and "
+        f"{counted(done['evictions'], 'eviction')}."
     )
     _draw_troubles(found, "")
     if found["audit"]["ok"]:
         say(f"The audit passed: library, ensemble and holdings agree at all {found['audit']['decisions']:,} decisions.")
     say(f"Openings of the hold-out so far: {len(found['holdout']['openings'])}. Journal: {found['journal']}")
     for caveat in found["caveats"]:
-        say(caveat)
+        explain(caveat)
 
 
 def _draw_members(members: list[Json]) -> None:
@@ -192,29 +234,27 @@ def _draw_members(members: list[Json]) -> None:
         say("\nNo signal was ever admitted.")
         return
     shown, decayed = members[:MEMBERS_SHOWN], sum(row["decayed"] for row in members)
-    say(
-        f"\n{len(shown)} of {len(members)} signals, of which {decayed} have decayed. ICs are daily rank correlations.\n"
-    )
+    say(f"\n{len(shown)} of {counted(len(members), 'signal')}, the search's own first. In all, {decayed} have decayed.")
     rows = (
         [
-            row["name"],
             *_cells(row, "weight", "promised_ic", "ic", "recent_ic"),
-            ", ".join(filter(None, ("decayed" * row["decayed"], row["evicted"] and f"evicted {row['evicted']}"))),
-            row["expression"],
+            f"evicted {row['evicted']}" if row["evicted"] else "decayed" * row["decayed"],
+            one_line(row["expression"]),
         ]
         for row in shown
     )
-    draw(table(["Signal", ">Weight", ">Promised IC", ">Since", ">Last year", "", "Expression"], rows))
+    headers = [">Weight", ">Promised\nrank IC", ">Rank IC\nsince", ">In the\nlast year", "", "Expression"]
+    say("\n".join(map(clipped, table_lines(headers, rows))))
 
 
 def _draw_troubles(found: Json, where: str) -> None:
     audit = found["audit"]
     if audit["without_ensemble"]:
-        say(f"{where}{audit['without_ensemble']:,} decisions had no ensemble, so the book held no view.")
+        explain(f"{where}{audit['without_ensemble']:,} decisions had no ensemble, so the book held no view.")
     for failure in found["failures"][:PROBLEMS_SHOWN]:
-        say(f"{where}{failure['date']}: the stage {failure['stage']} failed, so no order went. {failure['reason']}")
+        explain(f"{where}{failure['date']}: the stage {failure['stage']} failed, so no order went. {failure['reason']}")
     for problem in audit["problems"][:PROBLEMS_SHOWN]:
-        say(f"{where}{problem['date']}: the audit FAILED. {problem['message']}")
+        explain(f"{where}{problem['date']}: the audit FAILED. {problem['message']}")
 
 
 def _draw_stress(found: Json) -> None:
@@ -224,16 +264,16 @@ def _draw_stress(found: Json) -> None:
 
     rows = [[row["name"], *cells(row), "ok" if row["audit"]["ok"] else "FAILED"] for row in found["worldlines"]]
     rows += [[f"The {name}", *cells(found[name]), ""] for name in ("median", "worst") if len(found["worldlines"]) > 1]
-    say("Returns are a year, after costs. The reference is the universe in equal weights.\n")
-    headers = ["Synthetic worldline", ">Returns", ">Drawdown", ">Sharpe", ">Reference returns", ">Reference drawdown"]
-    draw(table([*headers, "Audit"], rows))
-    say()
+    headers = [">Net\nreturns", ">Drawdown", ">Net\nSharpe", ">Reference\nreturns", ">Reference\ndrawdown"]
+    draw(table(["Synthetic worldline", *headers, "Audit"], rows))
+    say("\nReturns are a year's, after costs. The reference is the universe in equal weights.")
     for row in found["worldlines"]:
         _draw_troubles(row, f"{row['name']}, ")
     for caveat in found["caveats"]:
-        say(caveat)
+        explain(caveat)
 
 
 def _cells(row: Json | None, *keys: str) -> list[str | None]:
-    shapes = {"net_sharpe": ".2f", "weight": "+.3f"} | dict.fromkeys(("promised_ic", "ic", "recent_ic"), "+.4f")
-    return [None if not row or row[key] is None else format(row[key], shapes.get(key, ".1%")) for key in keys]
+    shapes = {"net_sharpe": ".2f", "weight": "+.1%", "days": ","}
+    shapes |= dict.fromkeys(("promised_ic", "ic", "recent_ic"), "+.4f")
+    return [figure(row, key, shapes.get(key, ".1%")) for key in keys]

@@ -1,25 +1,28 @@
 """`agonalpha holdout`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from agonalpha.cli.alphas import MovedOption, WeightsOption
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, say, table
+from agonalpha.cli.findings import SYNTHETIC, costs_paid, figure, luck_in_words
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, explain, say, say_steps, table
+from agonalpha.cli.portfolio import active_in_words
 from agonalpha.cli.tables import check_destination, write_table
 from agonalpha.results import HoldoutScores
 from agonalpha.store.records import Json
+from agonalpha.wording import command
 
-_HEADERS = (
-    "",
-    ">Net Sharpe",
-    ">In search",
-    ">Net returns",
-    ">Gross Sharpe",
-    ">Gross returns",
-    ">Turnover",
-    ">Drawdown",
-)
+_COLUMNS = {
+    ">Net\nSharpe": ("net_sharpe", ".2f"),
+    ">Was in\nsearch": ("search_net_sharpe", ".2f"),
+    ">Net\nreturns": ("net_returns", ".1%"),
+    ">Gross\nSharpe": ("sharpe", ".2f"),
+    ">Gross\nreturns": ("returns", ".1%"),
+    ">Turnover": ("turnover", ".1%"),
+    ">Drawdown": ("drawdown", ".1%"),
+}
 
 
 def holdout(
@@ -44,40 +47,39 @@ def holdout(
         found, daily_weights = open_holdout(opened.reader, cost_bps, market)
         if weights:
             write_table(daily_weights(), weights)
-    (emit if as_json else _draw)(found)
+        platform = dict(opened.platform or {})
+    if as_json:
+        emit(found)
+    else:
+        _draw(found, run, platform)
 
 
-def _draw(found: HoldoutScores) -> None:
-    from sim_adapters.market.calendar import DAYS_A_YEAR
-
-    period, rivals = found["period"], found["equal_weight"]
+def _draw(found: HoldoutScores, run: Path, platform: Json) -> None:
+    period, rivals, portfolio = found["period"], found["equal_weight"], found["combined"]
     if not period or not rivals:
         say("The run has no alpha to score, so the hold-out stays sealed.")
         return
     rows = [
-        ("The portfolio", found["combined"]),
-        ("Its members, equally weighted", rivals["members"]),
-        ("All stocks, long and equally weighted", rivals["stocks"]),
+        ("The portfolio", portfolio),
+        ("Its members, equal weights", rivals["members"]),
+        ("All stocks, long", rivals["stocks"]),
         *((row["node"] + " (not accepted)" * (not row["accepted"]), row) for row in found["alphas"]),
     ]
-    say(f"The hold-out, {period['first']} to {period['last']}. Net figures pay {found['cost_bps']:g} bps of trades.\n")
-    draw(table(_HEADERS, (_cells(name, row) for name, row in rows if row)))
-    if "information_ratio" in (held := found["combined"] or {}):
-        active = (
-            f"active returns of {held['active_returns']:.1%}, an information ratio of {held['information_ratio']:.2f}"
-        )
-        say(f"\nAgainst the universe and after costs, the long-only portfolio has {active}.")
-    count, luck = len(found["holdout"]["openings"]), (DAYS_A_YEAR / period["days"]) ** 0.5
-    say(
-        f"\nOver {period['days']:,} days luck alone moves a Sharpe by about {luck:.1f}. "
-        f"The run keeps this as opening {count}, and looking again adds none. "
+    say(f"The hold-out of {platform['name']}, {period['first']} to {period['last']}.\n")
+    cells = ([name, *(figure(row, *column) for column in _COLUMNS.values())] for name, row in rows if row)
+    draw(table(["", *_COLUMNS], cells))
+    luck = luck_in_words(period["days"])
+    say()
+    if portfolio and "information_ratio" in portfolio:
+        explain(f"The long-only portfolio had {active_in_words(portfolio)}. {luck}")
+    else:
+        explain(f"The portfolio had a net Sharpe of {portfolio['net_sharpe']:.2f}. {luck}" if portfolio else luck)
+    explain(f"Net figures pay {costs_paid(platform | {'cost_bps': found['cost_bps']})}.")
+    explain(
+        f"The run keeps this as opening {len(found['holdout']['openings'])}, and looking again adds none. "
         "An alpha chosen by this table has no unseen days left."
     )
-    for caveat in found["caveats"]:
-        say(caveat)
-
-
-def _cells(name: str, row: Json) -> list[str | None]:
-    shapes = {"net_sharpe": ".2f", "search_net_sharpe": ".2f", "net_returns": ".1%", "sharpe": ".2f"}
-    shapes |= dict.fromkeys(("returns", "turnover", "drawdown"), ".1%")
-    return [name, *(None if row.get(key) is None else format(row[key], shape) for key, shape in shapes.items())]
+    for caveat in [SYNTHETIC] * platform["synthetic"] + found["caveats"]:
+        explain(caveat)
+    if portfolio:
+        say_steps([("Trade these days with yearly refits", command(run, "forward"))])

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agonalpha.cli.output import say
+from agonalpha.cli.output import VerboseFlag, say
 
 
 class AgentRole(StrEnum):
@@ -31,6 +31,7 @@ def mcp(
     ] = None,
     allow_submit: Annotated[bool, typer.Option("--allow-submit", help="Let the agent submit to BRAIN.")] = False,
     skill: Annotated[bool, typer.Option("--skill", help="Print the skill file for agents, and end.")] = False,
+    verbose: VerboseFlag = False,
 ) -> None:
     """Serve an agent over MCP, on standard input and output.
 

@@ -3,7 +3,10 @@
 import errno
 import json
 import os
+import re
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +19,7 @@ from agonalpha.wording import plain
 from sim_adapters.errors import StopError
 
 if TYPE_CHECKING:
-    from rich.console import Console, RenderableType
+    from rich.console import Console
     from rich.table import Table
 
 
@@ -32,6 +35,22 @@ def require_run(folder: Path) -> Path:
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 RunOption = Annotated[Path, typer.Option("--run", help="The run folder.", callback=require_run)]
 DEFAULT_FOLDER = Path(DEFAULT_RUN)
+WIDTH = 100
+"""Sentences are wrapped at so many columns, or at those of a narrower terminal."""
+Step = tuple[str, str]
+"""Something to do next, and the command that does it."""
+
+
+def _show_logs(asked: bool) -> None:
+    if asked:
+        from agonalpha.logs import show_logs
+
+        show_logs()
+
+
+VerboseFlag = Annotated[
+    bool, typer.Option("--verbose", callback=_show_logs, help="Show the log, with every step, on standard error.")
+]
 
 
 def say(text: str = "") -> None:
@@ -43,6 +62,44 @@ def note(text: str) -> None:
     """A line of progress or a warning, on standard error. If nobody reads that any more, the work goes on."""
     with unless_closed(sys.stderr):
         print(plain(text), file=sys.stderr, flush=True)
+
+
+def explain(text: str, label: str = "") -> None:
+    """Sentences of the result, wrapped."""
+    say("\n".join(wrapped(text, label)))
+
+
+def warn(text: str) -> None:
+    """Sentences on standard error, wrapped."""
+    note("\n".join(wrapped(text)))
+
+
+def say_steps(steps: Iterable[Step]) -> None:
+    """End a printout with what to do next."""
+    say("\n".join(["", "What to do next", *step_lines(steps)]))
+
+
+def step_lines(steps: Iterable[Step]) -> list[str]:
+    """Each command ends its line, and is never cut or wrapped, so that it can be copied."""
+    listed = list(steps)
+    return [f"  {purpose:{max(len(it) for it, _ in listed)}}  {typed}" for purpose, typed in listed]
+
+
+def wrapped(text: str, label: str = "") -> list[str]:
+    """The text's lines, the first after `label` and the others indented as far. A `command` stays on one line."""
+    joined = re.sub(r"`[^`\n]*`", lambda span: span.group().replace(" ", "\0"), plain(text))
+    wrapper = textwrap.TextWrapper(_columns(), label, " " * len(label), break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for part in joined.splitlines() for line in wrapper.wrap(part) or [""]]
+
+
+def clipped(line: str) -> str:
+    """The line, cut to the width if it is longer."""
+    line, width = plain(line), _columns()
+    return line if len(line) <= width else f"{line[: width - 3]}..."
+
+
+def _columns() -> int:
+    return min(WIDTH, max(shutil.get_terminal_size((WIDTH, 0)).columns, 40))
 
 
 @contextmanager
@@ -69,9 +126,19 @@ def console(*, stderr: bool = False) -> "Console":
     return Console(file=stream, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 200)
 
 
-def draw(renderable: "RenderableType") -> None:
-    """Print a table or a panel on standard output."""
-    console().print(renderable)
+def draw(drawn: "Table") -> None:
+    """Print a table on standard output."""
+    with (screen := console()).capture() as captured:
+        screen.print(drawn)
+    print("\n".join(map(str.rstrip, captured.get().splitlines())), flush=True)
+
+
+def table_lines(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """The lines of a `table` in which no cell is wrapped."""
+    from rich.console import Console
+
+    lines = Console(markup=False, emoji=False, width=10**6).render_lines(table(headers, rows), pad=False)
+    return ["".join(segment.text for segment in line).rstrip() for line in lines]
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":

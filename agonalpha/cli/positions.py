@@ -7,11 +7,25 @@ from typing import Annotated
 import typer
 
 from agonalpha.cli import forward as loop
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, note, say, table
+from agonalpha.cli.findings import counted
+from agonalpha.cli.output import (
+    DEFAULT_FOLDER,
+    JsonFlag,
+    RunOption,
+    VerboseFlag,
+    draw,
+    emit,
+    explain,
+    note,
+    say,
+    table,
+    warn,
+)
+from agonalpha.cli.tables import check_destination
 from agonalpha.store.records import Json
 from agonalpha.wording import as_text
 
-SHOWN = 10
+SHOWN = 5
 """How many of the first rows, and of the last, the terminal shows of a long table."""
 _POSITION_KEYS = ("symbol", "weight")
 _ORDER_KEYS = ("symbol", "shares", "held", "after", "price", "value")
@@ -35,10 +49,10 @@ def positions(
     nodes: loop.Nodes = None,
     screener: loop.Screener = None,
     trader: loop.Trader = None,
+    verbose: VerboseFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Give the target for the next close, and the orders that reach it. It shows no performance, and opens nothing."""
-    from agonalpha.cli.tables import check_destination
     from agonalpha.forward.positions import positions as next_positions
 
     if out:
@@ -65,7 +79,7 @@ def positions(
         _write(found, out)
     (emit if as_json else _draw)(found)
     for warning in found["warnings"]:
-        note(warning)
+        warn(warning)
     raise typer.Exit(bool(found["decision"] and found["decision"]["failed"]))
 
 
@@ -91,29 +105,29 @@ def _write(found: Json, path: Path) -> None:
 def _draw(found: Json) -> None:
     held, orders, age = found["positions"], found["orders"], found["age_days"]
     longs, shorts = ([row["weight"] for row in held if row["weight"] * side > 0] for side in (1, -1))
-    when = f" ({age:,} day{'s' * (age != 1)} ago)" if age >= 0 else ""
+    when = f" ({counted(age, 'day')} ago)" if age >= 0 else ""
     say(f"{found['market']}, after the close of {found['as_of']}{when}. The target for the next close:")
     say(f"{len(longs):,} long with {sum(longs):.1%} of the book, {len(shorts):,} short with {abs(sum(shorts)):.1%}.")
     if not (decision := found["decision"]):
         say("No decision is due at this close, so the loop places no order.")
     elif decision["outcome"] == "skipped":
-        say(f"The loop places no order: {decision['reason']}.")
-    _draw_ends(
-        ["Symbol", ">Weight", ""], [[it["symbol"], f"{it['weight']:.3%}", "halted" * it["halted"]] for it in held]
-    )
-    if orders is not None:
-        say(f"\n{len(orders):,} orders, worth {sum(abs(it['value'] or 0) for it in orders):,.0f} at the last prices.")
-        rows = [
-            [
-                it["symbol"],
-                f"{it['shares']:+,}",
-                f"{it['held']:,}",
-                f"{it['after']:,}",
-                it["price"] and f"{it['price']:g}",
-            ]
-            for it in sorted(orders, key=lambda it: -(it["value"] or 0))
+        explain(f"The loop places no order: {decision['reason']}.")
+    if orders is None:
+        rows = [[it["symbol"], f"{it['weight']:.2%}", "halted" * it["halted"]] for it in held]
+        _draw_ends(["Symbol", ">Weight", ""], rows)
+        say("For orders in shares, add --capital, and --holdings if you hold any.")
+        return
+    say(f"{len(orders):,} orders, worth {sum(abs(it['value'] or 0) for it in orders):,.0f} at the last prices.")
+    targets = {it["symbol"]: it for it in held}
+    rows = [
+        [
+            *(it["symbol"], f"{it['shares']:+,}", f"{it['held']:,}", f"{it['after']:,}"),
+            *(it["price"] and f"{it['price']:g}", f"{target['weight']:.2%}", "halted" * target["halted"]),
         ]
-        _draw_ends(["Symbol", ">Shares", ">Held", ">After", ">Price"], rows)
+        for it in sorted(orders, key=lambda it: -(it["value"] or 0))
+        for target in [targets.get(it["symbol"], {"weight": 0, "halted": False})]
+    ]
+    _draw_ends(["Symbol", ">Order", ">Held", ">After", ">Price", ">Target", ""], rows)
 
 
 def _draw_ends(headers: list[str], rows: list[list[str]]) -> None:

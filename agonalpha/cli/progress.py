@@ -11,7 +11,8 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from agonalpha.cli.output import console, note, table
+from agonalpha.cli.findings import counted, one_line
+from agonalpha.cli.output import clipped, console, note, table, wrapped
 from agonalpha.config.model import Config
 from agonalpha.store.writer import Watcher
 from agonalpha.wording import plain
@@ -22,22 +23,20 @@ WORKERS_SHOWN = 12
 def _line(event: Mapping[str, Any], config: Config, waits: dict[str, float]) -> str | None:
     match event["type"]:
         case "start":
-            workers = f"{event['workers']} worker{'s' * (event['workers'] > 1)}"
+            workers = counted(event["workers"], "worker")
             if config.simulator.kind == "brain":
                 return f"Searching {event['platform']} at {config.simulator.url} with {workers}."
             return f"Searching {event['platform']} with {workers}. After an install, kernels are compiled first."
         case "complete":
             outcome = "accepted" if event["accepted"] else "fabricated" if event["fabricated"] else ""
-            found = ": ".join(filter(None, (event["objection"], event["expression"])))
-            return f"{event['node']}  score {event['score']:5.2f}  {outcome:10}  {found}"
+            found = one_line(event["expression"] or event["objection"] or "")
+            return clipped(f"{event['node']}  score {event['score']:5.2f}  {outcome:8}  {found}")
         case "discard":
-            return f"{event['node']}  discarded: {event['reason']}"
-        case "replace":
-            return f"{event['node']}  {event['objection']}"
+            return clipped(f"{event['node']}  discarded: {one_line(event['reason'])}")
         case "wait":
             return _wait(event, waits)
         case "notice":
-            return str(event["message"])
+            return "\n".join(wrapped(event["message"]))
     return None
 
 
@@ -66,9 +65,8 @@ def progress(config: Config) -> Iterator[Watcher]:
             if event["type"] == "progress":
                 live.update(_panel(event, config, time.monotonic() - began), refresh=True)
             elif line := _line(event, config, waits):
-                done = event["type"] == "complete"
                 style = "green" if event.get("accepted") else ""
-                live.console.print(Text(plain(line), style), no_wrap=done, overflow="ellipsis")
+                live.console.print(Text(plain(line), style), soft_wrap=True)
 
         live.refresh()
         yield watch

@@ -10,17 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agonalpha.cli.init import note_unread
-from agonalpha.cli.output import JsonFlag, emit, note, say, unless_closed
+from agonalpha.cli.output import JsonFlag, VerboseFlag, emit, note, unless_closed
 from agonalpha.cli.view import PortOption
-from agonalpha.wording import command
 from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
 if TYPE_CHECKING:
     from agonalpha.config.model import Config
     from agonalpha.web.hosting import Dashboard
-
-SHOWN = 3
-"""A search that accepted fewer alphas ends with its best others too, up to this many in all."""
 
 
 def serve(
@@ -53,7 +49,7 @@ def serve(
     preset: Annotated[str | None, typer.Option(help="`paper` is the published method.")] = None,
     port: PortOption = None,
     no_web: Annotated[bool, typer.Option("--no-web", help="Serve no dashboard.")] = False,
-    verbose: Annotated[bool, typer.Option("--verbose", help="Show the log, with every step of every node.")] = False,
+    verbose: VerboseFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a search, or resume one, until its budget is spent. Ctrl-C stops it without loss."""
@@ -80,11 +76,8 @@ def serve(
         if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):  # nohup
             signal.signal(getattr(signal, name), lambda number, _: stops.append(number))
     from agonalpha.config.loading import load_config
-    from agonalpha.logs import show_logs
     from agonalpha.web.hosting import Dashboard
 
-    if verbose:
-        show_logs()
     loaded = load_config(config, flags)
     if config is None:
         note_unread("serve")
@@ -126,8 +119,7 @@ def _search(config: "Config", dashboard: "Dashboard | None", stops: list[int]) -
 
 
 def _report(folder: Path, as_json: bool) -> None:
-    from agonalpha.cli.alphas import draw_findings
-    from agonalpha.cli.status import draw_status
+    from agonalpha.cli.summary import draw_summary
     from agonalpha.run import open_run
     from agonalpha.store.reader import stored_meta
 
@@ -141,9 +133,4 @@ def _report(folder: Path, as_json: bool) -> None:
     if as_json:
         emit({**status, **findings})
     else:
-        best = [
-            it for place, it in enumerate(findings["alphas"]) if place < SHOWN or it["accepted"] or it["significant"]
-        ]
-        draw_findings(findings | {"alphas": best}, status)
-        draw_status(status)
-        say(f"More         `{command(folder, 'alphas')}`, or `{command(folder, 'view')}` for the dashboard")
+        draw_summary(status, findings)

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agonalpha.cli.alphas import on_brain
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, note, say, table
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, explain, say, table, warn
+from agonalpha.cli.portfolio import settings_in_words
 from agonalpha.cli.records import draw_record
+from agonalpha.store.records import Json
 from agonalpha.wording import amount, platform_line, reasons
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ def show(
             return
         row, artifact, platform = opened.node(node), opened.artifact(node), opened.platform
         caveats, meta = opened.caveats(), opened.reader.meta()
+        listed = {} if as_json else {it["node"]: it for it in opened.findings(test=False)["alphas"]}
         brain = AccountView(opened.reader, meta).of_node(row["id"]) if row["winner"] and is_on_brain(meta) else {}
     if as_json:
         parts = {part: artifact and getattr(artifact, part).model_dump(mode="json") for part in ("report", "review")}
@@ -42,7 +45,7 @@ def show(
         )
         return
     for caveat in caveats:
-        note(caveat)
+        warn(caveat)
     outcome = row["status"] if row["score"] is None else f"score {row['score']:.2f}, reward {row['reward']:.2f}"
     say(f"Node {row['id']}, child of {row['parent']}: {outcome}")
     if platform:
@@ -51,9 +54,8 @@ def show(
         say("Accepted into the library." if row["accepted"] else f"Not accepted: {row['objection']}.")
     if brain:
         say(f"{on_brain(brain)}.")
-    if test := brain.get("validation"):
-        outcome = "significant" if brain["significant"] else "not significant"
-        say(f"Sharpe {test['sharpe']:.2f} in the test period: {outcome}. The figures below are of the days before it.")
+    if row["winner"]:
+        explain(_unseen_days(brain or listed.get(row["id"], {})))
     if steer := row["steer"]:
         if steer["direction"]:
             say(f"Direction: {steer['direction']}")
@@ -66,7 +68,18 @@ def show(
     if row["decision"]:
         say("\nWhy this parent")
         for sentence in reasons(row["decision"]):
-            say(f"  {sentence}")
+            explain(sentence, "  ")
+
+
+def _unseen_days(alpha: Json) -> str:
+    below = "The figures below are of the days that it was chosen on."
+    if not (test := alpha.get("validation")):
+        return f"It has not been tested on unseen days. {below}"
+    outcome = "significant" if alpha["significant"] else "not significant"
+    if "alpha_id" in alpha:
+        return f"Sharpe {test['sharpe']:.2f} in the test period: {outcome}. {below}"
+    sealed = f" In the hold-out: {alpha['holdout']['net_sharpe']:.2f}." if alpha["holdout"] else ""
+    return f"Net Sharpe {test['net_sharpe']:.2f} in the validation period: {outcome}.{sealed} {below}"
 
 
 def _print_calls(calls: "Sequence[ModelCall]", as_json: bool) -> None:
@@ -93,19 +106,20 @@ def _draw_artifact(artifact: "Artifact") -> None:
     report, review = artifact.report, artifact.review
     for part, text in report.prose:
         if text:
-            say(f"\n{part.capitalize()}\n  {text}")
+            say(f"\n{part.capitalize()}")
+            explain(text, "  ")
     if report.winner:
         settings = report.winner.alpha.settings
         say(f"\nAlpha, from {report.winner.trial}\n  {report.winner.alpha.expression}")
-        say(f"  neutralization {settings.neutralization}, decay {settings.decay}, truncation {settings.truncation:g}\n")
+        say(f"  {settings_in_words(dict(settings))}\n")
         draw_record(report.winner.evidence.record)
     say(f"\nTournament, proposed by {report.proposer}")
     winner = report.winner.trial if report.winner else None
     headers = ("Trial", "Revises", ">Score", "Record", "Outcome", "Expression")
     draw(table(headers, (_trial(trial, trial.id == winner) for trial in report.trials)))
-    say(f"\nVerdict: {review.verdict}, by {review.reviewer} (audits: {', '.join(review.audits)})")
+    explain(f"\nVerdict: {review.verdict}, by {review.reviewer} (audits: {', '.join(review.audits)})")
     for finding in review.findings:
-        say(f"  {finding.dimension}{', verified' if finding.verified else ''}: {finding.message}")
+        explain(f"{finding.dimension}{', verified' if finding.verified else ''}: {finding.message}", "  ")
 
 
 def _trial(trial: "Trial", won: bool) -> tuple[object, ...]:

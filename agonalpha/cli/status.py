@@ -1,8 +1,11 @@
-"""`agonalpha status`, and the summary that ends a search."""
+"""`agonalpha status`."""
 
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, say, table
+from collections.abc import Iterator
+from pathlib import Path
+
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, explain, say, say_steps, table
 from agonalpha.results import Status
-from agonalpha.wording import amount, opening_in_words, platform_line
+from agonalpha.wording import amount, opening_in_words, platform_line, successor_command
 
 UNITS = {name: f"{name} spent" for name in ("nodes", "simulations", "tokens", "hours")}
 UNITS |= {"usd": "spent", "patience": "nodes in a row without progress"}
@@ -13,39 +16,47 @@ def status(run: RunOption = DEFAULT_FOLDER, as_json: JsonFlag = False) -> None:
     from agonalpha.run import open_run
 
     with open_run(run) as opened:
-        (emit if as_json else draw_status)(opened.status())
+        (emit if as_json else _draw)(opened.status())
 
 
-def draw_status(status: Status) -> None:
-    """Print a run's status for a person."""
-    nodes = status["nodes"]
-    resume = f" `{status['resume']}` resumes it." if status["resume"] else ""
-    say(f"Run          {status['run']}")
-    if status["platform"]:
-        say(f"Market       {platform_line(status['platform'])}")
-    say(f"Nodes        {nodes['done']:,} done, {nodes['pending']} pending, {nodes['discarded']} discarded")
-    say(f"Simulations  {status['simulations']:,}")
-    if status["best"] is not None:
-        counts = f"{status['accepted']} accepted, {status['portfolio']} in the portfolio"
-        say(f"Alphas       {counts}, best score {status['best']:.2f}")
-    for name, cap in status["budget"].items():
-        spent, limit, left = (amount(name, cap[key]) for key in ("spent", "limit", "left"))
-        say(f"Budget       {spent} of {limit} {UNITS[name]}, {left} left")
-    for role, used in status["spend"]["roles"].items():
-        tokens = f"{used['input_tokens']:,} tokens in ({used['cached_tokens']:,} cached), {used['output_tokens']:,} out"
-        say(f"{role.capitalize():13}{used['calls']:,} calls, {tokens}, {amount('usd', used['usd'])}")
-    if (reserved := status["spend"]["reserved"])["tokens"]:
-        say(
-            f"Reserved     up to {reserved['tokens']:,} tokens and {amount('usd', reserved['usd'])} for calls in flight"
-        )
-    if status["spend"]["roles"] and (each := status["spend"]["per_accepted"]):
-        costs = f"{each['simulations']:,.0f} simulations, {each['tokens']:,.0f} tokens, {amount('usd', each['usd'])}"
-        say(f"Cost         {costs} for each accepted alpha")
-    if opened := opening_in_words(status["holdout"]):
-        say(f"Hold-out     {opened.removeprefix('The hold-out was ')}")
-    for caveat in status["caveats"]:
-        say(f"Caveat       {caveat}")
-    say(f"State        {status['state']}. {status['reason'] or ''}{resume}".rstrip())
+def _draw(status: Status) -> None:
+    for label, text in _facts(status):
+        explain(text, f"{label:13}")
     if status["workers"]:
         say()
         draw(table(("Node", "Waiting for"), ((each["node"], each["waiting_for"]) for each in status["workers"])))
+    if status["earlier_method"]:
+        say_steps([("Go on from its alphas", successor_command(Path(status["run"])))])
+    elif status["resume"]:
+        say_steps([("Resume the search", status["resume"])])
+
+
+def _facts(status: Status) -> Iterator[tuple[str, str]]:
+    nodes, spend = status["nodes"], status["spend"]
+    yield "Run", status["run"]
+    yield "State", f"{status['state']}. {status['reason'] or ''}"
+    if status["platform"]:
+        yield "Market", platform_line(status["platform"])
+    yield "Nodes", f"{nodes['done']:,} done, {nodes['pending']} pending, {nodes['discarded']} discarded"
+    yield "Simulations", f"{status['simulations']:,}"
+    if status["best"] is not None:
+        counts = f"{status['accepted']} accepted, {status['portfolio']} in the portfolio"
+        yield "Alphas", f"{counts}, best score {status['best']:.2f} in the search period"
+    for name, cap in status["budget"].items():
+        spent, limit, left = (amount(name, cap[key]) for key in ("spent", "limit", "left"))
+        yield "Budget", f"{spent} of {limit} {UNITS[name]}, {left} left"
+    for role, used in spend["roles"].items():
+        tokens = f"{used['input_tokens']:,} tokens in ({used['cached_tokens']:,} cached), {used['output_tokens']:,} out"
+        yield role.capitalize(), f"{used['calls']:,} calls, {tokens}, {amount('usd', used['usd'])}"
+    if (reserved := spend["reserved"])["tokens"]:
+        yield (
+            "Reserved",
+            f"up to {reserved['tokens']:,} tokens and {amount('usd', reserved['usd'])} for calls in flight",
+        )
+    if spend["roles"] and (each := spend["per_accepted"]):
+        costs = f"{each['simulations']:,.0f} simulations, {each['tokens']:,.0f} tokens, {amount('usd', each['usd'])}"
+        yield "Cost", f"{costs} for each accepted alpha"
+    if opened := opening_in_words(status["holdout"]):
+        yield "Hold-out", opened
+    for caveat in status["caveats"]:
+        yield "Caveat", caveat

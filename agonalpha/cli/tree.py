@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, note, say
+from agonalpha.cli.findings import one_line
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, say, warn
 from agonalpha.results import TreeNode
 from agonalpha.wording import platform_line
 from scheduler.lineage import lineage
@@ -45,7 +46,7 @@ def show(
         emit({"platform": platform, "nodes": list(shown.values()), "caveats": caveats})
         return
     for caveat in caveats:
-        note(caveat)
+        warn(caveat)
     lines = [*_lines(rows, shown)]
     if sys.stdout.isatty():
         width = shutil.get_terminal_size().columns
@@ -82,7 +83,7 @@ def _lines(rows: Sequence[TreeNode], shown: Mapping[str, TreeNode]) -> Iterator[
         row, branch, trunk = stack.pop()
         score, reward = ("" if figure is None else f"{figure:.2f}" for figure in (row["score"], row["reward"]))
         visits = f"{row['visits']}+{row['pending']}" if row["pending"] else row["visits"]
-        expression = " ".join((row["expression"] or "").split())
+        expression = one_line(row["expression"] or "")
         label = branch + row["id"]
         yield f"{label:{width}}  {score:>5}  {reward:>6}  {visits:>6}  {_mark(row):12}{expression}".rstrip()
         for place, child in enumerate(reversed(children[row["id"]])):

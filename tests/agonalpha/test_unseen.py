@@ -158,7 +158,7 @@ def test_a_change_to_the_unseen_days_is_refused(run, market):
     assert run.status()["holdout"]["openings"] == []
     assert market_of(run.reader.meta(), holdout) is holdout
     with pytest.raises(StopError, match="cannot be resumed: The data of the validation period"):
-        asyncio.run(agonalpha.search({"run": run.path}, simulator=LocalSimulator(validation, threads=1)))
+        asyncio.run(agonalpha.search({"run": run.path}, simulator=LocalSimulator(validation, threads=1, cost_bps=0)))
 
 
 def test_verify_finds_edited_validation_figures_even_with_a_new_checksum(run):

@@ -1,6 +1,7 @@
 """A search on a market whose real signal earns less than it costs to trade."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -23,7 +24,7 @@ async def test_what_loses_after_costs_is_not_significant_though_fitness_chose_it
         assert row["validation"]["net_sharpe"] < 0 < 4 < row["validation"]["sharpe"]
         assert (row["significant"], row["validation"]["p_value"] > 0.5) == (False, True)
     shown = capsys.readouterr().out
-    assert f"net Sharpe {best['net_sharpe']:.2f} (gross {best['sharpe']:.2f})" in shown
+    assert re.search(rf"{best['node']} +{best['net_sharpe']:.2f} +\S+ +no +{best['sharpe']:.2f} ", shown)
     assert "Nothing significant was found" in shown
 
 

@@ -184,7 +184,7 @@ async def test_another_simulator_gets_the_deflated_sharpe_and_no_verdict(tmp_pat
     assert found["validation"] is None
     assert all(alpha["significant"] is None and 0 <= alpha["deflated_sharpe"] <= 1 for alpha in found["alphas"])
     assert found["order"] == [alpha["node"] for alpha in sorted(found["alphas"], key=lambda alpha: alpha["sharpe"])]
-    assert "trials (optimistic)" in command("alphas", "--run", tmp_path)[0]
+    assert "(optimistic)" in command("alphas", "--run", tmp_path)[0]
 
 
 async def test_the_hold_out_is_scored_as_a_backtest_would_with_positions_netted(store, tmp_path):

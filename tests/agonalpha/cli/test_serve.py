@@ -64,7 +64,7 @@ def test_killed_interrupted_and_served_with_other_threads_a_run_ends_the_same(tm
         out, _ = finish(process, -stop if stop == signal.SIGKILL else 0)
         with open_run(run) as opened:
             assert opened.status()["state"] == ("crashed" if stop == signal.SIGKILL else "stopped")
-        assert ("resumes it" in out) == (stop != signal.SIGKILL)
+        assert (f"agonalpha serve --run {run}\n" in out) == (stop != signal.SIGKILL)
     assert "http://" not in command("serve", "--run", run, "--no-web")[1]
     same(run, whole)
 
@@ -104,8 +104,14 @@ def test_serving_a_finished_run_shows_its_results_and_how_to_go_on(tmp_path, who
     run = shutil.copytree(whole, tmp_path / "run")
     out, _ = command("serve", "--run", run, "--no-web")
     with open_run(run) as opened:
-        assert opened.leaders(1)[0]["expression"] in out
-    assert "higher --nodes" in out
+        best = opened.findings()["alphas"][0]
+    lines = out.splitlines()
+    assert (len(lines) <= 24, max(len(line.replace(str(run), "run")) for line in lines) <= 100) == (True, True)
+    assert [line for line in lines if line[:1].strip()] == ["What was found", "Can it be trusted?", "What to do next"]
+    figures = [best["node"], f"{best['net_sharpe']:.2f}", f"{best['validation']['net_sharpe']:.2f}", "no"]
+    assert figures in [line.split()[:4] for line in lines]
+    assert ("Nothing significant was found" in out, "5 bp" in out, "submit" in out.lower()) == (True, True, False)
+    assert f"agonalpha serve --run {run} --nodes 12\n" in out
     same(run, whole)
 
 

@@ -1,0 +1,80 @@
+"""The screen that ends a search: what was found, whether it can be trusted after costs, and what to do next."""
+
+from collections.abc import Iterator
+
+from agonalpha.cli.findings import counted, recommended_table, sharpe_table, trust
+from agonalpha.cli.output import Step, clipped, say, step_lines, wrapped
+from agonalpha.cli.portfolio import portfolio_in_words
+from agonalpha.results import Findings, Status
+from agonalpha.wording import amount, command
+
+HEIGHT = 24
+"""In lines. The alphas get those that the rest leaves, within `FEWEST` and `MOST`."""
+FEWEST, MOST = 2, 5
+_INDENT = "  "
+
+
+def draw_summary(status: Status, found: Findings) -> None:
+    """Print it."""
+    portfolio = found["portfolio"]
+    above = ["", "What was found", *wrapped(_tally(status), _INDENT)]
+    below = [
+        *(wrapped(portfolio_in_words(portfolio), _INDENT) if portfolio and not found["recommended"] else ()),
+        *("", "Can it be trusted?"),
+        *(line for text in trust(status, found) for line in wrapped(text, _INDENT)),
+        *("", "What to do next"),
+        *wrapped(status["reason"] or "", _INDENT),
+        *step_lines(_steps(status, found)),
+    ]
+    room = HEIGHT - len(above) - len(below) - len(_table(found, 0))
+    rows = [clipped(_INDENT + line) for line in _table(found, min(max(room, FEWEST), MOST))]
+    say("\n".join([*above, *rows, *below]))
+
+
+def _tally(status: Status) -> str:
+    work = f"{counted(status['nodes']['done'], 'node')} and {counted(status['simulations'], 'simulation')}"
+    market = f" on {status['platform']['name']}" if status["platform"] else ""
+    spend = status["spend"]
+    models = f" Models used {spend['tokens']:,} tokens ({amount('usd', spend['usd'])})." if spend["roles"] else ""
+    return f"{work}{market} gave {counted(status['accepted'], 'accepted alpha')}.{models}"
+
+
+def _table(found: Findings, count: int) -> list[str]:
+    """The header, the portfolio and so many alphas: on BRAIN the recommended, or else the significant first."""
+    if found["recommended"]:
+        return recommended_table(found["recommended"][:count], expressions=True)
+    best = sorted(found["alphas"], key=lambda row: not row["significant"])
+    return sharpe_table(found, best[:count], wide=False) if best or found["portfolio"] else []
+
+
+def _steps(status: Status, found: Findings) -> Iterator[Step]:
+    run, platform, validation = status["run"], status["platform"], found["validation"]
+    is_local, is_synthetic = bool(validation and "read_before" in validation), bool(platform and platform["synthetic"])
+    if status["resume"]:
+        yield "Resume the search", status["resume"]
+    elif not status["holdout"]["openings"] and (raised := _raised_caps(status)):
+        yield "Search further", command(run, "serve", *raised)
+    if found["alphas"] or found["portfolio"]:
+        untested = is_local and validation and validation["untested"]
+        yield "Test and list the alphas" if untested else "List every alpha", command(run, "alphas")
+    yield "Open the dashboard", command(run, "view")
+    if found["recommended"]:
+        yield "Submit the first, if you agree", command(run, "submit", found["recommended"][0]["id"])
+    elif is_local and is_synthetic:
+        yield "Bring your own prices", "agonalpha data import --help"
+    elif is_local and validation and found["portfolio"] and not status["resume"]:
+        if status["holdout"]["openings"]:
+            yield "Get the next close's weights", command(run, "positions")
+        elif found["portfolio"]["significant"] or validation["all_read"]:
+            yield "Trade through the hold-out (opens it)", command(run, "forward")
+        else:
+            yield "Last, open the hold-out", command(run, "holdout")
+
+
+def _raised_caps(status: Status) -> list[str]:
+    """The flags that double the budget, unless a cap that has no flag may be what ended the search."""
+    budget = status["budget"]
+    flagged = [name for name in ("nodes", "simulations") if name in budget]
+    if len(flagged) < len(budget) and budget.get("nodes", {}).get("left", 1):
+        return []
+    return [word for name in flagged for word in (f"--{name}", f"{2 * budget[name]['limit']:.0f}")]
