@@ -120,7 +120,8 @@ async def _look(
     await writer.commit()
     meta, stop, portfolio = reader.meta(), threading.Event(), StoredPortfolio.of(reader)
     record, traded = meta.get("validation", {}), list[Pnl]()
-    alphas = [row for row in listed(reader) if row["request"] not in record.get("alphas", {}).get("figures", {})]
+    tested = record["alphas"]["figures"] if "alphas" in record else {}
+    alphas = [row for row in listed(reader) if row["request"] not in tested]
     found: dict[Family, Json] = {"alphas": {}, "portfolio": {}}
     if portfolio and portfolio.blend:
         if seconds or reader.model_pnl(portfolio.key):  # There is no time to fit it, or it has been tested already.
