@@ -12,8 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sim_adapters.fastexpr import parse
-from sim_adapters.local.engine import Engine, auto_vectorised
+from sim_adapters.local.engine import Engine
 from sim_adapters.local.engine.kernels.launch import read_only
+from sim_adapters.local.engine.simd.jit import kernel
+from sim_adapters.local.engine.simd.lanes import WIDTH, bits, count_true, doubles, ints, lesser, sqrt, valid, where
+from sim_adapters.local.engine.simd.pointers import get, load, put, row, store
 from sim_adapters.local.limits import DORMANT, NO_BUYING, NO_SELLING, REOPENED, Restrictions, find_restrictions
 from sim_adapters.local.weights import Doubles, Floats
 from sim_adapters.market import Market
@@ -25,9 +28,9 @@ from sim_adapters.scoring.costs import CostModel
 from sim_adapters.scoring.metrics import BOOK, Daily
 
 _PROFIT, _TRADED, _TURNOVER, _LONGS, _SHORTS, _ONE_SIDED, _BORROWED, _IMPACT = range(8)
+_SUMS = 8
 _ILLIQUIDITY = "ts_std_dev(returns, 20) / sqrt(ts_mean(close * volume, 20))"
 _NO_PANEL = read_only(np.empty((0, 0), np.float32))
-_ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +123,7 @@ class Exchange:
         unknown = np.full((2, len(position)), np.nan, np.float32)
         weights = np.array([orders[0] if orders and orders[0] is not None else unknown[0]], np.float32)
         market = read_only(unknown), self.restrictions[day : day + 1], _NO_PANEL
-        _fill(weights, *market, 1, _ZERO, False, np.array([position, position], np.float32), np.empty((1, 8)))
+        _fill(weights, *market, 1, np.float32(0), False, _state(len(position), position), _sums(1))
         held: Floats = weights[0]
         for order in orders[1:]:
             if order is not None:
@@ -153,22 +156,21 @@ class Book:
             raise ValueError(f"The market has {len(exchange.returns)} days, and not all of {days}.")
         self._exchange, self._days, self._costs, self._band = exchange, days, costs, np.float32(band)
         self._illiquidity = exchange.illiquidity if costs and costs.capital else _NO_PANEL
-        self._state = np.zeros((2, exchange.returns.shape[1]), np.float32)
-        if position is not None:
-            self._state[:] = position
-        self._sums, self._done = np.zeros((len(days), 8)), 0
+        self._stocks = exchange.returns.shape[1]
+        self._state = _state(self._stocks, 0 if position is None else position)
+        self._sums, self._done = _sums(len(days)), 0
 
     @property
     def position(self) -> Floats:
         """Each stock's holding at the last close so far, before that close's trades."""
-        holdings: Floats = self._state[0]
+        holdings: Floats = self._state[0, : self._stocks]
         return holdings
 
     def trade(self, weights: Panel) -> None:
         """Trade the next days, a row each, and overwrite their targets with the weights really held."""
         exchange, sums = self._exchange, self._sums[self._done : self._done + len(weights)]
-        if weights.shape != (len(sums), self._state.shape[1]):
-            raise ValueError(f"The targets have the shape {weights.shape}, not {len(sums), self._state.shape[1]}.")
+        if weights.shape != (len(sums), self._stocks):
+            raise ValueError(f"The targets have the shape {weights.shape}, not {len(sums), self._stocks}.")
         day, borrows = self._days.start + self._done, bool(self._costs and self._costs.borrow_bps)
         market = exchange.returns, exchange.restrictions, self._illiquidity
         _fill(weights, *market, day, self._band, borrows, self._state, sums)
@@ -176,7 +178,7 @@ class Book:
 
     def close(self, weights: Panel = _NO_PANEL, unscored: int = 0) -> Execution:
         """The execution of all the days but the first `unscored`."""
-        sums, model = self._sums[unscored:].T, self._costs
+        sums, model = np.einsum("dsl->sd", self._sums[unscored:]), self._costs
         return Execution(
             dates=self._exchange.market.dates[self._days.start + unscored : self._days.stop],
             weights=weights[unscored:],
@@ -191,7 +193,19 @@ class Book:
         )
 
 
-@auto_vectorised
+def _state(stocks: int, position: ArrayLike) -> Panel:
+    """Each stock's holding at the last close and its weight through that day, with zeros to fill the last lanes."""
+    state = np.zeros((2, stocks + -stocks % WIDTH), np.float32)
+    state[:, :stocks] = position
+    return state
+
+
+def _sums(days: int) -> Doubles:
+    """Room for each day's sums, whose lanes are yet to be added together."""
+    return np.zeros((days, _SUMS, WIDTH))
+
+
+@kernel
 def _fill(
     weights: Panel,
     returns: Panel,
@@ -203,54 +217,41 @@ def _fill(
     state: Panel,
     sums: Doubles,
 ) -> None:
-    """Each loop touches few arrays, or it would not be vectorised. Money is summed in double precision, so that the
-    width of a processor's vectors does not show in it.
-    """
-    position, before = state[0], state[1]
-    for row in range(len(weights)):
-        day, held, entry = start + row, weights[row], sums[row]
+    """Money is summed in double precision, so that the order of the stocks does not show in it."""
+    position, before, stocks = row(state, 0), row(state, 1), weights.shape[1]
+    for t in range(len(weights)):
+        day, held, entry = start + t, row(weights, t), row(sums, t)
         if day == 0:  # No close comes before it.
-            for j in range(len(held)):
+            for j in range(stocks):
                 held[j] = 0
             continue
-        rules, gains = restrictions[day - 1], returns[day]
-        one_sided = _ZERO
-        for j in range(len(held)):
-            have, least, most = position[j], held[j] - band, held[j] + band
-            may_buy, may_sell = (rules[j] & NO_BUYING) == 0, (rules[j] & NO_SELLING) == 0
-            buys, sells = have < least, have > most
-            one_sided += _ONE if (buys | sells) & (may_buy != may_sell) else _ZERO
-            bought = least if buys & may_buy else have
-            held[j] = most if sells & may_sell else bought
-        traded, turnover = 0.0, 0.0
-        for j in range(len(held)):
-            order, change = abs(held[j] - position[j]), abs(held[j] - before[j])
-            traded += np.float64(order)
-            turnover += np.float64(change if order > 0 else _ZERO)
-        if len(illiquidity):
-            impact, rates = 0.0, illiquidity[day - 1]
-            for j in range(len(held)):
-                order = abs(held[j] - position[j])
-                impact += np.float64(order * np.sqrt(order) * rates[j])
-            entry[_IMPACT] = impact
-        profit = 0.0
-        for j in range(len(held)):
-            weight, gain = held[j], gains[j]
-            earned = weight * (gain if gain == gain else _ZERO)
-            before[j], position[j] = weight, weight + earned
-            profit += np.float64(earned)
-        longs, shorts = _ZERO, _ZERO
-        for j in range(len(held)):
+        profit = traded = turnover = borrowed = impact = doubles(0)
+        longs = shorts = one_sided = 0
+        for j in range(0, stocks, WIDTH):
+            target, have = load(held, j, stocks), get(position, j)
+            rules, gain = ints(load(row(restrictions, day - 1), j, stocks)), load(row(returns, day), j, stocks)
+            may_buy, may_sell = (rules & NO_BUYING) == 0, (rules & NO_SELLING) == 0
+            buys, sells = have < target - band, have > target + band
+            one_sided |= bits((buys | sells) & (may_buy ^ may_sell))
+            weight = where(sells & may_sell, target + band, where(buys & may_buy, target - band, have))
+            order, earned = abs(weight - have), weight * where(valid(gain), gain, 0)
+            traded += doubles(order)
+            turnover += doubles(where(order > 0, abs(weight - get(before, j)), 0))
+            profit += doubles(earned)
+            put(before, j, weight)
+            put(position, j, weight + earned)
             # A stock that has long had no close is taken for delisted. It stays in the position, in case it returns.
-            gone = ((rules[j] & DORMANT) != 0) & (gains[j] != gains[j])
-            weight = held[j] * (_ZERO if gone else _ONE) + _ZERO
-            held[j] = weight
-            longs += _ONE if weight > 0 else _ZERO
-            shorts += _ONE if weight < 0 else _ZERO
-        entry[_PROFIT], entry[_TRADED], entry[_TURNOVER] = profit, traded, turnover
-        entry[_LONGS], entry[_SHORTS], entry[_ONE_SIDED] = longs, shorts, one_sided
-        if borrows:
-            borrowed = 0.0
-            for j in range(len(held)):
-                borrowed -= np.float64(min(held[j], _ZERO))
-            entry[_BORROWED] = borrowed
+            weight = where(((rules & DORMANT) == 0) | valid(gain), weight, 0) + 0
+            store(held, j, stocks, weight)
+            longs += count_true(weight > 0)
+            shorts += count_true(weight < 0)
+            if borrows:
+                borrowed -= doubles(lesser(weight, 0))
+            if len(illiquidity):
+                impact += doubles(where(order > 0, order * sqrt(order) * load(row(illiquidity, day - 1), j, stocks), 0))
+        put(entry, _PROFIT * WIDTH, profit)
+        put(entry, _TRADED * WIDTH, traded)
+        put(entry, _TURNOVER * WIDTH, turnover)
+        put(entry, _BORROWED * WIDTH, borrowed)
+        put(entry, _IMPACT * WIDTH, impact)
+        entry[_LONGS * WIDTH], entry[_SHORTS * WIDTH], entry[_ONE_SIDED * WIDTH] = longs, shorts, one_sided

@@ -7,6 +7,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim_adapters.local.engine import auto_vectorised
+from sim_adapters.local.engine.simd.jit import inlined, kernel
+from sim_adapters.local.engine.simd.lanes import (
+    WIDTH,
+    Lanes,
+    count_true,
+    doubles,
+    greater,
+    greatest,
+    ints,
+    reinterpret,
+    singles,
+    valid,
+    where,
+)
+from sim_adapters.local.engine.simd.pointers import Pointer, load, put, row, store
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -24,7 +39,7 @@ _VALUE_NOISE = 2.0**-22
 """A value this close to its group's mean, as a share of the day's mean size, differs from it by rounding alone."""
 _DAY_NOISE = 2.0**-20
 """The same for the mean distance of a whole day's values."""
-_LANES = 4
+_COPIES = 4
 """Neighbouring stocks add to different copies of a group's sum, so that no addition waits for the one before."""
 _ZERO = np.float32(0)
 
@@ -42,7 +57,8 @@ def fill_targets(
 ) -> None:
     """Fill each row of `weights` and `profile` from a day's signal, times `sign`, beginning with the day `first`."""
     stocks, early = signal.shape[1], max(0, -first)
-    scratch = np.empty(stocks, np.uint32), np.empty((max(groups, 0) + 2) * _LANES, np.complex128), np.empty(stocks)
+    sums = np.empty((max(groups, 0) + 2) * _COPIES, np.complex128)
+    scratch = np.empty(stocks, np.uint32), sums, np.empty(stocks * (groups > 0)), np.empty(WIDTH)
     weights[:early] = 0
     _weigh(signal, tiers, labels, groups, cap, first + early, float(sign), *scratch, weights[early:], profile[early:])
 
@@ -59,41 +75,46 @@ def _weigh(
     slots: NDArray[np.uint32],
     sums: NDArray[np.complex128],
     centres: Doubles,
+    spare: Doubles,
     targets: Floats,
     profile: Doubles,
 ) -> None:
-    for row in range(len(targets)):
-        values, tier, weights = signal[first + row], tiers[first + row], targets[row]
-        mean, size, count = _means(values, tier)
+    for t in range(len(targets)):
+        values, tier, weights = signal[first + t], tiers[first + t], targets[t]
+        mean, size, count = _means(values, tier, spare)
         unit, noise = sign / size if size > 0 else 0.0, 0.0 if groups == RAW else 1.0
         if groups > 0:
-            _group_means(values, tier, labels[first + row], slots, sums, centres)
-            for j in range(len(values)):
-                weights[j] = (values[j] - centres[j]) * unit
-        else:
-            centre = mean * noise
-            for j in range(len(values)):
-                weights[j] = (values[j] - centre) * unit
-        gross, largest = _sift(weights, tier, np.float32(noise * _VALUE_NOISE))
+            _group_means(values, tier, labels[first + t], slots, sums, centres)
+        gross, largest = _distances(values, tier, centres, mean * noise, unit, noise * _VALUE_NOISE, weights, spare)
         largest = _scale(weights, gross if gross > noise * _DAY_NOISE * count else 0.0, largest, cap)
         net, squares = _ZERO, _ZERO
         for j in range(len(weights)):
             net += weights[j]
             squares += weights[j] * weights[j]
-        profile[row, LARGEST], profile[row, NET], profile[row, SQUARES] = largest, net, squares
+        profile[t, LARGEST], profile[t, NET], profile[t, SQUARES] = largest, net, squares
 
 
-@auto_vectorised
-def _means(values: Floats, tier: Tiers) -> tuple[float, float, int]:
+@inlined
+def _total(sums: Lanes, spare: Pointer) -> float:
+    put(spare, 0, sums)
+    total = 0.0
+    for lane in range(WIDTH):
+        total += spare[lane]
+    return total
+
+
+@kernel
+def _means(values: Floats, tier: Tiers, spare: Doubles) -> tuple[float, float, int]:
     """The mean of the members' values, the mean of their sizes, and their number."""
-    total, size, count = 0.0, 0.0, 0
-    for j in range(len(values)):
-        valid = (tier[j] != 0) & (values[j] == values[j])
-        value = np.float64(values[j] if valid else _ZERO)
+    stocks, total, size, count = len(values), doubles(0), doubles(0), 0
+    for j in range(0, stocks, WIDTH):
+        value = load(row(values, 0), j, stocks)
+        counted = valid(value) & (ints(load(row(tier, 0), j, stocks)) != 0)
+        value = doubles(where(counted, value, 0))
         total += value
         size += abs(value)
-        count += valid
-    return total / max(count, 1), size / max(count, 1), count
+        count += count_true(counted)
+    return _total(total, row(spare, 0)) / max(count, 1), _total(size, row(spare, 0)) / max(count, 1), count
 
 
 @auto_vectorised
@@ -107,33 +128,37 @@ def _group_means(
 ) -> None:
     """Stocks without a label form a group: to drop them would let a listing made later choose the stocks."""
     for j in range(len(values)):
-        valid = (tier[j] != 0) & (values[j] == values[j])
+        counted = (tier[j] != 0) & (values[j] == values[j])
         group = np.int32(labels[j] + np.float32(2) if labels[j] == labels[j] else np.float32(1))
-        slots[j] = (group if valid else 0) * _LANES + (j & (_LANES - 1))
+        slots[j] = (group if counted else 0) * _COPIES + (j & (_COPIES - 1))
     sums[:] = 0
     for j in range(len(values)):
         sums[slots[j]] += complex(values[j], 1.0)
-    for first in range(0, len(sums), _LANES):
+    for first in range(0, len(sums), _COPIES):
         both = sums[first] + sums[first + 1] + sums[first + 2] + sums[first + 3]
-        for lane in range(_LANES):
-            sums[first + lane] = both.real / both.imag
+        for copy in range(_COPIES):
+            sums[first + copy] = both.real / both.imag
     for j in range(len(values)):
         centres[j] = sums[slots[j]].real
 
 
-@auto_vectorised
-def _sift(distances: Floats, tier: Tiers, floor: np.float32) -> tuple[float, float]:
-    """Keep the members' distances from their centres that are over `floor`. Give their absolute sum and the largest."""
-    bits, top = distances.view(np.int32), np.int32(0)
-    for j in range(len(bits)):
-        size = np.int32(bits[j] & 0x7FFFFFFF)
-        kept = np.int32(0) - np.int32((tier[j] != 0) & (np.int32(size).view(np.float32) > floor))
-        bits[j] &= kept  # A conditional store would be several times slower on some processors.
-        top = max(top, np.int32(size & kept))
-    gross = 0.0
-    for j in range(len(distances)):
-        gross += np.float64(abs(distances[j]))
-    return gross, float(np.int32(top).view(np.float32))
+@kernel
+def _distances(
+    values: Floats, tier: Tiers, centres: Doubles, centre: float, unit: float, floor: float, out: Floats, spare: Doubles
+) -> tuple[float, float]:
+    """Write the members' distances from their `centres` or, without any, from `centre`, in units and if over `floor`.
+
+    Gives their absolute sum and the largest.
+    """
+    stocks, gross, top = len(values), doubles(0), singles(0)
+    for j in range(0, stocks, WIDTH):
+        origin = load(row(centres, 0), j, stocks) if len(centres) else doubles(centre)
+        distance = singles((doubles(load(row(values, 0), j, stocks)) - origin) * unit)
+        distance = where((abs(distance) > floor) & (ints(load(row(tier, 0), j, stocks)) != 0), distance, 0)
+        store(row(out, 0), j, stocks, distance)
+        gross += doubles(abs(distance))
+        top = greater(abs(distance), top)
+    return _total(gross, row(spare, 0)), float(np.int32(greatest(reinterpret(top))).view(np.float32))
 
 
 @auto_vectorised
