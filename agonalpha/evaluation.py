@@ -88,8 +88,9 @@ def _parse_all(
 
 
 def _long_table(engine: Engine, market: Market, names: list[str], exprs: list[Expr], kept: Mask) -> pd.DataFrame:
-    rows_before = np.append(0, np.count_nonzero(kept, axis=1).cumsum())
-    day_codes, stock_codes = (places.astype(np.uint32) for places in np.nonzero(kept))
+    sizes = np.count_nonzero(kept, axis=1)
+    days, stocks = (np.arange(size, dtype=np.uint16 if size < 2**16 else np.uint32) for size in kept.shape)
+    rows_before, stock_codes = np.append(0, sizes.cumsum()), np.broadcast_to(stocks, kept.shape)[kept]
     table = np.empty((len(exprs), rows_before[-1]), np.float32)
 
     def receive(index: int, days: slice, values: Panel) -> None:
@@ -97,7 +98,7 @@ def _long_table(engine: Engine, market: Market, names: list[str], exprs: list[Ex
 
     engine.evaluate_each(exprs, receive, cores())
     levels: Any = [pd.DatetimeIndex(market.dates), pd.Index(market.symbols)]
-    codes: Any = [day_codes, stock_codes]
+    codes: Any = [days.repeat(sizes), stock_codes]
     index = pd.MultiIndex(levels, codes, names=["date", "symbol"], verify_integrity=False)
     return pd.DataFrame(table.T, index, names, copy=False)
 

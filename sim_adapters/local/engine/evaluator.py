@@ -1,7 +1,7 @@
 """The engine: evaluates expressions on a market by running their plans."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -81,7 +81,7 @@ class Engine:
         if is_field(root):
             yield self._arrays(root, {})[0]
             return
-        with self._computed([root], cached, threads) as held:
+        with self._computed(partial(make_plan, [root]), cached, threads) as held:
             yield self._arrays(root, held)[0]
 
     def evaluate_each(self, exprs: Sequence[Expr], receive: Receiver, threads: int = 1) -> None:
@@ -95,19 +95,22 @@ class Engine:
             receive(index, days, args.inputs[0][days])
 
         def run(roots: list[OpNode]) -> None:
-            if len(roots) > 1 and not self._panels.fits(make_plan(roots, ())):
+            plan = make_plan(roots, ())
+            if len(roots) > 1 and not self._panels.fits(plan):
                 run(roots[: len(roots) // 2])
                 run(roots[len(roots) // 2 :])
             else:
-                with self._computed(roots, False, threads):
+                with self._computed(lambda _: plan, False, threads):
                     pass
 
         run([OpNode(partial(deliver, i), (lower(expr, False, self._holds_labels),)) for i, expr in enumerate(exprs)])
 
     @contextmanager
-    def _computed(self, roots: list[OpNode], cached: bool, threads: int) -> Iterator[dict[OpNode, Buffer]]:
-        """Wait for room, run the roots' plan, and lend the last root's panel."""
-        plan, held = self._panels.admit(partial(make_plan, roots), cached)
+    def _computed(
+        self, planner: Callable[[Container[OpNode]], Plan], cached: bool, threads: int
+    ) -> Iterator[dict[OpNode, Buffer]]:
+        """Wait for room, run the plan that `planner` makes for what is cached, and lend the last root's panel."""
+        plan, held = self._panels.admit(planner, cached)
         try:
             try:
                 self._run(plan, held, cached, threads)
