@@ -2,9 +2,11 @@
 
 import functools
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
+from pathlib import Path
 from string import Template
 from typing import Any
 
@@ -230,7 +232,10 @@ def _parser(spelling: Spelling) -> Any:
         name=spelling.name,
         exponent="(?:[eE][-+]?[0-9]+)?" * spelling.exponents,
     )
-    return Lark(grammar, parser="lalr", lexer="basic", transformer=_Build(spelling), maybe_placeholders=False)
+    # Building the tables takes longer than most simulations. Lark checks the file, and does without one if it must.
+    tables = Path(__file__).with_name("__pycache__") / f"grammar.{zlib.crc32(grammar.encode()):08x}.lark"
+    options = {"parser": "lalr", "lexer": "basic", "maybe_placeholders": False, "cache": str(tables)}
+    return Lark(grammar, transformer=_Build(spelling), **options)
 
 
 @functools.lru_cache(maxsize=1024)
