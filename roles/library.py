@@ -1,5 +1,6 @@
 """The library: the alphas that a run has accepted. A better version may replace one, and nothing else removes it."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
@@ -10,7 +11,10 @@ from numpy.typing import NDArray
 
 from roles.artifact import Artifact, cause_of
 from sim_adapters.records import Pnl, Record
-from sim_adapters.scoring.correlation import correlation, recent_shapes
+from sim_adapters.scoring.correlation import correlations, recent_shapes
+
+_ROUNDING = 1e-3
+"""More than a correlation can be off by in single precision."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,9 @@ class LibraryEntry:
 
 @dataclass
 class _Stack:
-    """The alphas that have the same dates, ready to be compared with a PnL all at once."""
+    """The alphas that have the same dates, ready to be roughly compared with a PnL all at once."""
 
-    shapes: NDArray[np.float64]
+    shapes: NDArray[np.float32]
     places: list[int] = field(default_factory=list)
 
 
@@ -40,11 +44,11 @@ class Library:
         self._alphas = list(alphas)
         self._size = len(self._alphas)
         self._stacks: dict[bytes, _Stack] = {}
+        self._replaced_at = {each.replaces: place for place, each in enumerate(self._alphas)}
 
     def __iter__(self) -> Iterator[LibraryEntry]:
         """The members."""
-        replaced = self._replaced()
-        return (entry for entry in self.history if entry.name not in replaced)
+        return filter(self._is_member, self.history)
 
     @property
     def history(self) -> list[LibraryEntry]:
@@ -53,6 +57,7 @@ class Library:
 
     def add(self, alpha: LibraryEntry) -> None:
         """Append an alpha. Views that `as_it_was` has given do not see it."""
+        self._replaced_at[alpha.replaces] = len(self._alphas)
         self._alphas.append(alpha)
         self._size += 1
 
@@ -76,30 +81,30 @@ class Library:
         """The member that an alpha would replace: the only one that it is a near-copy of, if it scores higher."""
         return _outdone(self._near(pnl, limit), score)
 
-    def _replaced(self) -> set[str]:
-        return {entry.replaces for entry in self.history if entry.replaces}
+    def _is_member(self, alpha: LibraryEntry) -> bool:
+        return self._replaced_at.get(alpha.name, self._size) >= self._size
 
     def _near(self, pnl: Pnl, limit: float) -> list[tuple[float, LibraryEntry]]:
         """The members that correlate above the limit, the nearest first."""
         if not self._size:
             return []
         self._stack_up()
-        values = np.zeros(len(self._alphas))
+        suspects: list[int] = []
         for dates, stack in self._stacks.items():
+            count = bisect_left(stack.places, self._size)
             if dates == pnl.dates.tobytes():
-                (shape,) = recent_shapes(pnl.dates, [pnl.values])
-                values[stack.places] = np.einsum("ij,j->i", stack.shapes[: len(stack.places)], shape).round(4)
+                rough = stack.shapes[:count] @ recent_shapes(pnl.dates, [pnl.values])[0].astype(np.float32)
+                suspects += [stack.places[row] for row in np.flatnonzero(rough > limit - _ROUNDING)]
             else:
-                values[stack.places] = [correlation(pnl, self._alphas[place].pnl) for place in stack.places]
-        places = np.flatnonzero(values[: self._size] > limit)
-        replaced = self._replaced() if len(places) else ()
-        near = [(float(values[place]), self._alphas[place]) for place in places]
-        return sorted((pair for pair in near if pair[1].name not in replaced), key=lambda pair: -pair[0])
+                suspects += stack.places[:count]
+        members = [alpha for place in sorted(suspects) if self._is_member(alpha := self._alphas[place])]
+        exact = zip(correlations(pnl, [member.pnl for member in members]).tolist(), members, strict=True)
+        return sorted((pair for pair in exact if pair[0] > limit), key=lambda pair: -pair[0])
 
     def _stack_up(self) -> None:
         for place in range(sum(len(stack.places) for stack in self._stacks.values()), len(self._alphas)):
             pnl = self._alphas[place].pnl
-            shapes = recent_shapes(pnl.dates, [pnl.values])
+            shapes = recent_shapes(pnl.dates, [pnl.values]).astype(np.float32)
             stack = self._stacks.setdefault(pnl.dates.tobytes(), _Stack(shapes))
             if len(stack.places) == len(stack.shapes):
                 stack.shapes = np.vstack([stack.shapes, stack.shapes])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,10 +43,13 @@ def recent_shapes(dates: NDArray[np.datetime64], series: list[NDArray[np.float32
     """A row for each series on these dates, such that the product of two rows is their `correlation`."""
     if len(dates) < 2:
         return np.zeros((len(series), 1))
-    last: date = dates[-1].item()
-    edge = np.datetime64(f"{last.year - CORRELATION_YEARS:04}-{last.month:02}", "D") + np.timedelta64(last.day, "D")
-    first = dates.searchsorted(edge)
+    first = dates.searchsorted(_first_recent_day(dates[-1].item()))
     rows = np.array([values[first:] for values in series], dtype=np.float64)
-    rows -= rows.mean(axis=1, keepdims=True)
+    rows -= rows.sum(axis=1, keepdims=True) / rows.shape[1]
     norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))[:, None]
     return rows / np.where(norms > 0, norms, np.inf)
+
+
+@lru_cache(maxsize=16)
+def _first_recent_day(last: date) -> np.datetime64:
+    return np.datetime64(f"{last.year - CORRELATION_YEARS:04}-{last.month:02}", "D") + np.timedelta64(last.day, "D")
