@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from agonalpha.store.checksums import with_checksum
+from agonalpha.store.checksums import checksum, json_text
 from agonalpha.store.schema import json_columns, metadata
 
 
@@ -16,12 +16,14 @@ class RawReader:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def checked_rows(self, table: str) -> Iterator[tuple[dict[str, Any], bool]]:
-        """Each row of a table, and whether it still has the checksum that it was written with."""
-        columns, as_json = metadata.tables[table].c.keys(), json_columns(metadata.tables[table])
-        for values in self._rows(f"SELECT {', '.join(columns)} FROM {table}"):
-            row = dict(zip(columns, values, strict=True))
-            yield row, with_checksum(row, as_json)["seal"] == row["seal"]
+    def checked_rows(self, table: str) -> Iterator[dict[str, Any] | None]:
+        """For each row of a table, None if it still has the checksum that it was written with, and else the row."""
+        columns = [name for name in metadata.tables[table].c.keys() if name != "seal"]  # noqa: SIM118
+        as_json = [columns.index(name) for name in json_columns(metadata.tables[table])]
+        for seal, *values in self._rows(f"SELECT seal, {', '.join(columns)} FROM {table}"):
+            for place in as_json:
+                values[place] = json_text(values[place])
+            yield None if checksum(values) == seal else dict(zip(columns, values, strict=True))
 
     def faults(self) -> list[str]:
         """The first few faults that SQLite finds in the file's structure."""

@@ -1,7 +1,7 @@
 """Check that a run is what it says: unchanged, decided by its rules, and within what it declares. It only reads."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from agonalpha.analysis.caveats import has_earlier_method
 from agonalpha.analysis.periods import keep_fields
 from agonalpha.daemon.setups import read_setups
 from agonalpha.store.reader import Reader
-from agonalpha.verify.audits import check_audits
+from agonalpha.verify.audits import Audits
 from agonalpha.verify.consistency import ConsistencyChecks
 from agonalpha.verify.files import Listing, check_files
 from agonalpha.verify.hashes import check_hashes
@@ -19,7 +19,7 @@ from agonalpha.verify.resimulate import UNREPEATABLE, check_simulations, check_u
 
 def verify(folder: Path, *, resimulate: bool = False) -> Iterator[Outcome]:
     """Each check's outcome as it comes. The run may be live, or just killed."""
-    with closing(Reader(folder).snapshot()) as reader:
+    with closing(Reader(folder).snapshot()) as reader, ExitStack() as exits:
         listing, consistency = Listing.of(folder), ConsistencyChecks(reader)
         checks: dict[str, Callable[[Outcome], None]] = {
             "hashes": partial(check_hashes, reader),
@@ -27,7 +27,7 @@ def verify(folder: Path, *, resimulate: bool = False) -> Iterator[Outcome]:
             "scheduler": consistency.scheduler,
         }
         if consistency.journaled:
-            checks["audits"] = partial(check_audits, reader)
+            checks["audits"] = Audits(reader, exits).check
             checks |= {
                 name: getattr(consistency, name) for name in ("library", "portfolio", "budget", "holdout", "models")
             }

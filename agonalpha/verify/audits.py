@@ -4,12 +4,13 @@ What only a simulator or a second reader can say is taken from the journal. All 
 """
 
 import asyncio
+import gc
 import multiprocessing
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
-from functools import lru_cache
+from contextlib import ExitStack, suppress
+from functools import cache, lru_cache
 from itertools import accumulate, repeat
 from pathlib import Path
 
@@ -31,7 +32,10 @@ from sim_adapters.base_model import digest
 from sim_adapters.local.pool import cores
 
 NODES_A_PROCESS = 250
-"""Fewer than this are audited sooner than another process starts."""
+"""How many a process audits at a time. Fewer are audited sooner than it starts."""
+
+_Found = tuple[list[str], int]
+"""The problems of some nodes, and how many are of an earlier version whose audits cannot be repeated."""
 
 
 class _Auditor:
@@ -56,7 +60,21 @@ class _Auditor:
         artifact = Artifact(Report.model_validate_json(row.report), Review.model_validate_json(row.review))
         return artifact, digest(row.report)
 
-    async def audit(self, node: str) -> tuple[list[str], bool]:
+    def audit(self, names: Sequence[str]) -> _Found:
+        """Audit these nodes."""
+
+        async def each() -> _Found:
+            outcome, unrepeated = Outcome("audits"), 0
+            for node in names:
+                with outcome.reading(f"Node {node}"):
+                    problems, differs = await self._audit(node)
+                    outcome.problems += problems
+                    unrepeated += differs
+            return outcome.problems, unrepeated
+
+        return asyncio.run(each())
+
+    async def _audit(self, node: str) -> tuple[list[str], bool]:
         """A node's problems, and whether it is of an earlier version and today's audits judge it differently."""
         row, (artifact, report_hash) = self._rows[node], self._artifact(node)
         above = [self._artifact(each) for each in lineage(node, self._parents)[:-1]]
@@ -130,40 +148,47 @@ def _listed_rightly(row: NodeRow, artifact: Artifact) -> bool:
     )
 
 
-def _audit(folder: Path, names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The problems of these nodes, and the nodes of an earlier version whose audits cannot be repeated."""
-    outcome, unrepeated = Outcome("audits"), list[str]()
-
-    async def each(auditor: _Auditor) -> None:
-        for node in names:
-            with outcome.reading(f"Node {node}"):
-                problems, differs = await auditor.audit(node)
-                outcome.problems += problems
-                unrepeated.extend([node] * differs)
-
-    with closing(Reader(folder).snapshot()) as reader:
-        asyncio.run(each(_Auditor(reader)))
-    return outcome.problems, unrepeated
+@cache
+def _auditor_of_worker(folder: Path) -> _Auditor:
+    gc.set_threshold(50_000)  # Records are many objects and no cycles.
+    return _Auditor(Reader(folder).snapshot())
 
 
-def check_audits(reader: Reader, outcome: Outcome) -> None:
-    """Audit every completed node again, in several processes if there are many."""
-    parents = {row.id: row.parent for row in reader.outline() if row.status == "done"}
-    names = sorted(parents, key=lambda node: lineage(node, parents))  # so that a node's ancestors have just been read
-    outcome.checked = f"{len(names):,} nodes: ancestry, audits and admission"
-    processes = min(cores(), len(names) // NODES_A_PROCESS)
-    if processes < 2:
-        results = [_audit(reader.folder, names)]
-    else:
-        size = -(-len(names) // processes)
-        with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-            shares = (names[start : start + size] for start in range(0, len(names), size))
-            results = list(pool.map(_audit, repeat(reader.folder), shares))
-    outcome.problems += [problem for problems, _ in results for problem in problems]
-    if count := sum(len(unrepeated) for _, unrepeated in results):
-        outcome.notes.append(
-            f"The warnings or the admission of {count:,} nodes cannot be repeated, because an earlier version judged "
-            "them by other rules. Their ancestry and evidence were checked."
-        )
-    if has_earlier_method(reader.meta()):
-        outcome.notes.append(UNREPEATABLE)
+def _audit_in_worker(folder: Path, names: Sequence[str]) -> _Found:
+    return _auditor_of_worker(folder).audit(names)
+
+
+class Audits:
+    """Audits every completed node again. If there are many, other processes begin at once, until `exits` is closed."""
+
+    def __init__(self, reader: Reader, exits: ExitStack) -> None:
+        self._reader, self._exits = reader, exits
+        self._begun: tuple[int, Iterator[_Found]] | None = None
+        with suppress(Exception):  # `check` meets it again, and reports it.
+            self._begun = self._begin()
+
+    def _begin(self) -> tuple[int, Iterator[_Found]]:
+        parents = {row.id: row.parent for row in self._reader.outline() if row.status == "done"}
+        names = sorted(parents, key=lambda node: lineage(node, parents))  # so that ancestors have just been read
+        processes = min(cores(), len(names) // NODES_A_PROCESS)
+        if processes < 2:
+            return len(names), (_Auditor(self._reader).audit(share) for share in [names])
+        pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"))
+        self._exits.callback(pool.shutdown, cancel_futures=True)
+        shares = (names[start : start + NODES_A_PROCESS] for start in range(0, len(names), NODES_A_PROCESS))
+        return len(names), pool.map(_audit_in_worker, repeat(self._reader.folder), shares)
+
+    def check(self, outcome: Outcome) -> None:
+        """Wait for the audits, and name every node that fails one."""
+        nodes, results = self._begun or self._begin()
+        outcome.checked, unrepeated = f"{nodes:,} nodes: ancestry, audits and admission", 0
+        for problems, count in results:
+            outcome.problems += problems
+            unrepeated += count
+        if unrepeated:
+            outcome.notes.append(
+                f"The warnings or the admission of {unrepeated:,} nodes cannot be repeated, because an earlier version "
+                "judged them by other rules. Their ancestry and evidence were checked."
+            )
+        if has_earlier_method(self._reader.meta()):
+            outcome.notes.append(UNREPEATABLE)

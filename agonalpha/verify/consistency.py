@@ -13,7 +13,7 @@ from agonalpha.daemon.setups import Setup, read_setups
 from agonalpha.journal.recorded import RecordedContext
 from agonalpha.journal.vertices import recorded_vertices
 from agonalpha.store.reader import Reader
-from agonalpha.store.records import Json, Member
+from agonalpha.store.records import Json, Member, NodeRow
 from agonalpha.verify.outcome import Outcome
 from roles.calls import Usage
 from roles.library import Library
@@ -43,6 +43,10 @@ class ConsistencyChecks:
         return [event | {"number": number} for number, event in enumerate(self._reader.events(), 1)]
 
     @cached_property
+    def _nodes(self) -> list[NodeRow]:
+        return self._reader.nodes()
+
+    @cached_property
     def _setups(self) -> list[Setup]:
         return read_setups(self._reader)
 
@@ -55,7 +59,7 @@ class ConsistencyChecks:
             outcome.problems.append("Events are missing from run.db.")
         decisions = 0
         if any(self._of("start")):
-            replayed = replay(read_events(map(json.dumps, self._events)))
+            replayed = replay(read_events(map(bytes.decode, self._reader.raw.event_lines())))
             decisions = replayed.decisions
             outcome.notes += [f"{replayed.note.capitalize()}."] if replayed.note else []
             if difference := replayed.difference:
@@ -64,7 +68,7 @@ class ConsistencyChecks:
         for event in self._of("dispatch", "complete", "discard", "replace"):
             status = {"dispatch": "pending", "discard": "discarded"}.get(event["type"], "done")
             told[event["node"]] |= event | {"status": status, "number": int(event["node"])}
-        for row in map(vars, self._reader.nodes()):
+        for row in map(vars, self._nodes):
             said = told.pop(row["id"], {"status": None})
             if (row["decision"] or {}).get("pick", {}).get("trial") != said.get("trial"):
                 outcome.problems.append(f"Node {row['id']} differs from its events in its parent trial.")
@@ -94,7 +98,7 @@ class ConsistencyChecks:
         admitted = [event["node"] for event in self._of("complete") if event.get("accepted")]
         replaced = {event["node"] for event in self._of("replace")}
         admitted = [node for node in admitted if node not in replaced]
-        winners = {row.id: row.winner for row in self._reader.nodes()}
+        winners = {row.id: row.winner for row in self._nodes}
         held = {member.name: member.pnl for member in self._reader.library() if member.name in winners}
         outcome.problems += _disagreements("library", admitted, list(held))
         for node, pnl in held.items():

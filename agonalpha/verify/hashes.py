@@ -28,10 +28,10 @@ def check_hashes(reader: Reader, outcome: Outcome) -> None:
         outcome.notes.append("Format 1 kept no checksum of the configuration, the weights or the validation figures.")
     for table, name in (_NAMES if reader.format == 1 else _NAMES | _SINCE_FORMAT_2).items():
         with outcome.reading(f"The table {table}"):
-            for row, intact in reader.raw.checked_rows(table):
+            for changed in reader.raw.checked_rows(table):
                 count += 1
-                if not intact:
-                    outcome.problems.append(f"{name.format_map(_described(row))} has changed in run.db.")
+                if changed:
+                    outcome.problems.append(f"{name.format_map(_described(changed))} has changed in run.db.")
     outcome.problems += [f"run.db is damaged: {fault}" for fault in reader.raw.faults()]
     outcome.checked = f"{count:,} reports, reviews, events, model calls, settings and pieces of evidence"
 
