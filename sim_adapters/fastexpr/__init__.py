@@ -1,7 +1,7 @@
 """The FASTEXPR language: checking, printing and analysing expressions. Nothing here evaluates one."""
 
 from sim_adapters.fastexpr.checker import Checked, check
-from sim_adapters.fastexpr.levels import is_level_free, level_advice, level_dependent_part
+from sim_adapters.fastexpr.levels import is_level_free, level_advice
 from sim_adapters.fastexpr.operators import BASE_OPERATORS, BRAIN_OPERATORS, LOCAL_OPERATORS, MAX_OPERATORS, OPERATORS
 from sim_adapters.fastexpr.parsing import canonical, canonical_text, parse
 from sim_adapters.fastexpr.printer import operator_count, render
@@ -33,7 +33,6 @@ __all__ = [
     "fields_of",
     "is_level_free",
     "level_advice",
-    "level_dependent_part",
     "lookback",
     "negate",
     "operator_count",

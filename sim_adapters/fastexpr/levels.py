@@ -23,10 +23,10 @@ _MAX_POWER = 4
 
 def is_level_free(expr: Expr, fields: Mapping[str, Field]) -> bool:
     """Whether the values stay the same when each stock's prices are rescaled, going by `Field.price_power`."""
-    return level_dependent_part(expr, fields) is None
+    return _dependent_part(expr, fields) is None
 
 
-def level_dependent_part(expr: Expr, fields: Mapping[str, Field]) -> Expr | None:
+def _dependent_part(expr: Expr, fields: Mapping[str, Field]) -> Expr | None:
     """The first part that carries a level to where nothing cancels it; None if there is none."""
     powers: dict[str, float] = {}
     for part in subexpressions(expr):
@@ -43,7 +43,7 @@ def level_dependent_part(expr: Expr, fields: Mapping[str, Field]) -> Expr | None
 
 def level_advice(expr: Expr, fields: Mapping[str, Field]) -> str | None:
     """How to mend an expression that is not level-free, naming the part at fault; None if it is level-free."""
-    part = level_dependent_part(expr, fields)
+    part = _dependent_part(expr, fields)
     if part is None:
         return None
     text = shorten(render(part).rpartition("; ")[2])
