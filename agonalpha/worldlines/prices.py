@@ -122,17 +122,20 @@ def _gap_to_anchors(market: Market, recent: RecentMarket, stage: Stage, before: 
     wanted = np.log1p([*(anchor for _, anchor in named), *stage.factors.values()])
     if not len(wanted):
         return np.zeros(len(moves))
-    sizes, gap = baskets.sum(axis=1), np.zeros(len(moves))
-    directions = recent.covariance_with(np.vstack([baskets / sizes[:, None], slopes]))
-    for _ in range(_STEPS):
-        ends = moves + gap
-        worth = baskets * np.exp(ends)
-        missed = wanted - np.append(np.log(worth.sum(axis=1) / sizes), slopes @ ends)
-        if np.abs(missed).max() < _PRECISION:
-            return gap
-        sensitivity = np.vstack([worth / worth.sum(axis=1, keepdims=True), slopes]) @ directions.T
-        step = np.linalg.lstsq(sensitivity, missed, rcond=1e-10)[0] @ directions
-        gap += step / max(1.0, np.abs(step).max())
+    sizes = baskets.sum(axis=1)
+    books = np.vstack([baskets / sizes[:, None], slopes])
+    # Where some stocks move against their basket, a drift along the covariance cannot bring it to every level.
+    for directions in (recent.covariance_with(books), books):
+        gap = np.zeros(len(moves))
+        for _ in range(_STEPS):
+            ends = moves + gap
+            worth = baskets * np.exp(ends)
+            missed = wanted - np.append(np.log(worth.sum(axis=1) / sizes), slopes @ ends)
+            if np.abs(missed).max() < _PRECISION:
+                return gap
+            sensitivity = np.vstack([worth / worth.sum(axis=1, keepdims=True), slopes]) @ directions.T
+            step = np.linalg.lstsq(sensitivity, missed, rcond=1e-10)[0] @ directions
+            gap += step / max(1.0, np.abs(step).max())
     raise UsageError(
         "Its anchors contradict one another, or there are more of them than the market has stocks. Where groups or "
         "symbols cover the whole market, leave out `market` and `factors`."

@@ -83,6 +83,13 @@ def test_groups_symbols_and_factors_are_met_together(market, tmp_path):
     assert (longer.name, longer.dates[-1]) == ("DataFrame + mine (synthetic)", date(2023, 6, 30))
 
 
+def test_a_crash_is_met_although_some_stocks_move_against_the_market():
+    frame = table(17)
+    frame = frame[["date", "symbol"]].assign(close=frame["close"] ** np.where(frame["symbol"] < "000005", -1, 1))
+    close = extend_market(frame, Manifest(stages=[{"years": 0.1, "market": -0.8}])).matrix("close")[:, :-1]
+    assert (close[-1] / close[DAYS - 1]).mean() == pytest.approx(0.2, abs=1e-6)
+
+
 def test_stored_days_stay_and_new_days_are_a_sound_market(market):
     longer = extend_market(market, "conflict")
     assert longer.head(DAYS).fingerprint == market.fingerprint
