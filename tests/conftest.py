@@ -1,9 +1,21 @@
+import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
+# As the command does for itself. Idle threads of a BLAS spin, on the core that another worker needs.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+gc.set_threshold(50_000)
+# Without bytecode, each process that a test starts would compile the source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+# Hypothesis would draw on the constants of every module that is loaded, so examples would depend on what ran before.
+providers.is_local_module_file = lambda path: False
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 

@@ -1,4 +1,4 @@
-"""The installed command, in a process of its own."""
+"""The command, in a process of its own."""
 
 import json
 import os
@@ -7,11 +7,16 @@ import sys
 import time
 from pathlib import Path
 
+from tests.support.processes import Forked
+
 COMMAND = str(Path(sys.executable).with_name("agonalpha"))
 ROOT = Path(__file__).parents[2]
+PATIENCE = 600
+"""Seconds after which a process counts as hung. The first search compiles kernels, on a machine that may be busy."""
 
 
 def launch(*arguments, cwd=None, env=None, program=(COMMAND,)):
+    """The installed command, in a new interpreter. Its imports take a second or two, which `fork` saves."""
     return subprocess.Popen(
         [*program, *map(str, arguments)],
         cwd=cwd,
@@ -23,10 +28,22 @@ def launch(*arguments, cwd=None, env=None, program=(COMMAND,)):
     )
 
 
+def fork(*arguments, cwd="."):
+    return Forked(_run, list(map(str, arguments)), cwd)
+
+
+def _run(arguments, cwd):
+    from agonalpha.cli.main import main
+
+    os.chdir(cwd)
+    sys.argv = [COMMAND, *arguments]
+    main()
+
+
 def finish(process, status=0):
     """Standard output and standard error of a process that must end with `status`, and with no traceback."""
     try:
-        out, err = process.communicate(timeout=200)
+        out, err = process.communicate(timeout=PATIENCE)
     finally:
         process.kill()
     assert process.returncode == status, out + err
@@ -35,7 +52,9 @@ def finish(process, status=0):
 
 
 def command(*arguments, status=0, **options):
-    return finish(launch(*arguments, **options), status)
+    """Run it to its end. Only an `env` or a `program` of its own needs a new interpreter."""
+    start = launch if options.keys() - {"cwd"} else fork
+    return finish(start(*arguments, **options), status)
 
 
 def command_json(*arguments, **options):
@@ -49,7 +68,7 @@ def events(folder):
 
 
 def wait_until(condition, process):
-    deadline = time.monotonic() + 200
+    deadline = time.monotonic() + PATIENCE
     while not condition():
         assert process.poll() is None, process.communicate()
         assert time.monotonic() < deadline

@@ -1,10 +1,10 @@
 """Real kills, caps under ten workers, and a replay with the server down. The server keeps its own bill."""
 
 import json
-import multiprocessing
 import sqlite3
 from collections import Counter
 from contextlib import closing
+from itertools import count
 
 import pytest
 
@@ -13,24 +13,10 @@ from agonalpha.verify.reexecute import reexecute
 from tests.roles.llm.preload import serve
 from tests.roles.llm.provider import Cut, model_search, sensible
 from tests.support.commands import command_json, frozen_files
+from tests.support.processes import PRELOADED, Forked
 
 PRICE = {"input": 3, "output": 15}
-
-
-def processes():
-    """Where it can, each process starts from one that has the libraries loaded, which saves seconds a kill."""
-    if "forkserver" not in multiprocessing.get_all_start_methods():
-        return multiprocessing.get_context("spawn")
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.roles.llm.preload"])
-    return context
-
-
-def start(folder, role, **options):
-
-    process = processes().Process(target=serve, args=(folder, role), kwargs=options)
-    process.start()
-    return process
+PRELOADED.append(serve.__module__)
 
 
 async def test_a_kill_between_any_two_calls_repeats_none_and_grows_the_same_tree(tmp_path, provider):
@@ -49,9 +35,9 @@ async def test_a_kill_between_any_two_calls_repeats_none_and_grows_the_same_tree
     assert len(expected) == 8
     provider.heard.clear()
     for finished in range(len(expected) + 1):
-        process = start(tmp_path / "killed", role, reviewer=role, die_after_a_call=True)
-        process.join()
-        assert (process.exitcode == 0) == (finished == len(expected))
+        process = Forked(serve, tmp_path / "killed", role, reviewer=role, die_after_a_call=True)
+        process.communicate()
+        assert (process.returncode == 0) == (finished == len(expected))
         assert [heard.prompt for heard in provider.heard] == expected[: finished + 1]
     assert frozen_files(tmp_path / "killed") == frozen_files(tmp_path / "whole")
 
@@ -60,9 +46,9 @@ def test_a_kill_between_two_tool_calls_repeats_none(tmp_path, provider):
     provider.script["propose"] = [{"lint": ["a", "b"]}, {"operators": ["rank"]}]
     log, endings = tmp_path / "tools.log", []
     for _ in range(3):
-        process = start(tmp_path / "run", provider.role(), tool_log=log, candidates=1)
-        process.join()
-        endings.append(process.exitcode == 0)
+        process = Forked(serve, tmp_path / "run", provider.role(), tool_log=log, candidates=1)
+        process.communicate()
+        endings.append(process.returncode == 0)
     assert endings == [False, False, True]
     assert log.read_text(encoding="utf-8").splitlines() == ["lint a", "lint b", "operators rank"]
     assert [heard.task for heard in provider.heard] == ["propose"] * 3 + ["explain"]
@@ -88,15 +74,15 @@ async def test_ten_workers_never_pass_a_cap(tmp_path, provider, wire, cap, limit
 
 def test_ten_workers_killed_with_calls_in_flight_never_pass_the_cap(tmp_path, provider):
     def killing(heard):
-        if len(provider.heard) in (9, 25, 40):
+        if next(numbers) in (9, 25, 40):
             process.kill()
         return Cut(json.dumps(sensible(heard))) if len(provider.heard) > 9 else sensible(heard)
 
-    provider.model, endings = killing, []
+    provider.model, endings, numbers = killing, [], count(1)
     while 0 not in endings:
-        process = start(tmp_path, provider.role(max_tokens=2000), workers=10, budget={"tokens": 600_000})
-        process.join()
-        endings.append(process.exitcode)
+        process = Forked(serve, tmp_path, provider.role(max_tokens=2000), workers=10, budget={"tokens": 600_000})
+        process.communicate()
+        endings.append(process.returncode)
         assert len(endings) <= 4
     assert len(endings) == 4
     billed = sum(sum(heard.billed) for heard in provider.heard)
