@@ -29,14 +29,15 @@ def launch(*arguments, cwd=None, env=None, program=(COMMAND,)):
 
 
 def fork(*arguments, cwd="."):
-    return Forked(_run, list(map(str, arguments)), cwd)
+    return Forked(run_main, *arguments, cwd=cwd)
 
 
-def _run(arguments, cwd):
+def run_main(*arguments, cwd="."):
+    """What the installed command does. It ends the process that calls it."""
     from agonalpha.cli.main import main
 
     os.chdir(cwd)
-    sys.argv = [COMMAND, *arguments]
+    sys.argv = [COMMAND, *map(str, arguments)]
     main()
 
 

@@ -41,9 +41,6 @@ class Forked:
     def kill(self):
         self._process.kill()
 
-    def send_signal(self, number):
-        os.kill(self.pid, number)
-
     def communicate(self, timeout=None):
         """Wait for its end, and give its standard output and standard error."""
         self._process.join(timeout)

@@ -1,18 +1,31 @@
 """`serve` and the commands that read a run, as real processes on a small stored market."""
 
+import asyncio
 import json
 import os
 import shutil
 import signal
 import subprocess
-import sys
 from contextlib import suppress
 
 import pytest
 
 from agonalpha import open_run
-from tests.support.commands import COMMAND, command, command_json, events, finish, frozen_files, launch, wait_until
+from agonalpha.daemon import start
+from sim_adapters.local.simulator import LocalSimulator
+from tests.support.commands import (
+    COMMAND,
+    command,
+    command_json,
+    events,
+    finish,
+    fork,
+    frozen_files,
+    run_main,
+    wait_until,
+)
 from tests.support.markets import write_market
+from tests.support.processes import Forked
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits or terminals")
 
@@ -52,28 +65,47 @@ def same(run, whole):
     assert frozen_files(run) == frozen_files(whole)
 
 
+def serve_until_a_report(stop, *arguments):
+    """Get the signal at the first report or admission. No later simulation starts, so the search cannot end first."""
+    search, stops = start.search, [stop]
+
+    def watched(config, watch):
+        def signal_once(event):
+            watch(event)
+            if stops and event["type"] in ("admit", "report"):
+                LocalSimulator.start = lambda *_, **__: asyncio.Event().wait()
+                os.kill(os.getpid(), stops.pop())
+
+        return search(config, watch=signal_once)
+
+    start.search = watched
+    run_main(*arguments)
+
+
+def serve_on_a_small_disk(*arguments):
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (900_000,) * 2)
+    run_main(*arguments)
+
+
 @posix
 def test_killed_interrupted_and_served_with_other_threads_a_run_ends_the_same(tmp_path, market, whole):
     run, config = tmp_path / "run", tmp_path / "search.yaml"
     config.write_text("simulator: {threads: 3, memory_mb: 64}", encoding="utf-8")
-    for turn, stop in enumerate((signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM)):
-        seen = len(events(run))
-        process = launch(*serving(run, market, config), env={"PYTHONHASHSEED": str(turn + 2)})
-        wait_until(lambda seen=seen: any(event["type"] in ("admit", "report") for event in events(run)[seen:]), process)
-        process.send_signal(stop)
+    for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
+        process = Forked(serve_until_a_report, stop, *serving(run, market, config))
         out, _ = finish(process, -stop if stop == signal.SIGKILL else 0)
         with open_run(run) as opened:
             assert opened.status()["state"] == ("crashed" if stop == signal.SIGKILL else "stopped")
         assert (f"agonalpha serve --run {run}\n" in out) == (stop != signal.SIGKILL)
-    assert "http://" not in command("serve", "--run", run, "--no-web")[1]
+    assert "http://" not in command("serve", "--run", run, "--no-web", env={"PYTHONHASHSEED": "2"})[1]
     same(run, whole)
 
 
 @posix
 def test_a_full_disk_stops_the_run_with_that_reason_and_it_resumes_whole(tmp_path, market, whole):
-    limited = "import os, resource, sys; resource.setrlimit(resource.RLIMIT_FSIZE, (900_000,) * 2); "
-    program = (sys.executable, "-c", limited + "os.execv(sys.argv[1], sys.argv[1:])", COMMAND)
-    _, err = command(*serving(tmp_path, market), program=program, status=1)
+    _, err = finish(Forked(serve_on_a_small_disk, *serving(tmp_path, market)), status=1)
     assert "Check that the disk has room" in err
     assert completed(tmp_path) < 6
     command(*serving(tmp_path, market))
@@ -81,7 +113,7 @@ def test_a_full_disk_stops_the_run_with_that_reason_and_it_resumes_whole(tmp_pat
 
 
 def test_a_second_daemon_is_refused_by_the_first_ones_pid_while_readers_are_answered(tmp_path, market):
-    first = launch(*serving(tmp_path, market, nodes=10_000))
+    first = fork(*serving(tmp_path, market, nodes=10_000))
     try:
         wait_until(lambda: completed(tmp_path), first)
         assert f"process {first.pid}" in command(*serving(tmp_path, market), status=1)[1]
