@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from sim_adapters.local.backtester import Backtester
 
 PATIENCE = 15.0
-"""Seconds to wait for the scheduler, and for a cluster without workers to get one."""
+"""Seconds to wait for an answer of the scheduler's."""
+WORKER_WAIT = 15.0
+"""Seconds to wait for a cluster without workers to get one."""
 
 _opening = threading.Lock()
 
@@ -91,9 +93,9 @@ class Cluster:
     async def _outcome(self, task: Any) -> Any:
         outcome = asyncio.ensure_future(task.result())
         try:
-            while not (await asyncio.wait([outcome], timeout=PATIENCE))[0]:
+            while not (await asyncio.wait([outcome], timeout=WORKER_WAIT))[0]:
                 if not await asyncio.wait_for(self._client.nthreads(), PATIENCE):
-                    raise PauseError(f"The cluster at {self._address} has no workers. Start one.", seconds=PATIENCE)
+                    raise PauseError(f"The cluster at {self._address} has no workers. Start one.", seconds=WORKER_WAIT)
             if outcome.cancelled():
                 raise ConnectionError("the task was lost")
             return outcome.result()

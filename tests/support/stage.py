@@ -22,7 +22,7 @@ from sim_adapters.brain.session import Credentials, Session
 from sim_adapters.brain.simulator import BrainOptions, BrainSimulator
 from sim_adapters.local.simulator import LocalSimulator
 from sim_adapters.records import Alpha
-from tests.support.commands import events
+from tests.support.commands import PATIENCE, events
 from tests.support.markets import market_of, random_panels
 from tests.support.toy import ToyProposer
 
@@ -63,7 +63,7 @@ async def invoke_json(*arguments, status=0):
 
 
 async def until(condition):
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(PATIENCE):
         while not condition():
             await asyncio.sleep(0.002)
 

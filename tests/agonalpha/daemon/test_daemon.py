@@ -13,7 +13,7 @@ from agonalpha import PauseError, RetryError, StopError, open_run
 from agonalpha.daemon import daemon
 from agonalpha.store.schema import metadata
 from agonalpha.verify.replay import read_log
-from tests.support.commands import events, frozen_files
+from tests.support.commands import PATIENCE, events, frozen_files
 from tests.support.toy import ToyProposer, ToySimulator, toy_search
 
 
@@ -118,12 +118,12 @@ async def test_a_start_whose_reply_was_lost_is_charged_again_where_starts_are_me
 
 
 async def test_cancelling_stops_the_search_and_status_tells_what_workers_wait_for(tmp_path):
-    simulator = ToySimulator(seconds=600)
+    simulator = ToySimulator(seconds=PATIENCE)
     task = asyncio.create_task(toy_search(tmp_path, simulator, nodes=2, workers=2))
-    while not simulator.started or not open_run(tmp_path).status()["workers"]:
-        await asyncio.sleep(0.05)
-    await asyncio.sleep(0.8)
-    assert open_run(tmp_path).status()["workers"][0] == {"node": "0001", "waiting_for": "16 simulations of pass 1"}
+    waiting = [{"node": node, "waiting_for": "16 simulations of pass 1"} for node in ("0001", "0002")]
+    async with asyncio.timeout(PATIENCE):
+        while not simulator.started or open_run(tmp_path).status()["workers"] != waiting:
+            await asyncio.sleep(0.05)
     task.cancel()
     await asyncio.wait([task])
     assert (open_run(tmp_path).status()["state"], asyncio.all_tasks()) == ("stopped", {asyncio.current_task()})

@@ -1,6 +1,7 @@
 """Proposers, reviewers and simulators of the user's that answer oddly."""
 
 import asyncio
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -103,14 +104,20 @@ async def test_an_outage_discards_no_node_that_has_its_candidates(tmp_path, monk
     assert open_run(tmp_path).status()["nodes"] == {"done": 0, "pending": 1, "discarded": 0}
 
 
-@pytest.mark.parametrize("budget", [{"nodes": 2}, {"hours": 0.5 / 3600}])
-async def test_a_spent_budget_hides_no_fault(tmp_path, budget):
+@pytest.mark.parametrize("budget", [{"nodes": 2}, {"hours": 1}])
+async def test_a_spent_budget_hides_no_fault(tmp_path, monkeypatch, budget):
+    failing = []
+    clock = SimpleNamespace(monotonic=lambda: 7200 * any(task.done() for task in failing))
+    monkeypatch.setattr("agonalpha.daemon.stopping.time", clock)
+
     class Unlucky(ToyProposer):
         async def propose(self, brief, count):
             if brief.context.node == "0002":
                 await asyncio.sleep(0.05)
+                failing.append(asyncio.current_task())
                 raise StopError("the key is wrong")
-            await asyncio.sleep(60 * ("hours" in budget))
+            if "hours" in budget:
+                await asyncio.Event().wait()
             raise SpentError("no money")
 
     with pytest.raises(StopError, match="the key is wrong"):

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import pytest
 
@@ -74,8 +75,10 @@ async def test_a_lost_reply_is_charged_at_its_bound_and_a_refused_call_costs_not
     assert [call.error for call in open_run(tmp_path).calls(1)] == [None, "timed out", "no credit", None, None]
 
 
-async def test_hours_count_across_resumes_and_stop_even_a_node_at_work(tmp_path):
-    options = {"simulator": ToySimulator(seconds=60), "budget": {"hours": 0.2 / 3600}}
+async def test_hours_count_across_resumes_and_stop_even_a_node_at_work(tmp_path, monkeypatch):
+    slow = ToySimulator(seconds=600)
+    monkeypatch.setattr("agonalpha.daemon.stopping.time", SimpleNamespace(monotonic=lambda: 7200 * bool(slow.started)))
+    options = {"simulator": slow, "budget": {"hours": 1}}
     status = (await toy_search(tmp_path, **options)).status()
     assert (status["state"], status["nodes"]["pending"]) == ("finished", 1)
     assert "budget.hours" in status["reason"]

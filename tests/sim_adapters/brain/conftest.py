@@ -1,4 +1,7 @@
+import time
 from contextlib import AsyncExitStack
+from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +13,14 @@ def account(tmp_path, monkeypatch):
     """A state folder of its own and a dummy login."""
     for name, value in (LOGIN | {"AGONALPHA_STATE_DIR": str(tmp_path / "state")}).items():
         monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The time of day stands still at a noon in New York, far from the quota's reset, until a test sets `now`."""
+    clock = SimpleNamespace(now=datetime.fromisoformat("2026-07-01T12:00-04:00").timestamp())
+    monkeypatch.setattr(time, "time", lambda: clock.now)
+    return clock
 
 
 @pytest.fixture

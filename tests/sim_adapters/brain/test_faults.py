@@ -89,10 +89,9 @@ async def test_a_face_check_waits_for_the_person_and_is_finished_with_its_own_co
     assert stage.count(LOGIN) == 1
 
 
-async def test_401s_that_a_fresh_login_does_not_cure_bring_a_pause_and_no_more_logins(stage):
+async def test_401s_that_a_fresh_login_does_not_cure_bring_a_pause_and_no_more_logins(clock, stage):
     client = stage.client()
     await client.session.signed_in()
-    client.session.transport.pace = 0.05
     stage.fault("GET /operators", *[REJECTED] * 4)
     for _ in range(3):
         with pytest.raises(PauseError, match="burst") as raised:
@@ -140,22 +139,34 @@ async def test_a_resume_takes_up_what_was_running_and_pays_nothing_for_what_was_
 
 @pytest.mark.parametrize("fault", [drop, GATEWAY])
 async def test_a_start_whose_reply_is_lost_is_journaled_charged_and_keeps_its_slot(serve, tmp_path, fault):
-    stage = await serve(slots=1, latency=0.12)
-    stage.fault(START, after(fault))
+    stage, waited = await serve(slots=1), []
+
+    async def when_free(app, *exchange):
+        waited.append(time.monotonic() - stage.account.jobs[0].began)
+        await until(lambda: not stage.account.running)
+        await app(*exchange)
+
+    stage.fault(START, after(fault), when_free)
     client = stage.client(slots=1)
     await client.describe()
-    client.session.transport.pace = 0.1
+    client.session.transport.pace = 0.03
     run = await stage.search(tmp_path / "run", proposing("rank(a)"), client=client)
     assert (stage.count(START), run.status()["simulations"], losses(run)) == (2, 2, ["reply"])
+    assert waited[0] >= 12 * 0.03
     assert run.node(1)["accepted"]
 
 
 async def test_a_stuck_simulation_is_cancelled_at_its_deadline_and_started_again(serve, tmp_path):
     stage = await serve(slots=1)
-    await stage.record(stage.client(), "rank(a)", decay=1)
-    stage.account.sticks = lambda job: job is stage.account.jobs[1]
+    stage.account.sticks = lambda job: job is stage.account.jobs[0]
+
+    async def in_time(app, *exchange):
+        await until(lambda: all(map(stage.account.sticks, stage.account.running.values())))
+        await app(*exchange)
+
+    stage.fault(POLL, in_time, always=True)
     run = await stage.search(tmp_path / "run", proposing("rank(a)"), client=stage.client(deadline_minutes=0.001))
-    assert stage.account.finished[stage.account.jobs[1].id]["status"] == "CANCELLED"
+    assert stage.account.finished[stage.account.jobs[0].id]["status"] == "CANCELLED"
     assert (run.status()["simulations"], losses(run), run.node(1)["accepted"]) == (2, ["deadline"], True)
 
 
@@ -205,10 +216,15 @@ async def test_a_429_for_slots_or_rate_is_waited_out_free_of_charge(stage, tmp_p
     assert not {"wait", "lost"} & {event["type"] for event in events(run.path)}
 
 
-async def test_a_429_for_the_day_pauses_the_run_until_the_reset_free_of_charge(stage, tmp_path):
+async def test_a_429_for_the_day_pauses_the_run_until_the_reset_free_of_charge(clock, stage, tmp_path):
+    def watch(event):
+        clock.now += event["type"] == "wait"
+
     spent = {"detail": "DAILY_SIMULATION_LIMIT_EXCEEDED"}
     stage.fault(START, answer(429, spent, X_Ratelimit_Remaining="0", X_Ratelimit_Reset="0.2"))
-    run = await stage.search(tmp_path / "run", proposing("rank(a)", "rank(b)"), client=stage.client(slots=1))
+    run = await stage.search(
+        tmp_path / "run", proposing("rank(a)", "rank(b)"), client=stage.client(slots=1), watch=watch
+    )
     (wait, *_) = [event for event in events(run.path) if event["type"] == "wait"]
     assert "for today are spent" in wait["reason"]
     assert (stage.count(START), run.status()["simulations"]) == (3, 2)
@@ -216,7 +232,7 @@ async def test_a_429_for_the_day_pauses_the_run_until_the_reset_free_of_charge(s
     stage.fault(START, answer(429, spent))
     with pytest.raises(PauseError) as raised:
         await stage.record(stage.client(), "rank(c)")
-    assert time.time() + raised.value.seconds == pytest.approx(slots.quota_reset(time.time()), abs=30)
+    assert clock.now + raised.value.seconds == pytest.approx(slots.quota_reset(clock.now), abs=1e-3)
 
 
 @pytest.mark.parametrize(

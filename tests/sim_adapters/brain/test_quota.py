@@ -76,7 +76,7 @@ async def test_history_makes_alphas_from_elsewhere_free_and_a_damaged_ledger_say
 
 
 @pytest.mark.parametrize(("quota", "cap"), [(20, None), (None, 20)])
-async def test_only_nodes_that_the_day_can_finish_are_begun(serve, tmp_path, capsys, quota, cap):
+async def test_only_nodes_that_the_day_can_finish_are_begun(clock, serve, tmp_path, capsys, quota, cap):
     stage, folder = await serve(multi=True, slots=8, quota=quota), tmp_path / "run"
     with progress(Config()) as watch:
         client = stage.client(slots=8, daily_simulations=cap)
@@ -85,11 +85,11 @@ async def test_only_nodes_that_the_day_can_finish_are_begun(serve, tmp_path, cap
     with open_run(folder) as run:
         assert run.status()["nodes"] == {"done": 2, "pending": 0, "discarded": 0}
     (line,) = [line for line in capsys.readouterr().err.splitlines() if "waits" in line]
-    assert line.endswith(f"{time.strftime('%Z')}.")
+    assert line.endswith(f"{time.strftime('%Z', time.localtime(clock.now))}.")
     assert " min: " in line
 
 
-async def test_the_daily_cap_holds_across_clients_and_its_message_is_told_once(stage, capsys):
+async def test_the_daily_cap_holds_across_clients_and_its_message_is_told_once(clock, stage, capsys):
     asked = [stage.record(stage.client(daily_simulations=3), "a", decay=decay) for decay in range(5)]
     pauses = [each for each in await asyncio.gather(*asked, return_exceptions=True) if isinstance(each, PauseError)]
     assert (len(stage.account.posted), len(pauses)) == (3, 2)
@@ -120,7 +120,7 @@ async def test_a_sweep_that_was_killed_takes_up_what_was_running(stage):
     stage.account.take_time = lambda job: released.wait()
     killed = stage.client()
     async with running(Sweep(killed, None, print).run(alphas)):
-        await until(lambda: stage.count(r"GET /simulations/\w+") >= 3 and len(stage.account.jobs) == 3)
+        await until(lambda: len({each for each in stage.heard if each.startswith("GET /simulations/")}) == 3)
     await killed.aclose()
     released.set()
     await (sweep := Sweep(stage.client(), None, print)).run(alphas)

@@ -48,7 +48,7 @@ async def test_a_search_on_a_cluster_outlives_a_worker_and_finds_the_same(tmp_pa
     async with aclosing(LocalSimulator(market, cluster=address)) as simulator:
         await simulator.describe()
         with monkeypatch.context() as patch, pytest.raises(PauseError, match="no workers"):
-            patch.setattr(cluster_module, "PATIENCE", 0.3)
+            patch.setattr(cluster_module, "WORKER_WAIT", 0.01)
             await simulator.result(await simulator.start(alpha("returns")))
 
     workers = [start_worker(), start_worker()]

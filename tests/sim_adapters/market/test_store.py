@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from filelock import FileLock
 
@@ -15,8 +16,10 @@ from sim_adapters.importer import run
 from sim_adapters.importer.destination import LOCK
 from sim_adapters.importer.open import open_market
 from sim_adapters.market import store
+from sim_adapters.market.store import StoreWriter
 from tests.sim_adapters.importer.frames import bars, imported, noted, saved, snapshot, stored, table, with_range
-from tests.support.commands import command, command_json, launch, wait_until
+from tests.support.commands import command, command_json, run_main
+from tests.support.processes import Forked
 
 FORMAT_1 = Path(__file__).parents[2] / "assets" / "format-1" / "market"
 SEAL, CUT = date(2020, 6, 1), "2020-07-01"
@@ -99,15 +102,17 @@ def test_a_failed_import_changes_nothing(tmp_path, monkeypatch):
     assert snapshot(tmp_path) == before and not (tmp_path / "new").exists()
 
 
+def import_and_die(*arguments):
+    StoreWriter.commit = lambda *_: psutil.Process().kill()
+    run_main("data", "import", *arguments)
+
+
 def test_a_killed_import_leaves_the_market_whole(tmp_path):
     out = tmp_path / "market"
     before = stored(out, bars())
-    bars(300, 1000).assign(**{f"x{i}": 1.0 for i in range(20)}).to_parquet(tmp_path / "large.parquet")
-    old = set(out.iterdir())
-    process = launch("data", "import", tmp_path / "large.parquet", "--out", out, "--replace")
-    wait_until(lambda: any(path.stat().st_size for path in set(out.glob("*.bin")) - old), process)
-    process.kill()
-    process.communicate()
+    bars(30).to_parquet(tmp_path / "other.parquet")
+    Forked(import_and_die, tmp_path / "other.parquet", "--out", out, "--replace").communicate()
+    assert all(path.stat().st_size for path in out.glob("*.bin"))
     assert len(list(out.glob("*.bin"))) == 2 and open_market(out).fingerprint == before.fingerprint
     assert stored(out, bars(3), replace=True).shape[1] == 3
     assert before.matrix("volume").shape == (160, 6)
