@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from agonalpha.adding import add_field
-    from agonalpha.backtest import Backtest, open_market, simulate
+    from agonalpha.backtest import Backtest, simulate
     from agonalpha.config.model import Config
     from agonalpha.daemon.start import search
     from agonalpha.evaluation import evaluate
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from sim_adapters.errors import AgonAlphaError, PauseError, RepairError, RetryError, StopError, UsageError
     from sim_adapters.fastexpr.operators import BASE_OPERATORS
     from sim_adapters.fastexpr.translation import translate
+    from sim_adapters.importer.open import open_market
     from sim_adapters.local.simulator import LocalSimulator
     from sim_adapters.market import Market
     from sim_adapters.protocol import Platform, Simulator
@@ -89,7 +90,7 @@ __all__ = [
 
 _HOMES = {
     "agonalpha.adding": ("add_field",),
-    "agonalpha.backtest": ("Backtest", "open_market", "simulate"),
+    "agonalpha.backtest": ("Backtest", "simulate"),
     "agonalpha.config.model": ("Config",),
     "agonalpha.factor_analysis": ("TearSheet", "analyze"),
     "agonalpha.evaluation": ("evaluate",),
@@ -107,6 +108,7 @@ _HOMES = {
     "sim_adapters.errors": ("AgonAlphaError", "PauseError", "RepairError", "RetryError", "StopError", "UsageError"),
     "sim_adapters.fastexpr.operators": ("BASE_OPERATORS",),
     "sim_adapters.fastexpr.translation": ("translate",),
+    "sim_adapters.importer.open": ("open_market",),
     "sim_adapters.market": ("Market",),
     "sim_adapters.local.simulator": ("LocalSimulator",),
     "sim_adapters.protocol": ("Platform", "Simulator"),

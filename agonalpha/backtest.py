@@ -1,4 +1,4 @@
-"""Backtests from Python: `open_market` and `simulate`."""
+"""Backtests from Python: `simulate`, and the `Backtest` that it returns."""
 
 import functools
 import warnings
@@ -26,8 +26,6 @@ from sim_adapters.scoring.metrics import rounded
 
 if TYPE_CHECKING:
     import pandas as pd
-
-__all__ = ["Backtest", "open_market", "simulate"]
 
 _DEFAULTS: dict[str, Any] = dict.fromkeys(("universe", "start_date", "end_date")) | {
     "cost_bps": DEFAULT_COST_BPS,

@@ -1,6 +1,6 @@
 """The query layer: everything that shows a run, finished or live, reads it through `Run`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -24,19 +24,8 @@ if TYPE_CHECKING:
     from sim_adapters.importer.open import MarketSource
     from sim_adapters.records import Pnl
 
-_LISTED = (
-    "id",
-    "parent",
-    "status",
-    "score",
-    "reward",
-    "expression",
-    "verdict",
-    "warnings",
-    "accepted",
-    "objection",
-    "added",
-)
+_LISTED = [key for key in TreeNode.__annotations__ if key not in ("depth", "visits", "pending")]
+"""The keys of a `TreeNode` that come straight from the node's row."""
 
 
 def open_run(path: str | PathLike[str] = DEFAULT_RUN) -> "Run":
@@ -103,22 +92,16 @@ class Run:
         resumable = not live and meta.get("state") != "finished" and not own_roles
         roles = self.reader.spend("role", in_flight=False if live else None)
         waiting = self.reader.spend("role", in_flight=True).values() if live else ()
-        reserved = {
-            "tokens": sum(role["input_tokens"] + role["output_tokens"] for role in waiting),
-            "usd": round(sum(role["usd"] or 0.0 for role in waiting), 6),
-        }
-        tokens = sum(role["input_tokens"] + role["output_tokens"] for role in roles.values())
-        usd = round(sum(role["usd"] or 0.0 for role in roles.values()), 6)
-        totals = {"tokens": tokens, "usd": usd if all(role["usd"] is not None for role in roles.values()) else None}
-        spent = {
+        used = _total_use(roles.values())
+        totals = used | ({} if all(role["usd"] is not None for role in roles.values()) else {"usd": None})
+        spent = used | {
             "nodes": counts["done"],
             "simulations": simulations,
-            "tokens": tokens,
-            "usd": usd,
             "hours": round(meta.get("seconds", 0) / 3600, 4),
             "patience": (meta.get("streaks") or {}).get("stale", 0),
         }
         each = {name: total and total / accepted for name, total in totals.items()} if accepted else None
+        per_accepted = each and each | {"simulations": simulations / accepted}
         return {
             "state": meta.get("state", "running"),
             "reason": meta.get("reason"),
@@ -134,12 +117,7 @@ class Run:
                 name: {"limit": cap, "spent": spent[name], "left": round(max(cap - spent[name], 0), 6)}
                 for name, cap in meta.get("caps", {}).items()
             },
-            "spend": totals
-            | {
-                "roles": roles,
-                "reserved": reserved,
-                "per_accepted": each and each | {"simulations": simulations / accepted},
-            },
+            "spend": totals | {"roles": roles, "reserved": _total_use(waiting), "per_accepted": per_accepted},
             "workers": meta.get("workers", []),
             **disclosure(self.reader),
         }
@@ -238,13 +216,8 @@ class Run:
         found = self.findings()
         rows = [*([found["portfolio"] | {"node": "portfolio"}] if found["portfolio"] else []), *found["alphas"]]
         kept = ("node", "expression", "sharpe", "trials", "significant", "deflated_sharpe")
-        return _frame(
-            [
-                {key: row[key] for key in kept} | {f"validation_{k}": v for k, v in (row["validation"] or {}).items()}
-                for row in rows
-            ],
-            "node",
-        )
+        tests = [{f"validation_{key}": value for key, value in (row["validation"] or {}).items()} for row in rows]
+        return _frame([{key: row[key] for key in kept} | test for row, test in zip(rows, tests, strict=True)], "node")
 
     @property
     def correlations(self) -> "pd.DataFrame":
@@ -271,6 +244,12 @@ class Run:
 
             pnl = search_pnl(held, self.reader.meta())
         return _series(pnl, "portfolio")
+
+
+def _total_use(roles: Collection[Mapping[str, Any]]) -> Json:
+    """The tokens and dollars that the roles' models have used together. A model without a price counts no dollars."""
+    tokens = sum(role["input_tokens"] + role["output_tokens"] for role in roles)
+    return {"tokens": tokens, "usd": round(sum(role["usd"] or 0.0 for role in roles), 6)}
 
 
 def _series(pnl: "Pnl", name: str) -> "pd.Series[float]":

@@ -17,7 +17,8 @@ from agonalpha.store.records import Json
 from agonalpha.wording import verdict
 from sim_adapters.records import Pnl
 from sim_adapters.scoring.correlation import correlations
-from sim_adapters.scoring.submission_order import Entry, submission_order
+from sim_adapters.scoring.self_correlation import Entry
+from sim_adapters.scoring.submission_order import submission_order
 
 if TYPE_CHECKING:
     from sim_adapters.importer.open import MarketSource

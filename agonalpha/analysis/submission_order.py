@@ -9,7 +9,8 @@ from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, RunMeta, TestPeriodRecord
 from sim_adapters.errors import StopError
 from sim_adapters.records import Record, Standing
-from sim_adapters.scoring.submission_order import Entry, submission_order
+from sim_adapters.scoring.self_correlation import Entry
+from sim_adapters.scoring.submission_order import submission_order
 
 
 def winner_of(reader: Reader, node: str) -> tuple[Record, Entry]:

@@ -62,9 +62,7 @@ def _read_rows(path: Path) -> list[tuple[str, float]]:
     if not separator:
         raise UsageError(f"{path} needs a header with the columns symbol and shares. Save it so, as CSV.")
     try:
-        table = [
-            [cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        ]
+        table = [[*map(str.strip, row)] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
     except csv.Error as error:
         raise UsageError(f"{path} is not valid CSV: {error}.") from None
     start = next(place for place, row in enumerate(table) if is_header(row))

@@ -73,9 +73,8 @@ def build_server(config: Config, *, simulations: int | None = None, allow_submit
     @tool(_SPENDS)
     async def answer(task: str, answer: dict[str, Any] | str) -> str:
         """Answer a task, by its id, with the JSON that it asks for. Gives the node's next task, or its result."""
-        return await searching.answer(
-            task, answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
-        )
+        text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+        return await searching.answer(task, text)
 
     @tool(_READS)
     async def market() -> str:

@@ -46,10 +46,8 @@ class AgentSearch:
 
         if found := await self._wait(free, _WAIT_BESIDE_OTHERS if wanted() else LONGEST_WAIT):
             return found
-        if taken := sorted(task.question.node for task in wanted()):
-            return (
-                f"Every open task is taken (nodes {', '.join(taken)}). To take one over, call next_task with its node."
-            )
+        if taken := ", ".join(sorted(task.question.node for task in wanted())):
+            return f"Every open task is taken (nodes {taken}). To take one over, call next_task with its node."
         return f"No task yet. {self._holdup}Call next_task again."
 
     async def answer(self, task_id: str, text: str) -> str:

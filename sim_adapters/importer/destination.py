@@ -12,21 +12,16 @@ from sim_adapters.market import store
 from sim_adapters.market.contents import Contents
 
 LOCK = ".import.lock"
+_MEND = "Give --out a new or empty folder."
 _CLUTTER = frozenset({LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"})
 """Files that a folder can hold and still be empty to its user."""
 
 
 def store_market(contents: Contents, arrays: Sequence[str], out: Path, tag: str) -> None:
     """Write a finished market and those of its arrays into a new or empty folder. `tag` names their file."""
-
-    def check() -> None:
-        if store.is_store(out):
-            raise UsageError(f"{out} is a market already, so it was left alone. Give --out a new or empty folder.")
-        check_destination(out, ImportOptions())
-
-    check()
-    with locked(out):
-        check()
+    if store.is_store(out):
+        raise UsageError(f"{out} is a market already, so it was left alone. {_MEND}")
+    with claimed(out, ImportOptions()):
         for left in filter(store.is_part, list(out.iterdir())):  # by a writer that was killed
             left.unlink()
         with store.writing(out, tag) as writer:
@@ -35,7 +30,16 @@ def store_market(contents: Contents, arrays: Sequence[str], out: Path, tag: str)
             writer.commit(contents)
 
 
-def check_destination(out: Path, options: ImportOptions) -> None:
+@contextmanager
+def claimed(out: Path, options: ImportOptions) -> Iterator[None]:
+    """Lock a folder that may be written to. It is checked beforehand too, so that no other folder gets a lock file."""
+    _check(out, options)
+    with locked(out):
+        _check(out, options)
+        yield
+
+
+def _check(out: Path, options: ImportOptions) -> None:
     """Raise `UsageError` unless the folder is new or empty, or is a market that the options append to or replace."""
     if options.append and options.replace:
         raise UsageError("Give --append or --replace, not both.")
@@ -44,13 +48,11 @@ def check_destination(out: Path, options: ImportOptions) -> None:
         if not (options.append or options.replace):
             raise UsageError(f"{out} is a market already. Add days with --append, or start again with --replace.")
         if options.replace and not any(map(store.is_part, out.iterdir())):
-            raise UsageError(
-                f"{out} holds a {store.MANIFEST} but no market's arrays. Give --out a new or empty folder."
-            )
+            raise UsageError(f"{out} holds a {store.MANIFEST} but no market's arrays. {_MEND}")
     elif options.append:
         raise UsageError(f"There is no market {out} to append to. Check --out, or leave out --append.")
     elif out.exists() and not (out.is_dir() and all(store.is_part(p) or p.name in _CLUTTER for p in out.iterdir())):
-        raise UsageError(f"{out} exists and is not a market, so it was left alone. Give --out a new or empty folder.")
+        raise UsageError(f"{out} exists and is not a market, so it was left alone. {_MEND}")
 
 
 @contextmanager

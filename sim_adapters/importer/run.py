@@ -18,7 +18,7 @@ from sim_adapters.importer.build.builder import MarketBuilder
 from sim_adapters.importer.build.grid import Grid
 from sim_adapters.importer.build.side_files import add_groups, read_members
 from sim_adapters.importer.build.writer import Add
-from sim_adapters.importer.destination import check_destination, locked
+from sim_adapters.importer.destination import claimed
 from sim_adapters.importer.intraday.sessions import SessionReducer, settle_sessions
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.columns import ColumnNames
@@ -47,9 +47,7 @@ def import_in_memory(source: Source, options: ImportOptions | None = None) -> Ma
 
 def import_market(sources: Sequence[Source], out: Path, options: ImportOptions) -> Market:
     """Import the sources into the folder `out`, and open the market that results."""
-    check_destination(out, options)
-    with locked(out):
-        check_destination(out, options)
+    with claimed(out, options):
         base = Market(store.read_store(out)) if options.append else None
         if base and WORLDLINE in base.contents.record:
             raise UsageError(f"{out} ends in invented days. Append to the market that it was made from.")

@@ -12,8 +12,6 @@ import numpy as np
 from sim_adapters.scoring.correlation import correlations
 from sim_adapters.scoring.self_correlation import LIMIT, Entry, improves, obstacle
 
-__all__ = ["Entry", "SubmissionOrder", "submission_order"]
-
 SOLVER_SECONDS = 5.0
 
 

@@ -257,10 +257,8 @@ class CorporateActions:
         differs = (np.abs(ratio - 1) > DISAGREEMENT + rounding) & (rows >= self._grid.old_days)
         if name in _SPLITS_ONLY or name == "dividend":
             differs &= (theirs != 1) & ((name != "dividend") | (np.abs(ratio * theirs - 1) < 0.2))
-        if moves := [
-            self._grid.move(*each) for each in zip(rows[differs], columns[differs], ratio[differs], strict=True)
-        ]:
-            self._report.disagreements[name] = moves
+        if differs.any():
+            self._report.disagreements[name] = [*map(self._grid.move, rows[differs], columns[differs], ratio[differs])]
 
 
 def _stands_alone(panel: Panel, usual: float, *, among_blanks: bool) -> bool:

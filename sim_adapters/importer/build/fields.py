@@ -41,9 +41,7 @@ class FieldBuilder:
         self._report, self._base, self._bar_columns = report, grid.base, rows.bars.names
         self._per_share = {identifier(name) for name in options.per_share}
         earlier = self._base.contents.record if self._base else {}
-        self.record: dict[str, Any] = {
-            key: dict(earlier.get(key, {})) for key in ("labels", "bases", "readings", "units")
-        }
+        self.record: dict[str, Any] = {x: dict(earlier.get(x, {})) for x in ("labels", "bases", "readings", "units")}
         """What appended days need in order to go on as these did."""
         self.record["amount_unit"] = earlier.get("amount_unit")
         self.record["chained"] = earlier.get("chained", report.adjusted_by == "pre_close")
@@ -195,9 +193,8 @@ class FieldBuilder:
             return self._writer.stored[name]
         if name in STANDARD_FIELDS and STANDARD_FIELDS[name].kind == kind:
             return STANDARD_FIELDS[name]
-        priced = (
-            is_per_share(name) or name in self._per_share or self.record["bases"].get(name) in {"given", "adjusted"}
-        )
+        basis = self.record["bases"].get(name)
+        priced = is_per_share(name) or name in self._per_share or basis in {"given", "adjusted"}
         dataset = "groups" if kind == "GROUP" else "imported"
         return Field(name, kind, dataset, self._names.headers[name], price_power=int(priced and kind == "MATRIX"))
 

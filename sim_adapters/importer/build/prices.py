@@ -61,9 +61,7 @@ def splice(
     large[: grid.old_days] = False
     del ratios
     rows, columns = np.nonzero(large)
-    before = np.array(
-        [row - 1 - (close[row - 1 :: -1, column] > 0).argmax() for row, column in zip(rows, columns, strict=True)], int
-    )
+    before = np.array([last_rows(close[:row, column] > 0) for row, column in zip(rows, columns, strict=True)], int)
     moves = close[rows, columns].astype(float) / close[before, columns]
     steps = adjusted.factor[rows, columns].astype(float) / adjusted.factor[before, columns]
     evidence = splits.gather(grid, close, scale, (rows, columns), moves)
@@ -76,16 +74,13 @@ def splice(
     ):
         cell, size, false_by = (row, column), max(move, 1 / move), None
         real = cell in kept or "all" in options.keep_break or (adjusted.vouched is not None and adjusted.vouched[cell])
+        mostly_step = abs(np.log(step)) > max(np.log(FALSE_STEP), 4 * abs(np.log(move / step)))
         seen.add(cell)
         if cell in forced or (cell in firsts and cell not in kept):
             false_by = move
             done.unknown.append(cell)
             (report.spliced if cell in forced else report.unlinked).append(grid.move(*cell, move))
-        elif (
-            not real
-            and abs(np.log(step)) > max(np.log(FALSE_STEP), 4 * abs(np.log(move / step)))
-            and not np.isclose(move, step, 1e-5)
-        ):
+        elif not real and mostly_step and not np.isclose(move, step, 1e-5):
             false_by = step
             report.false_steps.append(grid.move(*cell, step))
         elif not real and slip > 0:
@@ -144,9 +139,7 @@ def link_to_base(
         close[row, columns] = stored[row]
     link = np.ones(grid.shape[1])
     link[columns] = np.where(np.isnan(newest), record["link"], newest)
-    ever_spliced = {
-        move.symbol for move in (*report.spliced, *report.false_steps, *report.unit_slips, *report.unlinked)
-    }
+    ever_spliced = {it.symbol for it in (*report.spliced, *report.false_steps, *report.unit_slips, *report.unlinked)}
     report.revised = sorted({grid.base.symbols[stock] for stock in np.flatnonzero(revised)} - ever_spliced)
     if not chained:
         report.readjusted = int(np.count_nonzero(np.abs(link[columns] / record["link"] - 1) > 1e-4))

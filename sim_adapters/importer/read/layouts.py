@@ -101,13 +101,8 @@ def _score(row: list[str], names: ColumnNames) -> tuple[int, int]:
 
 def _date_column(header: list[list[str]], field_row: list[str], piece: list[pa.Array], names: ColumnNames) -> int:
     roles = [[names.role(cell) for cell in row] for row in header]
-    candidates = [
-        position
-        for role in ("date", *DATE_ROLES, "end")
-        for row in roles
-        for position, found in enumerate(row)
-        if found == role
-    ]
+    preferred = ("date", *DATE_ROLES, "end")
+    candidates = [place for role in preferred for row in roles for place, found in enumerate(row) if found == role]
     if not field_row[0] or field_row[0].startswith("Unnamed") or len(header) > 1:
         candidates.append(0)
     if candidates:

@@ -153,9 +153,7 @@ def read_symbols(column: pa.Array) -> Labels:
 def read_labels(column: pa.Array) -> Labels:
     """The column as labels. "NA" is no blank here, since it is also a country, a region and a ticker."""
     codes, texts = distinct(column)
-    return Labels(
-        codes, ["" if text != "NA" and text.casefold().partition("#n/a")[0] in BLANKS else text for text in texts]
-    )
+    return Labels(codes, ["" if x != "NA" and x.casefold().partition("#n/a")[0] in BLANKS else x for x in texts])
 
 
 def read_lists(column: pa.Array, decimal: str) -> Lists:

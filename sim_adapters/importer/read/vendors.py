@@ -59,9 +59,8 @@ def normalise(piece: list[pa.Array], headers: list[str], names: ColumnNames) -> 
 def _without_codes(returns: pa.Array) -> pa.Array:
     """CRSP gives the reason for a missing return as a letter, or as a number from -44 to -99."""
     if values.is_text(returns):
-        return pc.replace_substring_regex(
-            returns.cast(pa.string()), r"^\s*(\.?[A-Za-z]|-(44|55|66|77|88|99)\b.*)\s*$", ""
-        )
+        code = r"^\s*(\.?[A-Za-z]|-(44|55|66|77|88|99)\b.*)\s*$"
+        return pc.replace_substring_regex(returns.cast(pa.string()), code, "")
     numbers = returns.cast(pa.float64())
     return pc.if_else(pc.less(numbers, -1), None, numbers)
 

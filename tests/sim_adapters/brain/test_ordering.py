@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sim_adapters.records import Pnl
-from sim_adapters.scoring.self_correlation import obstacle
-from sim_adapters.scoring.submission_order import Entry, submission_order
+from sim_adapters.scoring.self_correlation import Entry, obstacle
+from sim_adapters.scoring.submission_order import submission_order
 
 DATES = np.arange("2020-01-01", "2020-03-01", dtype="datetime64[D]")
 TURN = np.linspace(0, 2 * np.pi, len(DATES), endpoint=False)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agonalpha.backtest import open_market, simulate
+from agonalpha import open_market, simulate
 from sim_adapters.scoring.metrics import BOOK
 from sim_adapters.scoring.reflection import reflect
 from tests.sim_adapters.local import reference
