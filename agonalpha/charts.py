@@ -108,7 +108,7 @@ class Heatmap:
                 parts.append(cell.format(side, 20 * x, 20 * y, depth, f"{name}, {column}: {value:.2f}"))
                 if len(self.columns) <= 20:
                     text = Markup('<text class="value{}" x="{}" y="{}">{}</text>')
-                    short = f"{value:.2f}".replace("0.", ".").replace("1.00", "1")
+                    short = f"{value:z.2f}".replace("0.", ".").replace("1.00", "1")
                     parts.append(text.format(" strong" * (depth > 0.75), 20 * x + 9.5, 20 * y + 10, short))
         return Markup().join([*parts, Markup("</svg>")])
 

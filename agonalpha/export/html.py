@@ -30,7 +30,8 @@ def report(pages: Pages, included: Sequence[TreeNode]) -> str:
         values = pages.node(*subject, subtree=False) if page == "node" else getattr(pages, page)(*subject)
         return Markup(render(f"{page}.html", **shared, **values))
 
-    return render("report.html", **shared, included=included, sheet=sheet)
+    later = [page for page in ("forward", "worldlines") if getattr(pages, page)()["saved"]]
+    return render("report.html", **shared, included=included, later=later, sheet=sheet)
 
 
 def metrics_report(shown: Json, included: Sequence[str]) -> str:

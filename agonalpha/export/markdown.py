@@ -55,7 +55,8 @@ def files(pages: Pages, included: Sequence[TreeNode], address: str) -> Iterator[
     """Each file's name and text. `address` makes a link of a node's id."""
     index, node = (_markdown().get_template(name) for name in ("index.md", "node.md"))
     frame = pages.frame()
-    yield INDEX, index.render(frame | pages.portfolio(), included=included, address=address)
+    later = {"loops": pages.loops, "stress": pages.worldlines()["saved"]}
+    yield INDEX, index.render(frame | pages.portfolio() | later, included=included, address=address)
     for row in included:
         yield f"{row['id']}.md", node.render(frame | pages.record(row["id"]))
 

@@ -39,7 +39,10 @@ def as_csv(pages: Pages, *, metrics_only: bool) -> str:
 def as_json(pages: Pages, included: Sequence[TreeNode]) -> Iterator[str]:
     """The whole run as pieces of one JSON object: a node at a time, so that its reports need not fit in memory."""
     status = {key: value for key, value in pages.status.items() if key not in ("run", "resume")}
-    yield f'{{"status": {json.dumps(status)},\n"findings": {json.dumps(pages.findings)},\n"nodes": ['
+    yield f'{{"status": {json.dumps(status)},\n"findings": {json.dumps(pages.findings)},\n'
+    stress = pages.worldlines()["saved"]
+    yield f'"forward": {json.dumps([loop.summary for loop in pages.loops.values()])},\n'
+    yield f'"stress": {json.dumps(stress and stress.summary)},\n"nodes": ['
     whole, reader = {row["id"] for row in included}, pages.run.reader
     for place, (shown, listed) in enumerate(zip(node_figures(pages), pages.tree[1:], strict=True)):
         row = shown | {"expression": listed["expression"], "objection": listed["objection"]}

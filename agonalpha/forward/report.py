@@ -23,6 +23,7 @@ from agonalpha.forward.evidence import Evidence
 from agonalpha.forward.ledger import Ledger
 from agonalpha.forward.loop import Loop, Watch
 from agonalpha.forward.origin import Origin
+from agonalpha.forward.saved import WALK, Curves, SavedReport, in_brief, without_journal
 from agonalpha.forward.summary import INVENTED, Track, summarise
 from agonalpha.store.folder import DEFAULT_RUN, locked
 from agonalpha.store.reader import Reader
@@ -118,8 +119,17 @@ def walk_forward(
             tracks["frozen"] = frozen
         summary |= {"frozen": frozen and frozen.figures(), "members": _members(loop, ledger)}
         _record_reading(origin, days)
-        disclosed = disclosure(reader)
+        disclosed, simulations = disclosure(reader), reader.simulations()
     invented = [INVENTED] * (first_invented_day(origin.market) < days.stop)
+    assert loop.folder
+    SavedReport(
+        time=now(),
+        simulations=simulations,
+        summary=without_journal(summary) | {"caveats": invented},
+        curves=[Curves.of(tracks)],
+        days=[in_brief(day, summary["long_only"]) for day in ledger.days],
+        symbols=ledger.symbols,
+    ).save(loop.folder / WALK)
     return WalkForward({**summary, **disclosed, "caveats": invented + disclosed["caveats"]}, ledger, tracks)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from datetime import date
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,15 +11,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from agonalpha.backtest import frame_of
-from agonalpha.charts import Series, dated_chart, percent, svg_file, thinned
+from agonalpha.charts import svg_file
 from agonalpha.config.forward import ForwardSource, load_forward
 from agonalpha.forward.loop import Loop, Refits, Watch
 from agonalpha.forward.origin import Origin
+from agonalpha.forward.saved import STRESS, Curves, SavedReport, overlay, without_journal
 from agonalpha.forward.summary import INVENTED, Track, summarise
 from agonalpha.store.folder import DEFAULT_RUN
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json
+from agonalpha.unseen import now
 from agonalpha.worldlines.extension import extend_market
+from agonalpha.worldlines.manifest import Manifest
 from agonalpha.worldlines.scenarios import NAMES, WorldlineSource, find_worldline
 from sim_adapters.base_model import digest
 from sim_adapters.errors import UsageError
@@ -64,22 +68,13 @@ class StressTest:
 
     def chart(self) -> str:
         """An SVG document: the portfolio in all worldlines, and then beside the reference in each."""
-        rows = self.summary["worldlines"]
-        order = sorted(range(len(rows)), key=lambda place: rows[place]["total_return"])
-        worst, median = order[0], order[(len(order) - 1) // 2]
-        styles = {median: "colour0", worst: "colour3"}
-        lines = [
-            _line(it["loop"], styles.get(place, "faint"), rows[place]["name"]) for place, it in enumerate(self._tracks)
-        ]
-        words = (
-            f"The portfolio in each. Red: the worst, {rows[worst]['name']}. Blue: the median, {rows[median]['name']}"
-        )
-        panels = [(words, lines, 220)] * (len(rows) > 1)
-        for row, tracks in zip(rows, self._tracks, strict=True):
-            pair = [_line(tracks["reference"], "colour1 dashed", "reference"), _line(tracks["loop"], "colour0", "loop")]
+        rows, curves = self.summary["worldlines"], [Curves.of(tracks) for tracks in self._tracks]
+        together, worst, median = overlay(rows, curves)
+        words = f"The portfolio in each. Red: the worst, {worst}. Blue: the median, {median}"
+        charts = [(words, together, 220)] * (len(rows) > 1)
+        for row, pair in zip(rows, curves, strict=True):
             words = f"portfolio {row['total_return']:+.0%}, reference (dashed) {row['reference']['total_return']:+.0%}"
-            panels.append((f"{row['name']} (synthetic): {words}", pair, 130))
-        charts = [(words, dated_chart(lines, percent, 4), height) for words, lines, height in panels]
+            charts.append((f"{row['name']} (synthetic): {words}", pair.chart(), 130))
         return svg_file("Return after costs on synthetic worldlines: scenarios, not forecasts", charts)
 
 
@@ -122,8 +117,7 @@ def stress(
     with closing(Reader(Path(run))) as reader:
         origin = Origin(reader, market)
         first = origin.market.shape[0] - 1
-        for manifest in manifests:
-            manifest.ends(origin.market.dates[-1].item())
+        stages = [_stages(manifest, origin.market.dates[-1].item()) for manifest in manifests]  # or refuses, at once
         for manifest in manifests:
             longer = extend_market(origin.market, manifest)
             if longer.shape[0] <= first + origin.lag:
@@ -135,7 +129,15 @@ def stress(
             summary, pair = summarise(loop, loop.ledger())
             rows.append({"name": manifest.name, "seed": manifest.seed, **summary})
             tracks.append(pair)
-    return StressTest({"synthetic": True, "worldlines": rows, **_across(rows), "caveats": [INVENTED]}, tracks)
+        found = {"synthetic": True, "worldlines": rows, **_across(rows), "caveats": [INVENTED]}
+        SavedReport(
+            time=now(),
+            simulations=reader.simulations(),
+            summary=found | {"worldlines": [without_journal(row) for row in rows]},
+            curves=[Curves.of(pair) for pair in tracks],
+            stages=stages,
+        ).save(reader.folder / STRESS)
+    return StressTest(found, tracks)
 
 
 def _across(rows: Sequence[Json]) -> Json:
@@ -151,6 +153,6 @@ def _across(rows: Sequence[Json]) -> Json:
     return {find.__name__: find(rows) | {"reference": find(references)} for find in (median, worst)}
 
 
-def _line(track: Track, style: str, label: str) -> Series:
-    kept = thinned(len(track.dates))
-    return Series(track.dates[kept].astype(np.int64), track.growth()[kept], style, label)
+def _stages(manifest: Manifest, last_day: date) -> list[Json]:
+    ends = zip(manifest.ends(last_day), manifest.stages, strict=True)
+    return [{"end": str(end), "narrative": stage.narrative, "market": stage.market} for end, stage in ends]

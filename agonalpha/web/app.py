@@ -2,7 +2,8 @@
 
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ from fastapi.responses import HTMLResponse
 from agonalpha.run import Run
 from agonalpha.store.reader import NODE_ORDERS
 from agonalpha.web.audience import SILENCE, Audience
+from agonalpha.web.forward import DAY_KINDS
 from agonalpha.web.pages import KINDS, Pages
 from agonalpha.web.rendering import asset, render
 from agonalpha.wording import command
@@ -54,7 +56,8 @@ def create_app(folder: Path, token: str, audience: Audience) -> FastAPI:
         cookie = f"agonalpha-{digest(request.headers.get('Host', ''))[:8]}"
         offered = request.query_params.get("token") or request.cookies.get(cookie, "")
         if secrets.compare_digest(offered.encode(), token.encode()):
-            with audience.serving(request.headers.get("X-Page", "")):
+            # The end of a search does not wait for what a page can do without.
+            with nullcontext() if "X-Optional" in request.headers else audience.serving(_page_name(request)):
                 response = await call_next(request)
             if "token" in request.query_params:
                 response.set_cookie(cookie, token, httponly=True, samesite="lax")
@@ -87,12 +90,12 @@ def create_app(folder: Path, token: str, audience: Audience) -> FastAPI:
         except StopError:
             return Response(status_code=404)
         if ended and version == found["version"]:
-            audience.confirm(request.headers.get("X-Page", ""), began)
+            audience.confirm(_page_name(request), began)
         return found
 
     @app.get("/farewell", status_code=204)
     def farewell(request: Request) -> None:
-        if closed := request.headers.get("X-Page"):
+        if closed := _page_name(request):
             audience.confirm(closed)
 
     @app.get("/")
@@ -118,8 +121,8 @@ def create_app(folder: Path, token: str, audience: Audience) -> FastAPI:
     @app.get("/nodes")
     def nodes(
         q: Annotated[str, Query(max_length=1000)] = "",
-        kind: Annotated[str, Query(pattern=f"^({'|'.join(KINDS)})$")] = "all",
-        order: Annotated[str, Query(pattern=f"^({'|'.join(NODE_ORDERS)})$")] = "score",
+        kind: Annotated[str, _one_of(KINDS)] = "all",
+        order: Annotated[str, _one_of(NODE_ORDERS)] = "score",
         number: PageNumber = 1,
     ) -> Response:
         return page("nodes", lambda pages: pages.nodes(q.strip(), kind, order, number))
@@ -131,6 +134,22 @@ def create_app(folder: Path, token: str, audience: Audience) -> FastAPI:
     @app.get("/nodes/{node}/tear-sheet")
     def tear_sheet(node: str) -> Response:
         return page("tear_sheet", lambda pages: pages.tear_sheet(node))
+
+    @app.get("/forward")
+    def latest_loop() -> Response:
+        return page("forward", Pages.forward)
+
+    @app.get("/forward/{loop}")
+    def forward(loop: str, kind: Annotated[str, _one_of(DAY_KINDS)] = "all", number: PageNumber = 1) -> Response:
+        return page("forward", lambda pages: pages.forward(loop, kind, number))
+
+    @app.get("/forward/{loop}/{date}")
+    def day(loop: str, date: str) -> Response:
+        return page("day", lambda pages: pages.day(loop, date))
+
+    @app.get("/worldlines")
+    def worldlines() -> Response:
+        return page("worldlines", Pages.worldlines)
 
     @app.get("/static/{name}")
     def static(name: str) -> Response:
@@ -157,6 +176,14 @@ def server_for(folder: Path, token: str, audience: Audience) -> uvicorn.Server:
             app, log_level="error", lifespan="off", ws="none", proxy_headers=False, timeout_keep_alive=SILENCE
         )
     )
+
+
+def _page_name(request: Request) -> str:
+    return request.headers.get("X-Page", "")
+
+
+def _one_of(choices: Iterable[str]) -> Any:
+    return Query(pattern=f"^({'|'.join(choices)})$")
 
 
 def _html(text: str, status: int = 200) -> Response:

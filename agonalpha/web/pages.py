@@ -1,18 +1,20 @@
 """What each page shows of a run."""
 
 import re
-from collections import defaultdict
+import threading
+from collections import Counter, defaultdict
 from contextlib import closing
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from agonalpha import charts
 from agonalpha.analysis.portfolio import StoredPortfolio
+from agonalpha.forward.saved import SavedReport, saved_files
 from agonalpha.results import Findings, Status, TreeNode
 from agonalpha.run import Run
 from agonalpha.store.reader import NODE_KINDS, Reader
 from agonalpha.store.records import Json
-from agonalpha.web import bracket, portfolio, radial
+from agonalpha.web import bracket, forward, portfolio, radial
 from agonalpha.wording import costs_in_words
 from roles.artifact import Report, Review
 from scheduler.lineage import lineage
@@ -37,6 +39,9 @@ NET_COLUMNS = {
 """The metrics that lists of alphas show, without and with trading costs."""
 KINDS = ("all", "significant", *(kind for kind in NODE_KINDS if kind != "all"))
 """What the list of nodes can be filtered by."""
+_NO_HISTORY: Json = {"curve": None, "drawdown": None, "days_in_year": Counter()}
+_MEASURING = threading.Lock()
+"""Tear sheets are made one at a time, so that two pages that want the same one share it."""
 
 
 class Pages:
@@ -82,9 +87,14 @@ class Pages:
             found[row["parent"]].append(row)
         return found
 
+    @cached_property
+    def loops(self) -> dict[str, SavedReport]:
+        """The reports of the run's forward loops, the latest first, by name."""
+        return forward.walks(self.run.path)
+
     def pulse(self) -> dict[str, str]:
         """Which run this is, its state, and a version that changes whenever any page could."""
-        version = digest(str([self.run.reader.version(), self.status]))
+        version = digest(str([self.run.reader.version(), self.status, *saved_files(self.run.path).values()]))
         return {"run": digest(ascii(self.run.path))[:16], "state": self.status["state"], "version": version[:16]}
 
     def has_ended(self) -> bool:
@@ -100,7 +110,7 @@ class Pages:
             "status": self.status,
             "findings": self.findings,
             "costs": costs,
-            "basis": "Other figures are from the days that the alphas were chosen on"
+            "basis": "Unless marked otherwise, figures are from the days that the alphas were chosen on"
             + (f". Net ones pay {costs}." if costs else ", before costs."),
             "columns": NET_COLUMNS if costs else COLUMNS,
             "local": "periods" in self.run.reader.meta(),
@@ -117,7 +127,7 @@ class Pages:
             "progress": rows and charts.progress_chart(spent, scores, accepted),
             **portfolio.curve(self.run.reader),
             "best": best and best.id,
-            "leaders": sorted(self.findings["alphas"], key=lambda alpha: -alpha["score"])[:LEADERS],
+            "leaders": sorted(self.findings["alphas"], key=_standing)[:LEADERS],
         }
 
     def portfolio(self) -> Json:
@@ -190,7 +200,7 @@ class Pages:
         children = self._children[row["id"]]
         trials = report.trials if report else ()
         return found | {
-            **(_history(self._pnl(row["winner"])) if row["winner"] else {"curve": None, "drawdown": None}),
+            **(_history(self._pnl(row["winner"])) if row["winner"] else _NO_HISTORY),
             "bracket": bracket.draw(trials),
             "members": [member for member in self.run.members() if member["node"] == row["id"]],
             "trial_scale": radial.Scale.of([{"score": t.evidence.record.score} for t in trials if t.evidence]),
@@ -204,9 +214,40 @@ class Pages:
             held = StoredPortfolio.require(self.run.reader)
             if not held.recorded_pnl():  # to fit it here, at each change, would take the search's cores
                 raise StopError("The portfolio's model is fitted when the search finishes. Its tear sheet follows.")
-            return _tear_sheet(self.run.path, None, held.key)
+            with _MEASURING:
+                return _tear_sheet(self.run.path, None, held.key)
         row = self.run.reader.node(node)
-        return _tear_sheet(self.run.path, row.id, row.winner and row.winner["request"]) | {"subject": row.id}
+        with _MEASURING:
+            return _tear_sheet(self.run.path, row.id, row.winner and row.winner["request"]) | {"subject": row.id}
+
+    def forward(self, loop: str | None = None, kind: str = "all", page: int = 1) -> Json:
+        """A forward loop, by default the latest, with one page of its ledger."""
+        if (loop := loop or next(iter(self.loops), None)) is None:
+            return {"saved": None}
+        saved = self._loop(loop)
+        days = list(filter(forward.DAY_KINDS[kind], reversed(saved.days)))
+        return {
+            "saved": saved,
+            "chosen": loop,
+            "loops": self.loops,
+            "days": days[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
+            "paging": _paging(page, len(days)),
+            "kind": kind,
+            "kinds": forward.DAY_KINDS,
+        }
+
+    def day(self, loop: str, date: str) -> Json:
+        """One day of a forward loop's ledger, stock by stock."""
+        return forward.day(self.run.path, loop, self._loop(loop), date)
+
+    def worldlines(self) -> Json:
+        """The latest stress test."""
+        return forward.worldlines(self.run.path)
+
+    def _loop(self, name: str) -> SavedReport:
+        if name not in self.loops:
+            raise StopError(f"This run has no forward loop {name}.")
+        return self.loops[name]
 
     def _pnl(self, row: Json) -> Pnl:
         return self.run.reader.simulation(row["request"])[1]
@@ -227,14 +268,22 @@ def _history(pnl: Pnl) -> Json:
     """An alpha's charts. They lead with the PnL after costs, where it has costs."""
     gross = [] if pnl.costs is None else [charts.curve(pnl, "faint", "Before costs")]
     net = charts.shaded(charts.curve(pnl.net, "lead", "After costs" if gross else ""))
-    worst = drawdowns(pnl.net)[0]
-    return {"curve": charts.pnl_chart([*net, *gross]), "drawdown": charts.drawdown_chart(pnl.net), "worst_fall": worst}
+    return {
+        "curve": charts.pnl_chart([*net, *gross]),
+        "drawdown": charts.drawdown_chart(pnl.net),
+        "worst_fall": drawdowns(pnl.net)[0],
+        "days_in_year": Counter(day.year for day in pnl.dates.tolist()),
+    }
 
 
 def _search_terms(text: str) -> tuple[list[str], str | None]:
     """The words that an expression must hold, and the node that the text names, if it is such as 7, #7 or node 7."""
     number = re.fullmatch(r"(?:node)?\s*#?\s*0*(\d+)", text, re.IGNORECASE)
     return re.sub(r" ?([^\w ]) ?", r"\1", " ".join(text.split())).split(), number and number[1].zfill(4)
+
+
+def _standing(alpha: Json) -> tuple[bool, bool, float]:
+    return not alpha["significant"], not alpha["accepted"], -alpha["score"]
 
 
 def _colour(place: int) -> str:

@@ -51,7 +51,7 @@ def tables(reader: Reader, findings: Findings) -> Json:
     long_only = any("information_ratio" in period["figures"] for period in periods)
     return {
         "periods": periods,
-        "period_columns": (_LONG_ONLY if long_only else {}) | _COLUMNS | {"turnover": "Turnover"},
+        "period_columns": (_LONG_ONLY if long_only else {}) | _COLUMNS | {"traded": "Traded a day"},
         "weights": weights | {row["name"]: abs(row["weight"]) for row in blend},
         "others": [row for row in blend if row["origin"] != "search" and row["weight"]],
     }
@@ -60,7 +60,8 @@ def tables(reader: Reader, findings: Findings) -> Json:
 def _periods(reader: Reader, findings: Findings) -> Iterator[Json]:
     def row(name: str, detail: str, figures: Json) -> Json:
         paid = None if figures.get("net_returns") is None else figures["returns"] - figures["net_returns"]
-        return {"name": name, "detail": detail, "figures": figures | {"costs": paid}}
+        traded = figures.get("traded") or figures.get("turnover")  # a run of format 1 knows only the second
+        return {"name": name, "detail": detail, "figures": figures | {"costs": paid, "traded": traded}}
 
     portfolio, meta = findings["portfolio"], reader.meta()
     if portfolio and portfolio["metrics"] and (unseen := findings["validation"]):

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -22,7 +22,22 @@ def _figure(shape: str, factor: float = 1) -> Callable[[float | None], str]:
 
 
 def _metric(value: float | None, name: str) -> str:
-    return _figure("{:.2f}" if name in ("sharpe", "net_sharpe", "fitness", "information_ratio") else "{:.1%}")(value)
+    return _figure("{:z.2f}" if name in ("sharpe", "net_sharpe", "fitness", "information_ratio") else "{:z.1%}")(value)
+
+
+def _loop_in_words(summary: Mapping[str, Any], dated: bool = True) -> str:
+    """A forward loop's days and settings."""
+    period, chosen = summary["period"], summary["settings"]
+    parts = [f"{period['first']} to {period['last']}"] * dated
+    if chosen["preset"] == "foresight":
+        parts.append("under the contract of FORESIGHT-9")
+    elif chosen["refit"] > summary["days"]:
+        parts.append("refitted only at the start")
+    else:
+        parts.append(f"refitted every {chosen['refit']} days" if chosen["refit"] else "never refitted")
+    parts += [f"deciding every {chosen['every']} days"] * (chosen["every"] > 1)
+    parts += [f"nodes mined at each refit: {chosen['nodes']}"] * bool(chosen["nodes"])
+    return ", ".join([*parts, *(f"with a model as {role}" for role in summary["spend"])])
 
 
 def _prose(text: str) -> Markup:
@@ -44,17 +59,19 @@ def environment(package: str, finalize: Callable[[Any], Any], *, autoescape: boo
         auto_reload=False,
     )
     made.filters |= {
-        "two": _figure("{:.2f}"),
-        "three": _figure("{:.3f}"),
+        "two": _figure("{:z.2f}"),
+        "three": _figure("{:z.3f}"),
         "metric": _metric,
-        "percent": _figure("{:.1%}"),
-        "points": _figure("{:.1f} bp", 10_000),
+        "percent": _figure("{:z.1%}"),
+        "weight": _figure("{:z.2%}"),
+        "points": _figure("{:z.1f} bp", 10_000),
         "whole": _figure("{:,.0f}"),
         "short": _figure("{:.3g}"),
         "platform_line": platform_line,
         "model_in_words": model_in_words,
         "opening_in_words": opening_in_words,
-        "trial_name": lambda source: str(StepId.parse(source).with_action("")),
+        "trial_name": lambda source: str(StepId.parse(source).with_action("")).removesuffix("/"),
+        "loop_in_words": _loop_in_words,
         "prose": _prose,
     }
     made.globals |= {"amount": amount, "reasons": reasons}

@@ -8,11 +8,12 @@
   const newName = () => ({ "X-Page": Math.random().toString(36) });
   let [headers, asked, fetching, due] = [newName(), null, false, 0];
   const get = (address, options) => fetch(address, { headers, signal: AbortSignal.timeout(60000), ...options });
+  const parse = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
 
   const identity = (node) => node.nodeName + (node.id || node.dataset?.key || node.getAttribute?.("href") || "");
 
   function morph(old, fresh) {
-    if (old.isEqualNode(fresh)) return;
+    if (old.isEqualNode(fresh) || (old.dataset?.from && old.dataset.from === fresh.dataset.from)) return;
     if (!(old instanceof Element)) return void (old.data = fresh.data);
     for (const name of old.getAttributeNames()) {
       if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
@@ -36,6 +37,19 @@
     }
   }
 
+  // A page shows at once what the run has recorded. What takes the market to work out, it borrows from a slower page.
+  async function borrow() {
+    const place = document.querySelector("[data-from]");
+    if (!place || place.borrowed === place.dataset.from) return;
+    place.borrowed = place.dataset.from;
+    const page = await get(place.borrowed, { headers: { "X-Optional": "1" }, signal: null }).then(parse, () => null);
+    for (const part of [...place.children]) {
+      const found = page?.getElementById(part.id);
+      if (found) part.replaceWith(found);
+      else part.lastElementChild.textContent = page?.getElementById("problem")?.textContent ?? "It did not arrive.";
+    }
+  }
+
   function report(trouble) {
     document.body.toggleAttribute("data-trouble", Boolean(trouble));
     for (const notice of document.querySelectorAll("#troubles > *")) notice.hidden = notice.id !== trouble;
@@ -43,13 +57,13 @@
 
   async function refresh(pulse) {
     const began = performance.now();
-    const response = await get(location.href);
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    const page = await parse(await get(location.href));
     // What moves between the press of a button and its release is not clicked.
     if (document.querySelector(":active") || !page.querySelector("main")) return;
     for (const part of ["header", "main"]) morph(document.querySelector(part), page.querySelector(part));
     Object.assign(shown, page.body.dataset.version ? page.body.dataset : pulse);
     due = began + Math.min(Math.max(EVERY, PATIENCE * (performance.now() - began)), 15000);
+    borrow();
     if (shown.state !== "running") setTimeout(tick); // the server may be waiting to hear that this page shows it
   }
 
@@ -76,6 +90,7 @@
 
   new Worker("/static/ticker.js").onmessage = tick;
   tick();
+  borrow();
   addEventListener("pagehide", () => get("/farewell", { keepalive: true }).catch(() => {}));
 
   // The token is in a cookie by now. Out of the address, it ends up in no screenshot and no copied link.

@@ -36,8 +36,13 @@
   addEventListener("click", keepPlace, true);
   addEventListener("scrollend", keepPlace);
   addEventListener("popstate", (event) => (place = event.state?.place ?? 0));
+  const markTab = () => {
+    for (const tab of root.querySelectorAll("nav [href^='#']")) tab.ariaCurrent = tab.hash === location.hash ? "page" : null;
+  };
+  addEventListener("DOMContentLoaded", markTab);
   addEventListener("hashchange", () => {
     tip.hidden = true;
+    markTab();
     if (root.querySelector("article")) scrollTo(0, place);
   });
 }

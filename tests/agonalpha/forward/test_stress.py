@@ -24,7 +24,7 @@ def test_a_book_is_stressed_beside_the_reference_and_nothing_is_opened(runs):
     assert np.prod(1 + done.returns("boom")["loop"]) - 1 == pytest.approx(rows[2]["total_return"], abs=1e-4)
     texts = "".join(ElementTree.fromstring(done.chart()).itertext())
     assert "the worst, crash <b>. Blue: the median, flat" in texts
-    assert not (run / "forward").exists()
+    assert [file.name for file in (run / "forward").iterdir()] == ["stress.json"]
     with open_run(run) as opened:
         assert opened.status()["holdout"]["openings"] == []
 

@@ -1,3 +1,3 @@
-from tests.agonalpha.web.runs import local_run, model_run
+from tests.agonalpha.web.runs import local_run, model_run, walked
 
-__all__ = ["local_run", "model_run"]
+__all__ = ["local_run", "model_run", "walked"]

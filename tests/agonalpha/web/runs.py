@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import shutil
 from contextlib import asynccontextmanager
 from html.parser import HTMLParser
 
@@ -10,11 +11,12 @@ import httpx
 import numpy as np
 import pytest
 
-from agonalpha import Candidate, search
+from agonalpha import Candidate, search, stress, walk_forward
 from agonalpha.verify import verify
 from agonalpha.verify.replay import make_run, read_log
 from agonalpha.web.app import create_app
 from agonalpha.web.audience import Audience
+from agonalpha.worldlines.manifest import Manifest
 from scheduler.policies import select
 from scheduler.rules import Rules
 from scheduler.tree import Tree
@@ -27,6 +29,7 @@ HOSTILE = (
     f'=cmd() {SCRIPT} "><img src=x> [bold]loud[/bold] \x1b[31mred\x1b]0;title\x07 \u202e 库存 🚀 [a](//b.invalid) *c*'
 )
 TOKEN = "a-token"
+_WALKED = []
 FOLDER = "my 研究 run"
 
 
@@ -70,6 +73,17 @@ def local_run(tmp_path_factory):
         store_market(folder.with_name("market"), panels | signals)
         asyncio.run(search_planted(folder, folder.with_name("market"), classics=False))
     return folder
+
+
+@pytest.fixture(scope="module")
+def walked(local_run):
+    """A copy of `local_run` after `forward` and `stress`, with what they returned. Copy it before changing it."""
+    if not _WALKED:
+        folder = shutil.copytree(local_run, local_run.with_name("walked"))
+        falls = {SCRIPT: -0.3, "boom": 0.2}
+        futures = [Manifest(name=n, stages=[{"years": 0.1, "market": m, "narrative": n}]) for n, m in falls.items()]
+        _WALKED.extend((folder, walk_forward(folder, refit=0, every=5), stress(folder, worldlines=futures, refit=0)))
+    return _WALKED
 
 
 async def search_planted(folder, market, **portfolio):

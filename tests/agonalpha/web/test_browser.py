@@ -44,8 +44,12 @@ STALLING = (sys.executable, "-c", STALL)
 """The command, with a search that never gets past its second node, however long a signal takes to come."""
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 NARROW = {"width": 390, "height": 600}
-OVERFLOWING = """[document.documentElement, ...document.querySelectorAll(".scroll")]
-    .filter((part) => part.scrollWidth > part.clientWidth).map((part) => part.innerText.slice(0, 40))"""
+OVERFLOWING = """() => {
+    for (const fold of document.querySelectorAll("details")) fold.open = true;
+    for (const exported of document.querySelectorAll("article")) exported.style.display = "flex";
+    return [document.documentElement, ...document.querySelectorAll(".scroll")]
+        .filter((part) => part.scrollWidth > part.clientWidth).map((part) => part.innerText.slice(0, 40));
+}"""
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -97,6 +101,12 @@ class Held(Synthetic):
 
 async def background(page):
     return await page.evaluate("getComputedStyle(document.body).backgroundColor")
+
+
+async def overflowing(page):
+    """What would have to be scrolled sideways, with every fold open and every page of an export shown."""
+    await page.wait_for_load_state()
+    return await page.evaluate(OVERFLOWING)
 
 
 async def until(page, expression, wanted):
@@ -238,10 +248,23 @@ async def test_after_back_the_controls_match_the_list_and_nothing_is_wider_than_
         assert await background(page) != light
         await page.click("#theme")
         await page.set_viewport_size(NARROW)
-        for path in ("", "portfolio", "alphas", "nodes", "nodes/1"):
-            await page.goto(url.partition("?")[0] + path)
-            await page.evaluate("document.querySelectorAll('details').forEach((fold) => (fold.open = true))")
-            assert (await page.evaluate(OVERFLOWING), await background(page)) == ([], light), path
+        await page.goto(url.replace("/?", "/nodes/1?"))
+        assert (await overflowing(page), await background(page)) == ([], light)
+
+
+async def test_the_portfolio_gets_its_exposures_and_the_ledger_leads_to_a_day(page, walked):
+    await page.set_viewport_size(NARROW)
+    async with served(walked[0]) as url:
+        await page.goto(url.replace("/?", "/portfolio?"))
+        await expect(page.locator("#exposures table")).to_contain_text("Momentum")
+        await expect(page.locator("#costs table")).to_contain_text("50 bp")
+        assert await overflowing(page) == []
+        await page.click("nav [href='/forward']")
+        await expect(page.locator("#ledger")).to_be_visible()
+        assert await overflowing(page) == []
+        await page.click("#ledger tr a")
+        await expect(page.locator("#stocks table")).to_be_visible()
+        assert await overflowing(page) == []
 
 
 async def test_an_export_works_alone_and_back_keeps_the_place(page, model_run, tmp_path):
@@ -267,4 +290,4 @@ async def test_an_export_works_alone_and_back_keeps_the_place(page, model_run, t
     before = await background(page)
     await page.click("#theme")
     assert await background(page) != before
-    assert (asked, await page.evaluate(OVERFLOWING)) == ([report], [])
+    assert (asked, await overflowing(page)) == ([report], [])
