@@ -22,6 +22,10 @@ class Status(Disclosure):
     run: str
     resume: str | None
     """The command that resumes the run, if it has been interrupted and one can."""
+    has_agent: bool
+    """Whether a connected agent plays a role, so that only `mcp` can go on with the search."""
+    finish: str | None
+    """The command that ends an interrupted local run where it is, which fits its portfolio and tests it."""
     platform: PlatformSummary | None
     simulations: int
     nodes: dict[str, int]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from agonalpha.analysis import listing
-from agonalpha.analysis.caveats import disclosure
+from agonalpha.analysis.caveats import disclosure, has_earlier_method
 from agonalpha.analysis.listing import OTHERS
 from agonalpha.results import Findings, HoldoutScores, Status, TreeNode
 from agonalpha.store.folder import DEFAULT_RUN, is_served, suspended_holder
@@ -90,6 +90,7 @@ class Run:
         own_roles = not {"proposer", "reviewer"} <= meta.get("config", {}).keys()  # those are passed in from Python
         has_agent = not own_roles and "agent" in (meta["config"][role]["kind"] for role in ("proposer", "reviewer"))
         resumable = not live and meta.get("state") != "finished" and not own_roles
+        can_finish = resumable and counts["done"] and "periods" in meta and not has_earlier_method(meta)
         roles = self.reader.spend("role", in_flight=False if live else None)
         waiting = self.reader.spend("role", in_flight=True).values() if live else ()
         used = _total_use(roles.values())
@@ -106,7 +107,9 @@ class Run:
             "state": meta.get("state", "running"),
             "reason": meta.get("reason"),
             "run": str(self.path),
-            "resume": command(self.path, "mcp" if has_agent else "serve") if resumable else None,
+            "resume": command(self.path, "serve") if resumable and not has_agent else None,
+            "has_agent": has_agent,
+            "finish": command(self.path, "serve", "--nodes", str(counts["done"])) if can_finish else None,
             "platform": meta.get("platform"),
             "simulations": simulations,
             "nodes": counts,

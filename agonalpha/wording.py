@@ -141,7 +141,7 @@ def verdict(alphas: Sequence[Json], portfolio: Json | None, validation: Json | N
     elif validation["all_read"]:
         return (
             f"Nothing can be called significant: the validation period ({validation['first']} to {validation['last']}) "
-            "had been read before the test. Only the hold-out, or days that are still to come, can test this run."
+            "had been read before the test. Only later days can test this run."
         )
     else:
         text = (

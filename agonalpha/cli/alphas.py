@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from agonalpha.cli.findings import counted, recommended_table, sharpe_table, trust
+from agonalpha.cli.findings import counted, recommended_table, resuming_steps, sharpe_table, trust
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, explain, say, say_steps
 from agonalpha.cli.portfolio import draw_portfolio, settings_in_words
 from agonalpha.cli.tables import check_destination, write_table
@@ -56,8 +56,12 @@ def draw_findings(found: Findings, status: Status) -> None:
     if status["platform"]:
         say(platform_line(status["platform"]))
     if listed or portfolio:
-        others = f", and the best {len(listed) - status['accepted']} others" * (len(listed) > status["accepted"])
-        say(f"{counted(status['accepted'], 'accepted alpha')}{others}, of {status['simulations']:,} simulations.\n")
+        others = len(listed) - status["accepted"]
+        counts = counted(status["accepted"], "accepted alpha")
+        say(
+            f"{counted(status['simulations'], 'simulation')} gave {counts}." + " The best others follow." * bool(others)
+        )
+        say()
         lines = sharpe_table(found, listed, wide=True)
         say("\n".join(lines[: 2 + bool(portfolio)]))
         for line, alpha in zip(lines[2 + bool(portfolio) :], listed, strict=True):
@@ -71,8 +75,12 @@ def draw_findings(found: Findings, status: Status) -> None:
     say()
     for text in trust(status, found):
         explain(text)
-    if listed:
-        say_steps([("The first one's evidence", command(status["run"], "show", listed[0]["node"]))])
+    steps = [*resuming_steps(status)]
+    steps += [("See a node's evidence", command(status["run"], "show", alpha["node"])) for alpha in listed[:1]]
+    if ids := [alpha["id"] for alpha in found["recommended"] or ()]:
+        steps.append(("Submit, confirming each", command(status["run"], "submit", *ids)))
+    if steps:
+        say_steps(steps)
 
 
 def _remarks(alpha: Json) -> Iterator[str]:

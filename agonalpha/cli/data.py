@@ -168,7 +168,7 @@ def add(
 @app.command()
 def info(
     source: Annotated[str | None, typer.Argument(help="A market or a file. Default: demo.")] = None,
-    market: Annotated[str | None, typer.Option(help="The same as SOURCE.")] = None,
+    market: Annotated[str | None, typer.Option(help="The same, as an option.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show a market's days, periods and fields, and what its import found."""
@@ -182,7 +182,7 @@ def extend(
     worldline: Annotated[str, typer.Option(metavar="NAME|FILE", help="A built-in worldline, or a manifest.")],
     out: Annotated[Path, typer.Option(help="A new or empty folder.")],
     source: Annotated[str | None, typer.Argument(help="A market or a file. Default: demo.")] = None,
-    market: Annotated[str | None, typer.Option(help="The same as SOURCE.")] = None,
+    market: Annotated[str | None, typer.Option(help="The same, as an option.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Draw other paths between the same anchors.")] = None,
     as_json: JsonFlag = False,
 ) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from agonalpha.cli.output import table_lines
+from agonalpha.cli.output import Step, table_lines
 from agonalpha.results import Findings, Status
 from agonalpha.store.records import Json
 from agonalpha.wording import costs_in_words, opening_in_words
@@ -42,10 +42,19 @@ def trust(status: Status, found: Findings) -> Iterator[str]:
     yield from filter(None, [opening_in_words(found["holdout"]), *found["caveats"]])
 
 
+def resuming_steps(status: Status) -> Iterator[Step]:
+    """The ways on from a search that was interrupted."""
+    if status["resume"]:
+        yield "Resume the search", status["resume"]
+    if status["finish"]:
+        yield "End it here, and test it", status["finish"]
+
+
 def _basis(status: Status, found: Findings) -> str:
     """What the figures pay and, unless the verdict says so, that those of the search period are too good."""
     platform: Json = dict(status["platform"] or {})
-    costs = f"Net figures pay {costs_paid(platform)}." if "cost_bps" in platform else "Search figures are before costs."
+    before = f"{'All' if found['recommended'] is not None else 'Search'} figures are before costs."
+    costs = f"Net figures pay {costs_paid(platform)}." if "cost_bps" in platform else before
     if any(row["significant"] for row in filter(None, (found["portfolio"], *found["alphas"]))):
         costs += " Search figures are too good: the alphas were chosen on those days."
     return costs + f" {SYNTHETIC}" * bool(platform.get("synthetic"))
@@ -70,7 +79,9 @@ def sharpe_table(found: Findings, alphas: Sequence[Json], *, wide: bool) -> list
     else:
         columns[">Deflated Sharpe\n(optimistic)"] = lambda row: figure(row, "deflated_sharpe")
     if is_tested:
-        columns["\nSignificant"] = lambda row: _ANSWERS[row["significant"]]
+        columns["\nSignificant"] = lambda row: (
+            None if row["deflated_sharpe"] is not None else _ANSWERS[row["significant"]]
+        )
     if any(row.get("holdout") for row in listed):
         columns[">Hold-out\nnet Sharpe"] = lambda row: figure(row.get("holdout"), "net_sharpe")
     if wide:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from agonalpha.cli.output import JsonFlag, emit, note, say
+from agonalpha.cli.output import JsonFlag, emit, note, say, say_steps
 from agonalpha.wording import shell_words
 from sim_adapters.errors import StopError, UsageError
 
@@ -95,9 +95,9 @@ def init(
     if as_json:
         emit({"file": str(file)})
     else:
-        login = ", put BRAIN_EMAIL and BRAIN_PASSWORD in .env" * brain
-        check, serve = shell_words("agonalpha", "check", str(file)), shell_words("agonalpha", "serve", str(file))
-        say(f"Wrote {file}. Edit it{login}, then run `{check}` and `{serve}`.")
+        say(f"Wrote {file}, which you may edit." + " Put BRAIN_EMAIL and BRAIN_PASSWORD in .env." * brain)
+        steps = {"Check it": "check", "Search": "serve"}
+        say_steps((purpose, shell_words("agonalpha", name, str(file))) for purpose, name in steps.items())
 
 
 def note_unread(command: str) -> None:

@@ -1,12 +1,13 @@
 """`agonalpha mcp`."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from agonalpha.cli.output import VerboseFlag, say
+from agonalpha.cli.output import VerboseFlag, note, say
 
 
 class AgentRole(StrEnum):
@@ -59,4 +60,6 @@ def mcp(
     changes: dict[str, Any] = {name: sections[name].model_copy(update={"kind": "agent"}) for name in played}
     if "proposer" in played and "workers" not in loaded.model_fields_set:
         changes["workers"] = 1  # or ten nodes would begin before the agent had one result to build on
+    if sys.stdin.isatty():
+        note("This server waits for an agent's client, which should be the one to start it. Ctrl-C stops it.")
     build_server(loaded.model_copy(update=changes), simulations=extra_simulations, allow_submit=allow_submit).run()

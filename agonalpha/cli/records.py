@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from agonalpha.cli.output import draw, say, table
+from agonalpha.cli.output import draw, explain, say, table
 from agonalpha.wording import costs_in_words
 
 if TYPE_CHECKING:
     from sim_adapters.records import Check, Metrics, Record
 
 _HEADERS = ("Period", ">Sharpe", ">Fitness", ">Turnover", ">Returns", ">Drawdown", ">Margin", ">Long", ">Short", ">PnL")
-_NET_HEADERS = (">Net Sharpe", ">Net returns")
+_NET_HEADERS = (">Net\nSharpe", ">Net\nreturns")
 
 
 def draw_record(record: "Record") -> None:
@@ -18,7 +18,7 @@ def draw_record(record: "Record") -> None:
     headers = _HEADERS if record.metrics.net_sharpe is None else (_HEADERS[0], *_NET_HEADERS, *_HEADERS[1:])
     draw(table(headers, [_row(*period) for period in (periods | {"All": record.metrics}).items()]))
     if record.metrics.net_sharpe is not None:
-        say(f"Net figures pay {costs_in_words(vars(settings))}, on {record.metrics.traded:.2%} of the book a day.")
+        explain(f"Net figures pay {costs_in_words(vars(settings))}, on {record.metrics.traded:.2%} of the book a day.")
     say()
     draw(table(("Check", "Result", ">Value", ">Limit", ""), map(_check, record.checks)))
     say()
@@ -27,9 +27,9 @@ def draw_record(record: "Record") -> None:
     score = f"{record.score:.2f}" + " (the net Sharpe)" * net + " (days without a position count)" * differs
     say(f"Grade {record.grade}{' before costs' * net}, score {score}")
     if record.degenerate:
-        say(f"Degenerate book: {record.degenerate}")
+        explain(f"Degenerate book: {record.degenerate}")
     for warning in record.warnings:
-        say(f"Warning: {warning}")
+        explain(f"Warning: {warning}")
 
 
 def _row(period: str, metrics: "Metrics") -> tuple[object, ...]:

@@ -12,7 +12,7 @@ import typer
 
 from agonalpha.cli import settings as shared
 from agonalpha.cli.expressions import DialectOption, ExpressionArguments, FileOption, read_expressions
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, emit, note, say
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, emit, explain, note, say
 from agonalpha.cli.records import draw_record
 from agonalpha.cli.tables import check_destination, write_table
 from agonalpha.wording import costs_in_words
@@ -81,7 +81,7 @@ def simulate(
         catalogue = Catalogue(opened.fields, frozenset())
         texts = [each for text in texts for each in read_template(text, catalogue).expand()]
         _check_files(len(texts), signal, weights, pnl, read=[])
-    (note if as_json else say)(_heading(opened, session))
+    (note if as_json else explain)(_heading(opened, session))
     done: dict[str, Backtest] = {}
     for text, outcome in zip(texts, _outcomes(session, texts), strict=True):
         translation = outcome[0].record.alpha.expression if dialect and not isinstance(outcome, RepairError) else None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from agonalpha.cli.findings import resuming_steps
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, explain, say, say_steps, table
 from agonalpha.results import Status
 from agonalpha.wording import amount, opening_in_words, platform_line, successor_command
@@ -27,8 +28,8 @@ def _draw(status: Status) -> None:
         draw(table(("Node", "Waiting for"), ((each["node"], each["waiting_for"]) for each in status["workers"])))
     if status["earlier_method"]:
         say_steps([("Go on from its alphas", successor_command(Path(status["run"])))])
-    elif status["resume"]:
-        say_steps([("Resume the search", status["resume"])])
+    elif steps := list(resuming_steps(status)):
+        say_steps(steps)
 
 
 def _facts(status: Status) -> Iterator[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from agonalpha.cli.findings import counted, recommended_table, sharpe_table, trust
+from agonalpha.cli.findings import counted, recommended_table, resuming_steps, sharpe_table, trust
 from agonalpha.cli.output import Step, clipped, say, step_lines, wrapped
 from agonalpha.cli.portfolio import portfolio_in_words
 from agonalpha.results import Findings, Status
@@ -16,10 +16,9 @@ _INDENT = "  "
 
 def draw_summary(status: Status, found: Findings) -> None:
     """Print it."""
-    portfolio = found["portfolio"]
     above = ["", "What was found", *wrapped(_tally(status), _INDENT)]
     below = [
-        *(wrapped(portfolio_in_words(portfolio), _INDENT) if portfolio and not found["recommended"] else ()),
+        *wrapped(_under_table(found), _INDENT),
         *("", "Can it be trusted?"),
         *(line for text in trust(status, found) for line in wrapped(text, _INDENT)),
         *("", "What to do next"),
@@ -39,6 +38,12 @@ def _tally(status: Status) -> str:
     return f"{work}{market} gave {counted(status['accepted'], 'accepted alpha')}.{models}"
 
 
+def _under_table(found: Findings) -> str:
+    if recommended := found["recommended"]:
+        return f"In all, {len(recommended)} hold up on the test period and can be submitted together."
+    return portfolio_in_words(found["portfolio"]) if found["portfolio"] else ""
+
+
 def _table(found: Findings, count: int) -> list[str]:
     """The header, the portfolio and so many alphas: on BRAIN the recommended, or else the significant first."""
     if found["recommended"]:
@@ -50,9 +55,9 @@ def _table(found: Findings, count: int) -> list[str]:
 def _steps(status: Status, found: Findings) -> Iterator[Step]:
     run, platform, validation = status["run"], status["platform"], found["validation"]
     is_local, is_synthetic = bool(validation and "read_before" in validation), bool(platform and platform["synthetic"])
-    if status["resume"]:
-        yield "Resume the search", status["resume"]
-    elif not status["holdout"]["openings"] and (raised := _raised_caps(status)):
+    yield from resuming_steps(status)
+    may_grow = not (status["resume"] or status["has_agent"] or status["holdout"]["openings"])
+    if may_grow and (raised := _raised_caps(status)):
         yield "Search further", command(run, "serve", *raised)
     if found["alphas"] or found["portfolio"]:
         untested = is_local and validation and validation["untested"]

@@ -83,7 +83,7 @@ async def _serve(
         # A role keeps the prompt and the readings of its first start, so that a resumed call is the same call.
         kept = stored.get("texts", {})
         texts = {role: kept.get(role) or getattr(config, role).texts() for role in ROLES if role not in own}
-        for role in texts:
+        for role in () if stored and _has_all_its_nodes(config) else texts:
             getattr(config, role).require_keys()
         use = {"source": str(config.run.resolve()), "power_pool": config.limits.power_pool}
         async with aclosing(keep_fields(simulator or config.simulator.build(**use), stored)) as simulator:
@@ -120,6 +120,12 @@ async def _serve(
                         async with test if is_tested else nullcontext():
                             await daemon.serve(notices)
                 daemon.raise_fault()  # the watcher's, at one of the last events
+
+
+def _has_all_its_nodes(config: Config) -> bool:
+    """Whether a stored run has only to be ended, for which no role is asked anything."""
+    with closing(Reader(config.run)) as reader:
+        return config.caps.nodes is not None and reader.node_counts()["done"] >= config.caps.nodes
 
 
 @contextmanager

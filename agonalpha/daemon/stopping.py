@@ -48,7 +48,8 @@ class StopConditions:
         """Why one more node may not be begun beside those at work. `resumed` names it if it is pending already."""
         caps, budget, calls = self._caps, self._journal.budget, self._journal.model_calls
         if caps.nodes is not None and begun >= caps.nodes:
-            return f"The budget of {caps.nodes} nodes is spent. To go on, serve it with a higher --nodes."
+            nodes = f"{caps.nodes} node{'s' * (caps.nodes != 1)}"
+            return f"The budget of {nodes} is spent. To go on, serve it with a higher --nodes."
         if not budget.fits(worst_case, resumed):
             return (
                 f"A node may need {worst_case} simulations, and the budget of {caps.simulations} has "

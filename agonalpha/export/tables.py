@@ -38,7 +38,7 @@ def as_csv(pages: Pages, *, metrics_only: bool) -> str:
 
 def as_json(pages: Pages, included: Sequence[TreeNode]) -> Iterator[str]:
     """The whole run as pieces of one JSON object: a node at a time, so that its reports need not fit in memory."""
-    status = {key: value for key, value in pages.status.items() if key not in ("run", "resume")}
+    status = {key: value for key, value in pages.status.items() if key not in ("run", "resume", "finish")}
     yield f'{{"status": {json.dumps(status)},\n"findings": {json.dumps(pages.findings)},\n'
     stress = pages.worldlines()["saved"]
     yield f'"forward": {json.dumps([loop.summary for loop in pages.loops.values()])},\n'

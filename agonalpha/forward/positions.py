@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from agonalpha.analysis.validation import ValidationTests
 from agonalpha.config.forward import ForwardSource, load_forward
 from agonalpha.forward.holdings import HoldingsSource, quoted_prices, read_holdings
 from agonalpha.forward.ledger import Decision, intended
@@ -26,6 +27,8 @@ STALE_DAYS = 4
 """Data is called stale after more calendar days than a long weekend has."""
 TOLERANCE = 0.15
 """Where the loop leaves a position alone, a holding within this share of it gets no order either."""
+MOST_MISSED = 0.25
+"""The share of the book by which the holdings may be off the target after the orders, without a warning."""
 
 
 def positions(
@@ -79,6 +82,10 @@ def positions(
         first = origin.first_decision(settings.start)
         loop = Loop(origin, settings, data, range(first, last + 1), watch)
         loop.run(origin.loop_key(settings, first))
+        is_proven = (
+            origin.portfolio
+            and ValidationTests(reader, origin.meta).of("portfolio", origin.portfolio.key)["significant"]
+        )
     delay, symbols = origin.settings.delay, loop.environment.view.market.symbols
     order = loop.account.balance.orders[min(delay, 1)]
     weights = intended(order, loop.account.expected(last, min(delay, 1)))
@@ -91,6 +98,12 @@ def positions(
     ]
     days = loop.ledger(max(delay, 1)).days
     decision = days[0].decision if len(days) == max(delay, 1) else None
+    orders, warnings = None, list(_warnings(loop, age, decision))
+    if not is_proven:
+        warnings.append("No test has found the run's portfolio significant, so it may earn nothing.")
+    if capital:
+        orders = list(size_orders(rows, held, prices, capital, lot))
+        warnings += _order_warnings(rows, orders, None if holdings is None else held, prices, capital)
     return {
         "as_of": str(data.dates[last]),
         "age_days": age,
@@ -98,8 +111,8 @@ def positions(
         "synthetic": data.synthetic,
         "decision": decision and decision.model_dump(mode="json", include={"outcome", "failed", "reason", "refitted"}),
         "positions": rows,
-        "orders": list(size_orders(rows, held, prices, capital, lot)) if capital else None,
-        "warnings": list(_warnings(loop, age, decision)),
+        "orders": orders,
+        "warnings": warnings,
     }
 
 
@@ -124,6 +137,17 @@ def size_orders(
             counts = {"shares": shares, "held": have, "after": have + shares}
             whole = {key: int(count) if count % 1 == 0 else count for key, count in counts.items()}
             yield {"symbol": symbol, **whole, "price": price, "value": price and round(shares * price, 2)}
+
+
+def _order_warnings(
+    rows: list[Json], orders: list[Json], held: Mapping[str, float] | None, prices: Mapping[str, float], capital: float
+) -> Iterator[str]:
+    if held is None:
+        yield "These orders build the book from nothing. If you hold stocks already, give them with --holdings."
+    after = {**(held or {}), **{order["symbol"]: order["after"] for order in orders}}
+    missed = sum(abs(after.get(row["symbol"], 0) * prices[row["symbol"]] / capital - row["weight"]) for row in rows)
+    if missed > MOST_MISSED:
+        yield f"In whole lots the orders miss {missed:.0%} of the target. The capital is too small for so many stocks."
 
 
 def _warnings(loop: Loop, age: int, decision: Decision | None) -> Iterator[str]:

@@ -9,6 +9,8 @@ from roles.llm import briefing
 from sim_adapters.errors import AgonAlphaError, UsageError
 from sim_adapters.protocol import Platform
 
+_NOT_BEGUN = "There is no run yet. next_task starts one."
+
 
 class VisibleRuns:
     """The served run and the folders beside it. A run that searched on days that `platform` keeps unseen is closed."""
@@ -25,7 +27,7 @@ class VisibleRuns:
                     lines.append(f"{name}{' (served)' * (name == self._served.name)}: {_state(run)}")
             except AgonAlphaError:
                 continue
-        return "\n".join(lines) or "There is no run yet. next_task starts one."
+        return "\n".join(lines) or _NOT_BEGUN
 
     def results(self, name: str | None, top: int) -> str:
         """A run's state, its best nodes and its portfolio."""
@@ -63,6 +65,8 @@ class VisibleRuns:
         """A run by its folder's name, or else the served one. Raises `UsageError` if it may not be read."""
         if name and name not in self._names():
             raise UsageError(f"There is no run {name[:80]!r}. `runs` lists them.")
+        if not name and not (self._served / DATABASE).exists():
+            raise UsageError(_NOT_BEGUN)
         run = Run(self._served.parent / name if name else self._served)
         theirs, end = run.platform, self._platform.settings.end_date
         if theirs and self._platform.settings.test_period in (None, theirs.get("test_period")):

@@ -133,7 +133,6 @@ class ModelProposer:
             'In place of a hopeless one give a new idea, marked "from": "new", or a version of another trial, marked '
             'with its id. If nothing is worth a simulation, reply {"stop": true}, and the best so far wins.'
         )
-        task += " This is the last pass." * (len(survivors) == 1)
         originals = [trial.candidate.model_copy(update={"derives_from": None}) for trial in survivors]
         return await self._replace(brief, matter, task, originals, may_stop=True)
 

@@ -36,6 +36,10 @@ def test_the_daily_job(tmp_path):
             worth = held.get(row["symbol"], 0) * quoted[row["symbol"]]
             assert worth == pytest.approx(row["weight"] * 1e7, rel=0.15 if row["kept"] else 1e-4, abs=600)
     assert "days old" in found["warnings"][0]
+    with open_run(run) as opened:
+        assert len(found["warnings"]) == 1 + (not opened.findings()["portfolio"]["significant"])
+    *_, unheld, rounded = positions(run, capital=1e3, lot=100)["warnings"]
+    assert ("--holdings" in unheld, "capital is too small" in rounded) == (True, True)
     before = files(run)
     assert positions(run, holdings=held, capital=1e7) == found | {"orders": []}
     assert files(run) == before

@@ -77,6 +77,7 @@ async def test_a_real_client_completes_a_node_and_sees_no_day_past_the_search_pe
             await call("show_node", node="1"),
         ]
     with open_run(tmp_path / "run") as run:
+        assert (run.status()["resume"], run.status()["finish"].split()[-2:]) == (None, ["--nodes", "1"])
         artifact, last = run.artifact(1), run.platform["end_date"]
         assert (artifact.report.proposer, artifact.review.reviewer, len(artifact.report.trials)) == (
             "agent",
@@ -88,6 +89,14 @@ async def test_a_real_client_completes_a_node_and_sees_no_day_past_the_search_pe
     assert artifact.report.winner.alpha.expression in shown[3]
     assert max(re.findall(r"\b20\d\d\b(?!\.)", " ".join(shown))) == last[:4]
     assert await reexecute(tmp_path / "run") == (1, None)
+
+
+async def test_a_run_that_its_agent_has_left_can_be_ended_without_one(tmp_path, toy):
+    async with serving(tmp_path, tournament={"candidates": 1}) as call:
+        assert "next_task starts one" in await call("results")
+        assert "is done" in await reply(call, await reply(call, await call("next_task"), {"candidates": ["a"]}), REPORT)
+    with await search({"run": tmp_path, "proposer": "agent", "budget": {"nodes": 1}}) as run:
+        assert (run.status()["state"], run.status()["nodes"]["done"]) == ("finished", 1)
 
 
 async def test_a_task_outlives_a_restart_and_a_bad_answer_loses_nothing(tmp_path, toy):
