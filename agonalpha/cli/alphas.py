@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from agonalpha.cli.findings import counted, recommended_table, resuming_steps, sharpe_table, trust
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, explain, say, say_steps
+from agonalpha.cli.files import check_destination, write_table
+from agonalpha.cli.findings import recommended_table, resuming_steps, sharpe_table, trust
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, counted, emit, explain, say, say_steps
 from agonalpha.cli.portfolio import draw_portfolio, settings_in_words
-from agonalpha.cli.tables import check_destination, write_table
 from agonalpha.results import Findings, Status
 from agonalpha.store.records import Json
 from agonalpha.wording import command, platform_line
@@ -27,12 +27,10 @@ def alphas(
     as_json: JsonFlag = False,
 ) -> None:
     """List the library, the best other nodes and the portfolio, and say which are significant."""
-    from agonalpha.outputs import inputs_of
     from agonalpha.run import open_run
 
+    check_destination(weights, run, market)
     with open_run(run) as opened:
-        if weights:
-            check_destination(weights, [market, *inputs_of(opened.reader.meta())])
         found, status = opened.findings(others, market=market), opened.status()
         if weights:
             write_table(opened.weights(market=market), weights)

@@ -9,8 +9,8 @@ import typer
 from agonalpha.cli import data
 from agonalpha.cli import settings as shared
 from agonalpha.cli.expressions import DialectOption, ExpressionArguments, FileOption, read_expressions
+from agonalpha.cli.files import check_destination, write_table
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, draw, emit, explain, note, say, table
-from agonalpha.cli.tables import check_destination, write_table
 from sim_adapters.errors import RepairError, UsageError
 from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
@@ -71,7 +71,9 @@ def analyze(
 
     days = check_options([int(part) for part in horizons.split(",")], quantiles)
     settings, memory = shared.typed_settings(context), memory_mb or DEFAULT_MEMORY_MB
-    _check_files(out, daily, [file, signal, market, *shared.run_inputs(run, node)])
+    run = run or (DEFAULT_FOLDER if node else None)
+    check_destination(out, run, file, signal, market, suffixes=[".html", ".htm"])
+    check_destination(daily, run, file, signal, market)
 
     def show(subject: "Subject") -> None:
         sheet = TearSheet(measure(subject, days, quantiles))
@@ -81,10 +83,10 @@ def analyze(
     if signal:
         options = data.reading_options(columns, date_order, decimal, encoding)
         show(loading.from_table(signal.expanduser(), options, shared.open_noting(market), memory, **settings))
-    elif not texts:
+    elif run and not texts:
         from agonalpha.store.reader import Reader
 
-        with closing(Reader(run or DEFAULT_FOLDER)) as reader:
+        with closing(Reader(run)) as reader:
             show(loading.from_run(reader, node, market, memory, **settings))
     else:
         session, refused = shared.open_session(market, run, memory, dialect, **settings), False
@@ -120,17 +122,6 @@ def _draw(sheet: dict[str, Any]) -> None:
             explain(each.note)
     for warning in sheet["warnings"]:
         explain(f"\nWarning: {warning}")
-
-
-def _check_files(out: Path | None, daily: Path | None, inputs: list[Path | str | None]) -> None:
-    from agonalpha.outputs import check_output
-
-    if out:
-        if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
-            raise UsageError(f"Cannot write a page to {out}. Name a file that ends in .html.")
-        check_output(out, inputs)
-    if daily:
-        check_destination(daily, inputs)
 
 
 def _write_files(sheet: "TearSheet", out: Path | None, daily: Path | None) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from agonalpha.cli.init import note_unread
-from agonalpha.cli.output import JsonFlag, emit, say
+from agonalpha.cli.output import JsonFlag, counted, emit, say
 
 
 def check(
@@ -28,7 +28,7 @@ def check(
         for outcome in outcomes:
             message = outcome.message.replace("\n", f"\n{'':11}")
             say(f"{outcome.status.replace('problem', 'PROBLEM'):9}{outcome.check}: {message}")
-        say(f"{problems} problem{'s' * (problems > 1)} found." if problems else "No problem found.")
+        say(f"{counted(problems, 'problem')} found." if problems else "No problem found.")
     if config is None:
         note_unread("check")
     raise typer.Exit(1 if problems else 0)

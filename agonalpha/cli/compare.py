@@ -8,14 +8,15 @@ from typing import Annotated
 
 import typer
 
-from agonalpha.cli.output import JsonFlag, draw, emit, explain, note, say, table
+from agonalpha.cli.findings import SYNTHETIC, luck_in_words
+from agonalpha.cli.output import JsonFlag, MarketOption, counted, draw, emit, explain, locate_market, note, say, table
 from agonalpha.store.records import Json
 from sim_adapters.errors import UsageError
 
 
 def compare(
     configs: Annotated[list[Path] | None, typer.Argument(help="YAML files of your own, each one more arm.")] = None,
-    market: Annotated[str | None, typer.Option(help="An imported market or a data file.  [default: demo]")] = None,
+    market: MarketOption = None,
     universe: Annotated[str | None, typer.Option(help="TOPn or ALL.  [default: TOP1000]")] = None,
     holdout_start: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The first sealed day.")] = None,
     cost_bps: Annotated[
@@ -40,7 +41,7 @@ def compare(
     picked = chosen([*names, *(ABLATIONS if ablations else ())], configs or [], out)
     if not picked:
         raise UsageError("There is nothing to compare. Name an arm with --arms, or a configuration file.")
-    source = market if market in (None, "demo") else Path(market).expanduser().absolute()
+    source = locate_market(market)
     seal = holdout_start and holdout_start.date()
     terms = terms_for(picked, simulations, market=source, universe=universe, holdout_start=seal, cost_bps=cost_bps)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
@@ -49,7 +50,7 @@ def compare(
     except KeyboardInterrupt:
         note("Stopped. The same command goes on from here.")
         return
-    title = f"{found['market']}, {found['universe']}: {simulations:,} simulations, {seeds} seed{'s' * (seeds > 1)}"
+    title = f"{found['market']}, {found['universe']}: {simulations:,} simulations, {counted(seeds, 'seed')}"
     found["plot"] = str(out / "comparison.svg")
     Path(found["plot"]).write_text(report.plot(found, title), encoding="utf-8")
     (out / "comparison.json").write_text(json.dumps(found, indent=1) + "\n", encoding="utf-8")
@@ -62,14 +63,11 @@ def compare(
 
 
 def _explain(found: Json, out: Path) -> None:
-    from sim_adapters.market.calendar import DAYS_A_YEAR
-
     sealed = found["holdout"]
     explain(
         f"\nFigures are Sharpe ratios after {found['cost_bps']:g} bp of costs on the hold-out, {sealed['first']} to "
         f"{sealed['last']}, as means with 95% intervals over the seeds. Differences are from the first arm. The "
-        f"intervals leave out the luck of those {sealed['days']:,} days, which moves a Sharpe by about "
-        f"{(DAYS_A_YEAR / sealed['days']) ** 0.5:.1f}."
+        f"intervals leave out the luck of those days. {luck_in_words(sealed['days'])}"
     )
     if found["best_baseline"]:
         explain(
@@ -78,7 +76,7 @@ def _explain(found: Json, out: Path) -> None:
     if flat := [arm["name"] for arm in found["arms"] if arm["depth"] == 1 and arm["name"] != "root-only"]:
         explain(f"No lineage was extended in {', '.join(flat)}. To compare schedulers, raise --simulations.")
     if found["synthetic"]:
-        explain("The market is synthetic, so this says nothing of real ones.")
+        explain(SYNTHETIC)
     else:
         explain("A setting chosen by this table has seen the hold-out, which is then no untouched test of it.")
     explain(f"The plot is {found['plot']}, and every figure is in {out / 'comparison.json'}.")

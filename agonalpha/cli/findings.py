@@ -2,23 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from agonalpha.cli.output import Step, table_lines
+from agonalpha.cli.output import Step, figure, one_line, table_lines
 from agonalpha.results import Findings, Status
 from agonalpha.store.records import Json
 from agonalpha.wording import costs_in_words, opening_in_words
 
 SYNTHETIC = "The market is synthetic, and says nothing of real ones."
 _ANSWERS = {True: "yes", False: "no", None: "untested"}
-
-
-def counted(count: int, noun: str) -> str:
-    """Such as "1 node" and "1,200 nodes"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def figure(row: Json | None, key: str, shape: str = ".2f") -> str | None:
-    """A cell of a table; None if the row lacks the figure."""
-    return None if not row or row.get(key) is None else format(row[key], shape)
 
 
 def costs_paid(platform: Json) -> str:
@@ -105,8 +95,3 @@ def recommended_table(alphas: Sequence[Json], *, expressions: bool) -> list[str]
         for it in alphas
     )
     return table_lines([*headers, "\nExpression" if expressions else "\nFrom"], rows)
-
-
-def one_line(expression: str) -> str:
-    """The expression without its line breaks."""
-    return " ".join(expression.split())

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agonalpha.cli.findings import costs_paid, counted, figure, luck_in_words, one_line
+from agonalpha.cli.files import check_destination, write_table
+from agonalpha.cli.findings import costs_paid, luck_in_words
 from agonalpha.cli.output import (
     DEFAULT_FOLDER,
     JsonFlag,
@@ -18,20 +19,21 @@ from agonalpha.cli.output import (
     VerboseFlag,
     clipped,
     console,
+    counted,
     draw,
     emit,
     explain,
+    figure,
     note,
+    one_line,
     say,
     say_steps,
     table,
     table_lines,
 )
-from agonalpha.cli.tables import check_destination, write_table
 from agonalpha.store.folder import FORWARD
 from agonalpha.store.records import Json
 from agonalpha.wording import command, plain
-from sim_adapters.errors import UsageError
 
 if TYPE_CHECKING:
     from agonalpha.forward.loop import Progress, Watch
@@ -72,11 +74,8 @@ def forward(
     from agonalpha.forward.report import walk_forward
     from agonalpha.outputs import replacing
 
-    inputs = inputs_of_loop(run, config, market)
-    if weights:
-        check_destination(weights, inputs)
-    if ledger:
-        check_file(ledger, ".jsonl", inputs)
+    check_destination(weights, run, config, market)
+    check_destination(ledger, run, config, market, suffixes=[".jsonl"])
     keys = {"start": start, "preset": preset, "every": every, "refit": refit, "nodes": nodes}
     with loop_progress() as watch:
         done = walk_forward(run, config, market=market, end=end, watch=watch, screener=screener, trader=trader, **keys)
@@ -126,8 +125,7 @@ def stress(
     from agonalpha.forward.stress import stress as run_stress
     from agonalpha.outputs import replacing
 
-    if out:
-        check_file(out, ".svg", inputs_of_loop(run, config, market))
+    check_destination(out, run, config, market, suffixes=[".svg"])
     keys = {"preset": preset, "every": every, "refit": refit, "nodes": nodes, "screener": screener, "trader": trader}
     with loop_progress() as watch:
         done = run_stress(run, config, worldlines=worldline or (), seed=seed, market=market, watch=watch, **keys)
@@ -142,23 +140,6 @@ def _typed(config: Path | None, **options: object) -> list[str]:
     """The words that give another command the same loop."""
     given = (word for name, value in options.items() if value is not None for word in (f"--{name}", str(value)))
     return [*([str(config)] if config else []), *given]
-
-
-def inputs_of_loop(run: Path, *given: Path | str | None) -> list[Path | str | None]:
-    """What a loop's outputs must not replace: those files, and the run's own inputs."""
-    from agonalpha.outputs import inputs_of
-    from agonalpha.store.reader import stored_meta
-
-    return [*given, *inputs_of(stored_meta(run))]
-
-
-def check_file(path: Path, suffix: str, inputs: list[Path | str | None]) -> None:
-    """Refuse before the work is done an output of another kind, or one that would replace an input."""
-    from agonalpha.outputs import check_output
-
-    if path.suffix.lower() != suffix or path.is_dir():
-        raise UsageError(f"Cannot write to {path}. Name a file that ends in {suffix}.")
-    check_output(path, inputs)
 
 
 @contextmanager

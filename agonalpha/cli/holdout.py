@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from agonalpha.cli.alphas import MovedOption, WeightsOption
-from agonalpha.cli.findings import SYNTHETIC, costs_paid, figure, luck_in_words
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, explain, say, say_steps, table
+from agonalpha.cli.files import check_destination, write_table
+from agonalpha.cli.findings import SYNTHETIC, costs_paid, luck_in_words
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, explain, figure, say, say_steps, table
 from agonalpha.cli.portfolio import active_in_words
-from agonalpha.cli.tables import check_destination, write_table
 from agonalpha.results import HoldoutScores
 from agonalpha.store.records import Json
 from agonalpha.wording import command
@@ -37,12 +37,11 @@ def holdout(
     """Open the sealed period and score the alphas and the portfolio on it. The run records every opening."""
     from agonalpha.analysis.holdout import open_holdout
     from agonalpha.analysis.portfolio import StoredPortfolio
-    from agonalpha.outputs import inputs_of
     from agonalpha.run import open_run
 
+    check_destination(weights, run, market)
     with open_run(run) as opened:
         if weights:
-            check_destination(weights, [market, *inputs_of(opened.reader.meta())])
             StoredPortfolio.require(opened.reader)
         found, daily_weights = open_holdout(opened.reader, cost_bps, market)
         if weights:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agonalpha.cli.expressions import DialectOption, ExpressionArguments, FileOption, read_expressions, read_text
-from agonalpha.cli.output import JsonFlag, emit, say
+from agonalpha.cli.output import JsonFlag, emit, one_line, say
 from agonalpha.wording import plain
 from sim_adapters.errors import UsageError
 
@@ -85,7 +85,7 @@ def _catalogue(market: Path | None, fields: Path | None, any_field: bool, level:
 def _show(text: str, checked: "Checked", translation: str | None) -> None:
     from sim_adapters.fastexpr.problems import shorten
 
-    say(f"{'ok' if checked.ok else 'refused'}: {shorten(' '.join(text.split()), 200)}")
+    say(f"{'ok' if checked.ok else 'refused'}: {shorten(one_line(text), 200)}")
     if translation:
         say(f"  FASTEXPR: {translation}")
     for label, problems in (("error", checked.errors), ("warning", checked.warnings)):

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agonalpha.cli.output import VerboseFlag, note, say
+from agonalpha.cli.output import MarketOption, VerboseFlag, locate_market, note, say
 
 
 class AgentRole(StrEnum):
@@ -21,7 +21,7 @@ class AgentRole(StrEnum):
 def mcp(
     config: Annotated[Path | None, typer.Argument(help="A YAML file. Flags override it.")] = None,
     run: Annotated[Path | None, typer.Option(help="The run folder.  [default: runs/default]")] = None,
-    market: Annotated[str | None, typer.Option(help="An imported market or a data file.  [default: demo]")] = None,
+    market: MarketOption = None,
     role: Annotated[
         AgentRole | None, typer.Option(help="The agent's part in the search.  [default: as configured, or proposer]")
     ] = None,
@@ -50,7 +50,7 @@ def mcp(
         "run": run and run.absolute(),
         "workers": workers,
         "budget.nodes": nodes,
-        "simulator.market": market if market in (None, "demo") else Path(market).expanduser().absolute(),
+        "simulator.market": locate_market(market),
     }
     loaded = load_config(config, flags)
     sections = {"proposer": loaded.proposer, "reviewer": loaded.reviewer}

@@ -7,10 +7,10 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
@@ -34,6 +34,7 @@ def require_run(folder: Path) -> Path:
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 RunOption = Annotated[Path, typer.Option("--run", help="The run folder.", callback=require_run)]
+MarketOption = Annotated[str | None, typer.Option(help="An imported market or a data file.  [default: demo]")]
 DEFAULT_FOLDER = Path(DEFAULT_RUN)
 WIDTH = 100
 """Sentences are wrapped at so many columns, or at those of a narrower terminal."""
@@ -51,6 +52,11 @@ def _show_logs(asked: bool) -> None:
 VerboseFlag = Annotated[
     bool, typer.Option("--verbose", callback=_show_logs, help="Show the log, with every step, on standard error.")
 ]
+
+
+def locate_market(typed: str | None) -> Path | str | None:
+    """The value of --market as a configuration takes it: "demo", or a path that holds from any folder."""
+    return typed if typed in (None, "demo") else Path(typed).expanduser().absolute()
 
 
 def say(text: str = "") -> None:
@@ -90,6 +96,21 @@ def wrapped(text: str, label: str = "") -> list[str]:
     joined = re.sub(r"`[^`\n]*`", lambda span: span.group().replace(" ", "\0"), plain(text))
     wrapper = textwrap.TextWrapper(_columns(), label, " " * len(label), break_long_words=False, break_on_hyphens=False)
     return [line.replace("\0", " ") for part in joined.splitlines() for line in wrapper.wrap(part) or [""]]
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 node" and "1,200 nodes"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def figure(row: Mapping[str, Any] | None, key: str, shape: str = ".2f") -> str | None:
+    """A cell of a table; None if the row lacks the figure."""
+    return None if not row or row.get(key) is None else format(row[key], shape)
+
+
+def one_line(expression: str) -> str:
+    """The expression without its line breaks."""
+    return " ".join(expression.split())
 
 
 def clipped(line: str) -> str:

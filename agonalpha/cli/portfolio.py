@@ -1,7 +1,6 @@
 """The portfolio in the terminal: what it is made of, and how it trades."""
 
-from agonalpha.cli.findings import counted
-from agonalpha.cli.output import WIDTH, explain, say
+from agonalpha.cli.output import WIDTH, counted, explain, say
 from agonalpha.store.records import Json
 from agonalpha.wording import model_in_words
 

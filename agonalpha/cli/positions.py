@@ -7,12 +7,13 @@ from typing import Annotated
 import typer
 
 from agonalpha.cli import forward as loop
-from agonalpha.cli.findings import counted
+from agonalpha.cli.files import check_destination
 from agonalpha.cli.output import (
     DEFAULT_FOLDER,
     JsonFlag,
     RunOption,
     VerboseFlag,
+    counted,
     draw,
     emit,
     explain,
@@ -21,7 +22,6 @@ from agonalpha.cli.output import (
     table,
     warn,
 )
-from agonalpha.cli.tables import check_destination
 from agonalpha.store.records import Json
 from agonalpha.wording import as_text
 
@@ -55,8 +55,7 @@ def positions(
     """Give the target for the next close, and the orders that reach it. It shows no performance, and opens nothing."""
     from agonalpha.forward.positions import positions as next_positions
 
-    if out:
-        check_destination(out, loop.inputs_of_loop(run, config, market, holdings))
+    check_destination(out, run, config, market, holdings)
     with loop.loop_progress() as watch:
         found = next_positions(
             run,

@@ -11,8 +11,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from agonalpha.cli.findings import counted, one_line
-from agonalpha.cli.output import clipped, console, note, table, wrapped
+from agonalpha.cli.output import clipped, console, counted, note, one_line, table, wrapped
 from agonalpha.config.model import Config
 from agonalpha.store.writer import Watcher
 from agonalpha.wording import plain

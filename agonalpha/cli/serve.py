@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agonalpha.cli.init import note_unread
-from agonalpha.cli.output import JsonFlag, VerboseFlag, emit, note, unless_closed
+from agonalpha.cli.output import JsonFlag, MarketOption, VerboseFlag, emit, locate_market, note, unless_closed
 from agonalpha.cli.view import PortOption
 from sim_adapters.scoring.costs import DEFAULT_COST_BPS
 
@@ -25,7 +25,7 @@ def serve(
     from_run: Annotated[
         Path | None, typer.Option("--from", help="Begin a new run from this run's alphas, by default on its market.")
     ] = None,
-    market: Annotated[str | None, typer.Option(help="An imported market or a data file.  [default: demo]")] = None,
+    market: MarketOption = None,
     universe: Annotated[str | None, typer.Option(help="TOPn or ALL.  [default: TOP1000]")] = None,
     workers: Annotated[int | None, typer.Option(help="Pipelines at once.  [default: 10]")] = None,
     nodes: Annotated[int | None, typer.Option(help="Nodes in all.  [default: 100, if no budget is given]")] = None,
@@ -61,7 +61,7 @@ def serve(
         "preset": preset,
         "budget.nodes": nodes,
         "budget.simulations": simulations,
-        "simulator.market": market if market in (None, "demo") else Path(market).expanduser().absolute(),
+        "simulator.market": locate_market(market),
         "simulator.universe": universe,
         "simulator.holdout_start": holdout_start,
         "simulator.start": start,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from agonalpha.cli.output import DEFAULT_FOLDER, note
+from agonalpha.cli.output import note
 from agonalpha.wording import shell_words
 
 if TYPE_CHECKING:
@@ -44,16 +44,6 @@ def typed_settings(context: typer.Context) -> dict[str, Any]:
 
     sources = ((name, context.get_parameter_source(name)) for name in Settings.model_fields)
     return {name: context.params[name] for name, source in sources if source and source.name == "COMMANDLINE"}
-
-
-def run_inputs(run: Path | None, node: str | None) -> list[str | None]:
-    """The files of the run that is named, if one is, which no output may replace."""
-    if not run and not node:
-        return []
-    from agonalpha.outputs import inputs_of
-    from agonalpha.store.reader import stored_meta
-
-    return inputs_of(stored_meta(run or DEFAULT_FOLDER))
 
 
 def open_session(

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from agonalpha.cli.output import JsonFlag, emit, note, say
+from agonalpha.cli.output import JsonFlag, MarketOption, emit, note, say
 from sim_adapters.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="The local simulator as a server.")
@@ -18,7 +18,7 @@ _DAY = ["%Y-%m-%d"]
 
 @app.command()
 def serve(
-    market: Annotated[str | None, typer.Option(help="An imported market or a data file.  [default: demo]")] = None,
+    market: MarketOption = None,
     universe: Annotated[str | None, typer.Option(help="The universe to list first: TOPn or ALL.")] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8600,

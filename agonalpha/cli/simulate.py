@@ -12,9 +12,9 @@ import typer
 
 from agonalpha.cli import settings as shared
 from agonalpha.cli.expressions import DialectOption, ExpressionArguments, FileOption, read_expressions
+from agonalpha.cli.files import check_destination, write_table
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, emit, explain, note, say
 from agonalpha.cli.records import draw_record
-from agonalpha.cli.tables import check_destination, write_table
 from agonalpha.wording import costs_in_words
 from sim_adapters.errors import RepairError, UsageError
 from sim_adapters.scoring.costs import DEFAULT_COST_BPS
@@ -67,12 +67,17 @@ def simulate(
     from sim_adapters.templates import is_template, read_template
 
     settings, memory = shared.typed_settings(context), memory_mb or DEFAULT_MEMORY_MB
-    _check_files(len(texts), signal, weights, pnl, read=[file, market, *shared.run_inputs(run, node)])
-    if node:
+    run = run or (DEFAULT_FOLDER if node else None)
+    files = [path for path in (signal, weights, pnl) if path]
+    for path in files:
+        check_destination(path, run, file, market)
+    if len({path.resolve() for path in files}) < len(files):
+        raise UsageError("Two tables would go to one file. Give each a file of its own.")
+    if node and run:
         from agonalpha.analysis.reproduction import node_session
         from agonalpha.store.reader import Reader
 
-        with closing(Reader(run or DEFAULT_FOLDER)) as reader:
+        with closing(Reader(run)) as reader:
             session, *texts = node_session(reader, node, market, memory, **settings)
     else:
         session = shared.open_session(market, run, memory, dialect, **settings)
@@ -80,7 +85,8 @@ def simulate(
     if any(map(is_template, texts)):
         catalogue = Catalogue(opened.fields, frozenset())
         texts = [each for text in texts for each in read_template(text, catalogue).expand()]
-        _check_files(len(texts), signal, weights, pnl, read=[])
+    if len(texts) > 1 and (signal or weights):
+        raise UsageError("--signal and --weights hold one expression's values. Give one expression.")
     (note if as_json else explain)(_heading(opened, session))
     done: dict[str, Backtest] = {}
     for text, outcome in zip(texts, _outcomes(session, texts), strict=True):
@@ -167,19 +173,6 @@ def _show(text: str, translation: str | None, outcome: "Outcome") -> None:
     shown = "-" if rank_ic is None else f"{rank_ic:.4f}"
     costs = costs_in_words(vars(backtest.record.alpha.settings))
     say(f"Rank IC {shown}. Sharpe net of {costs}: {backtest.net_sharpe:.2f}")
-
-
-def _check_files(
-    expressions: int, signal: Path | None, weights: Path | None, pnl: Path | None, read: list[Path | str | None]
-) -> None:
-    if expressions > 1 and (signal or weights):
-        raise UsageError("--signal and --weights hold one expression's values. Give one expression.")
-    taken: set[Path] = set()
-    for path in filter(None, (signal, weights, pnl)):
-        check_destination(path, read)
-        if path.resolve() in taken:
-            raise UsageError(f"This command already writes {path}. Give each table a file of its own.")
-        taken.add(path.resolve())
 
 
 def _write_files(done: dict[str, "Backtest"], signal: Path | None, weights: Path | None, pnl: Path | None) -> None:

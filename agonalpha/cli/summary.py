@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from agonalpha.cli.findings import counted, recommended_table, resuming_steps, sharpe_table, trust
-from agonalpha.cli.output import Step, clipped, say, step_lines, wrapped
+from agonalpha.cli.findings import recommended_table, resuming_steps, sharpe_table, trust
+from agonalpha.cli.output import Step, clipped, counted, say, step_lines, wrapped
 from agonalpha.cli.portfolio import portfolio_in_words
 from agonalpha.results import Findings, Status
 from agonalpha.wording import amount, command

@@ -8,8 +8,7 @@ from typing import Annotated
 
 import typer
 
-from agonalpha.cli.findings import one_line
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, say, warn
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, one_line, say, warn
 from agonalpha.results import TreeNode
 from agonalpha.wording import platform_line
 from scheduler.lineage import lineage

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, say
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, counted, emit, say
 
 PROBLEMS_SHOWN = 10
 
@@ -33,5 +33,5 @@ def verify(
     if as_json:
         emit({"ok": not problems, "problems": problems, "checks": [asdict(outcome) for outcome in outcomes]})
     else:
-        say(f"\n{run} has {len(problems):,} problem{'s' * (len(problems) > 1)}." if problems else f"\n{run} is sound.")
+        say(f"\n{run} has {counted(len(problems), 'problem')}." if problems else f"\n{run} is sound.")
     raise typer.Exit(1 if problems else 0)

@@ -9,8 +9,8 @@ from scipy.stats import spearmanr
 from typer.testing import CliRunner
 
 import agonalpha
+from agonalpha.cli.files import write_table
 from agonalpha.cli.simulate import simulate
-from agonalpha.cli.tables import write_table
 from sim_adapters.errors import UsageError
 from tests.sim_adapters.local import reference
 from tests.sim_adapters.local.markets import DAYS, STOCKS, noise, small_market

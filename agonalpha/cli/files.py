@@ -1,6 +1,6 @@
-"""Tables of dates by columns, written to Parquet or CSV."""
+"""The files that commands write: where they may go, and tables of dates by columns as Parquet or CSV."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,15 +12,20 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def check_destination(path: Path, inputs: Iterable[Path | str | None]) -> None:
-    """Refuse before the work is done what could not be written after it, or would replace one of the `inputs`."""
-    from agonalpha.outputs import check_output
+def check_destination(
+    path: Path | None, run: Path | None, *inputs: Path | str | None, suffixes: Sequence[str] = (".parquet", ".csv")
+) -> None:
+    """Before the work is done, refuse a file of another kind, or one that would replace an input or one of `run`'s."""
+    if path is None:
+        return
+    from agonalpha.outputs import check_output, inputs_of
+    from agonalpha.store.reader import stored_meta
 
-    if path.suffix.lower() not in (".parquet", ".csv") or path.is_dir():
-        raise UsageError(f"Cannot write a table to {path}. Name a file that ends in .parquet or .csv.")
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise UsageError(f"Cannot write to {path}. Name a file that ends in {' or '.join(suffixes)}.")
     if not path.parent.is_dir():
         raise UsageError(f"Cannot write {path}: there is no folder {path.parent}.")
-    check_output(path, inputs)
+    check_output(path, [*inputs, *(inputs_of(stored_meta(run)) if run else ())])
 
 
 def write_table(frame: "pd.DataFrame", path: Path) -> None:
