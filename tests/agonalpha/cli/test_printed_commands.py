@@ -67,9 +67,7 @@ def test_a_command_that_is_put_together_has_only_options_that_exist(nodes):
     named = [call.args[1:] for call in calls if len(call.args) > 1 and isinstance(call.args[1], ast.Constant)]
     assert len(named) > 8
     for name, *rest in named:
-        words = [
-            word.value if isinstance(word, ast.Constant) else "1" for word in rest if type(word) is not ast.Starred
-        ]
+        words = [word.value if isinstance(word, ast.Constant) else "1" for word in rest]
         assert parsed(shlex.split(command("runs/my run", name.value, *words))[1:])["run"] == "runs/my run"
 
 
