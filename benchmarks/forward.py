@@ -99,7 +99,7 @@ def daily(given: argparse.Namespace) -> None:
     shutil.rmtree(market, ignore_errors=True)
     shutil.copytree(given.work / "first", market)
     days, ask = sorted(set(table.date))[-4:], ["positions", "--run", run, "--market", market, "--capital", 10**8]
-    ask += ["--start", f"{str(days[0])[:4]}-11-01"]
+    ask += ["--start", f"{pd.Timestamp(days[0]) - pd.offsets.MonthBegin(2):%F}"]
     timed(*ask)
     for place in range(2):
         table[table.date.isin(days[place : place + 2])].to_parquet(given.work / "new.parquet")

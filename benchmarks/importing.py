@@ -19,7 +19,8 @@ import psutil
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-COMMAND = str(Path(sys.executable).with_name("agonalpha"))
+from tests.support.commands import COMMAND
+
 BLOCK = 100
 
 
