@@ -51,9 +51,7 @@ class Fitness:
         return record.metrics.sharpe
 
     def series(self, result: Result) -> Pnl:
-        side = self.side(result.record)
-        pnl = _pnl_of_side(result, side)
-        return Pnl(pnl.dates, side * pnl.values)
+        return _series(result, self.side(result.record), net=False)
 
 
 class NetOfCosts:
@@ -74,18 +72,17 @@ class NetOfCosts:
         return record.metrics.net_sharpe or 0.0
 
     def series(self, result: Result) -> Pnl:
-        side = self.side(result.record)
-        pnl = _pnl_of_side(result, side)
-        return Pnl(pnl.dates, side * pnl.net.values)
+        return _series(result, self.side(result.record), net=True)
 
 
 def _better_side(record: Record, gross: float) -> Literal[1, -1]:
     return -1 if (record.negation.score > record.score if record.negation else gross < 0) else 1
 
 
-def _pnl_of_side(result: Result, side: int) -> Pnl:
+def _series(result: Result, side: int, *, net: bool) -> Pnl:
     assert result.pnl
-    return reflect_pnl(result.pnl) if side < 0 else result.pnl
+    pnl = reflect_pnl(result.pnl) if side < 0 else result.pnl
+    return Pnl(pnl.dates, side * (pnl.net if net else pnl).values)
 
 
 FITNESS: Objective = Fitness()

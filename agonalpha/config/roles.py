@@ -31,7 +31,7 @@ class _Options(RouteOptions):
     @field_validator("command", mode="before")
     @classmethod
     def _words(cls, command: object, info: ValidationInfo) -> object:
-        """A command runs in an empty folder, so the files that it names are found now."""
+        """Split a command into words, and make the paths among them absolute, since it runs in an empty folder."""
         if isinstance(command, str):
             command = (
                 [word.strip('"') for word in shlex.split(command, posix=False)]
@@ -59,6 +59,7 @@ def _located(word: str, info: ValidationInfo) -> str:
 
 
 def _reachable(route: Route) -> None:
+    """Raise `ValueError` unless the route says enough for its model to be called."""
     if route.command or route.agent:
         return
     if not route.model_id:
@@ -90,7 +91,7 @@ class RoleConfig(_Options, Section):
     @model_validator(mode="before")
     @classmethod
     def _shorthand(cls, given: object) -> object:
-        """One line is enough: a model or a command says what the kind is."""
+        """Expand a section that is one word, or that names a model or a command but no kind."""
         if isinstance(given, str):
             given = {"kind" if given.lower() in ("builtin", "llm", "command", "agent") else "model": given}
         if not isinstance(given, Mapping):
@@ -154,7 +155,7 @@ class RoleConfig(_Options, Section):
                 raise StopError(f"The {self.role} is a connected agent, so `mcp` serves this run, and not `serve`.")
 
     def texts(self) -> Texts | None:
-        """What a run stores at its first start, so that editing a file changes no run that has begun."""
+        """The role's prompt and readings. A run stores them at its first start, so later edits do not change it."""
         if not self.routes:
             return None
         key = f"{self.role}.prompt"

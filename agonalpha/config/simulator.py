@@ -128,9 +128,5 @@ class SimulatorConfig(Section):
 
     def problems(self) -> list[str]:
         """What would stop a search on BRAIN, as far as can be told without a request."""
-        if self.kind != "brain":
-            return []
-        variables = self.email_variable, self.password_variable
-        return [
-            f"simulator: set {name} in the environment or in .env." for name in variables if not os.environ.get(name)
-        ]
+        needed = (self.email_variable, self.password_variable) if self.kind == "brain" else ()
+        return [f"simulator: set {name} in the environment or in .env." for name in needed if not os.environ.get(name)]

@@ -45,9 +45,7 @@ class NodeContext(NodeHistory):
     def waiting_for(self) -> str:
         """The effects that are under way, in words."""
         waiting = (+self._waiting).items()
-        return ", ".join(
-            what.replace("{count}", str(count)).replace("{s}", "s" * (count > 1)) for what, count in waiting
-        )
+        return ", ".join(what.replace("{count}", str(n)).replace("{s}", "s" * (n > 1)) for what, n in waiting)
 
     @property
     def has_paid(self) -> bool:

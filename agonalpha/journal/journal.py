@@ -39,12 +39,11 @@ class Journal:
         self.simulator = simulator
         self.writer = writer
         self.reader = reader
-        self._objective = objective_of(platform.settings)
         charged = {node: sum(step.simulations for step in reader.steps(node)) for node in pending}
         self.budget = SimulationBudget(config.caps.simulations, reader.simulations(), charged)
         self.simulations = StoredSimulations(simulator, platform.metered, writer, reader, self.budget)
         self.model_calls = ModelCalls(config.caps, writer, reader, pending)
-        basis = basis or PnlBasis(lambda alpha: self._objective.series(self._result(alpha)))
+        basis = basis or PnlBasis(lambda alpha: objective_of(platform.settings).series(self._result(alpha)))
         self.stored_memory = StoredMemory(config.portfolio, config.seed, basis, self._result, writer, reader)
         self.claims = reader.claims()
         self.library = reader.library()

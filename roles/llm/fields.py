@@ -60,9 +60,8 @@ def listing(fields: Iterable[Field], *, described: bool = True) -> str:
     """Fields for a prompt: a line each with its description, or only their names."""
     lines = []
     for field in fields:
-        remarks = [field.kind.lower()] * (field.kind != "MATRIX") + [f"{field.coverage:.0%} filled"] * (
-            field.coverage < 0.9
-        )
+        remarks = [field.kind.lower()] * (field.kind != "MATRIX")
+        remarks += [f"{field.coverage:.0%} filled"] * (field.coverage < 0.9)
         meaning = " ".join(field.description.split())[:120] if described else ""
         lines.append(field.name + f" ({', '.join(remarks)})" * bool(remarks) + f": {meaning}" * bool(meaning))
     return ("\n" if described else ", ").join(lines)

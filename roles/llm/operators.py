@@ -32,9 +32,7 @@ def definitions(catalogue: Catalogue, names: Iterable[str]) -> str:
 def overview(catalogue: Catalogue, size: int, *, vectors: bool) -> str:
     """The operators by their required arguments. Size 2 leaves out the definitions, and 3 all but the basic ones."""
     names = [name for name in OPERATORS if name in catalogue.operators and name not in _INFIX.split()]
-    names = [
-        name for name in names if (vectors or not name.startswith("vec_")) and (size < 3 or name in BASE_OPERATORS)
-    ]
+    names = [it for it in names if (vectors or not it.startswith("vec_")) and (size < 3 or it in BASE_OPERATORS)]
     defined = [name for name in names if name in _UNGUESSABLE and size < 2]
     by_arguments = defaultdict(list)
     for name in names:

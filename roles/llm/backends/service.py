@@ -141,10 +141,8 @@ def _recounted(completion: Completion, body: Mapping[str, Any]) -> Completion:
     def count(*path: str) -> int:
         return int(number_in(body, "usage", *path) or 0)
 
-    sent, got = (
-        completion.input_tokens or count("prompt_tokens"),
-        completion.output_tokens or count("completion_tokens"),
-    )
+    sent = completion.input_tokens or count("prompt_tokens")
+    got = completion.output_tokens or count("completion_tokens")
     thinking = count("completion_tokens_details", "reasoning_tokens")
     usd = number_in(body, "usage", "cost")
     if usd is not None and body["usage"].get("is_byok"):  # `cost` is then only the gateway's fee

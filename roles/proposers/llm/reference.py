@@ -80,7 +80,7 @@ class Reference:
         won = [x.report.winner.alpha.expression for x in reversed(brief.ancestors[-3:]) if x.report.winner]
         names = briefing.names_in([*(candidate.expression for candidate in candidates), *won])
         in_use = [fields.all[name] for name in names if name in fields.all]
-        unknown = " ".join(briefing.names_in(it.expression for it in originals) if originals else []).replace("_", " ")
+        unknown = " ".join(briefing.names_in(it.expression for it in originals)).replace("_", " ")
         sources = [fields.search(query, most) for query in (brief.steer.direction, brief.hypothesis, unknown)]
         required = [field for field in fields.all.values() if brief.steer.limits.requires(field.dataset)]
         for _ in range(4 * bool(required)):  # about half of the room
