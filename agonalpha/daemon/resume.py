@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from agonalpha.analysis.caveats import has_earlier_method
 from agonalpha.analysis.periods import keep_back, reads_by_others
@@ -13,12 +13,13 @@ from agonalpha.daemon.inheritance import inherit
 from agonalpha.store.reader import stored_meta
 from agonalpha.store.records import PlatformSummary, RunMeta
 from agonalpha.wording import successor_command
+from roles.calls import SearchRole
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.local.simulator import LocalSimulator
 from sim_adapters.protocol import Platform, Simulator
 from sim_adapters.records import TRADING_SETTINGS
 
-ROLES = ("proposer", "reviewer")
+ROLES: tuple[SearchRole, ...] = get_args(SearchRole)
 
 
 def keep_brain_settings(platform: Platform, config: Config) -> Platform:
