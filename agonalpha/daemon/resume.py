@@ -19,7 +19,7 @@ from sim_adapters.local.simulator import LocalSimulator
 from sim_adapters.protocol import Platform, Simulator
 from sim_adapters.records import TRADING_SETTINGS
 
-ROLES: tuple[SearchRole, ...] = get_args(SearchRole)
+ROLES: tuple[str, ...] = get_args(SearchRole)
 
 
 def keep_brain_settings(platform: Platform, config: Config) -> Platform:
