@@ -7,7 +7,7 @@ quota of 1,000. Its choice is then really submitted there, in its own order, and
 - sweep: fields by operators by windows, each field in turn, seeing all days. Its losers are flipped free of charge.
 - release: another version's `agonalpha` command, which can submit only its nodes' winners.
 
-An alpha is pure noise if it reads none of the real fields.
+An alpha is pure noise if it reads none of the real fields, and mixed if it reads both kinds.
 """
 
 import argparse
@@ -118,44 +118,42 @@ async def submitted(stage, ids):
     return taken
 
 
+def row(title, arm, sets):
+    """A line of the table, from each market's alphas and real fields."""
+    counts = [len(alphas) for alphas, _ in sets]
+    noise = sum(fields.isdisjoint(truth) for alphas, truth in sets for fields in alphas)
+    clean = sum(fields.issubset(truth) for alphas, truth in sets for fields in alphas)
+    hits = np.sum([[any(name in fields for fields in alphas) for name in truth] for alphas, truth in sets], axis=0)
+    cells = ", ".join(map(str, counts)), f"{mean(counts):.1f}", noise, sum(counts) - noise - clean, clean
+    return f"| {' | '.join(map(str, (title, arm, *cells, ', '.join(map(str, hits)))))} |"
+
+
 async def main(seeds, first, sharpe, release_command, markets, arms):
     ways = {"search": search, "sweep": sweep}
     if release_command:
         ways["release"] = lambda *given: release(*given, release_command)
-    print("| Market | Arm | Taken by the server | Mean | Pure noise | Only real fields | Real fields found |")
-    print("|---|---|---|--:|--:|--:|---|")
+    print("| Market | Arm | Taken by the server | Mean | Pure noise | Mixed | Only real | Markets with each real field |")
+    print("|---|---|---|--:|--:|--:|--:|---|")
     for title in [name for place, name in enumerate(MARKETS) if place in markets]:
-        found, truths = {}, []
+        found = {}
         for seed in range(first, first + seeds):
             market, truth = plant(seed, *MARKETS[title], sharpe)
-            truths.append(set(truth))
             window = {"start": market.dates[WARM_UP].item(), "end": market.dates[-1].item()}
             for way in [way for name, way in ways.items() if name in (arms or ways)]:
                 with tempfile.TemporaryDirectory() as folder:
                     os.environ |= LOGIN | {"AGONALPHA_STATE_DIR": folder}
                     async with staged(market, slots=8, multi=True, quota=QUOTA, **window) as stage:
                         for arm, ids in (await way(stage, Path(folder), seed)).items():
-                            found.setdefault(arm, []).append(await submitted(stage, ids))
-                            print(f"{title}, seed {seed}, {arm}: {len(found[arm][-1])}", file=sys.stderr)
+                            found.setdefault(arm, []).append((await submitted(stage, ids), truth))
+                            print(row(title, f"{arm}, seed {seed}", found[arm][-1:]), file=sys.stderr)
         for arm, sets in found.items():
-            counts = [len(alphas) for alphas in sets]
-            noise = sum(not fields & truth for alphas, truth in zip(sets, truths, strict=True) for fields in alphas)
-            clean = sum(fields <= truth for alphas, truth in zip(sets, truths, strict=True) for fields in alphas)
-            hits = [len(truth & set().union(*alphas)) for alphas, truth in zip(sets, truths, strict=True)]
-            cells = (
-                ", ".join(map(str, counts)),
-                f"{mean(counts):.1f}",
-                f"{noise} of {sum(counts)}",
-                str(clean),
-                ", ".join(map(str, hits)),
-            )
-            print(f"| {title} | {arm} | {' | '.join(cells)} |", flush=True)
+            print(row(title, arm, sets), flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--first", type=int, default=1, help="the first seed")
+    parser.add_argument("--first", type=int, default=11, help="the first seed")
     parser.add_argument("--sharpe", type=float, default=2.0, help="that of each real field")
     parser.add_argument("--release", dest="release_command")
     parser.add_argument("--markets", type=int, nargs="+", default=range(len(MARKETS)))
