@@ -112,12 +112,16 @@ class Session:
         return body(reply)
 
     async def polled(self, path: str, paces: float) -> httpx.Response | None:
-        """GET until BRAIN has the answer ready. Gives None after `paces` times the platform's polling interval."""
-        deadline = time.monotonic() + paces * self.transport.pace
+        """GET until BRAIN has the answer ready. Gives None after `paces` times the platform's polling interval.
+
+        Only the waits that BRAIN asks for count, so a slow reply or a rate limit is no reason to give up.
+        """
+        left = paces * self.transport.pace
         while wait := retry_after(reply := await self.request("GET", path)):
-            if (left := deadline - time.monotonic()) <= 0:
+            if left <= 0:
                 return None
             await asyncio.sleep(min(wait, left))
+            left -= wait
         return reply
 
     async def pages(self, path: str, query: Json, limit: int, deepest: int) -> tuple[list[Json], int]:
