@@ -1,10 +1,11 @@
 """The largest set of a ledger's alphas that BRAIN would take together, in the order in which to submit them."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from agonalpha.store.ledger import AccountLedger, Filter
+from sim_adapters.brain.account import Progress
 from sim_adapters.brain.checks import POWER_POOL_CORRELATION, PROD_CORRELATION
 from sim_adapters.brain.ledger import LedgerEntry
 from sim_adapters.brain.simulator import BrainSimulator
@@ -16,8 +17,6 @@ from sim_adapters.scoring.submission_order import submission_order
 MOST_CANDIDATES = 1000
 """The fittest that are considered. Each needs its PnL, and BRAIN gives about 2,000 of those an hour."""
 _AT_ONCE = 4
-
-Progress = Callable[[str], None]
 
 
 def candidates(ledger: AccountLedger, which: Filter, power_pool: bool) -> list[LedgerEntry]:

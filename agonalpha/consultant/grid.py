@@ -118,9 +118,10 @@ def settings_grid(allowed: AllowedSettings, base: Json, varied: Mapping[str, Seq
     for asked in options("region", "") if "region" in choices else [home]:
         region = allowed.resolve({"region": asked}).region
         own = {name: value for name, value in base.items() if region == home or name not in _REGIONAL}
-        if math.prod(len(options(name, region)) for name in names) > MOST_EXPRESSIONS:
+        offered = [options(name, region) for name in names]
+        if math.prod(map(len, offered)) > MOST_EXPRESSIONS:
             raise UsageError(f"The settings have over {MOST_EXPRESSIONS:,} combinations. Give fewer values.")
-        for values in itertools.product(*(options(name, region) for name in names)):
+        for values in itertools.product(*offered):
             chosen = {"region": region, **dict(zip(names, map(str, values), strict=True))}
             try:
                 found[allowed.resolve(own | chosen)] = None

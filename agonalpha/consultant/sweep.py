@@ -4,10 +4,11 @@ A sweep keeps no state of its own. Run again after a kill, it finds in the ledge
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from agonalpha.consultant.grid import Grid
+from sim_adapters.brain.account import Progress
 from sim_adapters.brain.datasets import field_details
 from sim_adapters.brain.ledger import LedgerEntry
 from sim_adapters.brain.replies import SuperAlpha, ledger_key
@@ -34,7 +35,7 @@ class Sweep:
     """
 
     def __init__(
-        self, simulator: BrainSimulator, home: Platform | None, progress: Callable[[str], None], wait: bool = False
+        self, simulator: BrainSimulator, home: Platform | None, progress: Progress, wait: bool = False
     ) -> None:
         self._simulator, self._home, self._progress, self._wait = simulator, home, progress, wait
         self._places: dict[str, set[tuple[str, int]]] = {}

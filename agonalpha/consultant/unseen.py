@@ -9,6 +9,7 @@ from agonalpha.journal.simulations import result_of
 from agonalpha.store.ledger import AccountLedger, Filter
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, TestPeriodRecord
+from roles.step_id import StepId
 from sim_adapters.brain.account import UnknownAlphaError
 from sim_adapters.brain.ledger import LedgerEntry
 from sim_adapters.brain.simulator import BrainSimulator
@@ -65,7 +66,7 @@ async def look_at_test_period(simulator: Simulator, reader: Reader, *, online: b
         "recommended": [
             {
                 "id": entry.id,
-                "trial": steps[entry.id][0].source.removesuffix("/simulate"),
+                "trial": str(StepId.parse(steps[entry.id][0].source).with_action("")),
                 "expression": entry.expression,
             }
             | figures(entry)
