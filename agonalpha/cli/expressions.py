@@ -3,11 +3,11 @@
 import csv
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from itertools import groupby, takewhile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 from typer.core import TyperCommand
@@ -19,7 +19,7 @@ ExpressionArguments = Annotated[
     list[str] | None, typer.Argument(metavar="EXPR", help="FASTEXPR expressions, each in quotes.")
 ]
 FileOption = Annotated[
-    Path | None, typer.Option("--file", help="One expression a line, or JSON Lines or CSV with an `expression` key.")
+    Path | None, typer.Option("--file", help="One expression a line, or JSON or CSV with an `expression` key.")
 ]
 
 
@@ -37,14 +37,23 @@ DialectOption = Annotated[
 
 MAX_FILE_CHARACTERS = 50_000_000
 
-_NO_EXPRESSION = re.compile(r"""$|#|//|```|"?expressions?"?$""", re.IGNORECASE)
+_KEYS = ("expression", "expressions", "regular", "combo")
+"""What may hold the expression. The last two are BRAIN's names for it."""
+_HEADING = re.compile(f'[ "]*({"|".join(_KEYS)})[ "]*', re.IGNORECASE)
+_NO_EXPRESSION = re.compile(f"$|#|//|```|{_HEADING.pattern}$", re.IGNORECASE)
 """A blank line, a comment, a Markdown fence or a column's heading."""
 _CELL = re.compile(r'"([^"]*(?:""[^"]*)*)"')
 """How a spreadsheet saves an expression that holds a comma. No expression begins with a quote."""
-_HEADING = re.compile(r'[ "]*expressions?[ "]*', re.IGNORECASE)
-_JSON = re.compile(r"""\[|\{\s*(["'}]|$)""")
+_JSON = re.compile(r"""\{\s*(["'}]|$)""")
 """A template may begin with a brace too."""
 _HEADER_LINES = 10
+
+
+class Listed(NamedTuple):
+    """An expression, with its whole row if it is from a table or from JSON. The row's keys are in lower case."""
+
+    expression: str
+    row: Mapping[str, Any] = {}
 
 
 class ExpressionCommand(TyperCommand):
@@ -59,30 +68,42 @@ class ExpressionCommand(TyperCommand):
 
 def read_expressions(arguments: Sequence[str] | None, file: Path | None, dialect: str | None = None) -> list[str]:
     """The arguments, then the file's expressions."""
-    expressions = list(arguments or ())
-    if file is not None:
-        expressions += _in_file(file, dialect)
-    if not expressions:
+    return [each.expression for each in read_listed(arguments, file, dialect)]
+
+
+def read_listed(arguments: Sequence[str] | None, file: Path | None, dialect: str | None = None) -> list[Listed]:
+    """`read_expressions`, each with its row."""
+    listed = [*map(Listed, arguments or ()), *(_in_file(file, dialect) if file else ())]
+    if not listed:
         raise UsageError(f"{file} holds no expression." if file else "Give an expression, or a file with --file.")
-    return expressions
+    return listed
 
 
-def _in_file(file: Path, dialect: str | None) -> Iterator[str]:
+def _in_file(file: Path, dialect: str | None) -> Iterator[Listed]:
     from sim_adapters.fastexpr.translation import split_formulas
 
-    lines = read_text(file).split("\n")
+    content = read_text(file)
+    if content.lstrip().startswith("["):
+        items = _json(content, f"{file} is not a whole JSON array", "Mend it, or put one expression on each line")
+        yield from (_from_json(item, f"{file}, item {number}") for number, item in enumerate(items, 1))
+        return
+    lines = content.split("\n")
     for number, line in enumerate(lines[:_HEADER_LINES]):
         if separator := _separator(line):
-            yield from _column(lines[number:], separator, file)
+            yield from _table(lines[number:], separator, file)
             return
     kept = [(number, text) for number, text in enumerate(map(str.strip, lines), 1) if not _NO_EXPRESSION.match(text)]
     for whole, stretch in groupby(kept, lambda line: bool(_JSON.match(line[1]) or _CELL.fullmatch(line[1]))):
         if not whole:
-            yield from split_formulas((text for _, text in stretch), dialect)
+            yield from map(Listed, split_formulas((text for _, text in stretch), dialect))
             continue
         for number, text in stretch:
-            cell = _CELL.fullmatch(text)
-            yield cell[1].replace('""', '"') if cell else _from_json(text, f"{file}, line {number}")
+            if cell := _CELL.fullmatch(text):
+                yield Listed(cell[1].replace('""', '"'))
+            else:
+                place = f"{file}, line {number}"
+                item = _json(text, f"{place} is not a whole JSON object", "Put one object on each line")
+                yield _from_json(item, place)
 
 
 def _separator(line: str) -> str | None:
@@ -92,18 +113,18 @@ def _separator(line: str) -> str | None:
     return sniff_delimiter([line], lambda cells: any(map(_HEADING.fullmatch, cells)))
 
 
-def _column(lines: list[str], separator: str, file: Path) -> Iterator[str]:
+def _table(lines: list[str], separator: str, file: Path) -> Iterator[Listed]:
     rows = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
     try:
-        names = [name.strip().lower().removesuffix("s") for name in next(rows)]
-        place = names.index("expression")
-        for row in rows:
-            if any(row[len(names) :]):
-                raise UsageError(f"{file} has more cells than columns in {row[0]!r}. Put each expression in quotes.")
+        names = [name.strip().lower() for name in next(rows)]
+        for cells in rows:
+            if any(cells[len(names) :]):
+                raise UsageError(f"{file} has more cells than columns in {cells[0]!r}. Put each expression in quotes.")
             # An apostrophe keeps a spreadsheet from running a cell, and `export` writes one.
-            if text := "".join(row[place : place + 1]).strip().removeprefix("'"):
-                yield text
-    except (csv.Error, ValueError) as error:
+            row = {name: cell.strip().removeprefix("'") for name, cell in zip(names, cells, strict=False)}
+            if (text := _expression_in(row)) and not _HEADING.fullmatch(text):
+                yield Listed(text, row)
+    except csv.Error as error:
         raise UsageError(f"{file} cannot be read as a table: {error}. Put one expression on each line.") from error
 
 
@@ -121,13 +142,19 @@ def read_text(file: Path) -> str:
     return text
 
 
-def _from_json(text: str, place: str) -> str:
-    if text.startswith("["):
-        raise UsageError(f"{place} begins a JSON array. Put one object on each line, with nothing around it.")
+def _json(text: str, fault: str, advice: str) -> Any:
     try:
-        expression = json.loads(text).get("expression")
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{place} is not a whole JSON object: {error}. Put one object on each line.") from error
-    if not isinstance(expression, str):
+        raise UsageError(f"{fault}: {error}. {advice}.") from error
+
+
+def _from_json(item: Any, place: str) -> Listed:
+    row = {key.lower(): value for key, value in item.items()} if isinstance(item, dict) else {"expression": item}
+    if not (text := _expression_in(row)):
         raise UsageError(f'{place} has no "expression" key that holds text.')
-    return expression
+    return Listed(text, row)
+
+
+def _expression_in(row: Mapping[str, Any]) -> str:
+    return next((text for key in _KEYS if isinstance(text := row.get(key), str) and text), "")

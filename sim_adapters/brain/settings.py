@@ -67,7 +67,7 @@ class AllowedSettings:
 
     def __init__(self, entries: Json, window: tuple[date, date] | None = None) -> None:
         self.entries = entries
-        self._window = window
+        self._window, self._names = window, {name.lower(): name for name in entries}
 
     def choices(self, name: str, region: str = "") -> list[Any]:
         """The values that a setting may take for equities in a region."""
@@ -77,12 +77,15 @@ class AllowedSettings:
             choices = branches.get(region if key == "region" else "EQUITY", [])
         return [choice["value"] for choice in choices]
 
+    def find(self, name: str) -> str | None:
+        """BRAIN's spelling of a setting, given in any letter case and with or without underscores, if it has it."""
+        return self._names.get(re.sub(r"[_ -]", "", name).lower())
+
     def spelled(self, name: str) -> str:
-        """BRAIN's spelling of a setting, given in any letter case and with or without underscores."""
-        names = {known.lower(): known for known in self.entries}
-        if (key := re.sub(r"[_ -]", "", name).lower()) not in names:
+        """`find`, raising `UsageError` for a setting that the account lacks."""
+        if not (found := self.find(name)):
             raise UsageError(f"This account has no setting {name}.{suggest(name, set(self.entries))}")
-        return names[key]
+        return found
 
     def resolve(self, given: Json) -> Settings:
         """Whole settings from some, with the region's defaults for the rest. Raises `UsageError` if one is refused."""

@@ -22,7 +22,7 @@ from agonalpha.cli.brain.options import (
     is_node,
     split_config,
 )
-from agonalpha.cli.expressions import FileOption, read_expressions
+from agonalpha.cli.expressions import FileOption, read_listed
 from agonalpha.cli.output import JsonFlag, emit, note, say
 from sim_adapters.errors import UsageError
 
@@ -36,7 +36,8 @@ if TYPE_CHECKING:
     Plan = tuple[list[Grid], Platform | None]
     """What to simulate, and the platform whose catalogue checks it."""
 
-REFUSALS_SHOWN = 10
+SHOWN = 10
+"""The most selections or refusals that get a line each."""
 
 Values = Annotated[str | None, typer.Option(help="One value, several such as `a,b`, or `each`.")]
 Numbers = Annotated[str | None, typer.Option(help="One value, or several such as `0,5`.")]
@@ -87,29 +88,24 @@ def simulate(
     """Simulate your own expressions or templates on BRAIN, after showing what that would spend.
 
     In a template, {a, b} is a choice and {dataset:NAME} each field of a dataset. What the ledger has is free, so the
-    same command resumes after a kill.
+    same command resumes after a kill. A row of --file may have its own settings, or be a SuperAlpha.
     """
     from agonalpha.consultant.grid import Grid, settings_grid
+    from agonalpha.consultant.lists import list_grids
     from sim_adapters.brain.replies import alpha_of
     from sim_adapters.brain.settings import values_of
-    from sim_adapters.brain.simulator import after_quiet
     from sim_adapters.templates import read_template
 
     config_file, given = split_config(arguments)
-    texts = read_expressions(given, file) if given or file or not like else []
+    listed = read_listed(given, file) if given or file or not like else []
     config = account_config(config_file, run, {"url": url})
     flags = {"region": region, "universe": universe, "delay": delay, "neutralization": neutralization, "decay": decay}
     varied = _varied(flags | {"truncation": truncation, "testPeriod": test_period}, others)
     originals = [_winner_id(config.run, name) if is_node(name) else name for name in like or ()]
 
     async def plan(simulator: "BrainSimulator") -> "Plan":
-        allowed, grids, home = await simulator.account.allowed(), [], None
-        if texts:
-            settings = settings_grid(allowed, simulator.options.settings, varied)
-            home = (
-                await simulator.account.catalogue(values_of(settings[0]), refresh=False, progress=after_quiet(note))
-            ).platform
-            grids += [Grid(read_template(text, home.catalogue), settings) for text in texts]
+        allowed = await simulator.account.allowed()
+        grids, home = await list_grids(simulator, listed, varied, note)
         for alpha_id in originals:
             alpha = alpha_of(await simulator.account.alpha(alpha_id))
             unset = {
@@ -142,23 +138,17 @@ def super_alpha(
     as_json: JsonFlag = False,
 ) -> None:
     """Simulate SuperAlphas from your own selection and combo. `submit` takes their ids."""
-    from agonalpha.consultant.grid import Grid, settings_grid
-    from sim_adapters.brain.settings import SUPER_DEFAULTS
-    from sim_adapters.templates import read_template
+    from agonalpha.consultant.lists import list_grids
 
     flags = {"region": region, "universe": universe, "delay": delay, "neutralization": neutralization, "decay": decay}
     varied = _varied(flags | {"testPeriod": test_period}, others)
 
     async def plan(simulator: "BrainSimulator") -> "Plan":
-        allowed = await simulator.account.allowed()
-        if "CONSULTANT" not in simulator.session.login.permissions:
-            raise UsageError("SuperAlphas need a consultant's account. `sim serve` has one with --consultant.")
-        defaults = {name: value for name, value in SUPER_DEFAULTS.items() if name in allowed.entries}
-        settings = settings_grid(allowed, {**defaults, **simulator.options.settings}, varied)
-        selections = read_template(selection, None).expand()
-        for text in selections[:REFUSALS_SHOWN]:
-            note(f"{text} selects {await simulator.account.count_selected(text, settings[0]):,} alphas.")
-        return [Grid(read_template(combo, None), settings, text) for text in selections], None
+        grids, home = await list_grids(simulator, [(combo, {"selection": selection, "combo": combo})], varied, note)
+        for grid in grids[:SHOWN]:
+            count = await simulator.account.count_selected(grid.selection or "", grid.settings[0])
+            note(f"{grid.selection} selects {count:,} alphas.")
+        return grids, home
 
     _sweep(account_config(config, run, {"url": url}), "super", tags, plan, _Manner(yes, dry_run, wait, 0, as_json))
 
@@ -264,9 +254,9 @@ def _report(config: "Config", sweep: "Sweep", counts: Mapping[str, Any], manner:
     elif entries:
         draw_entries(shown := entries[: manner.top or None], significant)
         say(f"\n{len(shown):,} of {len(entries):,} alphas; * holds up on its test period. `brain alphas` has all.")
-    for refusal in refusals[:REFUSALS_SHOWN]:
+    for refusal in refusals[:SHOWN]:
         note(f"Refused: {refusal['expression']}: {refusal['message']}")
-    if len(refusals) > REFUSALS_SHOWN:
-        note(f"{len(refusals) - REFUSALS_SHOWN:,} more were refused. --json lists them.")
+    if len(refusals) > SHOWN:
+        note(f"{len(refusals) - SHOWN:,} more were refused. --json lists them.")
     if sweep.stopped:
         note(f"{sweep.stopped} Run the same command again to go on, or add --wait.")

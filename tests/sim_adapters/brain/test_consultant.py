@@ -1,5 +1,6 @@
 """A consultant's account: what its checks mean, and what may be submitted."""
 
+import asyncio
 import json
 import re
 import shlex
@@ -220,6 +221,19 @@ async def test_the_local_self_correlation_keeps_to_the_region(stage):
     assert (await stage.client(settings={"region": "EUR"}).describe()).library == ()
 
 
+async def test_a_slow_reply_does_not_use_up_the_wait_for_a_correlation(stage):
+    client = stage.client()
+    record = await stage.record(client, "rank(f)")
+
+    async def slowly(*exchange):
+        await asyncio.sleep(2 * submission.CHECK_PACES * client.session.transport.pace)
+        await answer(200, Retry_After="0.001")(*exchange)
+
+    client.session.transport.pace = 0.001
+    stage.fault(r"GET /alphas/\w+/correlations/prod", slowly, answer(200, {"max": 0.4}))
+    assert await client.submitter.correlation(record.id, "prod") == 0.4
+
+
 async def test_the_best_set_is_submitted_by_id_up_to_the_daily_limit_and_then_mixed(stage):
     account = "--url", stage.url
     swept = await invoke_json(
@@ -244,6 +258,36 @@ async def test_the_best_set_is_submitted_by_id_up_to_the_daily_limit_and_then_mi
     await invoke_json("submit", *account, mix["id"], "--yes")
     pyramids = (await invoke_json("brain", "pyramids", *account, "--region", "usa", "--delay", 1))["pyramids"]
     assert sum(each["alphas"] for each in pyramids) == 4
+
+
+async def test_the_rows_of_a_list_bring_their_own_settings_and_flags_overrule_them(stage, tmp_path):
+    file, sent = tmp_path / "list.csv", {"region": "EUR", "decay": 4, "visualization": False}
+    command = "brain", "simulate", "--url", stage.url, "--file", file, "--yes"
+    rows = [
+        "type,Settings,regular,Decay,truncation,selection,combo,sharpe",
+        f'REGULAR,"{sent}",rank(a)',
+        'REGULAR,"{""maxTrade"": ""ON""}","rank({b, c})",7.0,0.01,,,1.5',
+        "type,Settings,regular",
+    ]
+    file.write_text("\n".join(rows), encoding="utf-8")
+    await invoke_json(*command, "--truncation", 0.05)
+    requests = [request for job in stage.account.jobs for request in job.requests]
+    assert {
+        (x["regular"], *map(x["settings"].get, ("region", "decay", "maxTrade", "truncation"))) for x in requests
+    } == {
+        ("rank(a)", "EUR", 4, None, 0.05),
+        ("rank(b)", "USA", 7, "ON", 0.05),
+        ("rank(c)", "USA", 7, "ON", 0.05),
+    }
+    for row, cause in (
+        (",,rank(d),fast", "rank(d): The setting decay is fast"),
+        (",USA,rank(d)", "should be an object"),
+        ("SUPER,,,,,,1", "needs a selection"),
+    ):
+        file.write_text("\n".join([*rows, row]), encoding="utf-8")
+        done = await invoke(*command)
+        assert cause in f"{done.exception} {done.stderr}"
+    assert len(stage.account.posted) == 3
 
 
 async def test_a_winner_is_tried_in_other_regions_with_the_settings_that_they_need(stage, tmp_path):

@@ -54,6 +54,7 @@ def saved(tmp_path, content):
         "\n".join(EXPRESSIONS),
         "\ufeff# mine\r\n\r\n  " + "\t\r\n".join(EXPRESSIONS) + "\r\n",
         "\r".join(EXPRESSIONS),
+        json.dumps([EXPRESSIONS[0], {"type": "REGULAR", "regular": EXPRESSIONS[1]}], indent=2),
         'Expression\r\n-rank(close)\r\n"quantile(close, driver=""cauchy"")"\r\n',
         "```jsonl\n// exported\n" + "".join(json.dumps({"id": 1, "expression": x}) + "\n" for x in EXPRESSIONS) + "```",
     ],
@@ -69,7 +70,8 @@ def test_a_file_of_expressions_reads_alike_however_it_was_saved(tmp_path, conten
         ("close".encode("utf-16"), "Save it as UTF-8"),
         ('close\n{"expression": "open"', "line 2 is not a whole JSON object"),
         ('{"code": "open"}', 'no "expression" key'),
-        ('[{"expression": "open"}]', "begins a JSON array"),
+        ('[{"expression": "open"},', "not a whole JSON array"),
+        ('["open", 5]', 'item 2 has no "expression"'),
         pytest.param('{"a":' * 10000, "not a whole JSON object", id="deep"),
     ],
 )
