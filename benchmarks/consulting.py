@@ -132,7 +132,9 @@ async def main(seeds, first, sharpe, release_command, markets, arms):
     ways = {"search": search, "sweep": sweep}
     if release_command:
         ways["release"] = lambda *given: release(*given, release_command)
-    print("| Market | Arm | Taken by the server | Mean | Pure noise | Mixed | Only real | Markets with each real field |")
+    print(
+        "| Market | Arm | Taken by the server | Mean | Pure noise | Mixed | Only real | Markets with each real field |"
+    )
     print("|---|---|---|--:|--:|--:|--:|---|")
     for title in [name for place, name in enumerate(MARKETS) if place in markets]:
         found = {}

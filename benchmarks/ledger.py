@@ -42,7 +42,7 @@ def entry(number, random):
         | {"train_sharpe": round(train, 2), "test_sharpe": round(test, 2), "test_t": round(1.41 * test, 3)}
         | {"failed": ["LOW_SHARPE", "LOW_FITNESS"] * (sharpe < 1.58), "power_pool": sharpe >= 1}
         | {"fields": [f"field_{field}"], "datasets": [f"set{field % 100}"], "pyramids": ["USA/D1/MODEL"]}
-        | {"classes": [], "tags": [], "themes": [], "sources": ["simulate"]}
+        | {"terms": [], "classes": [], "tags": [], "themes": [], "sources": ["simulate"]}
     )
 
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -32,7 +32,7 @@ ORDERS = {
 }
 
 _COLUMNS = LedgerEntry._fields
-_NESTED = ("settings", "failed", "fields", "datasets", "classes", "tags", "pyramids", "themes", "sources")
+_NESTED = ("settings", "failed", "fields", "terms", "datasets", "classes", "tags", "pyramids", "themes", "sources")
 _SCHEMA = (
     f"CREATE TABLE alphas (id TEXT PRIMARY KEY, {', '.join(_COLUMNS[1:])})",
     "CREATE INDEX alphas_by_age ON alphas (region, created)",
@@ -110,10 +110,13 @@ _CONDITIONS = {
 
 
 class UnseenResult(NamedTuple):
-    """An alpha's result on its test period. Alphas of one `idea` read the same fields in the same region."""
+    """An alpha's Sharpe before its test period and its t-statistic there, with what it reads."""
 
     id: str
-    idea: str
+    region: str
+    fields: frozenset[str]
+    terms: list[list[str]]
+    train_sharpe: float
     t: float
 
 
@@ -211,13 +214,17 @@ class AccountLedger:
         return int(self._read(f"SELECT count(*) FROM alphas WHERE {condition}", parameters)[0][0])
 
     def tested(self, which: Filter, least_sharpe: float) -> list[UnseenResult]:
-        """Those alphas that have a test period, and at least this Sharpe before it."""
+        """Those alphas that have a test period, and at least this Sharpe before it, of either sign."""
         condition, parameters = which.sql()
         query = (
-            "SELECT id, region || fields, test_t FROM alphas "
-            f"WHERE train_sharpe >= :least AND test_t IS NOT NULL AND status != '{GONE}' AND {condition}"
+            "SELECT id, region, fields, terms, train_sharpe, test_t FROM alphas "
+            f"WHERE abs(train_sharpe) >= :least AND test_t IS NOT NULL AND status != '{GONE}' AND {condition}"
         )
-        return list(map(UnseenResult._make, self._read(query, parameters | {"least": least_sharpe})))
+        rows, read = self._read(query, parameters | {"least": least_sharpe}), cache(json.loads)
+        return [
+            UnseenResult(name, region, frozenset(read(fields)), read(terms), sharpe, t)
+            for name, region, fields, terms, sharpe, t in rows
+        ]
 
     def pnl(self, alpha_id: str) -> Pnl | None:
         """An alpha's daily PnL over the whole window, if it has been fetched."""

@@ -46,6 +46,8 @@ class LedgerEntry(NamedTuple):
     power_pool: bool
     """Whether nothing known stops it as a Power Pool alpha."""
     fields: list[str]
+    terms: list[list[str]]
+    """The fields of each signal that it adds up. Empty if it is no sum."""
     datasets: list[str]
     classes: list[str]
     tags: list[str]

@@ -15,6 +15,7 @@ from sim_adapters.base_model import digest
 from sim_adapters.brain.checks import judge, on_training_days
 from sim_adapters.brain.ledger import LedgerEntry
 from sim_adapters.brain.settings import Json, period_of, settings_from, values_of
+from sim_adapters.brain.terms import terms_of
 from sim_adapters.catalogue import Catalogue
 from sim_adapters.eligibility import data_fields, datasets_of
 from sim_adapters.errors import AgonAlphaError, LostError, RepairError, StopError
@@ -274,10 +275,10 @@ def entry_of(data: Json, catalogue: Catalogue | None, source: str | None) -> Led
     """The entry for BRAIN's record of an alpha."""
     alpha, whole, checks = alpha_of(data), data["is"], checks_of(data)
     train, test, settings = data.get("train") or {}, data.get("test") or {}, alpha.settings
-    fields, datasets = [], []
+    fields, terms, datasets = [], [], []
     with suppress(RepairError):
         expr = parse(alpha.expression)
-        fields, datasets = data_fields(expr), datasets_of(expr, catalogue) if catalogue else []
+        fields, terms, datasets = data_fields(expr), terms_of(expr), datasets_of(expr, catalogue) if catalogue else []
     matched = [check for check in whole.get("checks") or () if check.get("result") == "PASS"]
     pyramid: Json = next((check for check in matched if check["name"] == "MATCHES_PYRAMID"), {})
     offered = any(check.name == "POWER_POOL_CORRELATION" for check in checks)
@@ -302,6 +303,7 @@ def entry_of(data: Json, catalogue: Catalogue | None, source: str | None) -> Led
         failed=[check.name for check in judge(checks) if check.result == "FAIL"],
         power_pool=offered and all(check.result != "FAIL" for check in judge(checks, power_pool=True)),
         fields=fields,
+        terms=terms,
         datasets=datasets,
         classes=[each["id"] for each in data.get("classifications") or ()],
         tags=list(data.get("tags") or ()),

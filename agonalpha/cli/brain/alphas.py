@@ -179,9 +179,10 @@ def _row(entry: "LedgerEntry", significant: bool) -> tuple[object, ...]:
 def _tested(found: "Discoveries") -> str:
     if not found.alphas:
         return "None has both a test period and a good Sharpe before it, so none is tested."
+    outdone = f" {len(found.outdone):,} sums did no better there than a part of them." if found.outdone else ""
     return (
         f"Of the {found.alphas:,} that were tested, {len(found.levels):,} hold up on their test period (*), at a false "
-        "discovery rate of 5%."
+        f"discovery rate of 5%.{outdone}"
     )
 
 

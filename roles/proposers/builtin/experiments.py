@@ -212,12 +212,14 @@ class ExperimentQueue:
                 idea_of(it.terms[0].core, self._resources.space),
                 it,
                 abs(lead.observation.sharpe),
+                lead.observation.t,
                 self._likely(lead, it),
             )
             for lead, it in (*self.members, *leads)
             if len(it.terms) == 1
         )
-        left = [each for each in reversed(sums(ideas, least_sharpe)) if not self._context.turns(each.name)]
+        listed = sums(ideas, least_sharpe, self._context.memory.knowledge.trials)
+        left = [each for each in reversed(listed) if not self._context.turns(each.name)]
 
         def item(turn: int) -> Draft:
             chosen = left.pop()

@@ -10,7 +10,10 @@ import pytest
 from agonalpha import search
 from agonalpha.consultant.significance import discoveries
 from agonalpha.store.ledger import UnseenResult
+from sim_adapters.brain.terms import terms_of
+from sim_adapters.eligibility import data_fields
 from sim_adapters.errors import RepairError, StopError
+from sim_adapters.fastexpr import parse
 from tests.agonalpha.web.runs import pages
 from tests.roles.llm.provider import KEY, Provider
 from tests.support.markets import market_of, random_panels
@@ -131,13 +134,36 @@ class Listed(list):
         return self
 
 
+@cache
+def read(text):
+    return text, "USA", frozenset(data_fields(parse(text))), terms_of(parse(text))
+
+
+def result(text, t, train=2.0):
+    return UnseenResult(*read(text), train, t)
+
+
+def test_a_sum_holds_up_only_if_it_beats_its_parts():
+    alone = [result("rank(a)", 5), result("ts_rank(a, 9)", 9, train=1.1), result("rank(b)", -6, train=-2)]
+    held = {"rank(a) + rank(c)": 5.5, "rank(a) - rank(b)": 8, "rank(a - n)": 4, "rank(n) + rank(m)": 4}
+    outdone = {
+        "rank(a) + rank(n)": 4,
+        "rank(n) - rank(b)": 5.5,
+        "rank(a) - rank(b) + 0.5 * rank(n)": 7,
+        "trade_when(volume > 0, group_rank(zscore(a) + rank(m / n), bucket(rank(cap), range='0,1,0.1')), -1)": 4,
+    }
+    found = discoveries(Listed([*alone, *(result(*each) for each in (held | outdone).items())]), None)
+    assert (found.levels.keys(), found.outdone) == ({"rank(a)", "ts_rank(a, 9)", *held}, outdone.keys())
+    assert found.alphas == 10
+
+
 def test_many_versions_of_a_real_idea_do_not_lower_the_bar_for_noise():
     rng, shares, alarms = np.random.default_rng(0), [], 0
     for _ in range(200):
-        noise = [UnseenResult(f"noise {n}", f"idea {n}", t) for n, t in enumerate(rng.standard_normal(100))]
-        real = [UnseenResult(f"real {n}", f"real {n % 5}", t) for n, t in enumerate(4 + rng.standard_normal(200))]
+        noise = [result(f"rank(x{n})", t) for n, t in enumerate(rng.standard_normal(100))]
+        real = [result(f"ts_rank(real{n % 5}, {n + 2})", t) for n, t in enumerate(4 + rng.standard_normal(200))]
         found = discoveries(Listed(noise + real), None).levels
-        ideas = {alpha.idea for alpha in noise + real if alpha.id in found}
+        ideas = {alpha.fields for alpha in noise + real if alpha.id in found}
         shares.append(1 - 5 / len(ideas))
         alarms += bool(discoveries(Listed(noise), None).levels)
     assert 0.02 < np.mean(shares) < 0.06
