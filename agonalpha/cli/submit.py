@@ -1,6 +1,6 @@
 """`agonalpha submit`."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +23,7 @@ from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, console, emit, note, 
 from sim_adapters.errors import UsageError
 
 if TYPE_CHECKING:
+    from agonalpha.consultant.significance import Discoveries
     from agonalpha.store.ledger import AccountLedger
     from sim_adapters.brain.ledger import LedgerEntry
     from sim_adapters.brain.simulator import BrainSimulator
@@ -79,9 +80,9 @@ def submit(
 
         async with aclosing(config.simulator.brain(power_pool=power_pool or config.limits.power_pool)) as simulator:
             ordered = await _in_submission_order(simulator, ledger, choices)
-            significant = discoveries(ledger, Filter()).levels
+            found = discoveries(ledger, Filter())
             for choice, entry in ordered:
-                standing = await _confirm_and_submit(simulator, choice, entry, significant, idea, tags or (), yes)
+                standing = await _confirm_and_submit(simulator, choice, entry, found, idea, tags or (), yes)
                 results.append({"node": choice.node, "alpha": choice.id, **standing.model_dump(mode="json")})
                 line = f"{choice.label[0].upper()}{choice.label[1:]}: {standing.state}. {standing.message}"
                 (note if as_json else say)(line.rstrip())
@@ -128,7 +129,7 @@ async def _confirm_and_submit(
     simulator: "BrainSimulator",
     choice: _Choice,
     entry: "LedgerEntry",
-    significant: Collection[str],
+    found: "Discoveries",
     idea: str,
     tags: Sequence[str],
     yes: bool,
@@ -147,8 +148,9 @@ async def _confirm_and_submit(
     if entry.test_sharpe is None:
         note("It has no test period, so nothing shows that it earns on days that it was not chosen on.")
     else:
-        holds = entry.id in significant if choice.significant is None else choice.significant
-        verdict = "which holds up" if holds else "which is not significant, so it is not recommended"
+        holds = entry.id in found.levels if choice.significant is None else choice.significant
+        fault = "no more than a part of it earned" if entry.id in found.outdone else "not significant"
+        verdict = "which holds up" if holds else f"which is {fault}, so it is not recommended"
         note(f"Its Sharpe was {entry.train_sharpe} before the test period and {entry.test_sharpe} in it, {verdict}.")
     if standing.state != "ready":
         return standing
