@@ -8,6 +8,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -63,6 +64,14 @@ def read_template(text: str, catalogue: Catalogue | None) -> Template:
         found = (each for option in options for each in _expanded(option, catalogue, reduced))
         choices.append(tuple(dict.fromkeys(found)))
     return Template((*texts, text[position:]), tuple(choices))
+
+
+def example_of(text: str) -> str:
+    """An expression of the template's form, which needs no catalogue. A text that is no template stays as it is."""
+    with suppress(UsageError):
+        for start, end, (first, *_) in reversed(list(_braces(text))):
+            text = text[:start] + ("field" if _DATASET.fullmatch(first) else example_of(first)) + text[end:]
+    return text
 
 
 def _braces(text: str) -> Iterator[tuple[int, int, list[str]]]:

@@ -81,6 +81,7 @@ def read_listed(arguments: Sequence[str] | None, file: Path | None, dialect: str
 
 def _in_file(file: Path, dialect: str | None) -> Iterator[Listed]:
     from sim_adapters.fastexpr.translation import split_formulas
+    from sim_adapters.templates import example_of
 
     content = read_text(file)
     if content.lstrip().startswith("["):
@@ -95,7 +96,7 @@ def _in_file(file: Path, dialect: str | None) -> Iterator[Listed]:
     kept = [(number, text) for number, text in enumerate(map(str.strip, lines), 1) if not _NO_EXPRESSION.match(text)]
     for whole, stretch in groupby(kept, lambda line: bool(_JSON.match(line[1]) or _CELL.fullmatch(line[1]))):
         if not whole:
-            yield from map(Listed, split_formulas((text for _, text in stretch), dialect))
+            yield from map(Listed, split_formulas((text for _, text in stretch), dialect, example_of))
             continue
         for number, text in stretch:
             if cell := _CELL.fullmatch(text):
@@ -122,7 +123,7 @@ def _table(lines: list[str], separator: str, file: Path) -> Iterator[Listed]:
                 raise UsageError(f"{file} has more cells than columns in {cells[0]!r}. Put each expression in quotes.")
             # An apostrophe keeps a spreadsheet from running a cell, and `export` writes one.
             row = {name: cell.strip().removeprefix("'") for name, cell in zip(names, cells, strict=False)}
-            if (text := _expression_in(row)) and not _HEADING.fullmatch(text):
+            if (text := _expression_in(row)) and not _HEADING.fullmatch(text) and not text.startswith("```"):
                 yield Listed(text, row)
     except csv.Error as error:
         raise UsageError(f"{file} cannot be read as a table: {error}. Put one expression on each line.") from error

@@ -70,8 +70,9 @@ def _own_settings(row: Json, allowed: AllowedSettings) -> Own:
     if not isinstance(nested, dict):
         raise UsageError('Its settings should be an object such as {"region": "USA", "decay": 5}.')
     cells = ((allowed.find(str(name)), value) for name, value in (*row.items(), *nested.items()))
-    # A table with a blank cell in it has often passed through floats, so that a decay reads 5.0.
-    return tuple((name, str(value).removesuffix(".0")) for name, value in cells if name and value not in (None, ""))
+    # Spreadsheets and data frames write a truncation as 0,08 and a decay as 5.0.
+    texts = ((name, str(value)) for name, value in cells if name and value not in (None, ""))
+    return tuple((name, text.replace(",", ".").removesuffix(".0")) for name, text in texts)
 
 
 @lru_cache(maxsize=1024)

@@ -3,7 +3,7 @@
 import functools
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -258,11 +258,12 @@ def read_statements(text: str, spelling: Spelling = FASTEXPR) -> list[Node]:
     return statements
 
 
-def join_programs(lines: Iterable[str], spelling: Spelling) -> Iterator[str]:
+def join_programs(lines: Iterable[str], spelling: Spelling, plain: Callable[[str], str]) -> Iterator[str]:
     """Give each line, but those of a program that runs over several as one text.
 
     A program goes on while a bracket is open, a line ends in an operator or a comma, or the last statement names a
     variable. Lines that would not parse together are given one by one, so that one slip does not hide the rest.
+    `plain` gives the text to parse, which for a template is one of its expressions.
     """
     held: list[str] = []
     code = ""
@@ -272,7 +273,7 @@ def join_programs(lines: Iterable[str], spelling: Spelling) -> Iterator[str]:
         code = f"{code} {_QUOTED_OR_COMMENT.sub(lambda match: '0' * (match[0][0] in _QUOTES), bare)}".rstrip()
         if len(held) > _MOST_LINES or len(code) > MAX_LENGTH or not _is_unfinished(code):
             whole = "\n".join(held)
-            yield from [whole] if len(held) > 1 and _parses(whole, spelling) else held
+            yield from [whole] if len(held) > 1 and _parses(plain(whole), spelling) else held
             held, code = [], ""
     yield from held
 

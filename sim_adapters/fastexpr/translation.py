@@ -1,7 +1,7 @@
 """Reading a formula in a dialect, as the FASTEXPR expression that has the same values."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from sim_adapters.catalogue import Catalogue
@@ -59,9 +59,9 @@ def translate(text: str, dialect: str | None, catalogue: Catalogue | None = None
     return text if dialect is None else render(parse_formula(text, dialect, catalogue))
 
 
-def split_formulas(lines: Iterable[str], dialect: str | None) -> Iterator[str]:
+def split_formulas(lines: Iterable[str], dialect: str | None, plain: Callable[[str], str]) -> Iterator[str]:
     """Give the formulas of a file: a line each, unless one plainly goes on over several."""
-    return join_programs(lines, FASTEXPR if dialect is None else _dialect(dialect).spelling)
+    return join_programs(lines, FASTEXPR if dialect is None else _dialect(dialect).spelling, plain)
 
 
 def _dialect(name: str) -> Dialect:

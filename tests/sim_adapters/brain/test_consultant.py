@@ -266,7 +266,7 @@ async def test_the_rows_of_a_list_bring_their_own_settings_and_flags_overrule_th
     rows = [
         "type,Settings,regular,Decay,truncation,selection,combo,sharpe",
         f'REGULAR,"{sent}",rank(a)',
-        'REGULAR,"{""maxTrade"": ""ON""}","rank({b, c})",7.0,0.01,,,1.5',
+        'REGULAR,"{""maxTrade"": ""ON""}","rank({b, c})","7,0",0.01,,,1.5',
         "type,Settings,regular",
     ]
     file.write_text("\n".join(rows), encoding="utf-8")

@@ -130,6 +130,10 @@ def test_lint_prints_the_translation():
         (None, ["ts_corr(\nlow,\nhigh, 5\n)", "low +\nhigh", 'bucket(low, range="0,1,0.5")', "low == high"]),
         (None, ["rank(low", "rank(high)", "rank(open))", "rank(close)", "a = 1;"]),
         (None, ["rank(low),", "rank(high)"]),
+        (
+            None,
+            ["x = {{dataset:pv}, low};\n{-,}{ts_mean, ts_rank}(x, {5,\n20})", "rank({low, high})", "x = {low;", "x"],
+        ),
         ("alpha101", ["Alpha#1: (rank((low -\nhigh)) *\n-1)", "Alpha#2: rank(low)"]),
     ],
 )
