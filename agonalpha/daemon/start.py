@@ -15,15 +15,15 @@ from agonalpha.config.loading import ConfigSource, load_config
 from agonalpha.config.model import Config
 from agonalpha.daemon.combining import settle_combining, signal_basis
 from agonalpha.daemon.daemon import Daemon
-from agonalpha.daemon.resume import ROLES, describe_start, keep_brain_settings, plan_start, start_notices
+from agonalpha.daemon.resume import ROLES, describe_start, plan_start, start_notices
 from agonalpha.daemon.setups import save_setup
-from agonalpha.daemon.steering import restrict_platform
+from agonalpha.daemon.steering import configured_platform
 from agonalpha.logs import log, run_log
 from agonalpha.run import Run
 from agonalpha.store.folder import locked
 from agonalpha.store.reader import Reader, stored_meta
 from agonalpha.store.writer import Watcher, writing
-from roles.objective import choose_score, objective_of
+from roles.objective import objective_of
 from roles.pipeline import Pipeline
 from roles.proposers.base import Proposer
 from roles.reviewers.base import Reviewer
@@ -88,8 +88,7 @@ async def _serve(
         use = {"source": str(config.run.resolve()), "power_pool": config.limits.power_pool}
         async with aclosing(keep_fields(simulator or config.simulator.build(**use), stored)) as simulator:
             config = settle_combining(config, isinstance(simulator, LocalSimulator))
-            platform = keep_brain_settings(await simulator.describe(), config)
-            platform = choose_score(restrict_platform(platform, config), config.score)
+            platform = configured_platform(await simulator.describe(), config)
             if is_tested:
                 start = await asyncio.to_thread(plan_start, config, simulator, platform, stored, own)
             else:

@@ -6,16 +6,23 @@ from dataclasses import replace
 
 from agonalpha.config.loading import ConfigError
 from agonalpha.config.model import Config, OwnAlpha
+from agonalpha.daemon.resume import keep_brain_settings
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, NodeRow, StoredSteer
 from roles.artifact import Artifact, Candidate
 from roles.gate import checked
+from roles.objective import choose_score
 from roles.steering import Limits, ParentTrial, Steer
 from roles.step_id import StepId
 from scheduler.rules import ROOT
 from sim_adapters.errors import RepairError, UsageError
 from sim_adapters.protocol import Platform
 from sim_adapters.templates import is_template, read_template
+
+
+def configured_platform(described: Platform, config: Config) -> Platform:
+    """A simulator's platform as the search gets it: with the run's settings, fields and score."""
+    return choose_score(restrict_platform(keep_brain_settings(described, config), config), config.score)
 
 
 def restrict_platform(platform: Platform, config: Config) -> Platform:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from agonalpha.config.model import Config
-from agonalpha.daemon.resume import keep_brain_settings
-from agonalpha.daemon.steering import restrict_platform
+from agonalpha.daemon.steering import configured_platform
 from agonalpha.store.connection import NoRunError
 from agonalpha.store.reader import Reader
 from roles.artifact import Candidate
@@ -15,7 +14,6 @@ from roles.gate import checked
 from roles.library import Library
 from roles.llm import briefing
 from roles.llm.tools import MOST_ITEMS, Tool, Toolbox, calls_in
-from roles.objective import choose_score
 from roles.proposers.llm.reference import describe_platform
 from roles.steering import Limits
 from sim_adapters.errors import RepairError, UsageError
@@ -44,9 +42,7 @@ class Workbench:
             if not self._opened:
                 simulator = self._config.simulator.build()
                 try:
-                    platform = keep_brain_settings(await simulator.describe(), self._config)
-                    platform = restrict_platform(platform, self._config)
-                    self._opened = simulator, choose_score(platform, self._config.score)
+                    self._opened = simulator, configured_platform(await simulator.describe(), self._config)
                 except BaseException:
                     await simulator.aclose()
                     raise
