@@ -3,10 +3,10 @@
 The market is 3,000 stocks by 1,512 days of float32 without gaps, since the libraries treat gaps differently. Each gets
 one thread, and is timed by the process's CPU time. The engine's is the best of up to seven runs, with planning and with
 the cache of sub-expressions off. Peers are timed likewise, but one that takes over 0.1 s runs once unless
-it is the fastest. Compiling is left out for all. The engine was first written against the first set of expressions. The
-second was chosen afterwards, but has since been profiled too: give expressions of your own for a test that is unseen,
-or `--corpus FILE --seed N` to draw 20 from a JSON Lines file with an `expression` key. The draw is among those that
-this market's fields and at least one peer's operators can compute.
+it is the fastest. Compiling is left out for all. The engine was tuned on both sets of expressions here. For a test that is
+unseen, give expressions of your own, or `--corpus FILE --seed N` to draw 20 from a JSON Lines file with an `expression`
+key. The draw is among those that this market's fields and at least one peer's operators can compute, and `--skip 20`
+gives the seed's next 20.
 
 KunQuant runs twice: on the days-by-stocks arrays that the others read, and on copies rearranged beforehand into its own
 blocks of stocks, with neither that nor the way back timed.
@@ -109,7 +109,7 @@ def panels_without_gaps(stocks=STOCKS):
     return {name: np.ascontiguousarray(values[1:, whole]) for name, values in panels.items()}
 
 
-def draw(corpus, seed, count=20):
+def draw(corpus, seed, skip, count=20):
     panels = panels_without_gaps(8)
     catalogue = Catalogue(
         {name: Field(name, "GROUP" if name in GROUPS else "MATRIX") for name in panels}, LOCAL_OPERATORS
@@ -127,7 +127,8 @@ def draw(corpus, seed, count=20):
             return False
         return True
 
-    return list(islice((text for text in texts if any(computes(prepare, text) for prepare in peers)), count))
+    usable = (text for text in texts if any(computes(prepare, text) for prepare in peers))
+    return list(islice(usable, skip, skip + count))
 
 
 def prepared(prepare, text):
@@ -216,6 +217,7 @@ if __name__ == "__main__":
     parser.add_argument("expressions", nargs="*")
     parser.add_argument("--corpus", type=Path)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--skip", type=int, default=0)
     options = parser.parse_args()
-    given = options.expressions + (draw(options.corpus, options.seed) if options.corpus else [])
+    given = options.expressions + (draw(options.corpus, options.seed, options.skip) if options.corpus else [])
     main({"As given": given} if given else {"First set": FIRST_SET, "Second set": SECOND_SET})

@@ -1,11 +1,13 @@
 """A whole search with ten workers and the built-in roles, on all cores, with every guard on.
 
-On 3,000 stocks by 1,512 searched days: new simulations a second from the first event to the last, where the CPU time
-goes, and the peak of resident memory. The daemon is all but the simulator's threads and the proposer: scheduler,
-journal, database, gate, memory and audits.
+On 3,000 stocks by 1,512 searched days, 40 nodes take some minutes in three phases: preparing the classic features, the
+search, and fitting the portfolio's model. For the search it gives new simulations a second and where the CPU time goes.
+The daemon is all but the simulator's threads and the proposer: scheduler, journal, database, gate, memory, audits and
+the portfolio's gains.
 
-With `--long`, 10,000 nodes on a small market through the command: speed and memory as the tree grows, the disk used,
-and then the time that each command and page takes, from process start for a command.
+With `--long`, 10,000 nodes through the command, on a market so small that alphas are combined as PnL series: speed and
+memory as the tree grows, the disk used, and then the time that each command and page takes, from process start for a
+command. It takes a quarter of an hour or more.
 """
 
 import argparse
@@ -51,25 +53,34 @@ class TimedProposer:
 def throughput(folder: Path, nodes: int) -> None:
     process, proposer, marks, memory = psutil.Process(), TimedProposer(), {}, []
 
+    def mark(name):
+        names = {thread.native_id: thread.name for thread in threading.enumerate()}
+        simulating = (x for x in process.threads() if names.get(x.id, "").startswith("simulator"))
+        marks[name] = time.perf_counter(), time.process_time(), sum(x.user_time + x.system_time for x in simulating)
+        print(f"{marks[name][0] - marks['begun'][0]:.0f} s: {name}", file=sys.stderr)
+
     def watch(event):
         memory.append(process.memory_info().rss)
-        if event["type"] in ("start", "end"):
-            names = {thread.native_id: thread.name for thread in threading.enumerate()}
-            cpu = Counter()
-            for thread in process.threads():
-                cpu[names.get(thread.id, "").startswith("simulator")] += thread.user_time + thread.system_time
-            marks[event["type"]] = time.perf_counter(), cpu
+        if event["type"] in ("start", "complete", "end"):
+            mark(event["type"])
+
+    def between(first, last):
+        return [end - start for start, end in zip(marks[first], marks[last], strict=True)]
 
     sys.setswitchinterval(0.0005)  # as `serve` does
     config = {"run": folder / "run", "budget": {"nodes": nodes}, "simulator": {"market": folder, "universe": "ALL"}}
+    mark("begun")
     with asyncio.run(agonalpha.search(config, proposer=proposer, watch=watch)) as run:
         status = run.status()
-    wall, cpu = (end - start for start, end in zip(marks["start"], marks["end"], strict=True))
-    shares = (cpu[True], proposer.spent, cpu[False] - proposer.spent)
+    phases = {"Preparing": ("begun", "start"), "Searching": ("start", "complete"), "Fitting": ("complete", "end")}
+    rows = [[name, *(f"{x:.0f}" for x in between(*ends)[:2])] for name, ends in phases.items()]
+    print_table(["Phase", "Seconds", "CPU seconds"], rows)
+    wall, cpu, simulator = between("start", "complete")
+    shares = (simulator, proposer.spent, cpu - simulator - proposer.spent)
     period = f"{status['platform']['start_date']} to {status['platform']['end_date']}"
     row = [period, f"{status['simulations']:,}", f"{status['simulations'] / wall:.1f}"]
-    row.append(f"{cpu.total() / status['simulations'] * 1000:.0f}")
-    row += [*(f"{share / cpu.total():.1%}" for share in shares), f"{max(memory) / 2**20:,.0f}"]
+    row.append(f"{cpu / status['simulations'] * 1000:.0f}")
+    row += [*(f"{share / cpu:.1%}" for share in shares), f"{max(memory) / 2**20:,.0f}"]
     print_table(
         ["Scored", "Simulations", "A second", "CPU ms each", "Simulator", "Proposer", "Daemon", "Peak MB"], [row]
     )
@@ -77,7 +88,7 @@ def throughput(folder: Path, nodes: int) -> None:
 
 def grow(run: Path, market: Path, nodes: int, candidates: int) -> None:
     config = run.with_name("search.yaml")
-    config.write_text(f"tournament: {{candidates: {candidates}}}", encoding="utf-8")
+    config.write_text(f"tournament: {{candidates: {candidates}}}\nportfolio: {{combine: pnl}}", encoding="utf-8")
     serve = [COMMAND, "serve", config, "--run", run, "--market", market, "--nodes", str(nodes), "--no-web"]
     daemon = psutil.Popen(serve, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, encoding="utf-8")
     marks, done = [], 0
