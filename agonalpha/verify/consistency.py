@@ -59,7 +59,7 @@ class ConsistencyChecks:
             outcome.problems.append("Events are missing from run.db.")
         decisions = 0
         if any(self._of("start")):
-            replayed = replay(read_events(map(bytes.decode, self._reader.raw.event_lines())))
+            replayed = replay(read_events(self._reader.event_lines()))
             decisions = replayed.decisions
             outcome.notes += [f"{replayed.note.capitalize()}."] if replayed.note else []
             if difference := replayed.difference:

@@ -19,6 +19,8 @@ _STATED = (
     re.compile(rf"\b{_METRIC}{_LINK}\s*(?:(?:only|just)\s+)?{_HEDGE}{_NUMBER}", re.IGNORECASE),
     re.compile(rf"\b(?P<link>an?|its|with|at)\s+{_HEDGE}{_NUMBER}\s+(?:annual\s+|daily\s+)?{_METRIC}", re.IGNORECASE),
 )
+_MAY_BE_MEASURED = re.compile(r"\d(?:\.\d|\s?[%pb])|count", re.IGNORECASE)
+"""A text without this has no citation, and is spared the slower patterns."""
 # What may stand before a figure that is not given as a result.
 _OTHER_SENSE = re.compile(r"\b(z|gross|operating|profit|share|asset|inventory)[- ]$", re.IGNORECASE)
 _WISH = re.compile(r"\b(target|aim|goal|need|requir|try\b|hope|toward|threshold|if\b|would|could)", re.IGNORECASE)
@@ -43,6 +45,8 @@ class Citation:
 
 def find_citations(text: str) -> Iterator[Citation]:
     """Each "Sharpe of 1.8", "turnover: 35%" or "a 9% drawdown". A bare whole number is more often a window."""
+    if not _MAY_BE_MEASURED.search(text):
+        return
     for match in (match for pattern in _STATED for match in pattern.finditer(text)):
         metric = match["metric"].lower().replace(" ", "_")
         metric = "returns" if metric == "return" else metric
