@@ -82,7 +82,7 @@ class Exchange:
         reopened = np.flatnonzero(self.restrictions >= REOPENED)
         if len(lost := reopened[np.isnan(returns.take(reopened))]):  # A market of format 1 stores none across a gap.
             returns = returns.copy()
-            returns.put(lost, daily_returns(self._afresh().matrix("close")).take(lost))
+            returns.put(lost, daily_returns(market.afresh().matrix("close")).take(lost))
         self.returns: Panel = read_only(returns)
 
     def execute(
@@ -133,12 +133,8 @@ class Exchange:
     @cached_property
     def illiquidity(self) -> Panel:
         """Daily volatility over the root of the money traded a day. A stock without it counts as the day's worst."""
-        with Engine(self._afresh(), None, 0).evaluate(parse(_ILLIQUIDITY), cached=False) as values:
+        with Engine(self.market.afresh(), None, 0).evaluate(parse(_ILLIQUIDITY), cached=False) as values:
             return read_only(np.where(values > 0, values, np.fmax.reduce(values, axis=1, initial=0, keepdims=True)))
-
-    def _afresh(self) -> Market:
-        """A market keeps all that it has read, so what is needed once is read through one that is then let go."""
-        return self.market.select(np.arange(self.market.shape[1]))
 
 
 class Book:

@@ -36,23 +36,17 @@ class _Fields:
         self.matrix = functools.lru_cache(kept)(self._matrix)
         self.vector = functools.lru_cache(kept // 4)(self._vector)
 
-    def _afresh(self) -> Market:
-        """A market keeps all that it has read, so each field is read through one that is then let go."""
-        market = self._market.select(np.arange(self.shape[1]))
-        market.fields = self._market.fields
-        return market
-
     def _factors(self) -> Panel:
         """A seeded power of two for each stock, which floating point applies exactly."""
         exponents = np.random.default_rng(0).permutation(self.shape[1]) % 7 - 3
         return np.tile(np.exp2(exponents).astype(np.float32), (self.shape[0], 1))
 
     def _matrix(self, name: str) -> Panel:
-        return read_only(self._factors()) if name == _RESCALED else self._afresh().matrix(name)
+        return read_only(self._factors()) if name == _RESCALED else self._market.afresh().matrix(name)
 
     def _vector(self, name: str) -> tuple[Indexes, Panel]:
         field = name.removesuffix(_RESCALED)
-        offsets, values = self._afresh().vector(field)
+        offsets, values = self._market.afresh().vector(field)
         if field != name:
             values = values * (self._factors() ** self._market.fields[field].price_power).repeat(np.diff(offsets))
         return offsets, values

@@ -148,6 +148,12 @@ class Market:
         """Only the stocks at those indexes. They keep their places in each universe and their group labels."""
         return Market(self.contents, self.shape[0], self._indexes()[np.asarray(stocks, np.int64)])
 
+    def afresh(self) -> "Market":
+        """The same market with nothing read yet. A market keeps all that it reads, so this is for reading once."""
+        market = Market(self.contents, self.shape[0], self._stocks)
+        market.fields = self.fields
+        return market
+
     @property
     def added(self) -> list[str]:
         """The fields that were added after the import."""
