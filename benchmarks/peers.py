@@ -2,8 +2,8 @@
 
 The market is 3,000 stocks by 1,512 days of float32 without gaps, since the libraries treat gaps differently. Each gets
 one thread, and is timed by the process's CPU time. The engine's is the best of up to seven runs, with planning and with
-the cache of sub-expressions off. Peers are timed likewise, but one that takes over 0.1 s runs once unless
-it is the fastest. Compiling is left out for all. The engine was tuned on both sets of expressions here. For a test that is
+the cache of sub-expressions off. Peers are timed likewise, but one that takes over 0.1 s runs once unless it is the
+fastest. Compiling is left out for all. The engine was tuned on both sets of expressions here. For a test that is
 unseen, give expressions of your own, or `--corpus FILE --seed N` to draw 20 from a JSON Lines file with an `expression`
 key. The draw is among those that this market's fields and at least one peer's operators can compute, and `--skip 20`
 gives the seed's next 20.
