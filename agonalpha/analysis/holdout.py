@@ -76,13 +76,15 @@ def open_holdout(
     return scores, weights if held else lambda: unsealed_weights(reader, moved)
 
 
-def record_opening(reader: Reader, market: Market | None = None, figures: StoredHoldout | None = None) -> None:
+def record_opening(
+    reader: Reader, market: Market | None = None, figures: StoredHoldout | None = None, loop: str = ""
+) -> None:
     """Store that the hold-out was opened now, in the run and with its market. The caller holds the run's lock.
 
-    To look again at the same alphas on the same days is no new opening.
+    To look again at the same alphas on the same days is no new opening, nor is it to repeat a forward `loop`.
     """
     counts = {"simulations": reader.simulations(), "nodes": reader.node_counts()["done"]}
-    opening = cast(Opening, {"time": now(), **counts})
+    opening = cast(Opening, {"time": now(), **counts} | ({"loop": loop} if loop else {}))
     meta = reader.meta()
     openings, reads, before = meta.get("openings", []), meta.get("reads", []), meta.get("holdout")
     again = figures and before and _subject(figures) == _subject(before) and counts.items() <= openings[-1].items()
@@ -102,7 +104,7 @@ def record_opening(reader: Reader, market: Market | None = None, figures: Stored
             writer.set_meta(reads=reads)
             if figures:
                 writer.set_meta(holdout=figures)
-            if not again:
+            if not again and not any(earlier.get("loop") == loop for earlier in openings):
                 writer.set_meta(openings=[*openings, opening])
                 writer.event("holdout", opening=len(openings) + 1, **counts)
             await writer.commit()

@@ -214,7 +214,8 @@ def _draw_members(members: list[Json]) -> None:
     if not members:
         say("\nNo signal was ever admitted.")
         return
-    shown, decayed = members[:MEMBERS_SHOWN], sum(row["decayed"] for row in members)
+    shown = [row for row in members if row["weight"] or row["origin"] != "classic"][:MEMBERS_SHOWN]
+    decayed = sum(row["decayed"] for row in members)
     say(f"\n{len(shown)} of {counted(len(members), 'signal')}, the search's own first. In all, {decayed} have decayed.")
     rows = (
         [

@@ -112,13 +112,13 @@ def walk_forward(
         origin = Origin(reader, market)
         days = _days(origin, settings.start, None if end is None else as_day(end))
         loop = Loop(origin, settings, origin.market, days, watch)
-        loop.run(origin.loop_key(settings, days.start))
+        loop.run(key := origin.loop_key(settings, days.start))
         ledger = loop.ledger()
         summary, tracks = summarise(loop, ledger)
         if frozen := _frozen(loop):
             tracks["frozen"] = frozen
         summary |= {"frozen": frozen and frozen.figures(), "members": _members(loop, ledger)}
-        _record_reading(origin, days)
+        _record_reading(origin, days, key)
         disclosed, simulations = disclosure(reader), reader.simulations()
     invented = [INVENTED] * (first_invented_day(origin.market) < days.stop)
     assert loop.folder
@@ -200,7 +200,7 @@ def _members(loop: Loop, ledger: Ledger) -> list[Json]:
     return sorted(rows, key=lambda row: (row["origin"] == "classic", -abs(row["weight"])))
 
 
-def _record_reading(origin: Origin, days: range) -> None:
+def _record_reading(origin: Origin, days: range, key: str) -> None:
     """Record which of the run's unseen days have had their figures shown. Invented days are none of them."""
     market, folder = origin.market, origin.reader.folder
     first, stop, seal = days.start + origin.lag, min(days.stop, first_invented_day(market)), market.seal(origin.seal)
@@ -209,4 +209,4 @@ def _record_reading(origin: Origin, days: range) -> None:
         record_read(market, {"time": now(), "by": "forward", "first": str(market.dates[first]), "last": last})
     if max(first, seal) < stop:
         with locked(folder):
-            record_opening(origin.reader, market)
+            record_opening(origin.reader, market, loop=f"{key} {market.dates[stop - 1]}")

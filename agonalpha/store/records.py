@@ -119,6 +119,8 @@ class Opening(TypedDict):
     time: str
     simulations: int
     nodes: int
+    loop: NotRequired[str]
+    """If a forward loop opened it: that loop's name, and the last day shown."""
 
 
 class StoredHoldout(TypedDict):
