@@ -4,6 +4,7 @@ import functools
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -234,6 +235,8 @@ def _parser(spelling: Spelling) -> Any:
     )
     # Building the tables takes longer than most simulations. Lark checks the file, and does without one if it must.
     tables = Path(__file__).with_name("__pycache__") / f"grammar.{zlib.crc32(grammar.encode()):08x}.lark"
+    with suppress(OSError):
+        tables.parent.mkdir(exist_ok=True)
     options = {"parser": "lalr", "lexer": "basic", "maybe_placeholders": False, "cache": str(tables)}
     return Lark(grammar, transformer=_Build(spelling), **options)
 
