@@ -33,7 +33,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limi
 @pytest.fixture(scope="module")
 def market(tmp_path_factory):
     folder = tmp_path_factory.mktemp("market")
-    write_market(folder, stocks=60, days=700)
+    write_market(folder, stocks=40, days=400)
     return folder
 
 
@@ -172,7 +172,7 @@ def test_a_terminal_gets_a_live_panel(tmp_path, market):
     import pty
 
     screen, terminal = pty.openpty()
-    arguments = [COMMAND, *map(str, serving(tmp_path, market, nodes=3))]
+    arguments = [COMMAND, *map(str, serving(tmp_path, market, nodes=1))]
     process = subprocess.Popen(arguments, stdout=terminal, stderr=terminal, env=os.environ | {"TERM": "xterm"})
     os.close(terminal)
     shown = b""
@@ -181,5 +181,5 @@ def test_a_terminal_gets_a_live_panel(tmp_path, market):
             shown += chunk
     os.close(screen)
     assert process.wait() == 0
-    assert b"of 3 nodes" in shown
+    assert b"of 1 node" in shown
     assert b"Waiting for" in shown

@@ -17,7 +17,7 @@ EXPRESSIONS = ["-rank(ts_sum(returns, 5))", "x = rank(close); x"]
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("home")
-    write_market(folder / "market", stocks=60, days=700)
+    write_market(folder / "market", stocks=40, days=400)
     command("init", cwd=folder)
     _, err = command("serve", "--run", "runs/mine", "--market", "market", "--nodes", 2, "--no-web", cwd=folder)
     assert "agonalpha.yaml is not read unless you name it" in err

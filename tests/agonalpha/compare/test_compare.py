@@ -25,14 +25,16 @@ def terms(tmp_path_factory):
     return Terms(str(folder), None, None, 48, cost_bps=0)
 
 
-def test_the_command_compares_in_processes_and_resumes(terms, tmp_path):
+def test_the_command_compares_in_processes_and_resumes(tmp_path):
+    market = tmp_path / "market"
+    import_market([table(1, edge=0.002).query("date < '2016-06-01'")], market, ImportOptions(back_adjusted=False))
     own = tmp_path / "mine & yours.yaml"
     own.write_text("workers: 1\ntournament: {candidates: 4}\nbudget: {nodes: 1}\n", encoding="utf-8")
     arguments = (
         "compare",
         own,
         "--market",
-        terms.market,
+        market,
         "--simulations",
         48,
         "--cost-bps",

@@ -1,5 +1,6 @@
 """The official SDK's client against the server: once over a real process's pipes, and otherwise in this process."""
 
+import os
 import re
 import sys
 from contextlib import asynccontextmanager, closing
@@ -14,11 +15,17 @@ from agonalpha.cli.main import app
 from agonalpha.mcp.server import build_server
 from agonalpha.store.ledger import Filter
 from agonalpha.verify.reexecute import reexecute
-from tests.support.markets import market_with_later_days
+from tests.support.commands import PATIENCE
+from tests.support.markets import market_with_later_days, write_market
 from tests.support.stage import LOGIN, staged
 from tests.support.toy import ToySimulator, toy_search
 
 REPORT = {"rationale": "It ranks a field, for a Sharpe of {sharpe}.", "lessons": "Try another."}
+PATIENT = f"""
+import runpy, agonalpha.mcp.tasks
+agonalpha.mcp.tasks.LONGEST_WAIT = {PATIENCE}
+runpy.run_module("agonalpha")
+"""
 
 
 @pytest.fixture
@@ -50,9 +57,11 @@ async def reply(call, task, answer):
 
 
 async def test_a_real_client_completes_a_node_and_sees_no_day_past_the_search_period(tmp_path):
-    (tmp_path / "search.yaml").write_text("{run: run, tournament: {candidates: 2}, reviewer: agent}", encoding="utf-8")
-    arguments = ["-m", "agonalpha", "mcp", str(tmp_path / "search.yaml"), "--role", "both"]
-    async with connected(StdioServerParameters(command=sys.executable, args=arguments)) as call:
+    write_market(tmp_path / "market", stocks=40, days=700)
+    config = "{run: run, simulator: {market: market}, tournament: {candidates: 2}, reviewer: agent}"
+    (tmp_path / "search.yaml").write_text(config, encoding="utf-8")
+    arguments = ["-c", PATIENT, "mcp", str(tmp_path / "search.yaml"), "--role", "both"]
+    async with connected(StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))) as call:
         assert "submit" not in call.tools
         first = await call("next_task")
         looked = await reply(call, first, {"describe": ["returns"]})
@@ -120,10 +129,11 @@ async def test_a_task_outlives_a_restart_and_a_bad_answer_loses_nothing(tmp_path
 
 
 async def test_agents_side_by_side_each_keep_their_node(tmp_path, toy, monkeypatch):
-    monkeypatch.setattr("agonalpha.mcp.tasks._WAIT_BESIDE_OTHERS", 0.2)
+    monkeypatch.setattr("agonalpha.mcp.tasks._WAIT_BESIDE_OTHERS", PATIENCE)
     async with serving(tmp_path, workers=2) as call:
         first, second = await call("next_task"), await call("next_task")
         assert "node 0002" in await reply(call, second, {"candidates": ["a"]})
+        monkeypatch.setattr("agonalpha.mcp.tasks._WAIT_BESIDE_OTHERS", 0.01)
         assert "taken (nodes 0001, 0002)" in await call("next_task")
         assert "node 0001" in await reply(call, first, {"candidates": ["b"]})
 

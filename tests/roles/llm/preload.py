@@ -1,16 +1,23 @@
 """A search for a process of its own, with everything that it needs imported."""
 
 import asyncio
+import gc
 import os
+from importlib import import_module
 
 import psutil
 
 from agonalpha.journal.context import NodeContext
+from roles.llm.backends.http import _certificates
 from roles.llm.backends.service import _library
 from roles.llm.tools import Toolbox
 from tests.roles.llm.provider import KEY, model_search
 
 _library(False)
+_certificates()
+for name in ("genai_prices.data", "openai.resources.chat", "openai.lib.streaming.chat"):
+    import_module(name)
+gc.freeze()
 
 
 def serve(folder, role, *, die_after_a_call=False, tool_log=None, **options):
