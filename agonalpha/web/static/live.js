@@ -44,6 +44,7 @@
     place.borrowed = place.dataset.from;
     const page = await get(place.borrowed, { headers: { "X-Optional": "1" }, signal: null }).then(parse, () => null);
     for (const part of [...place.children]) {
+      part.className = "";
       const found = page?.getElementById(part.id);
       if (found) part.replaceWith(found);
       else part.lastElementChild.textContent = page?.getElementById("problem")?.textContent ?? "It did not arrive.";
