@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from agonalpha.analysis.listing import seal_of, shares_of
 from agonalpha.analysis.portfolio import StoredPortfolio
@@ -50,6 +51,7 @@ def from_portfolio(reader: Reader, moved: MarketSource, memory_mb: int, **change
     warnings += (_LONG_ONLY,) * model.rules.long_only
 
     def optimize(forecast: Panel) -> Panel:
-        return trade(environment, np.nan_to_num(forecast[rows]), model.rules, days).weights
+        with threadpool_limits(1, "blas"):  # More threads would only spin, and could change the last digit.
+            return trade(environment, np.nan_to_num(forecast[rows]), model.rules, days).weights
 
     return Subject(name, view, settings, days, signal, warnings, optimize, long_only=model.rules.long_only)
