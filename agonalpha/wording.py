@@ -83,6 +83,21 @@ def model_in_words(model: Json) -> str:
     return f"{trees}; it trades with a no-trade band of {model['band']:g} and smoothing of {model['smoothing']:g}."
 
 
+def loop_in_words(summary: Json, dated: bool = True) -> str:
+    """A forward loop's days and settings."""
+    period, chosen = summary["period"], summary["settings"]
+    parts = [f"{period['first']} to {period['last']}"] * dated
+    if chosen["preset"] == "foresight":
+        parts.append("under the contract of FORESIGHT-9")
+    elif chosen["refit"] > summary["days"]:
+        parts.append("refitted only at the start")
+    else:
+        parts.append(f"refitted every {chosen['refit']} days" if chosen["refit"] else "never refitted")
+    parts += [f"deciding every {chosen['every']} days"] * (chosen["every"] > 1)
+    parts += [f"nodes mined at each refit: {chosen['nodes']}"] * bool(chosen["nodes"])
+    return ", ".join([*parts, *(f"with a model as {role}" for role in summary["spend"])])
+
+
 def reasons(decision: Mapping[str, Any]) -> list[str]:
     """Why the scheduler chose a node's parent, a sentence for each step down the tree."""
     if decision["policy"] in _POLICIES:
@@ -97,8 +112,10 @@ def reasons(decision: Mapping[str, Any]) -> list[str]:
     sentences = []
     for step in decision["descent"]:
         bounds = ", ".join(f"{child} {bound:.3f}" for child, bound in step["bounds"].items())
+        passed_over = any(bound > step["bounds"].get(step["child"], 0) + 1e-3 for bound in step["bounds"].values())
         sentences.append(
             f"{step['node']} could take no new child, so on to {step['child']} (highest bounds: {bounds})."
+            + " Those with a higher bound had no room for a new node." * passed_over
         )
     if decision["dead_end"]:
         return [*sentences, "No node that was reached could take a new child, so a new lineage began at the root."]

@@ -33,7 +33,7 @@ from agonalpha.cli.output import (
 )
 from agonalpha.store.folder import FORWARD
 from agonalpha.store.records import Json
-from agonalpha.wording import command, plain
+from agonalpha.wording import command, loop_in_words, plain
 
 if TYPE_CHECKING:
     from agonalpha.forward.loop import Progress, Watch
@@ -169,10 +169,8 @@ def loop_progress() -> "Iterator[Watch]":
 def _draw_forward(found: Json, run: Path) -> None:
     from agonalpha.store.reader import stored_meta
 
-    period, settings, done = found["period"], found["settings"], found["activity"]
-    refits = f"refitted every {settings['refit']} days" if settings["refit"] else "never refitted"
-    how = "under the contract of FORESIGHT-9" if settings["preset"] == "foresight" else refits
-    explain(f"{found['market']}, {period['first']} to {period['last']}, {how}.")
+    settings, done = found["settings"], found["activity"]
+    explain(f"{found['market']}, {loop_in_words(found)}.")
     say()
     books = [found, found["frozen"], found["reference"]]
     years = zip(

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from agonalpha.wording import amount, model_in_words, opening_in_words, plain, platform_line, reasons
+from agonalpha.wording import amount, loop_in_words, model_in_words, opening_in_words, plain, platform_line, reasons
 from roles.step_id import StepId
 
 NOTHING = "\N{EN DASH}"
@@ -23,21 +23,6 @@ def _figure(shape: str, factor: float = 1) -> Callable[[float | None], str]:
 
 def _metric(value: float | None, name: str) -> str:
     return _figure("{:z.2f}" if name in ("sharpe", "net_sharpe", "fitness", "information_ratio") else "{:z.1%}")(value)
-
-
-def _loop_in_words(summary: Mapping[str, Any], dated: bool = True) -> str:
-    """A forward loop's days and settings."""
-    period, chosen = summary["period"], summary["settings"]
-    parts = [f"{period['first']} to {period['last']}"] * dated
-    if chosen["preset"] == "foresight":
-        parts.append("under the contract of FORESIGHT-9")
-    elif chosen["refit"] > summary["days"]:
-        parts.append("refitted only at the start")
-    else:
-        parts.append(f"refitted every {chosen['refit']} days" if chosen["refit"] else "never refitted")
-    parts += [f"deciding every {chosen['every']} days"] * (chosen["every"] > 1)
-    parts += [f"nodes mined at each refit: {chosen['nodes']}"] * bool(chosen["nodes"])
-    return ", ".join([*parts, *(f"with a model as {role}" for role in summary["spend"])])
 
 
 def _prose(text: str) -> Markup:
@@ -71,7 +56,7 @@ def environment(package: str, finalize: Callable[[Any], Any], *, autoescape: boo
         "model_in_words": model_in_words,
         "opening_in_words": opening_in_words,
         "trial_name": lambda source: str(StepId.parse(source).with_action("")).removesuffix("/"),
-        "loop_in_words": _loop_in_words,
+        "loop_in_words": loop_in_words,
         "prose": _prose,
     }
     made.globals |= {"amount": amount, "reasons": reasons}

@@ -12,6 +12,7 @@ from agonalpha.verify import verify
 from agonalpha.verify.replay import make_run, read_log
 from agonalpha.web import bracket, radial
 from agonalpha.web.access import token_for
+from agonalpha.wording import reasons
 from tests.agonalpha.web.runs import TOKEN, Page, pages, run_from_log, visiting
 from tests.support.commands import frozen_files
 from tests.support.stage import LOGIN, staged
@@ -61,6 +62,13 @@ async def test_a_node_shows_its_evidence_its_tournament_its_calls_and_why_its_pa
     assert all(call.name in page.text for call in calls)
     assert " ".join(calls[0].request.instructions.split()) in page.text
     assert f"root could take no new child, so on to {row['parent']}" in page.text
+
+
+@pytest.mark.parametrize("child", ["0001", "0002"])
+def test_a_parent_without_the_highest_bound_is_explained(child):
+    step = {"node": "root", "child": child, "bounds": {"0001": 2.0, "0002": 1.0}}
+    first, _ = reasons({"policy": "tree", "descent": [step], "dead_end": False, "parent": child})
+    assert ("higher bound had no room" in first) == (child == "0002")
 
 
 def test_a_bracket_joins_each_trial_to_what_it_is_a_version_of_and_nothing_else():
