@@ -1,7 +1,7 @@
 """Listing a large account ledger: `python -m benchmarks.ledger`.
 
-The ledger has 100,000 made-up alphas over 3,000 fields, of which a tenth are good enough to be tested. Each row is the
-whole `agonalpha brain alphas` command, start-up included, at the best of three tries. No server is needed.
+The ledger has 100,000 made-up alphas over 3,000 fields, of which a fifth are sums and a tenth are good enough to be
+tested. Each row is the whole `agonalpha brain alphas` command, start-up included, at the best of three tries.
 """
 
 import os
@@ -32,17 +32,20 @@ LISTINGS = (
 def entry(number, random):
     field, train, test = random.randrange(3000), random.gauss(0, 0.8), random.gauss(0, 0.7)
     test += 2.5 * (field < 30)
+    fields = [f"field_{each}" for each in sorted({field, field if number % 5 else random.randrange(30)})]
+    terms = [f"rank(ts_mean(ts_backfill({name}, 60), {number % 250 + 2}))" for name in fields]
     sharpe = round(0.8 * train + 0.2 * test, 2)
     return LedgerEntry(
         **dict.fromkeys(LedgerEntry._fields)
-        | {"id": f"a{number:07}", "expression": f"rank(ts_mean(ts_backfill(field_{field}, 60), {number % 250 + 2}))"}
+        | {"id": f"a{number:07}", "expression": " + ".join(terms)}
         | {"region": "USA", "universe": "TOP3000", "delay": 1, "settings": values_of(Settings(test_period="P2Y"))}
         | {"created": number, "end_date": "2023-12-31", "status": "UNSUBMITTED", "test_start": "2021-12-31"}
         | {"sharpe": sharpe, "fitness": round(0.7 * sharpe, 2), "turnover": 0.1, "returns": 0.05, "margin": 0.0005}
         | {"train_sharpe": round(train, 2), "test_sharpe": round(test, 2), "test_t": round(1.41 * test, 3)}
         | {"failed": ["LOW_SHARPE", "LOW_FITNESS"] * (sharpe < 1.58), "power_pool": sharpe >= 1}
-        | {"fields": [f"field_{field}"], "datasets": [f"set{field % 100}"], "pyramids": ["USA/D1/MODEL"]}
-        | {"terms": [], "classes": [], "tags": [], "themes": [], "sources": ["simulate"]}
+        | {"fields": fields, "datasets": [f"set{field % 100}"], "pyramids": ["USA/D1/MODEL"]}
+        | {"terms": [[name] for name in fields if len(fields) > 1]}
+        | {"classes": [], "tags": [], "themes": [], "sources": ["simulate"]}
     )
 
 

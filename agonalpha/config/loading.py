@@ -14,8 +14,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from agonalpha.config.model import Config
-from agonalpha.store.folder import DEFAULT_RUN
-from agonalpha.store.reader import stored_meta
+from agonalpha.store.folder import DATABASE, DEFAULT_RUN
 from sim_adapters.errors import UsageError
 
 ConfigSource = Config | Mapping[str, Any] | str | PathLike[str] | None
@@ -86,10 +85,10 @@ def read_config(source: ConfigSource = None, flags: Mapping[str, Any] | None = N
         given, folder = read_yaml(Path(source)), Path(source).parent
     load_secrets(folder)
     first = _validate(given, flags or {}, folder)
-    stored = "run" not in first.faulty and stored_meta(first.config.run).get("config")
+    stored = "run" not in first.faulty and _stored_config(first.config.run)
     origin = stored and stored.get("from_run") and stored
     if not stored and first.config.from_run:
-        origin = stored_meta(first.config.from_run).get("config")
+        origin = _stored_config(first.config.from_run)
     if origin and not {"market", "kind"} & first.config.simulator.model_fields_set and "simulator" not in first.faulty:
         given = {**given, "simulator": {**origin["simulator"], **(given.get("simulator") or {})}}
         first = _validate(given, flags or {}, folder)
@@ -118,6 +117,15 @@ def _without_blanks(given: Any) -> Any:
     if isinstance(given, Mapping):
         return {key: _without_blanks(value) for key, value in given.items() if value is not None}
     return [_without_blanks(item) for item in given] if isinstance(given, list) else given
+
+
+def _stored_config(run: Path) -> Mapping[str, Any] | None:
+    """The reader is slow to import, and is spared where there is no run."""
+    if not (run / DATABASE).exists():
+        return None
+    from agonalpha.store.reader import stored_meta
+
+    return stored_meta(run).get("config")
 
 
 def load_secrets(folder: Path) -> None:

@@ -37,6 +37,7 @@ _SCHEMA = (
     f"CREATE TABLE alphas (id TEXT PRIMARY KEY, {', '.join(_COLUMNS[1:])})",
     "CREATE INDEX alphas_by_age ON alphas (region, created)",
     "CREATE INDEX alphas_by_status ON alphas (status, region)",
+    "CREATE INDEX alphas_tested ON alphas (abs(train_sharpe), train_sharpe, test_t, status, id, region, fields, terms)",
     "CREATE TABLE requests (key TEXT PRIMARY KEY, day TEXT, leased_until REAL, handle TEXT, alpha TEXT) WITHOUT ROWID",
     "CREATE TABLE series (alpha TEXT PRIMARY KEY, days BLOB NOT NULL, pnl BLOB NOT NULL)",
     "CREATE TABLE days (day TEXT PRIMARY KEY, spent INTEGER NOT NULL)",
@@ -220,9 +221,10 @@ class AccountLedger:
             "SELECT id, region, fields, terms, train_sharpe, test_t FROM alphas "
             f"WHERE abs(train_sharpe) >= :least AND test_t IS NOT NULL AND status != '{GONE}' AND {condition}"
         )
-        rows, read = self._read(query, parameters | {"least": least_sharpe}), cache(json.loads)
+        rows = self._read(query, parameters | {"least": least_sharpe})
+        as_set, as_lists = cache(lambda text: frozenset(json.loads(text))), cache(json.loads)
         return [
-            UnseenResult(name, region, frozenset(read(fields)), read(terms), sharpe, t)
+            UnseenResult(name, region, as_set(fields), as_lists(terms), sharpe, t)
             for name, region, fields, terms, sharpe, t in rows
         ]
 
