@@ -58,6 +58,11 @@ def command(*arguments, status=0, **options):
     return finish(start(*arguments, **options), status)
 
 
+def unwrapped(printout):
+    """Without its line breaks, whose places depend on the length of the paths in it."""
+    return " ".join(printout.split())
+
+
 def command_json(*arguments, **options):
     return json.loads(command(*arguments, "--json", **options)[0])
 

@@ -14,7 +14,7 @@ from sim_adapters.fastexpr import MAX_OPERATORS, operator_count, parse
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.run import import_market
 from tests.agonalpha.analysis.markets import COST_BPS, SEARCHED, panels, searched, table
-from tests.support.commands import command, command_json, events
+from tests.support.commands import command, command_json, events, unwrapped
 from tests.support.markets import market_of
 from tests.support.toy import toy_search
 
@@ -225,6 +225,6 @@ async def test_every_opening_is_recorded_and_a_run_that_goes_on_says_so(run, sto
     assert "being served" in str(refusals[0].value)
     assert run.status()["holdout"]["continued"]
     for name in ("status", "alphas"):
-        assert "after its hold-out was opened" in command(name, "--run", run.path)[0]
+        assert "after its hold-out was opened" in unwrapped(command(name, "--run", run.path)[0])
     run.holdout()
     assert [event["opening"] for event in events(run.path) if event["type"] == "holdout"] == [1, 2]

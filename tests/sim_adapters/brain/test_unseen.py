@@ -16,6 +16,7 @@ from sim_adapters.errors import RepairError, StopError
 from sim_adapters.fastexpr import parse
 from tests.agonalpha.web.runs import pages
 from tests.roles.llm.provider import KEY, Provider
+from tests.support.commands import unwrapped
 from tests.support.markets import market_of, random_panels
 from tests.support.stage import altered, invoke, invoke_json, proposing
 from tests.support.toy import ToyProposer
@@ -99,7 +100,7 @@ async def test_only_what_holds_up_is_recommended_or_submitted_eliminated_trials_
     assert all(f"BRAIN id {alpha['alpha_id']}" in listing.text for alpha in found["alphas"])
     assert ("Validation Sharpe" in node.text, "simulate --run" in node.text) == (True, False)
     assert {eliminated["expression"], *stage.submitted} == {"rank(a)", "rank(b)"}
-    assert "2 of the 3 alphas" in (await invoke("alphas", "--run", run.path)).stdout
+    assert "2 of the 3 alphas" in unwrapped((await invoke("alphas", "--run", run.path)).stdout)
     assert (await invoke("brain", "alphas", "--run", run.path, "--best", "--ids")).stdout == f"{eliminated['id']}\n"
     assert "not recommended" in (await invoke("submit", 2, "--run", run.path)).stderr
     for form in ("html", "markdown", "csv"):
