@@ -118,14 +118,14 @@ class SearchSpace:
         for expr in map(parse, FIELD_ALIASES[alias]):
             names = fields_of(expr)
             if all(name in fields and fields[name].kind in kinds and fields[name].coverage > 0 for name in names):
-                return _substitute(expr, {name: reading(fields[name]) for name in names})
+                return substitute(expr, {name: reading(fields[name]) for name in names})
         return None
 
     def _over_aliases(self, text: str) -> Expr | None:
         expr = parse(text)
         if not all(alias in self.aliases for alias in fields_of(expr)):
             return None
-        expr = _substitute(expr, self.aliases)
+        expr = substitute(expr, self.aliases)
         return expr if self.allows(expr) and divides_safely(expr) else None
 
     def named(self, texts: Mapping[str, str]) -> dict[str, Expr]:
@@ -148,5 +148,6 @@ def _labels(field: Field) -> Expr:
     return FieldRef(field.name) if field.name in _CLASSIFICATIONS else call("densify", FieldRef(field.name))
 
 
-def _substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
-    return rewrite(expr, lambda part: values[part.name] if isinstance(part, FieldRef) else part)
+def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
+    """The expression with those values in place of the fields of their names."""
+    return rewrite(expr, lambda part: values.get(part.name, part) if isinstance(part, FieldRef) else part)

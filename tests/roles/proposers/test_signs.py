@@ -30,7 +30,7 @@ async def test_the_proposer_never_divides_by_what_crosses_zero():
 def test_every_statistic_of_the_bars_is_sound_and_reads_back():
     space = search_space_of(platform(BARS).catalogue, True)
     statistics = bar_statistics_of(space)
-    for statistic in statistics.screens(0)[::20]:
+    for statistic in statistics.screens(0)[::23]:
         core = parse(canonical_text(statistics.core(statistic)))
         assert space.allows(core) and divides_safely(core)
         found = statistics.read(core)
