@@ -79,8 +79,10 @@ def opening_in_words(holdout: Json) -> str:
 
 def model_in_words(model: Json) -> str:
     """How a portfolio's fitted model forecasts and trades."""
-    trees = f"Boosted trees make {model['tree_share']:.0%} of the forecast" if model["tree_share"] else "It is linear"
-    return f"{trees}; it trades with a no-trade band of {model['band']:g} and smoothing of {model['smoothing']:g}."
+    shares = {"a neural network": model["network_share"], "boosted trees": model["tree_share"]}
+    parts = " and ".join(f"{share:.0%} from {kind}" for kind, share in shares.items() if share)
+    forecast = f"Beside the linear blend, its forecast takes {parts}" if parts else "Its forecast is linear"
+    return f"{forecast}. It trades with a no-trade band of {model['band']:g} and smoothing of {model['smoothing']:g}."
 
 
 def loop_in_words(summary: Json, dated: bool = True) -> str:

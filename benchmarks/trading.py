@@ -7,7 +7,7 @@ PRICES are files as `benchmarks.fills` takes them. LEDGER is a script that share
 market is sealed from 2018, and every arm pays 10 bps. The arms:
 
     default    `agonalpha serve --cost-bps 10`, and then `agonalpha holdout --weights`
-    tree, root-only, pareto    each scheduler policy, with 50 nodes and no boosted trees, so that members matter most
+    tree, root-only, pareto    each scheduler policy, with 50 nodes and a linear model, so that members matter most
     long-only  the default's run, served again with `--long-only`; its figure is the information ratio
     classics   the same pipeline on the classic library alone, with no search
     random, genetic    the baselines of `agonalpha compare`, through the same pipeline and with as many simulations
@@ -63,7 +63,7 @@ def command(*arguments: object) -> dict[str, float]:
 def searched(arm: str, market: Path, seed: int, run: Path) -> tuple[pd.DataFrame, dict[str, float]]:
     flags = ["--market", market, "--cost-bps", COST_BPS, "--seed", seed]
     if arm in _POLICIES:
-        keys = {"scheduler": {"policy": _POLICIES[arm]}, "budget": {"nodes": 50}, "portfolio": {"trees": False}}
+        keys = {"scheduler": {"policy": _POLICIES[arm]}, "budget": {"nodes": 50}, "portfolio": {"nonlinear": False}}
         (config := run.with_suffix(".yaml")).write_text(json.dumps(keys), encoding="utf-8")
         flags.append(config)
     if arm == "long-only":

@@ -28,7 +28,7 @@ class StoredPortfolio:
     members: Sequence[Member]
     blend: Json | None = None
     long_only: bool = False
-    trees: bool = True
+    nonlinear: bool = True
     reader: Reader | None = field(default=None, repr=False)
     model: "FittedModel | None" = field(default=None, repr=False)
     """Set once it has been fitted, or read from the run."""
@@ -38,7 +38,8 @@ class StoredPortfolio:
         """A run's portfolio, or None while it is empty."""
         meta = reader.meta()
         rules, blend = meta.get("config", {}).get("portfolio", {}), meta.get("blend")
-        found = cls(meta.get("portfolio", []), blend, rules.get("long_only", False), rules.get("trees", True), reader)
+        long_only, nonlinear = rules.get("long_only", False), rules.get("nonlinear", True)
+        found = cls(meta.get("portfolio", []), blend, long_only, nonlinear, reader)
         return None if found.is_empty else found
 
     @classmethod
@@ -57,7 +58,7 @@ class StoredPortfolio:
     def key(self) -> str:
         """A hash that is equal for portfolios that trade alike."""
         held = sorted((member["request"], member["sign"], member["weight"]) for member in self.members)
-        described = [self.blend, self.long_only, self.trees] if self.blend else held
+        described = [self.blend, self.long_only, self.nonlinear] if self.blend else held
         return digest(json.dumps(described))
 
     @property

@@ -54,7 +54,7 @@ def model_of(
                 sample = Sample(searched.environment(portfolio.alpha), searched.day_range)
             blend = Blend.model_validate(portfolio.blend)
             portfolio.model = fit_model(
-                sample, blend, long_only=portfolio.long_only, trees=portfolio.trees, check=check
+                sample, blend, long_only=portfolio.long_only, nonlinear=portfolio.nonlinear, check=check
             )
     return portfolio.model
 
@@ -150,7 +150,8 @@ def describe_search(portfolio: StoredPortfolio, track: Track, simulator: Positio
         base = portfolio.alpha.settings.model_copy(update={"neutralization": "MARKET"})
         versions = [Alpha(expression=model.formula, settings=base.model_copy(update={"decay": d})) for d in _DECAYS]
         count = len(model.formula_features)
-        brief = {"tree_share": model.tree_share, "tree_inputs": list(model.tree_inputs), **model.rules.model_dump()}
+        shares = {"network_share": model.share_of("network"), "tree_share": model.share_of("trees")}
+        brief = {**shares, "inputs": list(model.inputs), **model.rules.model_dump()}
     else:
         alpha, count = as_one(shares_of(portfolio.members))
         versions, brief = [alpha], None

@@ -142,7 +142,7 @@ def _score_on_holdout(terms: Terms, portfolios: Sequence[StoredPortfolio], best:
     """The hold-out Sharpe of the last portfolio and of the best single alpha. To hold nothing scores 0.
 
     The curve has the net Sharpe of each portfolio. Of an earlier blend only the linear part is traded, by the last
-    one's rules and from the seal on, since fitting trees to each would take longer than the search.
+    one's rules and from the seal on, since a whole fit of each would take longer than the search.
     """
     market = opened(terms.market)
     sealed = sealed_period(market, terms.holdout_start)

@@ -56,7 +56,7 @@ class Blend(FrozenModel):
     credibility: float
     """The share of its edge in the search period that is expected to be real."""
     shapes: tuple[str, ...] = ()
-    """Further expressions that only boosted trees read."""
+    """Further expressions that only the nonlinear models read."""
 
 
 class SignalBasis:
@@ -130,6 +130,8 @@ class SignalBasis:
 class SignalFit:
     """The regression on the base and some members."""
 
+    capacity = 80
+
     def __init__(self, basis: SignalBasis, regression: Regression) -> None:
         self._basis, self._regression, self._first = basis, regression, len(basis.base)
         self.members = regression.signals[self._first :]
@@ -138,7 +140,11 @@ class SignalFit:
     @cached_property
     def gains(self) -> Matrix:
         """Each member's gain among the others."""
-        return np.round([self._regression.gain(x, self._first + place) for place, x in enumerate(self.members)], 2)
+        return self._regression.own_gains[self._first :].round(2)
+
+    @cached_property
+    def _certain(self) -> list[Signal]:
+        return [member for member, gain in zip(self.members, self.gains, strict=True) if gain >= _CERTAIN]
 
     def gains_of(self, alphas: Sequence[Signal]) -> list[float]:
         return [round(self._regression.gain(alpha), 2) for alpha in alphas]
@@ -177,18 +183,14 @@ class SignalFit:
 
     def _even_odds(self, alpha: Signal, trials: int) -> float:
         """The gain at which an alpha is as likely real as not, where real signals are rare."""
-        others = zip(self.members, self.gains, strict=True)
-        proven = {
-            name for member, gain in others if gain >= _CERTAIN and member.key != alpha.key for name in member.fields
-        }
+        proven = {name for member in self._certain if member.key != alpha.key for name in member.fields}
         tests = _RELATED_TESTS if alpha.fields <= proven - _PRICES else max(trials, _LEAST_TRIALS)
         return math.sqrt(2 * (math.log(tests) + math.log(_TESTS_A_CHOICE) * (min(alpha.choices, 3.5) - 1.25)))
 
     def _find_penalties(self, trials: int) -> Matrix:
         """Each is one over a prior variance: that of weak signals in general, plus the odds of a strong one."""
         basis, regression = self._basis, self._regression
-        gains = np.array([*(regression.gain(x, place) for place, x in enumerate(regression.signals[: self._first]))])
-        gains = np.append(gains, self.gains)
+        gains = np.append(regression.own_gains[: self._first], self.gains)
         bars = [_CLASSIC_BAR if feature.origin == "classic" else LEAST_GAIN for feature in basis.base]
         bars += [self._even_odds(member, trials) for member in self.members]
         odds = np.minimum(np.exp(np.minimum(SHRINKAGE_SLOPE * (gains - bars), 10)), gains * gains)

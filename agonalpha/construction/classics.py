@@ -55,9 +55,9 @@ _SHAPE_WINDOWS = (5, 10, 20, 30, 60)
 
 
 def chart_shapes(platform: Platform) -> list[str]:
-    """More classics, for the trees alone: the shape of a stock's recent chart, each measure over five windows.
+    """More classics, for the nonlinear models alone: the shape of a stock's recent chart, over five windows.
 
-    They are too much alike for a linear model, while trees gain from telling one shape from another.
+    They are too much alike for a linear model, while the others gain from telling one shape from another.
     """
     texts = dict.fromkeys(canonical(shape.format(d=days)) for shape in _SHAPES for days in _SHAPE_WINDOWS)
     return [text for text in texts if _is_allowed(text, platform)]

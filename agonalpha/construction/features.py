@@ -1,4 +1,4 @@
-"""An alpha as an input of the model: its daily ranks for the linear blend, and its raw values for the trees."""
+"""An alpha as an input of the model: its daily ranks for the linear blend, and its raw values for the others."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -56,15 +56,15 @@ def rank_expression(alpha: Alpha) -> Expr:
 
 
 def raw_expression(alpha: Alpha) -> Expr:
-    """The alpha before it is standardised across stocks. Trees learn more from sizes than from ranks."""
+    """The alpha before it is standardised across stocks. Nonlinear models learn more from sizes than from ranks."""
     expr = ordered(parse(alpha.expression))
     while isinstance(expr, Call) and expr.operator in _STANDARDISERS:
         expr = expr.inputs[0]
     return with_settings(expr, alpha)
 
 
-def tree_inputs(features: Iterable[Feature], shapes: Iterable[str] = ()) -> tuple[str, ...]:
-    """The expressions that trees read: each feature's raw values, and then the chart's shapes."""
+def nonlinear_inputs(features: Iterable[Feature], shapes: Iterable[str] = ()) -> tuple[str, ...]:
+    """The expressions that the nonlinear models read: each feature's raw values, and then the chart's shapes."""
     raw = (canonical_text(raw_expression(feature.alpha)) for feature in features)
     return tuple(dict.fromkeys((*raw, *shapes)))
 

@@ -6,20 +6,16 @@ from functools import cache
 import numpy as np
 
 from agonalpha.construction.basis import Blend
-from agonalpha.construction.features import rank_codes, tree_inputs
+from agonalpha.construction.features import nonlinear_inputs, rank_codes
 from agonalpha.construction.formula import blend_formula
 from agonalpha.construction.model import FittedModel, trade, trade_universe
+from agonalpha.construction.nonlinear import LEAST_ROWS, fit_committees, refit_committees
 from agonalpha.construction.optimizer import TradingRules
 from agonalpha.construction.regression import Regression, Signal
 from agonalpha.construction.risk import Matrix
 from agonalpha.construction.sample import Sample
-from agonalpha.construction.trees import LEAST_ROWS, TreeTrainer, compare, pilot_passes
 from sim_adapters.market.contents import Panel
 
-_TREES_T = 3.0
-"""The t-statistic by which the trees must add to the linear blend."""
-_MOST_TREE_SHARE = 0.6
-"""The blend changes more slowly than the trees do, and holds up better in a market unlike any before."""
 _PERSISTENCE = 0.75
 """The share of even a real edge that is expected to last."""
 _SPEEDS = ((0, 1), (0.2, 1), (0.4, 0.9), (0.55, 0.8), (0.7, 0.8), (0.85, 0.7), (1, 0.5), (1.15, 0.2), (1.3, 0.05))
@@ -31,16 +27,16 @@ def fit_model(
     blend: Blend,
     *,
     long_only: bool = False,
-    trees: bool = True,
+    nonlinear: bool = True,
     check: Callable[[], None] = lambda: None,
 ) -> FittedModel:
-    """Fit the blend for each fold, add trees if they help, and choose how fast to trade.
+    """Fit the blend for each fold, add nonlinear models if they help, and choose how fast to trade.
 
     Args:
         sample: The days to fit on.
         blend: The features and their penalties.
         long_only: Whether the book is the universe with a tilt, in place of long against short.
-        trees: Whether boosted trees may be used.
+        nonlinear: Whether a neural network and boosted trees may be used.
         check: Called now and then. It may raise to give up.
     """
     environment, signal_days = sample.environment, sample.environment.signal_days(sample.days)
@@ -51,19 +47,13 @@ def fit_model(
         fold_ends=tuple(environment.view.market.dates[sample.fold_days[1:]].tolist()),
         coefficients=coefficients.round(8).tolist(),
     )
-    cells = sample.cells - signal_days.start * sample.present.shape[1]
-    linear, boosted = model.forecast_parts(environment, signal_days)
-    if trees and len(sample) >= LEAST_ROWS:
+    linear, inputs = model.forecast(environment, signal_days), nonlinear_inputs(blend.features, blend.shapes)
+    if nonlinear and len(sample) >= LEAST_ROWS:
         check()
-        if pilot_passes(sample, tree_inputs(blend.features), linear.take(cells), check):
-            inputs = tree_inputs(blend.features, blend.shapes)
-            grown = {"trees": TreeTrainer(sample, inputs, check).grow(), "tree_inputs": inputs}
-            alone = model.model_copy(update={**grown, "coefficients": (coefficients * 0).tolist()})
-            boosted = alone.forecast_parts(environment, signal_days)[1]
-            t, share = compare(sample, linear.take(cells), boosted.take(cells))
-            if t >= _TREES_T:
-                model = model.model_copy(update={**grown, "tree_share": min(share, _MOST_TREE_SHARE)})
-    rules = _choose_rules(sample, model.mix(linear, boosted), blend.credibility, long_only, check)
+        cells = sample.cells - signal_days.start * sample.present.shape[1]
+        if committees := fit_committees(sample, inputs, linear.take(cells), check):
+            model = model.model_copy(update={"committees": committees, "inputs": inputs})
+    rules = _choose_rules(sample, model.forecast(environment, signal_days, linear), blend.credibility, long_only, check)
     formula, names = blend_formula(model, regression.covariance)
     return model.model_copy(update={"rules": rules, "formula": formula, "formula_features": tuple(names)})
 
@@ -71,18 +61,16 @@ def fit_model(
 def refit_model(sample: Sample, blend: Blend, like: FittedModel) -> FittedModel:
     """A model for the days after the sample, at a fraction of the work: it has no folds, and makes no choices.
 
-    It trades as `like` does, and gives trees the same share.
+    It trades as `like` does, and gives the nonlinear models the same shares.
     """
     regression, penalties = _regress(sample, blend)
-    inputs = tree_inputs(blend.features, blend.shapes) if like.trees else ()
-    trees = (TreeTrainer(sample, inputs, lambda: None).grow_one(),) if inputs else ()
+    inputs = nonlinear_inputs(blend.features, blend.shapes) if like.committees else ()
     return FittedModel(
         features=blend.features,
         fold_ends=(),
         coefficients=(regression.coefficients(penalties).round(8).tolist(),),
-        trees=trees,
-        tree_inputs=inputs,
-        tree_share=like.tree_share if trees else 0.0,
+        committees=refit_committees(sample, inputs, like.committees) if inputs else (),
+        inputs=inputs,
         rules=like.rules,
     )
 

@@ -5,13 +5,14 @@ from datetime import date
 
 import numpy as np
 
-from agonalpha.construction import trees
+from agonalpha.construction import nonlinear
 from agonalpha.construction.environment import Environment
 from agonalpha.construction.features import Feature, rank_expression
+from agonalpha.construction.nonlinear import Committee
 from agonalpha.construction.optimizer import Optimizer, TradingRules
 from sim_adapters.base_model import FrozenModel
 from sim_adapters.local.execution import Book, Execution
-from sim_adapters.market.contents import Panel
+from sim_adapters.market.contents import Indexes, Panel
 
 
 class FittedModel(FrozenModel):
@@ -25,42 +26,49 @@ class FittedModel(FrozenModel):
     """The first signal day after each fold."""
     coefficients: tuple[tuple[float, ...], ...]
     """Of the features' standardised ranks: a row for each fold, and a last one for all later days."""
-    trees: tuple[str, ...] = ()
-    """Each fold's boosted trees, as LightGBM's text. Empty unless cross-validation favours them."""
-    tree_inputs: tuple[str, ...] = ()
+    committees: tuple[Committee, ...] = ()
+    """The nonlinear models. Empty unless cross-validation favours them."""
+    inputs: tuple[str, ...] = ()
     """The expressions that they read."""
-    tree_share: float = 0.0
     rules: TradingRules = TradingRules()
     formula: str = ""
     """The linear blend as one expression, as nearly as the limit on operators allows."""
     formula_features: tuple[str, ...] = ()
 
-    def forecast(self, environment: Environment, signal_days: range) -> Panel:
-        """For each of those closes and each stock, the coming residual return over its volatility."""
-        return self.mix(*self.forecast_parts(environment, signal_days))
+    def share_of(self, *kinds: nonlinear.Kind) -> float:
+        """The share of the forecast that those kinds of nonlinear model make, or all kinds if none is named."""
+        return round(sum(it.share for it in self.committees if it.kind in kinds or not kinds), 2)
 
-    def mix(self, linear: Panel, boosted: Panel) -> Panel:
-        """The forecast, from its parts."""
-        return linear + np.float32(self.tree_share) * (boosted - linear)
+    def forecast(self, environment: Environment, signal_days: range, linear: Panel | None = None) -> Panel:
+        """For each of those closes and each stock, the coming residual return over its volatility.
 
-    def forecast_parts(self, environment: Environment, signal_days: range) -> tuple[Panel, Panel]:
-        """The linear blend's forecasts, and those of the trees."""
+        `linear` is the linear blend's forecast, if the caller has it at hand.
+        """
+        view, width = environment.view, environment.view.members.shape[1]
+        linear = self._linear_forecast(environment, signal_days) if linear is None else linear
+        if not self.committees:
+            return linear
+        cells = np.flatnonzero(view.members[signal_days.start : signal_days.stop])
+        forecasts: Panel = linear * np.float32(1 - self.share_of())
+        forecasts.flat[cells] += nonlinear.predict(
+            view, self.inputs, self.committees, cells + signal_days.start * width, self._fold_ends(environment)
+        )
+        return forecasts
+
+    def _fold_ends(self, environment: Environment) -> Indexes:
+        return environment.view.market.dates.searchsorted(np.array(self.fold_ends, "datetime64[D]"))
+
+    def _linear_forecast(self, environment: Environment, signal_days: range) -> Panel:
         view, rows = environment.view, slice(signal_days.start, signal_days.stop)
-        folds = np.array(self.fold_ends, "datetime64[D]").searchsorted(view.market.dates[rows], side="right")
-        linear, boosted = np.zeros((2, *view.members[rows].shape), np.float32)
+        folds = self._fold_ends(environment).searchsorted(signal_days, side="right")
+        linear = np.zeros(view.members[rows].shape, np.float32)
         slopes = (np.array(self.coefficients) * math.sqrt(12)).astype(np.float32)
         for feature, slope in zip(self.features, slopes.T, strict=True):
             if slope.any():
                 with view.engine.evaluate(rank_expression(feature.alpha)) as ranks:
                     term = (ranks[rows] - np.float32(0.5)) * slope[folds, None]
                 np.add(linear, term, out=linear, where=term == term)
-        if self.trees:
-            cells, width = np.flatnonzero(view.members[rows]), view.members.shape[1]
-            boosted.put(
-                cells,
-                trees.predict(view, self.tree_inputs, self.trees, cells + rows.start * width, folds[cells // width]),
-            )
-        return linear, boosted
+        return linear
 
     def trade(self, environment: Environment, days: range) -> Execution:
         """Trade the model from an empty book through those days."""

@@ -116,7 +116,7 @@ class Regression:
     def gain(self, candidate: Signal, without: int | None = None) -> float:
         """The t-statistic of what a signal says about the model's out-of-fold errors, beyond what the others say.
 
-        `without` is the place of a signal to leave out of the model first. A signal's own place gives its own gain.
+        `without` is the place of a signal to leave out of the model first.
         """
         products, with_label, variance = (
             self._products(candidate),
@@ -131,10 +131,23 @@ class Regression:
             explained = explained - explained[without] * own_part
             errors = errors + coefficients[:, without, None] * (self._gram @ own_part)
             coefficients = coefficients - coefficients[:, without, None] * own_part
-        own = variance - float(explained @ total)
+        sums = with_label - (products * coefficients).sum(axis=1) - errors @ explained
+        return self._gain_from(sums, variance - float(explained @ total), variance)
+
+    @cached_property
+    def own_gains(self) -> Matrix:
+        """Each signal's `gain` to the model without it, worked out for all at once."""
+        (coefficients, errors), diagonal = self._out_of_fold, self.inverse.diagonal()
+        own_parts, size = self.inverse / diagonal, len(self.signals)
+        spread = (self._gram.reshape(len(errors) * size, size) @ own_parts).reshape(self._gram.shape)
+        sums = errors @ own_parts + coefficients * np.einsum("bij,ij->bj", spread, own_parts)
+        parts = zip(sums.T, 1 / diagonal - _TINY_PENALTY, self.covariance.diagonal(), strict=True)
+        return np.array([self._gain_from(*part) for part in parts])
+
+    def _gain_from(self, sums: Matrix, own: float, variance: float) -> float:
+        """The gain, from each block's sum of errors times the part of a signal that is its own."""
         if own <= 1e-6:
             return 0.0
-        sums = with_label - (products * coefficients).sum(axis=1) - errors @ explained
         # A few blocks can agree by chance, so their variance counts for no less than that of independent stocks.
         rows = len(self.sample) / max(1.0, _OVERLAP_SHARE * self.sample.overlap)
         least = own * self.variance(self._label) * (RANK_SCALE / LABEL_SCALE) ** 2 / rows

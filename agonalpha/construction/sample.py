@@ -74,10 +74,6 @@ class Sample:
     def __len__(self) -> int:
         return len(self.cells)
 
-    def training_rows(self, fold: int) -> Mask:
-        """The rows that a fold's model may learn from."""
-        return np.repeat(self.training[fold], np.diff(self.bounds))
-
     def as_panel(self, codes: Codes) -> Panel:
         """A value for each row, laid out as signal days by stocks, with 0 elsewhere."""
         panel = np.zeros(self.present.shape, np.float32)

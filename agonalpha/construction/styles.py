@@ -5,13 +5,10 @@ from prices always leans on such traits, so this is the risk that it would other
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sim_adapters.fastexpr import fields_of, parse
 from sim_adapters.local.universe_view import UniverseView
 from sim_adapters.market.contents import Panel
-
-Matrix = NDArray[np.float64]
 
 STYLES = {
     "week's return": "close / ts_delay(close, 5)",

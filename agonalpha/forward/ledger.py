@@ -47,8 +47,8 @@ class Ensemble(FrozenModel):
 
     weights: dict[str, float] = Field(default_factory=dict)
     """Each signal's signed share, by name."""
-    tree_share: float = 0.0
-    """The share of the forecast that comes from boosted trees on them."""
+    nonlinear_share: float = 0.0
+    """The share of the forecast that comes from nonlinear models on them."""
     by: str = "code"
     """Who chose it: code, or the language model of that name."""
     reason: str = ""

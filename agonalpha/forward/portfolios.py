@@ -38,9 +38,10 @@ class _PortfolioStrategy:
         self._block: tuple[Library, Ensemble, range, Panel] | None = None
 
     def screen(self, library: Library) -> Ensemble:
-        """Every signal that has a weight. Trees read the others too."""
-        share = library.model.tree_share if library.model else 0.0
-        return Ensemble(weights={it.name: it.weight for it in library.features if it.weight or share}, tree_share=share)
+        """Every signal that has a weight. Nonlinear models read the others too."""
+        share = library.model.share_of() if library.model else 0.0
+        weights = {it.name: it.weight for it in library.features if it.weight or share}
+        return Ensemble(weights=weights, nonlinear_share=share)
 
     def _select(
         self, basis: Basis[Any], library: Library, candidates: Candidates
@@ -108,9 +109,9 @@ class BlendStrategy(_PortfolioStrategy):
     def _signals(self, library: Library, ensemble: Ensemble, days: range) -> Panel:
         model = library.model
         assert model
-        if ensemble.by != "code":  # The trees read every signal, so a screener's choice is traded without them.
+        if ensemble.by != "code":  # Nonlinear models read every signal, so a screener's choice does without them.
             weights = tuple(ensemble.weights.get(feature.name, 0.0) for feature in model.features)
-            model = model.model_copy(update={"fold_ends": (), "coefficients": (weights,), "trees": (), "tree_share": 0})
+            model = model.model_copy(update={"fold_ends": (), "coefficients": (weights,), "committees": ()})
         return model.forecast(self._environment, days)
 
 

@@ -156,7 +156,7 @@ class RunPortfolio:
     def shrink(self) -> Changes:
         """Evict the weakest members that a lowered capacity has no room for."""
         changes = []
-        while len(gains := self.selection.member_gains) > self._rules.capacity:
+        while len(gains := self.selection.member_gains) > self.selection.capacity:
             changes.append(self.selection.evict(min(gains, key=gains.__getitem__), "the capacity was lowered"))
         return self._apply(changes)
 

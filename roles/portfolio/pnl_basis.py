@@ -46,6 +46,8 @@ class NormalisedPnl(NamedTuple):
 class PnlFit:
     """The mean-variance solution for a set of members, in units of t-statistics."""
 
+    capacity = 30
+
     def __init__(self, members: Sequence[NormalisedPnl], days: int) -> None:
         self.members, self._days = list(members), days
         self._vectors = self._stacked(members)

@@ -36,15 +36,16 @@ class PortfolioRules(FrozenModel):
 
     model_config = pydantic.ConfigDict(extra="forbid")
 
-    capacity: int = pydantic.Field(default=30, ge=1, le=200)
+    capacity: int | None = pydantic.Field(default=None, ge=1, le=200)
+    """The most members. None leaves it to how they are combined."""
     max_correlation: float = pydantic.Field(default=0.8, gt=0, le=0.99)
     """Above this, a newcomer conflicts with a member."""
     combine: Literal["signals", "pnl"] | None = added_field(None)
     """Whether alphas are combined stock by stock, or as PnL series. None is the former wherever it is possible."""
     classics: bool = added_field(True)
     """Whether the model starts from the built-in library of classic features."""
-    trees: bool = added_field(True)
-    """Whether boosted trees may join the linear blend, if cross-validation favours them."""
+    nonlinear: bool = added_field(True)
+    """Whether a neural network and boosted trees may join the linear blend, if cross-validation favours them."""
     long_only: bool = added_field(False)
 
 
@@ -78,6 +79,9 @@ def window_of(part: Expr) -> int | None:
 
 class Fit(Protocol[T]):
     """The best combination of some members. `T` is what an alpha is measured by."""
+
+    capacity: int
+    """How many members such a combination can make use of."""
 
     @property
     def gains(self) -> Series:
@@ -117,6 +121,10 @@ class Portfolio(Generic[T]):
         return list(self._members)
 
     @property
+    def capacity(self) -> int:
+        return self._rules.capacity or self.fit.capacity
+
+    @property
     def member_gains(self) -> dict[str, float]:
         """Each member's gain among the others."""
         return dict(zip(self._members, self.fit.gains.tolist(), strict=True))
@@ -136,7 +144,7 @@ class Portfolio(Generic[T]):
         if len(conflicts):
             place = int(conflicts[0])
             why = f"it correlates {alike[place]:.2f} with"
-        elif len(self._members) < self._rules.capacity:
+        elif len(self._members) < self.capacity:
             return Change("admit", name, f"it has a gain of {gain:.2f}, and its bar is {bar:.2f}", gain**2), None
         else:
             place, why = int(fit.gains.argmin()), "the portfolio is full, and its weakest member is"

@@ -56,7 +56,7 @@ def test_no_fold_learns_from_a_label_that_reaches_into_it():
     sample = basis(environment(panels(), cost_bps=40)).sample
     assert sample.horizon == 23
     for fold, (start, stop) in enumerate(zip(sample.fold_days, sample.fold_days[1:], strict=False)):
-        days = sample.day_of_row[sample.training_rows(fold)]
+        days = sample.day_of_row[np.repeat(sample.training[fold], np.diff(sample.bounds))]
         assert len(days) > len(sample) / 2
         assert not ((days + sample.horizon > start) & (days < stop + sample.horizon)).any()
 

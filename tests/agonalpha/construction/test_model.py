@@ -95,17 +95,17 @@ def test_dearer_trades_and_weaker_evidence_both_slow_the_book(source):
 
 
 @pytest.mark.parametrize("linear", [True, False])
-def test_trees_are_used_only_if_they_add_and_no_later_day_changes_a_trade(linear, monkeypatch):
+def test_nonlinear_models_are_used_only_if_they_add_and_no_later_day_changes_a_trade(linear, monkeypatch):
     monkeypatch.setattr(fitting, "LEAST_ROWS", 0)
     source = panels(edge=lambda x: 0.0015 * x["a"] + (0 if linear else 0.003) * (np.abs(x["b"]) - 0.8))
     made = basis(environment(source, days=600, cost_bps=1), known=["b"])
     model = FittedModel.model_validate_json(fit_model(made.sample, blend(made, "rank(a)")).model_dump_json())
-    assert bool(model.trees) == (model.tree_share > 0.3) == (not linear)
+    assert bool(model.committees) == (model.share_of() > 0.3) == (not linear)
     whole = model.trade(environment(source, cost_bps=1), ALL_DAYS)
     cut = model.trade(environment(source, days=700, cost_bps=1), range(FIRST, 700))
     assert np.array_equal(whole.weights[: 700 - FIRST], cut.weights)
     if not linear:
-        without = model.model_copy(update={"trees": (), "tree_share": 0}).trade(environment(source), ALL_DAYS)
+        without = model.model_copy(update={"committees": ()}).trade(environment(source), ALL_DAYS)
         assert sharpe(whole.profit[-200:]) > sharpe(without.profit[-200:]) + 2
 
 
