@@ -15,8 +15,9 @@ from sim_adapters.fastexpr import parse
 from sim_adapters.local.engine import Engine
 from sim_adapters.local.engine.kernels.launch import read_only
 from sim_adapters.local.engine.simd.jit import kernel
-from sim_adapters.local.engine.simd.lanes import WIDTH, bits, count_true, doubles, ints, lesser, sqrt, valid, where
+from sim_adapters.local.engine.simd.lanes import WIDTH, bits, count_true, ints, lesser, sqrt, valid, where
 from sim_adapters.local.engine.simd.pointers import get, load, put, row, store
+from sim_adapters.local.engine.simd.sums import add_to, empty_sum, sum_of
 from sim_adapters.local.limits import DORMANT, NO_BUYING, NO_SELLING, REOPENED, Restrictions, find_restrictions
 from sim_adapters.local.weights import Doubles, Floats
 from sim_adapters.market import Market
@@ -123,7 +124,7 @@ class Exchange:
         unknown = np.full((2, len(position)), np.nan, np.float32)
         weights = np.array([orders[0] if orders and orders[0] is not None else unknown[0]], np.float32)
         market = read_only(unknown), self.restrictions[day : day + 1], _NO_PANEL
-        _fill(weights, *market, 1, np.float32(0), False, _state(len(position), position), _sums(1))
+        _fill(weights, *market, 1, np.float32(0), False, _state(len(position), position), np.zeros((1, _SUMS)))
         held: Floats = weights[0]
         for order in orders[1:]:
             if order is not None:
@@ -154,7 +155,7 @@ class Book:
         self._illiquidity = exchange.illiquidity if costs and costs.capital else _NO_PANEL
         self._stocks = exchange.returns.shape[1]
         self._state = _state(self._stocks, 0 if position is None else position)
-        self._sums, self._done = _sums(len(days)), 0
+        self._sums, self._done = np.zeros((len(days), _SUMS)), 0
 
     @property
     def position(self) -> Floats:
@@ -174,7 +175,7 @@ class Book:
 
     def close(self, weights: Panel = _NO_PANEL, unscored: int = 0) -> Execution:
         """The execution of all the days but the first `unscored`."""
-        sums, model = np.einsum("dsl->sd", self._sums[unscored:]), self._costs
+        sums, model = self._sums[unscored:].T.copy(), self._costs
         return Execution(
             dates=self._exchange.market.dates[self._days.start + unscored : self._days.stop],
             weights=weights[unscored:],
@@ -194,11 +195,6 @@ def _state(stocks: int, position: ArrayLike) -> Panel:
     state = np.zeros((2, stocks + -stocks % WIDTH), np.float32)
     state[:, :stocks] = position
     return state
-
-
-def _sums(days: int) -> Doubles:
-    """Room for each day's sums, whose lanes are yet to be added together."""
-    return np.zeros((days, _SUMS, WIDTH))
 
 
 @kernel
@@ -221,7 +217,7 @@ def _fill(
             for j in range(stocks):
                 held[j] = 0
             continue
-        profit = traded = turnover = borrowed = impact = doubles(0)
+        profit = traded = turnover = borrowed = impact = empty_sum()
         longs = shorts = one_sided = 0
         for j in range(0, stocks, WIDTH):
             target, have = load(held, j, stocks), get(position, j)
@@ -231,9 +227,8 @@ def _fill(
             one_sided |= bits((buys | sells) & (may_buy ^ may_sell))
             weight = where(sells & may_sell, target + band, where(buys & may_buy, target - band, have))
             order, earned = abs(weight - have), weight * where(valid(gain), gain, 0)
-            traded += doubles(order)
-            turnover += doubles(where(order > 0, abs(weight - get(before, j)), 0))
-            profit += doubles(earned)
+            traded, profit = add_to(traded, order), add_to(profit, earned)
+            turnover = add_to(turnover, where(order > 0, abs(weight - get(before, j)), 0))
             put(before, j, weight)
             put(position, j, weight + earned)
             # A stock that has long had no close is taken for delisted. It stays in the position, in case it returns.
@@ -242,12 +237,10 @@ def _fill(
             longs += count_true(weight > 0)
             shorts += count_true(weight < 0)
             if borrows:
-                borrowed -= doubles(lesser(weight, 0))
+                borrowed = add_to(borrowed, -lesser(weight, 0))
             if len(illiquidity):
-                impact += doubles(where(order > 0, order * sqrt(order) * load(row(illiquidity, day - 1), j, stocks), 0))
-        put(entry, _PROFIT * WIDTH, profit)
-        put(entry, _TRADED * WIDTH, traded)
-        put(entry, _TURNOVER * WIDTH, turnover)
-        put(entry, _BORROWED * WIDTH, borrowed)
-        put(entry, _IMPACT * WIDTH, impact)
-        entry[_LONGS * WIDTH], entry[_SHORTS * WIDTH], entry[_ONE_SIDED * WIDTH] = longs, shorts, one_sided
+                moved = order * sqrt(order) * load(row(illiquidity, day - 1), j, stocks)
+                impact = add_to(impact, where(order > 0, moved, 0))
+        entry[_PROFIT], entry[_TRADED], entry[_TURNOVER] = sum_of(profit), sum_of(traded), sum_of(turnover)
+        entry[_BORROWED], entry[_IMPACT] = sum_of(borrowed), sum_of(impact)
+        entry[_LONGS], entry[_SHORTS], entry[_ONE_SIDED] = longs, shorts, one_sided

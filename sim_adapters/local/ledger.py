@@ -6,8 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sim_adapters.local.engine import auto_vectorised
 from sim_adapters.local.engine.kernels.launch import read_only
+from sim_adapters.local.engine.simd.jit import inlined, kernel
+from sim_adapters.local.engine.simd.lanes import WIDTH, Lanes, count_true, ints, valid, where
+from sim_adapters.local.engine.simd.pointers import Pointer, load, row
+from sim_adapters.local.engine.simd.sums import add_to, empty_sum, sum_of
 from sim_adapters.local.execution import Book, Execution
 from sim_adapters.local.universe_view import UniverseView
 from sim_adapters.local.weights import LIQUID, PROFILE_COLUMNS, Doubles, Tiers
@@ -18,7 +21,6 @@ from sim_adapters.scoring.costs import CostModel
 
 _SUM_NOISE = 2.0**-14
 """Weights this close to their mean, as a share of their size, differ from it by rounding alone."""
-_ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,26 +81,28 @@ def _one_ahead(weigh: Callable[[slice], Panel], parts: Sequence[slice]) -> Itera
         yield pending.result()
 
 
-@auto_vectorised
+@inlined
+def _is_liquid(values: Pointer, tier: Pointer, j: int, stocks: int) -> Lanes:
+    return (ints(load(tier, j, stocks)) == LIQUID) & valid(load(values, j, stocks))
+
+
+@kernel
 def _trade_sub_universe(
     weights: Panel, signal: Panel, tiers: Tiers, returns: Panel, start: int, lag: int, profits: Doubles
 ) -> None:
     """The profit of the same weights on the most liquid stocks alone, less their mean and scaled to the book."""
-    for row in range(max(0, lag - start), len(weights)):
-        held, gains = weights[row], returns[start + row]
-        values, tier = signal[start + row - lag], tiers[start + row - lag]
-        total, size, count = _ZERO, _ZERO, _ZERO
-        for j in range(len(held)):
-            inside = _ONE if (tier[j] == LIQUID) & (values[j] == values[j]) else _ZERO
-            total += held[j] * inside
-            size += abs(held[j]) * inside
-            count += inside
-        if size > 0:
-            mean, profit, gross = total / count, _ZERO, _ZERO
-            for j in range(len(held)):
-                inside = _ONE if (tier[j] == LIQUID) & (values[j] == values[j]) else _ZERO
-                weight = (held[j] - mean) * inside
-                profit += weight * (gains[j] if gains[j] == gains[j] else _ZERO)
-                gross += abs(weight)
-            if gross > _SUM_NOISE * size:
-                profits[row] = profit / gross
+    stocks = weights.shape[1]
+    for t in range(max(0, lag - start), len(weights)):
+        held, values, tier = row(weights, t), row(signal, start + t - lag), row(tiers, start + t - lag)
+        total, size, count = empty_sum(), empty_sum(), 0
+        for j in range(0, stocks, WIDTH):
+            inside = _is_liquid(values, tier, j, stocks)
+            weight = where(inside, load(held, j, stocks), 0)
+            total, size, count = add_to(total, weight), add_to(size, abs(weight)), count + count_true(inside)
+        mean, profit, gross = sum_of(total) / max(count, 1), empty_sum(), empty_sum()
+        for j in range(0, stocks, WIDTH):
+            weight = where(_is_liquid(values, tier, j, stocks), load(held, j, stocks) - mean, 0)
+            gain = load(row(returns, start + t), j, stocks)
+            profit, gross = add_to(profit, weight * where(valid(gain), gain, 0)), add_to(gross, abs(weight))
+        if sum_of(gross) > _SUM_NOISE * sum_of(size):
+            profits[t] = sum_of(profit) / sum_of(gross)

@@ -6,22 +6,22 @@ Every step treats long and short alike, so the negated signal gives exactly the 
 import numpy as np
 from numpy.typing import NDArray
 
-from sim_adapters.local.engine import auto_vectorised
-from sim_adapters.local.engine.simd.jit import inlined, kernel
+from sim_adapters.local.engine.simd.jit import kernel, subroutine
 from sim_adapters.local.engine.simd.lanes import (
     WIDTH,
-    Lanes,
     count_true,
     doubles,
     greater,
     greatest,
     ints,
+    lesser,
     reinterpret,
     singles,
     valid,
     where,
 )
-from sim_adapters.local.engine.simd.pointers import Pointer, load, put, row, store
+from sim_adapters.local.engine.simd.pointers import Pointer, load, row, store
+from sim_adapters.local.engine.simd.sums import add_to, empty_sum, sum_of
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -41,7 +41,6 @@ _DAY_NOISE = 2.0**-20
 """The same for the mean distance of a whole day's values."""
 _COPIES = 4
 """Neighbouring stocks add to different copies of a group's sum, so that no addition waits for the one before."""
-_ZERO = np.float32(0)
 
 
 def fill_targets(
@@ -58,12 +57,12 @@ def fill_targets(
     """Fill each row of `weights` and `profile` from a day's signal, times `sign`, beginning with the day `first`."""
     stocks, early = signal.shape[1], max(0, -first)
     sums = np.empty((max(groups, 0) + 2) * _COPIES, np.complex128)
-    scratch = np.empty(stocks, np.uint32), sums, np.empty(stocks * (groups > 0)), np.empty(WIDTH)
+    scratch = np.empty(stocks, np.uint32), sums, np.empty(stocks * (groups > 0))
     weights[:early] = 0
     _weigh(signal, tiers, labels, groups, cap, first + early, float(sign), *scratch, weights[early:], profile[early:])
 
 
-@auto_vectorised
+@kernel
 def _weigh(
     signal: Floats,
     tiers: Tiers,
@@ -75,49 +74,33 @@ def _weigh(
     slots: NDArray[np.uint32],
     sums: NDArray[np.complex128],
     centres: Doubles,
-    spare: Doubles,
     targets: Floats,
     profile: Doubles,
 ) -> None:
+    stocks = targets.shape[1]
     for t in range(len(targets)):
-        values, tier, weights = signal[first + t], tiers[first + t], targets[t]
-        mean, size, count = _means(values, tier, spare)
+        values, tier, weights = row(signal, first + t), row(tiers, first + t), row(targets, t)
+        mean, size, count = _means(values, tier, stocks)
         unit, noise = sign / size if size > 0 else 0.0, 0.0 if groups == RAW else 1.0
         if groups > 0:
-            _group_means(values, tier, labels[first + t], slots, sums, centres)
-        gross, largest = _distances(values, tier, centres, mean * noise, unit, noise * _VALUE_NOISE, weights, spare)
-        largest = _scale(weights, gross if gross > noise * _DAY_NOISE * count else 0.0, largest, cap)
-        net, squares = _ZERO, _ZERO
-        for j in range(len(weights)):
-            net += weights[j]
-            squares += weights[j] * weights[j]
-        profile[t, LARGEST], profile[t, NET], profile[t, SQUARES] = largest, net, squares
+            _group_means(signal[first + t], tiers[first + t], labels[first + t], slots, sums, centres)
+        gross, largest = _distances(values, tier, stocks, centres, mean * noise, unit, noise * _VALUE_NOISE, weights)
+        _scale(weights, stocks, gross if gross > noise * _DAY_NOISE * count else 0.0, largest, cap, row(profile, t))
 
 
-@inlined
-def _total(sums: Lanes, spare: Pointer) -> float:
-    put(spare, 0, sums)
-    total = 0.0
-    for lane in range(WIDTH):
-        total += spare[lane]
-    return total
-
-
-@kernel
-def _means(values: Floats, tier: Tiers, spare: Doubles) -> tuple[float, float, int]:
+@subroutine
+def _means(values: Pointer, tier: Pointer, stocks: int) -> tuple[float, float, int]:
     """The mean of the members' values, the mean of their sizes, and their number."""
-    stocks, total, size, count = len(values), doubles(0), doubles(0), 0
+    total, size, count = empty_sum(), empty_sum(), 0
     for j in range(0, stocks, WIDTH):
-        value = load(row(values, 0), j, stocks)
-        counted = valid(value) & (ints(load(row(tier, 0), j, stocks)) != 0)
+        value = load(values, j, stocks)
+        counted = valid(value) & (ints(load(tier, j, stocks)) != 0)
         value = doubles(where(counted, value, 0))
-        total += value
-        size += abs(value)
-        count += count_true(counted)
-    return _total(total, row(spare, 0)) / max(count, 1), _total(size, row(spare, 0)) / max(count, 1), count
+        total, size, count = add_to(total, value), add_to(size, abs(value)), count + count_true(counted)
+    return sum_of(total) / max(count, 1), sum_of(size) / max(count, 1), count
 
 
-@auto_vectorised
+@subroutine
 def _group_means(
     values: Floats,
     tier: Tiers,
@@ -142,52 +125,60 @@ def _group_means(
         centres[j] = sums[slots[j]].real
 
 
-@kernel
+@subroutine
 def _distances(
-    values: Floats, tier: Tiers, centres: Doubles, centre: float, unit: float, floor: float, out: Floats, spare: Doubles
+    values: Pointer,
+    tier: Pointer,
+    stocks: int,
+    centres: Doubles,
+    centre: float,
+    unit: float,
+    floor: float,
+    out: Pointer,
 ) -> tuple[float, float]:
     """Write the members' distances from their `centres` or, without any, from `centre`, in units and if over `floor`.
 
     Gives their absolute sum and the largest.
     """
-    stocks, gross, top = len(values), doubles(0), singles(0)
+    gross, top = empty_sum(), singles(0)
     for j in range(0, stocks, WIDTH):
         origin = load(row(centres, 0), j, stocks) if len(centres) else doubles(centre)
-        distance = singles((doubles(load(row(values, 0), j, stocks)) - origin) * unit)
-        distance = where((abs(distance) > floor) & (ints(load(row(tier, 0), j, stocks)) != 0), distance, 0)
-        store(row(out, 0), j, stocks, distance)
-        gross += doubles(abs(distance))
-        top = greater(abs(distance), top)
-    return _total(gross, row(spare, 0)), float(np.int32(greatest(reinterpret(top))).view(np.float32))
+        distance = singles((doubles(load(values, j, stocks)) - origin) * unit)
+        distance = where((abs(distance) > floor) & (ints(load(tier, j, stocks)) != 0), distance, 0)
+        store(out, j, stocks, distance)
+        gross, top = add_to(gross, abs(distance)), greater(abs(distance), top)
+    return sum_of(gross), float(np.int32(greatest(reinterpret(top))).view(np.float32))
 
 
-@auto_vectorised
-def _scale(weights: Floats, gross: float, largest: float, cap: float) -> float:
-    """Scale to a book of 1 with no weight above `cap`, and give the largest. Too few stocks get equal weights."""
-    if gross == 0:
-        weights[:] = 0
-        return 0.0
-    if cap > 0 and largest > cap * gross:
-        largest, gross = _water_level(weights, gross, cap)
-        for j in range(len(weights)):
-            weights[j] = min(max(np.float64(weights[j]), -largest), largest) * (1 / gross)
-    else:
-        factor = np.float32(1 / gross)
-        for j in range(len(weights)):
-            weights[j] *= factor
-    return largest / gross
+@subroutine
+def _scale(weights: Pointer, stocks: int, gross: float, largest: float, cap: float, profile: Pointer) -> None:
+    """Scale to a book of 1 with no weight above `cap`, and write the profile. Too few stocks get equal weights."""
+    truncated = cap > 0 and gross > 0 and largest > cap * gross
+    if truncated:
+        largest, gross = _water_level(weights, stocks, gross, cap)
+    net, squares = empty_sum(), empty_sum()
+    for j in range(0, stocks, WIDTH):
+        weight = load(weights, j, stocks)
+        if truncated:
+            weight = singles(lesser(largest, greater(-largest, doubles(weight))) * (1 / gross))
+        else:
+            weight *= 1 / gross
+        weight = where(valid(weight), weight, 0) if gross > 0 else singles(0)
+        store(weights, j, stocks, weight)
+        net, squares = add_to(net, weight), add_to(squares, weight * weight)
+    profile[LARGEST], profile[NET], profile[SQUARES] = largest / gross if gross else 0.0, sum_of(net), sum_of(squares)
 
 
-@auto_vectorised
-def _water_level(weights: Floats, gross: float, cap: float) -> tuple[float, float]:
+@subroutine
+def _water_level(weights: Pointer, stocks: int, gross: float, cap: float) -> tuple[float, float]:
     """The size to clip at so that no stock is above `cap` of what is left, and the absolute sum after clipping."""
     level, clipped = cap * gross, 0
     while True:
-        above, below = 0, 0.0
-        for j in range(len(weights)):
-            size = np.float64(abs(weights[j]))
-            above += int(size >= level)
-            below += 0.0 if size >= level else size
+        above, rest = 0, empty_sum()
+        for j in range(0, stocks, WIDTH):
+            size = doubles(abs(load(weights, j, stocks)))
+            above, rest = above + count_true(size >= level), add_to(rest, where(size < level, size, 0))
+        below = sum_of(rest)
         if above <= clipped or below == 0 or above * cap >= 1:
             return level, below + above * level
         level, clipped = cap * below / (1 - above * cap), above

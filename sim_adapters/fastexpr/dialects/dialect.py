@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from sim_adapters.fastexpr.syntax import Spelling
 
@@ -29,7 +30,7 @@ class Function:
         return self.parameters.split(", ")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Dialect:
     """A notation for alphas. Whatever it does not define is read as FASTEXPR."""
 
@@ -55,4 +56,8 @@ class Dialect:
 
     def function(self, name: str) -> Function | None:
         """Look up a function, whatever its letter case."""
-        return next((function for own, function in self.functions.items() if own.lower() == name.lower()), None)
+        return self._by_lower_case.get(name.lower())
+
+    @cached_property
+    def _by_lower_case(self) -> dict[str, Function]:
+        return {name.lower(): function for name, function in self.functions.items()}

@@ -10,6 +10,7 @@ from sim_adapters.local.engine.simd import sorting
 from sim_adapters.local.engine.simd.jit import inlined, pasted
 from sim_adapters.local.engine.simd.lanes import (
     WIDTH,
+    WIDTH_BITS,
     Lanes,
     doubles,
     greater,
@@ -225,7 +226,7 @@ def _compare_all(statistic: int, values: Pointer, end: int, count: Lanes, keys: 
     for i in range(0, end, WIDTH):
         put(keys, i, sorting.sort_key(get(values, i)))
     for i in range(0, end, WIDTH):
-        twice = sorting.twice_position(get(keys, i), keys, end >> 3) - 1
+        twice = sorting.twice_position(get(keys, i), keys, end >> WIDTH_BITS) - 1
         put(values, i, from_position(statistic, singles(twice) + get(values, i) * 0, count))
 
 
@@ -244,11 +245,11 @@ def _ranks(values: Pointer, others: Pointer, end: int, work: Pointer, stride: in
     before, first, last = singles(math.nan), singles(0), singles(0)
     for i in range(0, used, WIDTH):  # each value gives way to the position of the first that equals it
         a = get(in_order, i)
-        before, first = a, greater(where(a == before, 0, singles(i >> 3)), first)
+        before, first = a, greater(where(a == before, 0, singles(i >> WIDTH_BITS)), first)
         put(in_order, i, first + a * 0)
     for i in range(used - WIDTH, -1, -WIDTH):
         a = get(in_order, i)
-        first, last = a, greater(where(a == first, last, 0), singles(i >> 3))
+        first, last = a, greater(where(a == first, last, 0), singles(i >> WIDTH_BITS))
         put(in_order, i, from_position(statistic, first + last, singles(count)))
         for cell in range(i, i + WIDTH):
             values[places[cell]] = in_order[cell]

@@ -15,6 +15,7 @@ from sim_adapters.local.engine.simd import maths
 from sim_adapters.local.engine.simd.jit import inlined, kernel, pasted
 from sim_adapters.local.engine.simd.lanes import (
     WIDTH,
+    WIDTH_BITS,
     Lanes,
     bits,
     copysign,
@@ -31,6 +32,7 @@ from sim_adapters.local.engine.simd.lanes import (
     where,
 )
 from sim_adapters.local.engine.simd.pointers import (
+    LINE,
     Pointer,
     address_of,
     as_doubles,
@@ -169,9 +171,9 @@ def _root(target: Pointer, xs: Pointer, ys: Pointer, spare: Pointer) -> None:
     """A power whose exponent is small and not whole, for which singles are precise enough. In two passes likewise."""
     for i in range(0, _CHUNK, WIDTH):
         rest, twos = maths.log_of_power(get(xs, i), get(ys, i))
-        put_state(spare, i >> 3, (where(get(xs, i) > 0, rest, math.nan), twos))
+        put_state(spare, i >> WIDTH_BITS, (where(get(xs, i) > 0, rest, math.nan), twos))
     for i in range(0, _CHUNK, WIDTH):
-        rest, twos = get_state(spare, i >> 3, (singles(0), ints(0)))
+        rest, twos = get_state(spare, i >> WIDTH_BITS, (singles(0), ints(0)))
         put(target, i, finite(where((get(xs, i) == 0) & (get(ys, i) > 0), 0, maths.exp_times(rest, twos))))
 
 
@@ -195,7 +197,8 @@ def _approximate(op: int, a: Lanes, b: Lanes) -> Lanes:
 
 @inlined
 def _fetch_ahead(chunk: Pointer) -> None:
-    for i in range(0, _CHUNK, 2 * WIDTH):
+    """Processors with AVX-512 foresee these reads by themselves, and prefetching only slows them."""
+    for i in range(0, _CHUNK if WIDTH < LINE else 0, LINE):
         prefetch(chunk, _AHEAD + i)
 
 

@@ -1,6 +1,6 @@
 """The loop that cross-sectional kernels share. A whole cross-section is a single group.
 
-It takes eight days at a time, with a day in each lane, and the stocks group by group in order of label. Sums run over a
+It takes WIDTH days at a time, with a day in each lane, and the stocks group by group in order of label. Sums run over a
 group's stocks one by one, so they are the same to the last bit however many empty columns lie between.
 
 A statistic is a function `compute(values, others, end, work, stride, numbers)`. `values[:end]` has lanes for each
@@ -23,6 +23,7 @@ from sim_adapters.local.engine.kernels.launch import (
 from sim_adapters.local.engine.simd.jit import inlined, kernel, pasted, subroutine
 from sim_adapters.local.engine.simd.lanes import (
     WIDTH,
+    WIDTH_BITS,
     Lanes,
     bits,
     finite,
@@ -50,7 +51,7 @@ from sim_adapters.local.engine.simd.sorting import WORK_ROWS
 # The first numbers of every such kernel are flags. FILLED: a group's one result goes even to members that have no x.
 GROUPED, PAIRED, FILLED, STATISTIC, CONSTANTS = range(5)
 
-_XS, _YS, _RESULTS, _VALUES, _OTHERS, _ENTRIES, _LINKS, _HEADS, _CHOSEN, _WORK = range(10)
+_XS, _YS, _RESULTS, _VALUES, _OTHERS, _PLACES, _DAYS, _LINKS, _HEADS, _CHOSEN, _WORK = range(11)
 """The rows of scratch."""
 _AHEAD = 16 * WIDTH
 
@@ -63,7 +64,7 @@ def label_limit(stocks: int) -> int:
 
 @inlined
 def load_square(panel: Panel, members: Members, t: int, j: int, square: Pointer) -> None:
-    """Copy the members' values among the eight stocks from j on the eight days from t, with a day in each lane."""
+    """Copy the members' values among the WIDTH stocks from j on the WIDTH days from t, with a day in each lane."""
     days, stocks = panel.shape
     for lane in range(WIDTH):
         day = min(t + lane, days - 1)
@@ -93,10 +94,10 @@ def _transpose_out(source: Pointer, t: int, out: Panel) -> None:
 
 
 @subroutine
-def _link(labels: Pointer, stocks: int, heads: Pointer, links: Pointer, entries: Pointer) -> int:
+def _link(labels: Pointer, stocks: int, heads: Pointer, links: Pointer, places: Pointer, days: Pointer) -> int:
     """Chain together the stocks that bear each label, and give the number of labels. The labels are blanked.
 
-    An entry is a stock's number above a bit for each day on which it bears the label.
+    An entry has the place of a stock's lanes, and a bit for each of the days on which it bears the label.
     """
     entry, count = 0, 0
     for stock in range(stocks - 1, -1, -1):
@@ -108,15 +109,16 @@ def _link(labels: Pointer, stocks: int, heads: Pointer, links: Pointer, entries:
             highest = greatest(left)
             bearing = left == highest
             entry, count = entry + 1, max(count, highest + 1)
-            entries[entry], links[entry], heads[highest] = stock << WIDTH | bits(bearing), heads[highest], entry
+            places[entry], days[entry] = stock * WIDTH, bits(bearing)
+            links[entry], heads[highest] = heads[highest], entry
             left, waiting = where(bearing, -1, left), waiting ^ bits(bearing)
     return count
 
 
 @inlined
-def _on_its_days(entry: int, a: Lanes) -> Lanes:
+def _on_its_days(days: int, a: Lanes) -> Lanes:
     """On other days all bits are set, which is a NaN, and which `&` can fill in later."""
-    return reinterpret(a) | (~ints(entry) << (31 - lane_numbers())) >> 31
+    return reinterpret(a) | (~ints(days) << (31 - lane_numbers())) >> 31
 
 
 @pasted
@@ -127,7 +129,7 @@ def each_group(compute: Any, operands: Operands) -> None:
     xs, ys, results, work = row(scratch, _XS), row(scratch, _YS), row(scratch, _RESULTS), row(scratch, _WORK)
     values, others = (row(scratch, _VALUES), row(scratch, _OTHERS)) if grouped else (xs, ys)
     heads, links = as_ints(row(scratch, _HEADS)), as_ints(row(scratch, _LINKS))
-    entries, chosen = as_ints(row(scratch, _ENTRIES)), as_ints(row(scratch, _CHOSEN))
+    places, days, chosen = as_ints(row(scratch, _PLACES)), as_ints(row(scratch, _DAYS)), as_ints(row(scratch, _CHOSEN))
     work[0] = 0
     for i in range(0, label_limit(stocks), WIDTH):
         put(heads, i, ints(0))
@@ -136,24 +138,25 @@ def each_group(compute: Any, operands: Operands) -> None:
         labels = 1
         if grouped:
             _transpose_in(g, members, t, results)
-            labels = _link(results, stocks, heads, links, entries)
+            labels = _link(results, stocks, heads, links, places, days)
         _transpose_in(x, members, t, xs)
         if paired:
             _transpose_in(y, members, t, ys)
         for label in range(labels):
             link, end = heads[label], 0 if grouped else stocks * WIDTH
             while link:
-                entry = chosen[end >> 3] = entries[link]
-                put(as_ints(values), end, _on_its_days(entry, get(xs, (entry >> WIDTH) * WIDTH)))
+                chosen[end >> WIDTH_BITS], place = link, places[link]
+                put(as_ints(values), end, _on_its_days(days[link], get(xs, place)))
                 if paired:
-                    put(others, end, get(ys, (entry >> WIDTH) * WIDTH))
+                    put(others, end, get(ys, place))
                 link, end = links[link], end + WIDTH
             heads[label] = 0
             if end:
                 compute(values, others, end, work, stride, row(numbers, 0))
             for i in range(0, end if grouped else 0, WIDTH):
-                result = offset(as_ints(results), (chosen[i >> 3] >> WIDTH) * WIDTH)
-                put(result, 0, get(result, 0) & _on_its_days(chosen[i >> 3], get(values, i)))
+                link = chosen[i >> WIDTH_BITS]
+                result = offset(as_ints(results), places[link])
+                put(result, 0, get(result, 0) & _on_its_days(days[link], get(values, i)))
         _transpose_out(results if grouped else xs, t, out)
 
 

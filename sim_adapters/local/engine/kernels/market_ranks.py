@@ -1,6 +1,6 @@
 """Ranks across the whole market, which most alphas take, by a quicker way than the one that groups need.
 
-Each value becomes a 32-bit key: a rough image of the value, in the same order, above the stock's number. Eight days'
+Each value becomes a 32-bit key: a rough image of the value, in the same order, above the stock's number. WIDTH days'
 keys are sorted at once. A stock's place in its day's list is then its position, except among the few neighbours whose
 images are equal, and only their values are compared. The results are those of `cross_section.ranks`, bit for bit.
 """
@@ -13,6 +13,7 @@ from sim_adapters.local.engine.kernels.launch import KernelArgs, Members, Panel,
 from sim_adapters.local.engine.simd.jit import inlined, kernel, subroutine
 from sim_adapters.local.engine.simd.lanes import (
     WIDTH,
+    WIDTH_BITS,
     Lanes,
     bits,
     copysign,
@@ -28,7 +29,18 @@ from sim_adapters.local.engine.simd.lanes import (
     where,
 )
 from sim_adapters.local.engine.simd.networks import sort, sort_8
-from sim_adapters.local.engine.simd.pointers import Pointer, as_ints, get, offset, prefetch, put, row, store, transpose
+from sim_adapters.local.engine.simd.pointers import (
+    LINE,
+    Pointer,
+    as_ints,
+    get,
+    offset,
+    prefetch,
+    put,
+    row,
+    store,
+    transpose,
+)
 
 _GAP = 2**31 - 1
 """The key of a missing value, which sorts last."""
@@ -44,7 +56,7 @@ def _centre_and_scale(x: Panel, members: Members, t: int, sample: Pointer) -> tu
     days, stocks = x.shape
     for lane in range(WIDTH):
         day, j, value = min(t + lane, days - 1), 0, x.dtype.type(0)
-        for i in range(WIDTH):
+        for i in range(8):
             j = max(j, i * stocks >> 3)
             while j < stocks and (math.isnan(x[day, j]) or (len(members) and not members[day, j])):
                 j += 1
@@ -61,7 +73,7 @@ def _centre_and_scale(x: Panel, members: Members, t: int, sample: Pointer) -> tu
 def _make_keys(
     x: Panel, members: Members, t: int, keys: Pointer, square: Pointer, index_bits: int
 ) -> tuple[int, Lanes]:
-    """Write the keys of the stocks that have a value on any of eight days. Give where they end, and each day's count.
+    """Write the keys of the stocks that have a value on any of WIDTH days. Give where they end, and each day's count.
 
     The image is d / (|d| + scale) for the distance d from the centre, which spreads most distributions evenly enough.
     """
@@ -84,7 +96,7 @@ def _split_by_day(keys: Pointer, end: int, lists: Pointer, stride: int) -> None:
         square = offset(keys, i)
         transpose(square, square)
         for lane in range(WIDTH):
-            put(lists, lane * stride + (i >> 3), get(square, lane * WIDTH))
+            put(lists, lane * stride + (i >> WIDTH_BITS), get(square, lane * WIDTH))
 
 
 @inlined
@@ -102,7 +114,7 @@ def _settle_ties(keys: Pointer, count: int, index_mask: int, xs: Pointer, positi
             break
         while start + size < count and (own[size] ^ own[0]) & ~index_mask == 0:
             size += 1
-        budget -= WIDTH + 2 * size
+        budget -= 8 + 2 * size
         if budget < 0:
             return False
         if size == 2:  # by far the commonest
@@ -126,7 +138,7 @@ def _compare_run(
     twice = 0
     for i in range(size):
         if i == 0 or run[i] != run[i - 1]:
-            twice, budget = base - 1, budget - (size >> 3)
+            twice, budget = base - 1, budget - (size >> WIDTH_BITS)
             if budget < 0:
                 break
             for j in range(0, size, WIDTH):
@@ -151,12 +163,12 @@ def _rank_days(x: Panel, members: Members, out: Panel, scratch: Scratch, statist
         _split_by_day(keys, end, lists, stride)
         for day in range(t, min(days, t + WIDTH)):
             in_order, count = offset(lists, (day - t) * stride), counts[day - t]
-            for i in range(0, count - 2 * WIDTH, 2 * WIDTH):
+            for i in range(0, count - LINE, LINE):
                 prefetch(row(x, day + WIDTH), i)
                 prefetch(row(out, day), i)
-                for k in range(2 * WIDTH):
+                for k in range(LINE):
                     positions[in_order[i + k] & index_mask] = 2 * (i + k)
-            for i in range(max(0, count - 2 * WIDTH), count):
+            for i in range(max(0, count - LINE), count):
                 positions[in_order[i] & index_mask] = 2 * i
             if not _settle_ties(in_order, count, index_mask, row(x, day), positions, spare):
                 return day
@@ -170,8 +182,8 @@ def _rank_days(x: Panel, members: Members, out: Panel, scratch: Scratch, statist
 def ranks(args: KernelArgs) -> None:
     """Compute a `RankOp` other than the median across all the stocks. Numbers are as for `cross_section.ranks`."""
     (x,), members, out = args.inputs, args.members, args.out
-    index_bits = max(3, (out.shape[1] - 1).bit_length())
-    scratch = aligned(_SPARE + 1, (WIDTH << index_bits) + 18 * WIDTH)
+    index_bits = max(WIDTH_BITS, (out.shape[1] - 1).bit_length())
+    scratch = aligned(_SPARE + 1, (WIDTH << index_bits) + (2 * WIDTH + 2) * WIDTH)
     (day, last), aside = args.portion(len(out), WIDTH), _DAYS_ASIDE
     while day < last:
         rest = slice(day, last)

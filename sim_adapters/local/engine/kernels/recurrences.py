@@ -5,7 +5,7 @@ from enum import IntEnum, auto
 
 from sim_adapters.local.engine.kernels.launch import Operands, down_columns
 from sim_adapters.local.engine.simd.jit import inlined, kernel
-from sim_adapters.local.engine.simd.lanes import WIDTH, Lanes, copysign, finite, singles, valid, where
+from sim_adapters.local.engine.simd.lanes import WIDTH, WIDTH_BITS, Lanes, copysign, finite, singles, valid, where
 from sim_adapters.local.engine.simd.pointers import Pointer, get, prefetch, put, row
 
 _STATE = 4
@@ -76,7 +76,7 @@ def _carry(operands: Operands) -> None:
             prefetch(row(y, t), j + _AHEAD)
             prefetch(row(out, t), j + _AHEAD)
             a, b, c = get(row(x, t), j), get(row(y, t), j), get(row(z, t), j)
-            result = _advance(rule, row(scratch, (own >> 3) * _STATE), a, b, c, singles(t), window)
+            result = _advance(rule, row(scratch, (own >> WIDTH_BITS) * _STATE), a, b, c, singles(t), window)
             put(row(out, t), j, finite(result))
 
 

@@ -1,6 +1,6 @@
 """Window statistics that must look at every day of the window: ranks, percentiles and the like.
 
-Eight stocks' histories are copied side by side into scratch, where a window lies in the first-level cache.
+WIDTH stocks' histories are copied side by side into scratch, where a window lies in the first-level cache.
 A statistic is `measure(history, work, start, t, count, y, z, numbers)`. The window is the days from `start` to `t` and
 has `count` values; `work` is further scratch, kept from one day to the next; y and z are today's other inputs.
 """

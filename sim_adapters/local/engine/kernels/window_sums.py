@@ -67,7 +67,7 @@ def _block(
     ends: Pointer,
     params: Parameters,
 ) -> None:
-    """Eight stocks' results for the `size` days of a block, whose windows reach back to the day `oldest`."""
+    """WIDTH stocks' results for the `size` days of a block, whose windows reach back to the day `oldest`."""
     state = empty
     for day in range(-1, oldest - 1, -1):
         prefetch(xs, day * stocks + AHEAD)

@@ -1,8 +1,8 @@
-"""Lanes: eight numbers that a kernel treats as one.
+"""Lanes: WIDTH numbers that a kernel treats as one. No result may depend on WIDTH, which differs between processors.
 
 Numba vectorises a loop only when it can prove that safe, which fails for most of what an operator does. This Numba type
 is an LLVM vector, so code that uses it is SIMD by construction, in whatever instructions the machine has. Arithmetic
-and comparisons work as on NumPy arrays, a scalar stands for eight copies of itself, and lanes of different types
+and comparisons work as on NumPy arrays, a scalar stands for a copy in each lane, and lanes of different types
 meet only through a conversion. The functions here exist only inside kernels.
 """
 
@@ -13,10 +13,13 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from sim_adapters.local.engine.simd.jit import LazyModule, compiler, declarations
+from sim_adapters.local.engine.simd.machine_code import processor_features
 
 ir, types, cgutils = LazyModule("llvmlite.ir"), LazyModule("numba.core.types"), LazyModule("numba.core.cgutils")
 
-WIDTH = 8
+WIDTH_BITS = 4 if "+avx512vl" in processor_features() else 3
+WIDTH = 1 << WIDTH_BITS
+"""As many singles as a register holds: 16 with AVX-512, and otherwise 8."""
 
 Lanes: TypeAlias = Any
 Builder: TypeAlias = Any
@@ -196,7 +199,7 @@ def reinterpret(code: Builder, a: Any) -> Any:
 
 @primitive(_gives("int32"))
 def lane_numbers(code: Builder) -> Any:
-    """Give the integers 0 to 7."""
+    """Give the integers from 0, one in each lane."""
     return constant(range(WIDTH))
 
 
@@ -226,5 +229,5 @@ def count_true(code: Builder, mask: Any) -> Any:
 
 @primitive(lambda a: a.dtype(a))
 def greatest(code: Builder, a: Any) -> Any:
-    """Give the greatest of eight integers, as a scalar."""
+    """Give the greatest of the lanes' integers, as a scalar."""
     return call(code, "vector.reduce.smax", code.result, a.type, a)

@@ -109,14 +109,19 @@ def _numba_folder() -> Path:
 
 
 @cache
+def processor_features() -> str:
+    """The instructions that kernels are compiled for, as LLVM lists them: the host's, or NUMBA_CPU_FEATURES."""
+    with suppress(RuntimeError):  # LLVM cannot list them on every processor.
+        return os.environ.get("NUMBA_CPU_FEATURES", str(llvm.get_host_cpu_features().flatten()))
+    return ""
+
+
+@cache
 def _platform() -> str:
     """Everything but the source that machine code depends on."""
     options = sorted((x, value) for x, value in os.environ.items() if x.startswith("NUMBA_") and "CACHE" not in x)
     versions = sys.version, np.__version__, (_numba_folder() / "_version.py").read_bytes(), llvm.llvm_version_info
-    features = ""
-    with suppress(RuntimeError):  # LLVM cannot list them on every processor.
-        features = llvm.get_host_cpu_features().flatten()
-    return repr((versions, options, llvm.get_process_triple(), llvm.get_host_cpu_name(), features))
+    return repr((versions, options, llvm.get_process_triple(), llvm.get_host_cpu_name(), processor_features()))
 
 
 def _extension(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Sorting eight lists at once, one in each lane, with a bitonic network.
+"""Sorting several lists at once, one in each lane, with a bitonic network.
 
 No branch depends on the keys, and no key changes lanes. Up to three rounds of the network are done on each trip through
 the registers.

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from sim_adapters.local.engine.simd.lanes import (
     WIDTH,
+    WIDTH_BITS,
     Builder,
     call,
     cgutils,
@@ -24,6 +25,9 @@ from sim_adapters.local.engine.simd.lanes import (
 )
 
 Pointer: TypeAlias = Any
+
+LINE = 16
+"""How many singles a cache line holds, and so `prefetch` fetches."""
 
 
 def _vector_at(code: Builder, pointer: Any, index: Any) -> Any:
@@ -88,13 +92,13 @@ def floats_at(code: Builder, address: Any) -> Any:
 
 @primitive(lambda pointer, index: lanes_of(pointer.dtype)(pointer, types.int64))
 def get(code: Builder, pointer: Any, index: Any) -> Any:
-    """Read eight elements from `index` on."""
+    """Read WIDTH elements from `index` on."""
     return code.load(_vector_at(code, pointer, index), align=1)
 
 
 @primitive(lambda pointer, index, a: types.none(pointer, types.int64, lanes_of(pointer.dtype)))
 def put(code: Builder, pointer: Any, index: Any, a: Any) -> None:
-    """Write eight elements from `index` on."""
+    """Write WIDTH elements from `index` on."""
     code.store(a, _vector_at(code, pointer, index), align=1)
 
 
@@ -133,7 +137,7 @@ def gather(code: Builder, pointer: Any, indices: Any) -> Any:
 def transpose(code: Builder, source: Any, target: Any) -> None:
     """Copy a square of WIDTH by WIDTH numbers, with rows for columns."""
     rows = [get(code, source, i32(i * WIDTH)) for i in range(WIDTH)]
-    for bit in (1, 2, 4):
+    for bit in (1 << i for i in range(WIDTH_BITS)):
         low = [WIDTH + lane - bit if lane & bit else lane for lane in range(WIDTH)]
         halves = constant(low), constant(lane + bit for lane in low)
         rows = [code.shuffle_vector(rows[i & ~bit], rows[i | bit], halves[bool(i & bit)]) for i in range(WIDTH)]

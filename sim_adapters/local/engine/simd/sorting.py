@@ -1,4 +1,4 @@
-"""Ordering and ranking eight lists at once, one in each lane. A list is `values[:end]`, and NaN is a gap in it.
+"""Ordering and ranking several lists at once, one in each lane. A list is `values[:end]`, and NaN is a gap in it.
 
 Sorting needs scratch, `work`, of WORK_ROWS rows that are `stride` apart and each as long as the values. Its first
 number starts as 0, and the rest of its first row is free for other uses.
@@ -9,6 +9,7 @@ import math
 from sim_adapters.local.engine.simd.jit import inlined, pasted, subroutine
 from sim_adapters.local.engine.simd.lanes import (
     WIDTH,
+    WIDTH_BITS,
     Lanes,
     bits,
     doubles,
@@ -80,7 +81,7 @@ def _rough_keys(values: Pointer, end: int, keys: Pointer, index_bits: int) -> in
     for i in range(0, end, WIDTH):
         a = get(values, i)
         rough = where(valid(a), ((_squeezed(a, unused) >> shift) - (start >> shift)), _LAST_KEY >> index_bits)
-        put(keys, used, (rough << index_bits) | (i >> 3))
+        put(keys, used, (rough << index_bits) | (i >> WIDTH_BITS))
         used += WIDTH if bits(valid(a)) else 0
     return used
 
@@ -89,7 +90,7 @@ def _rough_keys(values: Pointer, end: int, keys: Pointer, index_bits: int) -> in
 def _settle(values: Pointer, places: Pointer, end: int, index_bits: int, result: Pointer) -> bool:
     """Turn sorted keys into places, and finish by insertion what they began. Gives up if that takes long."""
     for i in range(0, end, WIDTH):
-        put(places, i, ((get(places, i) & ((1 << index_bits) - 1)) << 3) + lane_numbers())
+        put(places, i, ((get(places, i) & ((1 << index_bits) - 1)) << WIDTH_BITS) + lane_numbers())
     for i in range(end):
         result[i] = values[places[i]]
     moves, highest = end, singles(-math.inf)
