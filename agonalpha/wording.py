@@ -11,6 +11,11 @@ from typing import Any
 
 Json = Mapping[str, Any]
 
+EMPTY_PORTFOLIO = (
+    "The portfolio is empty, so there is nothing to trade: no signal has predicted returns more surely than luck "
+    "would. More stocks, more years, other data or a longer search may change that."
+)
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _POLICIES = {"root": "This run starts every node at the root.", "greedy": "This run always extends its best node."}
 
@@ -40,6 +45,11 @@ def successor_command(run: Path) -> str:
 def as_text(cell: str) -> str:
     """A CSV cell that no spreadsheet takes for a formula."""
     return ("'" if cell.lstrip().startswith(("=", "+", "-", "@")) else "") + plain(cell)
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 node" and "1,200 nodes"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def amount(name: str, value: float | None) -> str:
@@ -75,6 +85,16 @@ def opening_in_words(holdout: Json) -> str:
         text += f" There the portfolio had a Sharpe of {latest['combined']['net_sharpe']:.2f}"
         text += f" after costs of {latest['cost_bps']:g} bp."
     return text
+
+
+def p_value_in_words(test: Json) -> str:
+    """Why a result is significant or not, from its `validation`."""
+    p_value, level = test["p_value"], test["level"]
+    if objection := test.get("objection"):
+        return f"p = {p_value:.3g}, but {objection}"
+    if not level:
+        return f"p = {p_value:.3g}"
+    return f"p = {p_value:.3g}, {'within' if p_value <= level else 'above'} {level:.3g}"
 
 
 def model_in_words(model: Json) -> str:
@@ -154,7 +174,7 @@ def verdict(alphas: Sequence[Json], portfolio: Json | None, validation: Json | N
         return f"Nothing has been tested yet on {period}."
     found = ["the portfolio"] * bool(portfolio and portfolio["significant"])
     found += [f"{passed} of {len(alphas)} alphas"] * bool(passed)
-    corrected = f"corrected for the {validation['tested']:,} tests made there"
+    corrected = f"corrected for the {counted(validation['tested'], 'test')} made there"
     if found:
         text = f"Significant on {period}, after costs and {corrected}: {' and '.join(found)}."
     elif validation["all_read"]:

@@ -11,6 +11,7 @@ import numpy as np
 from agonalpha.analysis.listing import alpha_of, shares_of
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, Member
+from agonalpha.wording import EMPTY_PORTFOLIO
 from sim_adapters.base_model import digest
 from sim_adapters.errors import StopError
 from sim_adapters.records import Alpha, Pnl
@@ -47,7 +48,7 @@ class StoredPortfolio:
         """A run's portfolio. Raises `StopError` if it is empty."""
         if found := cls.of(reader):
             return found
-        raise StopError("The portfolio is empty: no alpha has earned a place in it yet.")
+        raise StopError(EMPTY_PORTFOLIO)
 
     @property
     def is_empty(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agonalpha.results import Findings
 from agonalpha.store.reader import Reader
@@ -11,6 +12,9 @@ from sim_adapters.errors import StopError
 from sim_adapters.records import Record, Standing
 from sim_adapters.scoring.self_correlation import Entry
 from sim_adapters.scoring.submission_order import submission_order
+
+if TYPE_CHECKING:
+    from agonalpha.store.ledger import AccountLedger
 
 
 def winner_of(reader: Reader, node: str) -> tuple[Record, Entry]:
@@ -32,17 +36,13 @@ class AccountView:
     """A BRAIN run beside its account's ledger, as far as this machine has that. It makes no request."""
 
     def __init__(self, reader: Reader, meta: RunMeta) -> None:
-        from agonalpha.config.loading import load_secrets
-        from agonalpha.config.simulator import SimulatorConfig
         from sim_adapters.brain.submission import rivals
 
         self._reader, self._look = reader, meta.get("test_period")
         self._has_test_period = bool(meta["platform"].get("test_period"))
         self._pool: list[Entry] = []
         self._submitted: set[str] = set()
-        section = SimulatorConfig.model_validate(meta["config"]["simulator"])
-        load_secrets(Path())
-        if section.email and (ledger := section.ledger()).path.exists():
+        if ledger := _ledger_of(reader, meta):
             with closing(ledger):
                 active = ledger.active(meta["platform"]["region"])
                 self._submitted = {entry.id for entry in active}
@@ -75,6 +75,24 @@ class AccountView:
             untested = sum(row["validation"] is None for row in found["alphas"])
             period = {"first": look["first"], "last": look["last"], "tested": look["tested"]}
             found["validation"] = period | {"looks": 1, "unrecorded": 0, "untested": untested}
+
+
+def _ledger_of(reader: Reader, meta: RunMeta) -> "AccountLedger | None":
+    """The ledger of the account that the environment names. Where it names none, the ledger that knows the run."""
+    from agonalpha.config.loading import load_secrets
+    from agonalpha.config.simulator import SimulatorConfig
+    from agonalpha.store.ledger import LEDGER, AccountLedger, Filter
+    from sim_adapters.brain.state import account_folders
+
+    section = SimulatorConfig.model_validate(meta["config"]["simulator"])
+    load_secrets(Path())
+    if section.email:
+        return ledger if (ledger := section.ledger()).path.exists() else None
+    for folder in account_folders():
+        with closing(AccountLedger(folder / LEDGER)) as ledger:
+            if ledger.path.exists() and ledger.count(Filter(source=str(reader.folder.resolve()))):
+                return ledger
+    return None
 
 
 def _verdict(look: TestPeriodRecord | None) -> str:

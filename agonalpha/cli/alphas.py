@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from agonalpha.cli.files import check_destination, write_table
-from agonalpha.cli.findings import recommended_table, resuming_steps, sharpe_table, trust
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, counted, emit, explain, say, say_steps
+from agonalpha.cli.findings import is_local, recommended_table, resuming_steps, sharpe_table, trust
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, explain, say, say_steps
 from agonalpha.cli.portfolio import draw_portfolio, settings_in_words
 from agonalpha.results import Findings, Status
 from agonalpha.store.records import Json
-from agonalpha.wording import command, platform_line
+from agonalpha.wording import EMPTY_PORTFOLIO, command, counted, platform_line
 
 MovedOption = Annotated[str | None, typer.Option("--market", help="Where the run's market is, if it has moved.")]
 WeightsOption = Annotated[Path | None, typer.Option(help="Write the portfolio's daily weights to .parquet or .csv.")]
@@ -69,6 +69,8 @@ def draw_findings(found: Findings, status: Status) -> None:
     if portfolio:
         say()
         draw_portfolio(portfolio)
+    elif is_local(found):
+        explain(f"\n{EMPTY_PORTFOLIO}")
     _draw_order(found)
     say()
     for text in trust(status, found):
@@ -87,6 +89,8 @@ def _remarks(alpha: Json) -> Iterator[str]:
     yield "; ".join(filter(None, (settings_in_words(alpha), closest, warnings)))
     if not alpha["accepted"]:
         yield f"Not accepted: {alpha['objection']}" if alpha["objection"] else "Not accepted"
+    if objection := (alpha["validation"] or {}).get("objection"):
+        yield f"Not significant: {objection}"
     if standing := on_brain(alpha):
         yield standing
 

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from agonalpha.cli.init import note_unread
-from agonalpha.cli.output import JsonFlag, counted, emit, say
+from agonalpha.cli.output import JsonFlag, emit, say
+from agonalpha.wording import counted
 
 
 def check(

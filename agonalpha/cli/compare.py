@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from agonalpha.cli.findings import SYNTHETIC, luck_in_words
-from agonalpha.cli.output import JsonFlag, MarketOption, counted, draw, emit, explain, locate_market, note, say, table
+from agonalpha.cli.output import JsonFlag, MarketOption, draw, emit, explain, locate_market, note, say, table
 from agonalpha.store.records import Json
+from agonalpha.wording import counted
 from sim_adapters.errors import UsageError
 
 

@@ -32,6 +32,11 @@ def trust(status: Status, found: Findings) -> Iterator[str]:
     yield from filter(None, [opening_in_words(found["holdout"]), *found["caveats"]])
 
 
+def is_local(found: Findings) -> bool:
+    """Whether the run is on a local market, where the portfolio is the main result."""
+    return "read_before" in (found["validation"] or ())
+
+
 def resuming_steps(status: Status) -> Iterator[Step]:
     """The ways on from a search that was interrupted."""
     if status["resume"]:

@@ -19,7 +19,6 @@ from agonalpha.cli.output import (
     VerboseFlag,
     clipped,
     console,
-    counted,
     draw,
     emit,
     explain,
@@ -33,7 +32,7 @@ from agonalpha.cli.output import (
 )
 from agonalpha.store.folder import FORWARD
 from agonalpha.store.records import Json
-from agonalpha.wording import command, loop_in_words, plain
+from agonalpha.wording import command, counted, loop_in_words, plain
 
 if TYPE_CHECKING:
     from agonalpha.forward.loop import Progress, Watch

@@ -98,11 +98,6 @@ def wrapped(text: str, label: str = "") -> list[str]:
     return [line.replace("\0", " ") for part in joined.splitlines() for line in wrapper.wrap(part) or [""]]
 
 
-def counted(count: int, noun: str) -> str:
-    """Such as "1 node" and "1,200 nodes"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def figure(row: Mapping[str, Any] | None, key: str, shape: str = ".2f") -> str | None:
     """A cell of a table; None if the row lacks the figure."""
     return None if not row or row.get(key) is None else format(row[key], shape)

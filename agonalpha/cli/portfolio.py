@@ -1,8 +1,8 @@
 """The portfolio in the terminal: what it is made of, and how it trades."""
 
-from agonalpha.cli.output import WIDTH, counted, explain, say
+from agonalpha.cli.output import WIDTH, explain, say
 from agonalpha.store.records import Json
-from agonalpha.wording import model_in_words
+from agonalpha.wording import counted, model_in_words
 
 SHOWN = 12
 """How many of a blend's heaviest features are listed."""

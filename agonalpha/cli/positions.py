@@ -13,7 +13,6 @@ from agonalpha.cli.output import (
     JsonFlag,
     RunOption,
     VerboseFlag,
-    counted,
     draw,
     emit,
     explain,
@@ -23,7 +22,7 @@ from agonalpha.cli.output import (
     warn,
 )
 from agonalpha.store.records import Json
-from agonalpha.wording import as_text
+from agonalpha.wording import as_text, counted
 
 SHOWN = 5
 """How many of the first rows, and of the last, the terminal shows of a long table."""

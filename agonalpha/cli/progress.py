@@ -11,10 +11,10 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from agonalpha.cli.output import clipped, console, counted, note, one_line, table, wrapped
+from agonalpha.cli.output import clipped, console, note, one_line, table, wrapped
 from agonalpha.config.model import Config
 from agonalpha.store.writer import Watcher
-from agonalpha.wording import plain
+from agonalpha.wording import counted, plain
 
 WORKERS_SHOWN = 12
 

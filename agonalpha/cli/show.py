@@ -10,7 +10,7 @@ from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit
 from agonalpha.cli.portfolio import settings_in_words
 from agonalpha.cli.records import draw_record
 from agonalpha.store.records import Json
-from agonalpha.wording import amount, platform_line, reasons
+from agonalpha.wording import amount, p_value_in_words, platform_line, reasons
 
 if TYPE_CHECKING:
     from roles.artifact import Artifact, Trial
@@ -75,7 +75,7 @@ def _unseen_days(alpha: Json) -> str:
     below = "The figures below are of the days that it was chosen on."
     if not (test := alpha.get("validation")):
         return f"It has not been tested on unseen days. {below}"
-    outcome = "significant" if alpha["significant"] else "not significant"
+    outcome = f"{'significant' if alpha['significant'] else 'not significant'} ({p_value_in_words(test)})"
     if "alpha_id" in alpha:
         return f"Sharpe {test['sharpe']:.2f} in the test period: {outcome}. {below}"
     sealed = f" In the hold-out: {alpha['holdout']['net_sharpe']:.2f}." if alpha["holdout"] else ""

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from agonalpha.cli.findings import recommended_table, resuming_steps, sharpe_table, trust
-from agonalpha.cli.output import Step, clipped, counted, say, step_lines, wrapped
+from agonalpha.cli.findings import is_local, recommended_table, resuming_steps, sharpe_table, trust
+from agonalpha.cli.output import Step, clipped, say, step_lines, wrapped
 from agonalpha.cli.portfolio import portfolio_in_words
 from agonalpha.results import Findings, Status
-from agonalpha.wording import amount, command
+from agonalpha.wording import EMPTY_PORTFOLIO, amount, command, counted
 
 HEIGHT = 24
 """In lines. The alphas get those that the rest leaves, within `FEWEST` and `MOST`."""
@@ -41,7 +41,7 @@ def _tally(status: Status) -> str:
 def _under_table(found: Findings) -> str:
     if recommended := found["recommended"]:
         return f"In all, {len(recommended)} hold up on the test period and can be submitted together."
-    return portfolio_in_words(found["portfolio"]) if found["portfolio"] else ""
+    return portfolio_in_words(found["portfolio"]) if found["portfolio"] else EMPTY_PORTFOLIO * is_local(found)
 
 
 def _table(found: Findings, count: int) -> list[str]:
@@ -54,20 +54,19 @@ def _table(found: Findings, count: int) -> list[str]:
 
 def _steps(status: Status, found: Findings) -> Iterator[Step]:
     run, platform, validation = status["run"], status["platform"], found["validation"]
-    is_local, is_synthetic = bool(validation and "read_before" in validation), bool(platform and platform["synthetic"])
     yield from resuming_steps(status)
     may_grow = not (status["resume"] or status["has_agent"] or status["holdout"]["openings"])
     if may_grow and (raised := _raised_caps(status)):
         yield "Search further", command(run, "serve", *raised)
     if found["alphas"] or found["portfolio"]:
-        untested = is_local and validation and validation["untested"]
+        untested = is_local(found) and validation and validation["untested"]
         yield "Test and list the alphas" if untested else "List every alpha", command(run, "alphas")
     yield "Open the dashboard", command(run, "view")
     if found["recommended"]:
         yield "Submit the first, if you agree", command(run, "submit", found["recommended"][0]["id"])
-    elif is_local and is_synthetic:
+    elif is_local(found) and platform and platform["synthetic"]:
         yield "Bring your own prices", "agonalpha data import --help"
-    elif is_local and validation and found["portfolio"] and not status["resume"]:
+    elif is_local(found) and validation and found["portfolio"] and not status["resume"]:
         if status["holdout"]["openings"]:
             yield "Get the next close's weights", command(run, "positions")
         elif found["portfolio"]["significant"] or validation["all_read"]:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, counted, emit, say
+from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, say
+from agonalpha.wording import counted
 
 PROBLEMS_SHOWN = 10
 

@@ -152,7 +152,10 @@ class RoleConfig(_Options, Section):
             except StopError as error:
                 raise StopError(f"{self.role}: {error}") from None
             if route.agent and not MAILBOX.get():
-                raise StopError(f"The {self.role} is a connected agent, so `mcp` serves this run, and not `serve`.")
+                raise StopError(
+                    f"The {self.role} is a connected agent, so `mcp` serves this run, and not `serve`. To end the "
+                    "search and test it, set --nodes to the number that are done, which `status` shows."
+                )
 
     def texts(self) -> Texts | None:
         """The role's prompt and readings. A run stores them at its first start, so later edits do not change it."""

@@ -119,12 +119,12 @@ class SimulatorConfig(Section):
 
     def ledger(self) -> "AccountLedger":
         """This machine's ledger of the account's alphas. Raises `StopError` if no account is named."""
-        from agonalpha.store.ledger import AccountLedger
+        from agonalpha.store.ledger import LEDGER, AccountLedger
         from sim_adapters.brain.state import AccountFolder
 
         if not self.email:
             raise StopError(f"Set {self.email_variable} to the BRAIN account's email, in the environment or in .env.")
-        return AccountLedger(AccountFolder(self.url or BRAIN, self.email).path / "ledger.db")
+        return AccountLedger(AccountFolder(self.url or BRAIN, self.email).path / LEDGER)
 
     def problems(self) -> list[str]:
         """What would stop a search on BRAIN, as far as can be told without a request."""

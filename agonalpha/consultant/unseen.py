@@ -46,11 +46,15 @@ async def look_at_test_period(simulator: Simulator, reader: Reader, *, online: b
     )
 
     def figures(entry: LedgerEntry) -> Json:
-        test = {
+        test: Json = {
             "sharpe": entry.test_sharpe,
             "p_value": p_value(entry.test_t or 0),
             "level": found.levels.get(entry.id, 0),
         }
+        if entry.id in found.outdone:
+            test["objection"] = "a part of it did as well"
+        elif (entry.train_sharpe or 0) < LEAST_SHARPE:
+            test["objection"] = "it was too weak before the test period"
         whole = {"sharpe": entry.sharpe, "fitness": entry.fitness, "turnover": entry.turnover}
         failed = [] if power_pool and entry.power_pool else entry.failed
         return {"validation": test, "significant": entry.id in found.levels, "whole": whole, "failed_checks": failed}

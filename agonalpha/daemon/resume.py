@@ -112,7 +112,10 @@ def _check_resume(config: Config, stored: RunMeta, start: RunMeta) -> None:
 
 def start_notices(config: Config, platform: Platform, stored: RunMeta, texts: Mapping[str, Any]) -> Iterator[str]:
     """What the user should know at this start. `texts` are the prompts in use, for each configured role."""
-    yield from (note for note in platform.notes if note not in stored.get("notes", ()))
+    notes = [note for note in platform.notes if note not in stored.get("notes", ())]
+    if notes and config.simulator.market:
+        yield "The import left these notes on the market. The options that they name are those of `data import`."
+    yield from notes
     caps = config.caps
     if (caps.usd, caps.tokens) != (config.budget.usd, config.budget.tokens):
         cap, key = (f"${caps.usd:g}", "usd") if caps.usd else (f"{caps.tokens:,} tokens", "tokens")

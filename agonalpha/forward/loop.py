@@ -29,6 +29,7 @@ from agonalpha.forward.strategy import Library, Situation, Strategy, admissions
 from agonalpha.journal.budget import SpentError
 from agonalpha.store.folder import DATABASE
 from agonalpha.store.reader import Reader
+from agonalpha.wording import EMPTY_PORTFOLIO
 from roles.advisers import Briefing, ModelScreener, ModelTrader, Stance
 from roles.llm.asking import RoleModel
 from sim_adapters.errors import AgonAlphaError, StopError
@@ -117,7 +118,7 @@ class Loop:
         if config.preset == "foresight":
             return ForesightStrategy(self.environment, origin.periods.search.start, self.days[:: config.cadence])
         if not origin.portfolio:
-            raise StopError("The portfolio is empty: no alpha has earned a place in it yet. Search for longer.")
+            raise StopError(EMPTY_PORTFOLIO)
         return (BlendStrategy if origin.portfolio.blend else NettingStrategy)(origin, self.environment)
 
     def _resume(self, state: LoopState | None) -> None:

@@ -20,6 +20,7 @@ from sim_adapters.brain.ledger import GONE, LedgerEntry, Request
 from sim_adapters.errors import StopError
 from sim_adapters.records import Pnl
 
+LEDGER = "ledger.db"
 FORMAT = 1
 ORDERS = {
     "fitness": "fitness DESC",

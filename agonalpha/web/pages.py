@@ -112,6 +112,9 @@ class Pages:
             "costs": costs,
             "basis": "Unless marked otherwise, figures are from the days that the alphas were chosen on"
             + (f". Net ones pay {costs}." if costs else ", before costs."),
+            "unseen_sharpe": "test Sharpe"
+            if self.findings["recommended"] is not None
+            else "net " * bool(costs) + "validation Sharpe",
             "columns": NET_COLUMNS if costs else COLUMNS,
             "local": "periods" in self.run.reader.meta(),
         }

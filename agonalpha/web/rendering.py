@@ -11,7 +11,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from agonalpha.wording import amount, loop_in_words, model_in_words, opening_in_words, plain, platform_line, reasons
+from agonalpha import wording
+from agonalpha.wording import plain
 from roles.step_id import StepId
 
 NOTHING = "\N{EN DASH}"
@@ -52,14 +53,16 @@ def environment(package: str, finalize: Callable[[Any], Any], *, autoescape: boo
         "points": _figure("{:z.1f} bp", 10_000),
         "whole": _figure("{:,.0f}"),
         "short": _figure("{:.3g}"),
-        "platform_line": platform_line,
-        "model_in_words": model_in_words,
-        "opening_in_words": opening_in_words,
+        "platform_line": wording.platform_line,
+        "model_in_words": wording.model_in_words,
+        "opening_in_words": wording.opening_in_words,
         "trial_name": lambda source: str(StepId.parse(source).with_action("")).removesuffix("/"),
-        "loop_in_words": loop_in_words,
+        "loop_in_words": wording.loop_in_words,
+        "p_value_in_words": wording.p_value_in_words,
+        "counted": wording.counted,
         "prose": _prose,
     }
-    made.globals |= {"amount": amount, "reasons": reasons}
+    made.globals |= {"amount": wording.amount, "reasons": wording.reasons, "empty_portfolio": wording.EMPTY_PORTFOLIO}
     return made
 
 

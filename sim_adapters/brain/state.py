@@ -15,13 +15,19 @@ from sim_adapters.errors import StopError
 from sim_adapters.state import state_root
 
 M = TypeVar("M", bound=BaseModel)
+_ACCOUNTS = "brain"
+
+
+def account_folders() -> list[Path]:
+    """The folder of every account that has been used on this machine."""
+    return sorted((state_root() / _ACCOUNTS).glob("*/"))
 
 
 class AccountFolder:
     """JSON files and locks for one account at one URL, readable by the user alone."""
 
     def __init__(self, origin: str, email: str) -> None:
-        self.path = state_root() / "brain" / digest(f"{origin} {email.lower()}")[:16]
+        self.path = state_root() / _ACCOUNTS / digest(f"{origin} {email.lower()}")[:16]
 
     def read(self, name: str, shape: type[M]) -> M | None:
         """None if the file is absent, unreadable or damaged: all that is kept here can be had again."""

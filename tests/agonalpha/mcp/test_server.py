@@ -111,7 +111,7 @@ async def test_a_run_that_its_agent_has_left_can_be_ended_without_one(tmp_path, 
 async def test_a_task_outlives_a_restart_and_a_bad_answer_loses_nothing(tmp_path, toy):
     async with serving(tmp_path) as call:
         revise = await reply(call, await call("next_task"), {"candidates": ["a", "b"]})
-    with pytest.raises(StopError, match="`mcp` serves this run"):
+    with pytest.raises(StopError, match=r"`mcp` serves this run.* set --nodes"):
         await search({"run": tmp_path, "proposer": "agent"})
     async with serving(tmp_path) as call:
         again = await reply(call, revise, "I would rather not.")

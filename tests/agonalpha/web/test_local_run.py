@@ -11,9 +11,12 @@ from typer.testing import CliRunner
 
 import agonalpha
 from agonalpha.cli.main import app
+from agonalpha.cli.summary import draw_summary
 from agonalpha.export import export
 from agonalpha.web.portfolio import curve
+from agonalpha.wording import EMPTY_PORTFOLIO, command
 from tests.agonalpha.web.runs import Page, pages, search_planted
+from tests.support.toy import ToyProposer
 
 
 def typed(line, *more):
@@ -107,3 +110,16 @@ async def test_the_portfolios_curve_and_tear_sheet_agree_with_its_figures_and_th
         text = export(folder, kind, tmp_path / f"report.{'html' if kind == 'html' else 'md'}", metrics_only=only)
         assert f"hold-out sharpe {figure}" in Page(text.read_text(encoding="utf-8")).text.lower()
     assert f"Net Sharpe {searched['net_sharpe']:.2f} in the search period; net validation" in text.read_text("utf-8")
+
+
+async def test_an_empty_portfolio_is_said_to_be_so_before_anyone_asks_for_orders(local_run, tmp_path, capsys):
+    simulator = {"market": local_run.with_name("market"), "threads": 1}
+    config = {"run": tmp_path, "budget": {"nodes": 1}, "simulator": simulator, "portfolio": {"classics": False}}
+    with await agonalpha.search(config, proposer=ToyProposer({"0001": ["rank(noise)"]}, revising=False)) as run:
+        draw_summary(run.status(), run.findings())
+    [page] = await pages(tmp_path, "/portfolio")
+    notes = export(tmp_path, "markdown", tmp_path.with_suffix(".md")).read_text(encoding="utf-8")
+    for text in (capsys.readouterr().out, typed(command(tmp_path, "alphas")), page.text, notes):
+        assert EMPTY_PORTFOLIO in " ".join(text.split())
+    with pytest.raises(agonalpha.StopError, match="nothing to trade"):
+        agonalpha.positions(tmp_path)

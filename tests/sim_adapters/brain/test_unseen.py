@@ -1,6 +1,8 @@
 """The test period: no role learns anything of it, and only what holds up there is recommended."""
 
 import csv
+import re
+import shlex
 from contextlib import closing
 from functools import cache
 
@@ -98,7 +100,7 @@ async def test_only_what_holds_up_is_recommended_or_submitted_eliminated_trials_
     listing, node = await pages(run.path, "/alphas", "/nodes/1")
     assert f"Test Sharpe {eliminated['id']} {eliminated['expression']}" in listing.text
     assert all(f"BRAIN id {alpha['alpha_id']}" in listing.text for alpha in found["alphas"])
-    assert ("Validation Sharpe" in node.text, "simulate --run" in node.text) == (True, False)
+    assert ("Test Sharpe" in node.text, "simulate --run" in node.text) == (True, False)
     assert {eliminated["expression"], *stage.submitted} == {"rank(a)", "rank(b)"}
     assert "2 of the 3 alphas" in unwrapped((await invoke("alphas", "--run", run.path)).stdout)
     assert (await invoke("brain", "alphas", "--run", run.path, "--best", "--ids")).stdout == f"{eliminated['id']}\n"
@@ -112,6 +114,20 @@ async def test_only_what_holds_up_is_recommended_or_submitted_eliminated_trials_
     ]
     assert int(exported[0]["long_count"]) == rows["0001"]["longCount"] > 10
     assert (await invoke("verify", "--run", run.path)).exit_code == 0
+
+
+async def test_a_page_says_why_a_sum_failed_and_knows_what_is_submitted_without_the_login(serve, tmp_path, monkeypatch):
+    stage, folder = await serve(market(lucky_until=first_test_day(await serve(market())))), tmp_path / "run"
+    proposer = ToyProposer({"0001": ["rank(a)"], "0002": ["rank(a) + rank(c)"]}, revising=False)
+    await stage.search(folder, proposer, client=stage.client(settings={}, source=str(folder)), nodes=2, workers=1)
+    [before] = await pages(folder, "/alphas")
+    assert "but a part of it did as well" in before.text
+    assert "Not significant: a part of it did as well" in (await invoke("alphas", "--run", folder)).stdout
+    typed = shlex.split(re.search(r"agonalpha (submit --run \S+ \w+)", before.text)[1])
+    assert (await invoke(*typed, "--yes")).exit_code == 0
+    monkeypatch.delenv("BRAIN_EMAIL")  # as in a folder without the .env
+    [after] = await pages(folder, "/alphas")
+    assert (f"submitted BRAIN id {typed[-1]}" in after.text, "Recommended" in after.text) == (True, False)
 
 
 async def test_the_paper_sees_all_days_and_a_run_keeps_the_settings_that_it_began_with(serve, tmp_path):
