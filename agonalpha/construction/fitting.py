@@ -16,9 +16,9 @@ from agonalpha.construction.risk import Matrix
 from agonalpha.construction.sample import Sample
 from sim_adapters.market.contents import Panel
 
-_PERSISTENCE = 0.75
+_PERSISTENCE = 0.6
 """The share of even a real edge that is expected to last."""
-_SPEEDS = ((0, 1), (0.2, 1), (0.4, 0.9), (0.55, 0.8), (0.7, 0.8), (0.85, 0.7), (1, 0.5), (1.15, 0.2), (1.3, 0.05))
+_SPEEDS = ((0, 1), (0.2, 1), (0.4, 1), (0.55, 1), (0.7, 1), (0.85, 0.9), (1, 0.6), (1.15, 0.2), (1.3, 0.05))
 """The ways to trade, from fast to slow: the no-trade band and the smoothing."""
 
 
