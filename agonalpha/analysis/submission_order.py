@@ -10,7 +10,7 @@ from agonalpha.store.reader import Reader
 from agonalpha.store.records import Json, RunMeta, TestPeriodRecord
 from sim_adapters.errors import StopError
 from sim_adapters.records import Record, Standing
-from sim_adapters.scoring.self_correlation import Entry
+from sim_adapters.scoring.self_correlation import Entry, obstacle
 from sim_adapters.scoring.submission_order import submission_order
 
 if TYPE_CHECKING:
@@ -36,17 +36,26 @@ class AccountView:
     """A BRAIN run beside its account's ledger, as far as this machine has that. It makes no request."""
 
     def __init__(self, reader: Reader, meta: RunMeta) -> None:
+        from agonalpha.store.ledger import Filter
         from sim_adapters.brain.submission import rivals
 
         self._reader, self._look = reader, meta.get("test_period")
         self._has_test_period = bool(meta["platform"].get("test_period"))
         self._pool: list[Entry] = []
         self._submitted: set[str] = set()
+        self._blocked: set[str] = set()
+        """What was recommended, and is too like an alpha that has been submitted since."""
         if ledger := _ledger_of(reader, meta):
             with closing(ledger):
                 active = ledger.active(meta["platform"]["region"])
                 self._submitted = {entry.id for entry in active}
                 self._pool = rivals((entry, pnl) for entry in active if (pnl := ledger.pnl(entry.id)))
+                if self._look and self._pool:
+                    ids = [alpha["id"] for alpha in self._look["recommended"]]
+                    ids += [winner_of(reader, node)[0].id for node in self._look["order"]]
+                    for entry in ledger.entries(Filter(ids=ids)):
+                        if (pnl := ledger.pnl(entry.id)) and obstacle(Entry(entry.id, entry.sharpe, pnl), self._pool):
+                            self._blocked.add(entry.id)
 
     def of_node(self, node: str) -> Json:
         """The keys `alpha_id` and `submitted` of a node that has an alpha and, with a test period, its result there."""
@@ -67,9 +76,10 @@ class AccountView:
         if not self._has_test_period:
             found["order"] = list(submission_order([x for x in passing if x.name not in gone], self._pool).admitted)
             return
-        look = self._look
+        look, closed = self._look, self._submitted | self._blocked
+        gone |= {row["node"] for row in found["alphas"] if row["alpha_id"] in closed}
         found["order"] = [node for node in look["order"] if node not in gone] if look else []
-        found["recommended"] = [x for x in look["recommended"] if x["id"] not in self._submitted] if look else []
+        found["recommended"] = [x for x in look["recommended"] if x["id"] not in closed] if look else []
         found["verdict"] = _verdict(look)
         if look:
             untested = sum(row["validation"] is None for row in found["alphas"])

@@ -40,8 +40,9 @@ MAX_FILE_CHARACTERS = 50_000_000
 _KEYS = ("expression", "expressions", "regular", "combo")
 """What may hold the expression. The last two are BRAIN's names for it."""
 _HEADING = re.compile(f'[ "]*({"|".join(_KEYS)})[ "]*', re.IGNORECASE)
-_NO_EXPRESSION = re.compile(f"$|#|//|```|{_HEADING.pattern}$", re.IGNORECASE)
-"""A blank line, a comment, a Markdown fence or a column's heading."""
+_REMARK = re.compile(r"\s*($|#|//|```)")
+"""A blank line, a comment or a Markdown fence."""
+_NO_EXPRESSION = re.compile(f"{_REMARK.pattern}|{_HEADING.pattern}$", re.IGNORECASE)
 _CELL = re.compile(r'"([^"]*(?:""[^"]*)*)"')
 """How a spreadsheet saves an expression that holds a comma. No expression begins with a quote."""
 _JSON = re.compile(r"""\{\s*(["'}]|$)""")
@@ -83,17 +84,17 @@ def _in_file(file: Path, dialect: str | None) -> Iterator[Listed]:
     from sim_adapters.fastexpr.translation import split_formulas
     from sim_adapters.templates import example_of
 
-    content = read_text(file)
-    if content.lstrip().startswith("["):
-        items = _json(content, f"{file} is not a whole JSON array", "Mend it, or put one expression on each line")
+    lines = read_text(file).split("\n")
+    kept = [(number, text) for number, text in enumerate(map(str.strip, lines), 1) if not _NO_EXPRESSION.match(text)]
+    if kept and kept[0][1].startswith("["):
+        array = "\n".join("" if _REMARK.match(line) else line for line in lines)
+        items = _json(array, f"{file} is not a whole JSON array", "Mend it, or put one expression on each line")
         yield from (_from_json(item, f"{file}, item {number}") for number, item in enumerate(items, 1))
         return
-    lines = content.split("\n")
     for number, line in enumerate(lines[:_HEADER_LINES]):
         if separator := _separator(line):
             yield from _table(lines[number:], separator, file)
             return
-    kept = [(number, text) for number, text in enumerate(map(str.strip, lines), 1) if not _NO_EXPRESSION.match(text)]
     for whole, stretch in groupby(kept, lambda line: bool(_JSON.match(line[1]) or _CELL.fullmatch(line[1]))):
         if not whole:
             yield from map(Listed, split_formulas((text for _, text in stretch), dialect, example_of))
@@ -152,6 +153,8 @@ def _json(text: str, fault: str, advice: str) -> Any:
 
 def _from_json(item: Any, place: str) -> Listed:
     row = {key.lower(): value for key, value in item.items()} if isinstance(item, dict) else {"expression": item}
+    # BRAIN's record of an alpha has each formula under `code`, beside its description.
+    row |= {key: value["code"] for key, value in row.items() if isinstance(value, dict) and "code" in value}
     if not (text := _expression_in(row)):
         raise UsageError(f'{place} has no "expression" key that holds text.')
     return Listed(text, row)

@@ -32,7 +32,7 @@ async def fetch_series(simulator: BrainSimulator, entries: Sequence[LedgerEntry]
     missing = [entry.id for entry in entries if not simulator.ledger.pnl(entry.id)]
     for place in range(0, len(missing), _AT_ONCE):
         if not place % 100:
-            progress(f"Fetching the PnL of {len(missing) - place:,} alphas")
+            progress(f"Fetching PnL: {len(missing) - place:,} to go")
         await asyncio.gather(*map(simulator.account.pnl, missing[place : place + _AT_ONCE]))
 
 

@@ -114,9 +114,8 @@ class Submissions:
             with suppress(AgonAlphaError):  # what ended the run is the cause to report
                 await self.look(online=False)
         if repeats := getattr(self._simulator, "repeats", 0):
-            self._writer.event(
-                "notice", message=f"{repeats:,} alphas came from the account's ledger, and spent no quota."
-            )
+            message = f"The account's ledger had {repeats:,} of the alphas, so those spent no quota."
+            self._writer.event("notice", message=message)
 
     def _queue_significant(self, look: TestPeriodRecord) -> None:
         """Queue the winners that hold up on the test period: first those that fit together, then the rest."""

@@ -158,9 +158,8 @@ class Account:
         names = ("instrumentType", "region", "delay", "selectionHandling", "selectionLimit")
         query = {name: value for name, value in values_of(settings).items() if name in names}
         with reading("the selection"):
-            return (await self._session.pages("/simulations/super-selection", query | {"selection": selection}, 1, 1))[
-                1
-            ]
+            _, count = await self._session.pages("/simulations/super-selection", query | {"selection": selection}, 1, 1)
+        return count
 
     def enter(self, alphas: Sequence[Json], source: str | None = None, key: str | None = None) -> None:
         """Put BRAIN's records of alphas into the ledger: under their own keys, or one under that of its request."""

@@ -156,7 +156,10 @@ class Submitter:
         }
         if blocked and blocked.state == "refused":
             failed = [check.name for check in checks if check.result == "FAIL" and not _is_allowance(check)]
-            changes |= {"power_pool": False} if self._power_pool else {"failed": failed}
+            if not self._power_pool:
+                changes["failed"] = failed
+            if self._power_pool or set(failed) - {*EXCUSED, "PROD_CORRELATION"}:
+                changes["power_pool"] = False
         if changes:
             self._ledger.update(alpha_id, **changes)
         return blocked

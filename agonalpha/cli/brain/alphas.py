@@ -19,6 +19,7 @@ from agonalpha.cli.brain.options import (
     split_config,
 )
 from agonalpha.cli.output import JsonFlag, draw, emit, note, say, table
+from agonalpha.wording import counted
 from sim_adapters.errors import UsageError
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from sim_adapters.brain.ledger import LedgerEntry
 
 Order = Literal["fitness", "sharpe", "test", "turnover", "margin", "multiplier", "created"]
+
+_ALWAYS_SHOWN = {"region", "universe", "delay", "neutralization", "decay"}
 
 
 def _filter(text: str) -> Any:
@@ -95,7 +98,7 @@ def alphas(
             print(f'{{"count": {ledger.count(which)}, "alphas": [{rows}]}}')
         else:
             draw_entries(shown := ledger.entries(which, sort, top or None), found.levels)
-            say(f"\n{len(shown):,} of {ledger.count(which):,} alphas. {_tested(found)}")
+            say(f"\n{len(shown):,} of {counted(ledger.count(which), 'alpha')}. {_tested(found)}")
 
 
 def edit(
@@ -153,19 +156,22 @@ def entry_json(entry: "LedgerEntry", significant: Collection[str]) -> dict[str, 
 
 
 def draw_entries(entries: Sequence["LedgerEntry"], significant: Collection[str]) -> None:
-    """A table of alphas. Sharpe, fitness and turnover are BRAIN's, over the whole window."""
+    """A table of alphas, with each setting in which they differ. The plain figures cover the whole window."""
+    names = {name for entry in entries for name in entry.settings} - _ALWAYS_SHOWN
+    varied = sorted(name for name in names if len({entry.settings.get(name) for entry in entries}) > 1)
     headers = ("Id", "Settings", ">Sharpe", ">Fitness", ">Turnover", ">Train", ">Test", "Standing", "Expression")
-    draw(table(headers, (_row(entry, entry.id in significant) for entry in entries)))
+    draw(table(headers, (_row(entry, entry.id in significant, varied) for entry in entries)))
 
 
-def _row(entry: "LedgerEntry", significant: bool) -> tuple[object, ...]:
+def _row(entry: "LedgerEntry", significant: bool, varied: Sequence[str]) -> tuple[object, ...]:
     settings = entry.settings
+    others = "".join(f" {name}={settings[name]}" for name in varied if name in settings)
     standing = f"fails {entry.failed[0]}{' ...' * (len(entry.failed) > 1)}" if entry.failed else "passes"
     standing = "Power Pool only" if entry.failed and entry.power_pool else standing
     correlation = f", prod {entry.prod_correlation:.2f}" if entry.prod_correlation is not None else ""
     return (
         entry.id,
-        f"{entry.region} {entry.universe} D{entry.delay} {settings['neutralization']} {settings['decay']}",
+        f"{entry.region} {entry.universe} D{entry.delay} {settings['neutralization']} {settings['decay']}{others}",
         f"{entry.sharpe:.2f}",
         f"{entry.fitness:.2f}",
         f"{entry.turnover:.1%}",
@@ -179,7 +185,7 @@ def _row(entry: "LedgerEntry", significant: bool) -> tuple[object, ...]:
 def _tested(found: "Discoveries") -> str:
     if not found.alphas:
         return "None has both a test period and a good Sharpe before it, so none is tested."
-    outdone = f" {len(found.outdone):,} sums did no better there than a part of them." if found.outdone else ""
+    outdone = f" {counted(len(found.outdone), 'sum')} did no better there than a part." if found.outdone else ""
     return (
         f"Of the {found.alphas:,} that were tested, {len(found.levels):,} hold up on their test period (*), at a false "
         f"discovery rate of 5%.{outdone}"
@@ -212,7 +218,7 @@ def _show_best(chosen: "list[LedgerEntry]", found: "Discoveries", unproven: bool
         say("\n".join(entry.id for entry in chosen))
     elif chosen:
         draw_entries(chosen, found.levels)
-        say(f"\nThese {len(chosen):,} can be submitted together, in this order. {_tested(found)}")
+        say(f"\n{counted(len(chosen), 'alpha')} can be submitted, in this order. {_tested(found)}")
     else:
         wider = "" if unproven else " --unproven also takes alphas that no test period supports."
         (note if ids else say)(f"No alpha can be recommended. {_tested(found)}{wider}")

@@ -19,6 +19,7 @@ from agonalpha.cli.brain.options import (
     account_config,
 )
 from agonalpha.cli.output import JsonFlag, draw, emit, note, say, table
+from agonalpha.wording import counted
 from sim_adapters.errors import UsageError
 
 if TYPE_CHECKING:
@@ -76,9 +77,8 @@ def datasets(
         (x.id, x.category, x.field_count, *_shared(x), x.value_score, ", ".join([x.name or "", *x.themes]))
         for x in found[: top or None]
     )
-    _show(
-        "datasets", settings, found, top, as_json, ("Dataset", "Category", ">Fields", *_SHARED, ">Value", "Name"), rows
-    )
+    headers = "Dataset", "Category", ">Fields", *_SHARED, ">Value", "Name"
+    _show("dataset", settings, found, top, as_json, headers, rows)
 
 
 def fields(
@@ -111,18 +111,16 @@ def fields(
         listed, missing = await list_fields(session, settings, terms)
         if missing:
             note(f"BRAIN leaves out {missing:,} more. Narrow the list with --dataset or --search.")
-        if (
-            dataset
-            and not listed
-            and dataset.lower() not in (known := {x.id for x in await list_datasets(session, settings)})
-        ):
-            raise UsageError(f"{settings.region} has no dataset {dataset}.{suggest(dataset, known)}")
+        if dataset and not listed:
+            known = {each.id for each in await list_datasets(session, settings)}
+            if dataset.lower() not in known:
+                raise UsageError(f"{settings.region} has no dataset {dataset}.{suggest(dataset, known)}")
         return listed
 
     settings, listed = _ask(config, run, {"url": url, "region": region, "universe": universe, "delay": delay}, fetch)
     found = _chosen(listed, category, min_coverage, max_users, max_alphas, theme, sort)
     rows = ((x.id, x.dataset, x.type, *_shared(x), x.description) for x in found[: top or None])
-    _show("fields", settings, found, top, as_json, ("Field", "Dataset", "Type", *_SHARED, "Description"), rows)
+    _show("field", settings, found, top, as_json, ("Field", "Dataset", "Type", *_SHARED, "Description"), rows)
 
 
 def pyramids(
@@ -194,8 +192,8 @@ def _show(
     shown = found[: top or None]
     if as_json:
         scope = settings.model_dump(include={"region", "universe", "delay"})
-        emit(scope | {"count": len(found), what: [item.model_dump() for item in shown]})
+        emit(scope | {"count": len(found), f"{what}s": [item.model_dump() for item in shown]})
         return
     draw(table(headers, rows))
     part = f"{len(shown):,} of " * (len(shown) < len(found))
-    say(f"\n{part}{len(found):,} {what} in {settings.region} {settings.universe}, delay {settings.delay}.")
+    say(f"\n{part}{counted(len(found), what)} in {settings.region} {settings.universe}, delay {settings.delay}.")

@@ -24,6 +24,7 @@ from agonalpha.cli.brain.options import (
 )
 from agonalpha.cli.expressions import FileOption, read_listed
 from agonalpha.cli.output import JsonFlag, emit, note, say
+from agonalpha.wording import counted
 from sim_adapters.errors import UsageError
 
 if TYPE_CHECKING:
@@ -147,7 +148,7 @@ def super_alpha(
         grids, home = await list_grids(simulator, [(combo, {"selection": selection, "combo": combo})], varied, note)
         for grid in grids[:SHOWN]:
             count = await simulator.account.count_selected(grid.selection or "", grid.settings[0])
-            note(f"{grid.selection} selects {count:,} alphas.")
+            note(f"{grid.selection} selects {counted(count, 'alpha')}.")
         return grids, home
 
     _sweep(account_config(config, run, {"url": url}), "super", tags, plan, _Manner(yes, dry_run, wait, 0, as_json))
@@ -219,10 +220,10 @@ async def _spend(
     spared = "".join(f", {count:,} {what}" for what, count in parts.items() if count)
     left = (await simulator.dispatcher()).quota().left
     cap = f" Your daily cap has {left:,.0f} left." if left < math.inf else ""
-    note(f"{total:,} alphas{spared}: {'at most ' * bool(halved)}{counts['new']:,} to simulate.{cap}")
+    note(f"{counted(total, 'alpha')}{spared}: {'at most ' * bool(halved)}{counts['new']:,} to simulate.{cap}")
 
     def consent(count: int) -> bool:
-        if count and not manner.yes and not confirmed(f"Spend {count:,} simulations?"):
+        if count and not manner.yes and not confirmed(f"Spend {counted(count, 'simulation')}?"):
             note("They were not simulated: answer y, or add --yes.")
             return False
         return True
@@ -253,7 +254,8 @@ def _report(config: "Config", sweep: "Sweep", counts: Mapping[str, Any], manner:
         emit({**counts, "alphas": rows, "refused": refusals, "left": len(sweep.left)})
     elif entries:
         draw_entries(shown := entries[: manner.top or None], significant)
-        say(f"\n{len(shown):,} of {len(entries):,} alphas; * holds up on its test period. `brain alphas` has all.")
+        among = f"{len(shown):,} of {counted(len(entries), 'alpha')}"
+        say(f"\n{among}; * holds up on its test period. `brain alphas` has all.")
     for refusal in refusals[:SHOWN]:
         note(f"Refused: {refusal['expression']}: {refusal['message']}")
     if len(refusals) > SHOWN:

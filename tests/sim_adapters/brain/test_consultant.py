@@ -221,6 +221,15 @@ async def test_the_local_self_correlation_keeps_to_the_region(stage):
     assert (await stage.client(settings={"region": "EUR"}).describe()).library == ()
 
 
+async def test_a_listing_tells_settings_apart_and_offers_the_power_pool_no_twin_of_a_submitted_alpha(stage):
+    account = "--url", stage.url
+    swept = await invoke_json("brain", "simulate", *account, "rank(a)", "--set", "maxTrade=ON,OFF", "--yes")
+    done = await invoke_json("submit", *account, *(each["id"] for each in swept["alphas"]), "--yes", status=1)
+    assert [each["state"] for each in done["submissions"]] == ["submitted", "refused"]
+    listing = (await invoke("brain", "alphas", *account)).stdout
+    assert (listing.count("maxTrade=ON"), "truncation" in listing, "Power Pool only" in listing) == (1, False, False)
+
+
 async def test_a_slow_reply_does_not_use_up_the_wait_for_a_correlation(stage):
     client = stage.client()
     record = await stage.record(client, "rank(f)")
@@ -302,9 +311,8 @@ async def test_a_winner_is_tried_in_other_regions_with_the_settings_that_they_ne
     edited = await invoke_json(
         "brain", "edit", found["alphas"][0]["id"], "--run", folder, "--tag", "x", "--untag", "mine"
     )
-    assert (await invoke_json("brain", "alphas", "--run", folder, "--tag", "X"))["alphas"][0]["id"] == edited["alphas"][
-        0
-    ]["id"]
+    tagged = await invoke_json("brain", "alphas", "--run", folder, "--tag", "X")
+    assert tagged["alphas"][0]["id"] == edited["alphas"][0]["id"]
 
 
 @pytest.mark.parametrize(

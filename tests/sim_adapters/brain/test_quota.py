@@ -36,7 +36,7 @@ async def test_a_second_run_spends_nothing_on_repeats_and_grows_the_same_tree(st
     first = await stage.search(tmp_path / "first", candidates=4)
     posted, second = len(stage.account.posted), await stage.search(tmp_path / "second", candidates=4)
     assert (len(stage.account.posted), second.nodes()) == (posted, first.nodes())
-    assert any(f"{posted} alphas came from" in event.get("message", "") for event in events(second.path))
+    assert any(f"had {posted} of the alphas" in event.get("message", "") for event in events(second.path))
     names = [stored.json["name"] for stored in stage.account.alphas.stored.values()]
     listed = (await invoke_json("brain", "alphas", "--url", stage.url))["alphas"]
     assert sorted(each["name"] for each in listed) == sorted(set(names))

@@ -115,6 +115,11 @@ async def test_only_what_holds_up_is_recommended_or_submitted_eliminated_trials_
     assert int(exported[0]["long_count"]) == rows["0001"]["longCount"] > 10
     assert (await invoke("verify", "--run", run.path)).exit_code == 0
 
+    client = stage.client(settings={})
+    twin = await stage.record(client, f"2 * {eliminated['expression']}")
+    assert (await client.submit(twin.id)).state == "submitted"
+    assert (await invoke_json("alphas", "--run", run.path))["recommended"] == []
+
 
 async def test_a_page_says_why_a_sum_failed_and_knows_what_is_submitted_without_the_login(serve, tmp_path, monkeypatch):
     stage, folder = await serve(market(lucky_until=first_test_day(await serve(market())))), tmp_path / "run"

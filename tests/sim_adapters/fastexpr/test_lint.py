@@ -55,6 +55,7 @@ def saved(tmp_path, content):
         "\ufeff# mine\r\n\r\n  " + "\t\r\n".join(EXPRESSIONS) + "\r\n",
         "\r".join(EXPRESSIONS),
         json.dumps([EXPRESSIONS[0], {"type": "REGULAR", "regular": EXPRESSIONS[1]}], indent=2),
+        f"// mine\n```json\n{json.dumps([{'regular': {'code': x}} for x in EXPRESSIONS], indent=1)}\n```\n",
         'Expression\r\n-rank(close)\r\n"quantile(close, driver=""cauchy"")"\r\n',
         "```jsonl\n// exported\n" + "".join(json.dumps({"id": 1, "expression": x}) + "\n" for x in EXPRESSIONS) + "```",
     ],
