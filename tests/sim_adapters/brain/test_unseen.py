@@ -166,7 +166,7 @@ def result(text, t, train=2.0):
 
 
 def test_a_sum_holds_up_only_if_it_beats_its_parts():
-    alone = [result("rank(a)", 5), result("ts_rank(a, 9)", 9, train=1.1), result("rank(b)", -6, train=-2)]
+    alone = [result("rank(a)", 5), result("ts_rank(a, 9)", 3, train=2.5), result("rank(b)", -6, train=-2)]
     held = {"rank(a) + rank(c)": 5.5, "rank(a) - rank(b)": 8, "rank(a - n)": 4, "rank(n) + rank(m)": 4}
     outdone = {
         "rank(a) + rank(n)": 4,
@@ -179,10 +179,19 @@ def test_a_sum_holds_up_only_if_it_beats_its_parts():
     assert found.alphas == 10
 
 
+def test_faint_ideas_do_not_hide_a_promising_one_and_no_promise_makes_up_for_the_test_period():
+    faint = [result(f"rank(x{n})", 0, train=1.1) for n in range(200)]
+    doubtful = [result("rank(a)", 2.6, train=3), result("rank(b)", 2.6, train=1.05)]
+    assert discoveries(Listed(faint + doubtful), None).levels.keys() == {"rank(a)"}
+    sure = [result(f"rank(x{n})", 6) for n in range(200)]
+    found = discoveries(Listed([result("rank(a)", 1.5, train=5), *sure]), None).levels
+    assert (found.keys(), max(found.values())) == ({alpha.id for alpha in sure}, 0.05)
+
+
 def test_many_versions_of_a_real_idea_do_not_lower_the_bar_for_noise():
     rng, shares, alarms = np.random.default_rng(0), [], 0
     for _ in range(200):
-        noise = [result(f"rank(x{n})", t) for n, t in enumerate(rng.standard_normal(100))]
+        noise = [result(f"rank(x{n})", t, train=1 + n / 50) for n, t in enumerate(rng.standard_normal(100))]
         real = [result(f"ts_rank(real{n % 5}, {n + 2})", t) for n, t in enumerate(4 + rng.standard_normal(200))]
         found = discoveries(Listed(noise + real), None).levels
         ideas = {alpha.fields for alpha in noise + real if alpha.id in found}
