@@ -5,8 +5,8 @@ MARKET is whatever `open_market` takes. FORMULAS is Qlib's Alpha158 as JSON Line
 times are CPU time, and on more they are by the clock. Compiling and importing are left out for all.
 
 `agonalpha.evaluate` is timed from the formulas' text to its table. Qlib reads a store of its own format and gives the
-long table, once, and its values are compared with ours. KunQuant runs its own Alpha158 in both its layouts, and makes
-new arrays for its results as the others do.
+long table, once, and its values are compared with ours. KunQuant runs its own Alpha158 in both its layouts, with and
+without its fast statistics, and makes new arrays for its results as the others do. We and it get the best of five runs.
 """
 
 import argparse
@@ -16,12 +16,16 @@ import subprocess
 import tempfile
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+from KunQuant import Op
+from KunQuant.predefined.Alpha158 import AllData
 
 import agonalpha
 from benchmarks.operators import best_ms, print_table
+from benchmarks.peers_libraries import kunquant_runner, laid_out
 from sim_adapters.fastexpr.syntax import read_statements
 
 FIELDS = "open", "high", "low", "close", "volume"
@@ -72,18 +76,8 @@ def run_qlib(python, market, formulas, cores):
     return ms, shares
 
 
-def kunquant(market, layout, cores):
-    from KunQuant import Op
-    from KunQuant.Driver import KunCompilerConfig
-    from KunQuant.jit import cfake
-    from KunQuant.predefined.Alpha158 import AllData
-    from KunQuant.runner import KunRunner
-    from KunQuant.Stage import Function
-
-    days, stocks = market.shape
-    panels = {name: np.pad(market.matrix(name), [(0, 0), (0, -stocks % 8)], "edge") for name in FIELDS}
-    if layout == "STs":
-        panels = {name: x.reshape(days, -1, 8).transpose(1, 0, 2).copy() for name, x in panels.items()}
+def kunquant(market, layout, running_sums, cores):
+    panels = {name: laid_out(market.matrix(name), layout) for name in FIELDS}
     builder = Op.Builder()
     with builder:
         inputs = {name: Op.Input(name) for name in FIELDS}
@@ -93,10 +87,7 @@ def kunquant(market, layout, cores):
         for feature, name in zip(features, names, strict=True):
             Op.Output(feature, name)
     assert len(names) == 157
-    source = "alpha158", Function(builder.ops), KunCompilerConfig(input_layout=layout, output_layout=layout)
-    library = cfake.compileit([source], "alpha158", cfake.CppCompilerConfig())
-    executor = KunRunner.createMultiThreadExecutor(cores) if cores > 1 else KunRunner.createSingleThreadExecutor()
-    return lambda: KunRunner.runGraph(executor, library.getModule("alpha158"), panels, 0, days)
+    return kunquant_runner(builder, panels, market.shape, layout, running_sums, cores)
 
 
 def main(options):
@@ -110,7 +101,8 @@ def main(options):
         agonalpha.evaluate(formulas, market, dialect="qlib", long=long)
 
     programs = {"agonalpha, wide": partial(ours, False), "agonalpha, long": partial(ours, True)}
-    programs |= {f"KunQuant, {layout}": kunquant(market, layout, options.cores) for layout in options.layouts}
+    for layout, fast in product(options.layouts, (False, True)):
+        programs[f"KunQuant, {layout}{', fast statistics' * fast}"] = kunquant(market, layout, fast, options.cores)
     clock = time.process_time if options.cores == 1 else time.perf_counter
     rounds = [{name: best_ms(run, clock, least=1, seconds=0) for name, run in programs.items()} for _ in range(5)]
     times, shares = {name: min(each[name] for each in rounds) for name in programs}, {}

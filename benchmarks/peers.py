@@ -2,14 +2,16 @@
 
 The market is 3,000 stocks by 1,512 days of float32 without gaps, since the libraries treat gaps differently. Each gets
 one thread, and is timed by the process's CPU time. The engine's is the best of up to seven runs, with planning and with
-the cache of sub-expressions off. Peers are timed likewise, but one that takes over 0.1 s runs once unless it is the
-fastest. Compiling is left out for all. The engine was tuned on both sets of expressions here. For a test that is
+the cache of sub-expressions off. Peers are timed likewise, but one that takes over 0.1 s runs once unless it is near
+the fastest. Compiling is left out for all. The engine was tuned on both sets of expressions here. For a test that is
 unseen, give expressions of your own, or `--corpus FILE --seed N` to draw 20 from a JSON Lines file with an `expression`
 key. The draw is among those that this market's fields and at least one peer's operators can compute, and `--skip 20`
 gives the seed's next 20.
 
 KunQuant runs twice: on the days-by-stocks arrays that the others read, and on copies rearranged beforehand into its own
-blocks of stocks, with neither that nor the way back timed.
+blocks of stocks, with neither that nor the way back timed. It is compiled for the processor's widest registers. It is
+tried with and without its fast statistics, and Bottleneck with the panels in either order. The quicker setup counts,
+unless it agrees on under 99% of cells and on fewer than the default does.
 
 Each peer's result is compared with the engine's from day 600, when all windows are full. A cell agrees if it is within
 a thousandth of the result's standard deviation. A peer that agrees on under 99% of cells is marked with its share, and
@@ -28,14 +30,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import islice, starmap
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 
 from benchmarks.operators import best_ms, copy_ms, engine_ms, print_table
-from benchmarks.peers_libraries import PEERS
+from benchmarks.peers_libraries import PEERS, laid_out
 from sim_adapters.catalogue import Catalogue, Field
 from sim_adapters.fastexpr import LOCAL_OPERATORS, Call, canonical, check, parse
 from sim_adapters.local.engine import Engine
@@ -106,7 +108,7 @@ def panels_without_gaps(stocks=STOCKS):
     panels["market"] = panels["sector"] * 0
     panels["returns"] = panels["close"] / np.roll(panels["close"], 1, axis=0) - 1
     whole = np.flatnonzero(np.isfinite(panels["close"]).all(axis=0))[:stocks]
-    return {name: np.ascontiguousarray(values[1:, whole]) for name, values in panels.items()}
+    return {name: laid_out(values[1:, whole]) for name, values in panels.items()}
 
 
 def draw(corpus, seed, skip, count=20):
@@ -117,7 +119,7 @@ def draw(corpus, seed, skip, count=20):
     texts = [json.loads(line)["expression"] for line in corpus.read_text(encoding="utf-8").splitlines()]
     texts = sorted({canonical(text) for text in texts if isinstance(check(text, catalogue).expr, Call)})
     random.Random(seed).shuffle(texts)
-    peers = [PEERS[name](panels) for name in ("Bottleneck", "pandas", "polars_ta")]
+    peers = [PEERS[name][0](panels) for name in ("Bottleneck", "pandas", "polars_ta")]
 
     @np.errstate(all="ignore")
     def computes(prepare, text):
@@ -131,28 +133,35 @@ def draw(corpus, seed, skip, count=20):
     return list(islice(usable, skip, skip + count))
 
 
-def prepared(prepare, text):
-    """Nothing if the peer lacks an operator."""
-    try:
-        return prepare(parse(text))
-    except KeyError:
-        return None
+def prepared(peers, text):
+    """By peer, a program for each of its setups. A peer that is found to lack an operator is left out."""
+    programs = {}
+    for name, setups in peers.items():
+        with suppress(KeyError):
+            programs[name] = [prepare(parse(text)) for prepare in setups]
+    return programs
 
 
 @np.errstate(all="ignore")
 def run_peers(programs, expected):
-    """Each peer's time and its share of agreeing cells, if it has the operators."""
-    times, shares, tolerance = {}, {}, 1e-3 * np.nanstd(expected)
-    for name, (compute, as_panel) in programs.items():
-        with suppress(KeyError):
-            started = time.process_time()
-            result = compute()
-            times[name] = 1000 * (time.process_time() - started)
-            actual = as_panel(result)[WARM_UP:]
-            shares[name] = np.isclose(actual, expected, rtol=0, atol=tolerance, equal_nan=True).mean()
-    for name in [name for name, ms in times.items() if ms <= max(100, min(times.values()))]:
-        times[name] = min(times[name], best_ms(programs[name][0], least=1, seconds=0.15))
-    return {name: (ms, shares[name]) for name, ms in times.items()}
+    """Each peer's time and its share of agreeing cells, if it has the operators, in the best of its setups."""
+    outcomes, tolerance = {}, 1e-3 * np.nanstd(expected)
+    for name, setups in programs.items():
+        tried = []
+        for compute, as_panel in setups:
+            with suppress(KeyError):
+                started = time.process_time()
+                result = compute()
+                ms = 1000 * (time.process_time() - started)
+                share = np.isclose(as_panel(result)[WARM_UP:], expected, 0, tolerance, equal_nan=True).mean()
+                tried.append((ms, share, compute))
+        outcomes[name] = [each for each in tried if each[1] >= min(AGREED, tried[0][1])]
+    least = min((ms for tried in outcomes.values() for ms, _, _ in tried), default=0)
+
+    def again(ms, share, compute):
+        return min(ms, best_ms(compute, least=1, seconds=0.15)) if ms <= max(100, 1.5 * least) else ms, share
+
+    return {name: min(starmap(again, tried)) for name, tried in outcomes.items() if tried}
 
 
 def cell(outcome):
@@ -179,13 +188,13 @@ def summary(timings, kunquant, copy):
 def compare(expressions, engine, peers, copy):
     """Print the tables for one set, and give the expressions that no peer confirms."""
     with ThreadPoolExecutor(cores()) as pool:  # KunQuant's compiling, which is over before anything is timed
-        programs = {name: list(pool.map(partial(prepared, prepare), expressions)) for name, prepare in peers.items()}
+        programs = list(pool.map(partial(prepared, peers), expressions))
     rows, timings, unconfirmed = [], [], []
-    for i, text in enumerate(expressions):
+    for text, theirs in zip(expressions, programs, strict=True):
         expr = parse(text)
         with engine.evaluate(expr, cached=False) as signal:
             expected = signal[WARM_UP:].copy()
-        outcomes = run_peers({name: each[i] for name, each in programs.items() if each[i]}, expected)
+        outcomes = run_peers(theirs, expected)
         if not any(share >= AGREED for _, share in outcomes.values()):
             unconfirmed.append(text)
         own = engine_ms(engine, expr)
@@ -203,7 +212,7 @@ def compare(expressions, engine, peers, copy):
 def main(sets):
     panels = panels_without_gaps()
     engine, copy = Engine(Fields(**panels)), copy_ms(panels["close"])
-    peers, unconfirmed = {name: load(panels) for name, load in PEERS.items()}, []
+    peers, unconfirmed = {name: [load(panels) for load in setups] for name, setups in PEERS.items()}, []
     print(f"Milliseconds on {STOCKS:,} stocks by {DAYS:,} days. One panel copy takes {copy:.2f}.\n")
     for title, expressions in sets.items():
         print(f"{title}:\n")

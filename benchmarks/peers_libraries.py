@@ -22,7 +22,10 @@ from polars_ta import wq
 
 from sim_adapters.fastexpr import OPERATORS, Call, Constant
 from sim_adapters.fastexpr.tree import subexpressions
+from sim_adapters.local.engine.kernels.launch import aligned
+from sim_adapters.local.engine.simd.lanes import WIDTH
 
+BLOCK = 4 if platform.machine() in ("aarch64", "arm64") else WIDTH
 ARITHMETIC = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -83,16 +86,17 @@ def completed(f):
 
 
 def _decay(x, d):
-    out, weights = np.full(x.shape, np.nan, np.float32), np.arange(1, d + 1, dtype=np.float32) / (d * (d + 1) / 2)
+    out, weights = np.full_like(x, np.nan, np.float32), np.arange(1, d + 1, dtype=np.float32) / (d * (d + 1) / 2)
     np.einsum("tsd,d->ts", sliding_window_view(np.asarray(x, np.float32), d, axis=0), weights, out=out[d - 1 :])
     return out
 
 
-def bottleneck(panels):
-    """Bottleneck, with NumPy for what it lacks."""
+def bottleneck(panels, by_stock=False):
+    """Bottleneck, with NumPy for what it lacks. `by_stock` keeps each stock's days together, which suits windows."""
+    panels = {name: np.asarray(x, order="F" if by_stock else "C") for name, x in panels.items()}
 
     def moving(function):
-        return lambda x, d: function(x, d, axis=0)
+        return lambda x, d: function(x.T, d).T if by_stock else function(x, d, axis=0)
 
     def delay(x, d):
         return np.concatenate([np.full_like(x[:d], np.nan), x[:-d]])
@@ -112,10 +116,10 @@ def bottleneck(panels):
         return x - (x @ member / member.sum(axis=0)) @ member.T
 
     def trade_when(x, y, z):
-        held = bn.push(np.where(z > 0, np.inf, np.where(x > 0, y, np.nan)), axis=0)
+        held = push(np.where(z > 0, np.inf, np.where(x > 0, y, np.nan)), len(x))
         return np.where(np.isinf(held), np.nan, held)
 
-    mean, deviation = moving(bn.move_mean), moving(bn.move_std)
+    mean, deviation, push = moving(bn.move_mean), moving(bn.move_std), moving(bn.push)
     functions = NUMPY | {
         "if_else": np.where,
         "trade_when": trade_when,
@@ -130,8 +134,8 @@ def bottleneck(panels):
         **{f"ts_{name}": moving(getattr(bn, f"move_{name}")) for name in ("sum", "min", "max", "median")},
         "ts_arg_max": moving(bn.move_argmax),
         "ts_arg_min": moving(bn.move_argmin),
-        "ts_rank": lambda x, d: (bn.move_rank(x, d, axis=0) + 1) / 2,
-        "ts_backfill": lambda x, d: bn.push(x, d - 1, axis=0),
+        "ts_rank": lambda x, d: (moving(bn.move_rank)(x, d) + 1) / 2,
+        "ts_backfill": lambda x, d: push(x, d - 1),
         "ts_covariance": covariance,
         "ts_corr": lambda x, y, d: covariance(x, y, d) / (deviation(x, d) * deviation(y, d)),
         "ts_decay_linear": _decay,
@@ -226,13 +230,35 @@ def polars_ta(panels):
     return prepare
 
 
-def kunquant(panels, layout="TS"):
-    """Its default options, writing into a reused array. The layout is days by stocks, or its own blocks of stocks."""
-    days, stocks = panels["close"].shape
-    block = 4 if platform.machine() in ("aarch64", "arm64") else 8
+def laid_out(panel, layout="TS"):
+    """A copy that starts on a cache line: days by stocks, or for "STs" in KunQuant's blocks of stocks."""
     if layout == "STs":
-        panels = {name: x.reshape(days, -1, block).transpose(1, 0, 2).copy() for name, x in panels.items()}
-    executor, out = KunRunner.createSingleThreadExecutor(), np.empty_like(panels["close"])
+        padded = np.pad(panel, [(0, 0), (0, -panel.shape[1] % BLOCK)], "edge")
+        panel = padded.reshape(len(panel), -1, BLOCK).transpose(1, 0, 2)
+    copy = aligned(1, panel.size).reshape(panel.shape)
+    copy[:] = panel
+    return copy
+
+
+def kunquant_runner(builder, panels, shape, layout, running_sums, cores=1, **outputs):
+    """Compile what was built, for this processor's widest registers, and give a function that runs it.
+
+    `running_sums` turns on KunQuant's fast statistics, which in single precision it leaves off by default.
+    """
+    options = {"no_fast_stat": "no_warn" if running_sums else True}
+    config = KunCompilerConfig(blocking_len=BLOCK, input_layout=layout, output_layout=layout, options=options)
+    inputs = {x.attrs["name"]: panels[x.attrs["name"]] for x in builder.ops if isinstance(x, Op.Input)}
+    library = cfake.compileit([("alpha", Function(builder.ops), config)], "alpha", cfake.CppCompilerConfig())
+    executor = KunRunner.createMultiThreadExecutor(cores) if cores > 1 else KunRunner.createSingleThreadExecutor()
+    days, stocks = shape
+    return lambda: KunRunner.runGraph(executor, library.getModule("alpha"), inputs, 0, days, outputs, num_stocks=stocks)
+
+
+def kunquant(panels, layout, running_sums):
+    """Writing into a reused array. The layout is days by stocks, or its own blocks of stocks."""
+    days, stocks = panels["close"].shape
+    panels = {name: laid_out(x, layout) for name, x in panels.items()}
+    out = laid_out(np.zeros((days, stocks)), layout)
 
     def on_ops(function):
         return lambda *inputs: function(*(x if isinstance(x, Op.OpBase) else Op.ConstantOp(x) for x in inputs))
@@ -267,21 +293,19 @@ def kunquant(panels, layout="TS"):
         builder = Op.Builder()
         with builder:
             Op.Output(interpret(expr, Op.Input, completed(functions)), "out")
-        inputs = {x.attrs["name"]: panels[x.attrs["name"]] for x in builder.ops if isinstance(x, Op.Input)}
-        source = "alpha", Function(builder.ops), KunCompilerConfig(input_layout=layout, output_layout=layout)
-        library = cfake.compileit([source], "alpha", cfake.CppCompilerConfig())
         return (
-            lambda: KunRunner.runGraph(executor, library.getModule("alpha"), inputs, 0, days, {"out": out}),
-            lambda _: out.transpose(1, 0, 2).reshape(days, stocks) if layout == "STs" else out,
+            kunquant_runner(builder, panels, (days, stocks), layout, running_sums, out=out),
+            lambda _: out.transpose(1, 0, 2).reshape(days, -1)[:, :stocks] if layout == "STs" else out,
         )
 
     return prepare
 
 
 PEERS = {
-    "pandas": pandas,
-    "polars_ta": polars_ta,
-    "Bottleneck": bottleneck,
-    "KunQuant": kunquant,
-    "KunQuant, blocked": partial(kunquant, layout="STs"),
+    "pandas": [pandas],
+    "polars_ta": [polars_ta],
+    "Bottleneck": [bottleneck, partial(bottleneck, by_stock=True)],
+    "KunQuant": [partial(kunquant, layout="TS", running_sums=on) for on in (False, True)],
+    "KunQuant, blocked": [partial(kunquant, layout="STs", running_sums=on) for on in (False, True)],
 }
+"""Each peer's setups, with its default first."""
