@@ -1,6 +1,6 @@
 """The shapes of what `Run` returns and `--json` prints. They are plain dicts."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from agonalpha.store.records import Json, PlatformSummary, RunState, WorkerStatus
 
@@ -67,6 +67,8 @@ class Findings(Disclosure):
     verdict: str
     recommended: list[Json] | None
     """On BRAIN with a test period: the most alphas that hold up there and can be submitted together, in order."""
+    submitted: NotRequired[list[Json]]
+    """On BRAIN: the run's alphas that this machine knows to be submitted, eliminated trials included."""
 
 
 class HoldoutScores(Disclosure):

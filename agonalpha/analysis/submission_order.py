@@ -43,12 +43,16 @@ class AccountView:
         self._has_test_period = bool(meta["platform"].get("test_period"))
         self._pool: list[Entry] = []
         self._submitted: set[str] = set()
+        self._own: list[Json] = []
+        """Those of the submitted that the run simulated."""
         self._blocked: set[str] = set()
         """What was recommended, and is too like an alpha that has been submitted since."""
         if ledger := _ledger_of(reader, meta):
             with closing(ledger):
                 active = ledger.active(meta["platform"]["region"])
                 self._submitted = {entry.id for entry in active}
+                source = str(reader.folder.resolve())
+                self._own = [{"id": it.id, "expression": it.expression} for it in active if source in it.sources]
                 self._pool = rivals((entry, pnl) for entry in active if (pnl := ledger.pnl(entry.id)))
                 if self._look and self._pool:
                     ids = [alpha["id"] for alpha in self._look["recommended"]]
@@ -72,6 +76,7 @@ class AccountView:
         """Add all this to a run's findings. Those `passing` pass the checks on the days that the search saw."""
         for row in found["alphas"]:
             row.update(self.of_node(row["node"]))
+        found["submitted"] = self._own
         gone = {row["node"] for row in found["alphas"] if row["submitted"]}
         if not self._has_test_period:
             found["order"] = list(submission_order([x for x in passing if x.name not in gone], self._pool).admitted)

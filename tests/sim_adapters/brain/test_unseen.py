@@ -133,6 +133,7 @@ async def test_a_page_says_why_a_sum_failed_and_knows_what_is_submitted_without_
     monkeypatch.delenv("BRAIN_EMAIL")  # as in a folder without the .env
     [after] = await pages(folder, "/alphas")
     assert (f"submitted BRAIN id {typed[-1]}" in after.text, "Recommended" in after.text) == (True, False)
+    assert f"that this run simulated BRAIN id Alpha {typed[-1]} rank(a)" in after.text
 
 
 async def test_the_paper_sees_all_days_and_a_run_keeps_the_settings_that_it_began_with(serve, tmp_path):
