@@ -80,7 +80,7 @@ class Run:
         if meta.get("serving", True) and not is_served(self.path):
             meta = self.reader.meta()  # the daemon may have ended in good order since the first look
             if meta.get("serving", True):
-                meta |= {"state": "crashed", "reason": "The daemon ended without warning.", "workers": []}
+                meta |= {"state": "crashed", "reason": "Its process ended without warning.", "workers": []}
         elif meta.get("serving", True) and (process := suspended_holder(self.path)):
             reason = f"Process {process} has shown no sign of life for a while. If Ctrl-Z suspended it, `fg` wakes it."
             meta |= {"state": "paused", "reason": reason, "workers": []}

@@ -67,6 +67,11 @@ def platform_line(platform: Mapping[str, Any]) -> str:
     return f"{platform['name']}, {platform['universe']}, delay {platform['delay']}{period}"
 
 
+def settings_in_words(settings: Json) -> str:
+    """The settings that a proposer may choose."""
+    return f"{settings['neutralization']}, decay {settings['decay']}, truncation {settings['truncation']:g}"
+
+
 def costs_in_words(settings: Mapping[str, Any]) -> str:
     """What net figures pay, such as "5 bp a dollar traded", from settings or a run's platform."""
     parts = [f"{settings['cost_bps']:g} bp a dollar traded"]
@@ -160,7 +165,7 @@ def _reasons_for_trial(pick: Json) -> list[str]:
 def verdict(alphas: Sequence[Json], portfolio: Json | None, validation: Json | None, trials: int) -> str:
     """What may honestly be said of a run's findings."""
     if not alphas and not portfolio:
-        return "Nothing significant was found: the run has no alpha to test."
+        return "Nothing significant has been found so far: the run has no alpha to test."
     if not validation:
         return (
             "This search saw every day that it was scored on, so nothing can be called significant. The deflated "

@@ -9,10 +9,10 @@ import typer
 from agonalpha.cli.files import check_destination, write_table
 from agonalpha.cli.findings import is_local, recommended_table, resuming_steps, sharpe_table, trust
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, explain, say, say_steps
-from agonalpha.cli.portfolio import draw_portfolio, settings_in_words
+from agonalpha.cli.portfolio import draw_portfolio
 from agonalpha.results import Findings, Status
 from agonalpha.store.records import Json
-from agonalpha.wording import EMPTY_PORTFOLIO, command, counted, platform_line
+from agonalpha.wording import EMPTY_PORTFOLIO, command, counted, platform_line, settings_in_words
 
 MovedOption = Annotated[str | None, typer.Option("--market", help="Where the run's market is, if it has moved.")]
 WeightsOption = Annotated[Path | None, typer.Option(help="Write the portfolio's daily weights to .parquet or .csv.")]
@@ -96,7 +96,9 @@ def _remarks(alpha: Json) -> Iterator[str]:
 
 
 def _draw_order(found: Findings) -> None:
-    """What to submit, for a run on BRAIN."""
+    """What has been submitted and what to submit, for a run on BRAIN."""
+    if submitted := found.get("submitted"):
+        explain(f"\nSubmitted so far: {' '.join(alpha['id'] for alpha in submitted)}")
     if recommended := found["recommended"]:
         say(f"\nThese {len(recommended)} hold up on the test period, and can be submitted together.")
         lines = recommended_table(recommended, expressions=False)

@@ -2,17 +2,12 @@
 
 from agonalpha.cli.output import WIDTH, explain, say
 from agonalpha.store.records import Json
-from agonalpha.wording import counted, model_in_words
+from agonalpha.wording import counted, model_in_words, settings_in_words
 
 SHOWN = 12
 """How many of a blend's heaviest features are listed."""
 LONGEST_FORMULA = 4 * WIDTH
 _ORIGINS = {"search": "found signal", "classic": "classic feature", "known": "known alpha"}
-
-
-def settings_in_words(settings: Json) -> str:
-    """The settings that a proposer may choose."""
-    return f"{settings['neutralization']}, decay {settings['decay']}, truncation {settings['truncation']:g}"
 
 
 def portfolio_in_words(portfolio: Json) -> str:

@@ -7,10 +7,9 @@ import typer
 
 from agonalpha.cli.alphas import on_brain
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, draw, emit, explain, say, table, warn
-from agonalpha.cli.portfolio import settings_in_words
 from agonalpha.cli.records import draw_record
 from agonalpha.store.records import Json
-from agonalpha.wording import amount, p_value_in_words, platform_line, reasons
+from agonalpha.wording import amount, p_value_in_words, platform_line, reasons, settings_in_words
 
 if TYPE_CHECKING:
     from roles.artifact import Artifact, Trial

@@ -44,7 +44,7 @@ DISCARDS_IN_A_ROW = 3
 """More than this, with no completion between them, stop the run."""
 HEARTBEAT = 0.5
 """Seconds between two reports of progress."""
-ON_REQUEST = "Stopped on request."
+ON_REQUEST = "The search was asked to stop."
 
 
 class Daemon:

@@ -56,7 +56,7 @@ def tables(sheet: Figures) -> dict[str, Table]:
     found = {
         "books": Table(
             f"Traded, at {cost:g} bp a dollar",
-            ["", "Net Sharpe", "Sharpe", "Net returns", "Returns", "Turnover", "Net drawdown"],
+            ["", "Net Sharpe", "Sharpe", "Net returns", "Returns", "Traded", "Net drawdown"],
             [book(row) for row in sheet["books"]],
             "No order fills in a halt or at a price limit. Each leg is before costs, against the universe's mean.",
         ),

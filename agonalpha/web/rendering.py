@@ -59,6 +59,7 @@ def environment(package: str, finalize: Callable[[Any], Any], *, autoescape: boo
         "trial_name": lambda source: str(StepId.parse(source).with_action("")).removesuffix("/"),
         "loop_in_words": wording.loop_in_words,
         "p_value_in_words": wording.p_value_in_words,
+        "settings_in_words": lambda settings: wording.settings_in_words(dict(settings)),
         "counted": wording.counted,
         "prose": _prose,
     }
