@@ -39,8 +39,12 @@ ARITHMETIC = {
     "and": operator.and_,
     "inverse": lambda x: 1 / x,
 }
+TRUTHS = "less", "greater", "less_equal", "greater_equal", "and"
+CONDITIONS = ("and", 0), ("and", 1), ("if_else", 0), ("trade_when", 0), ("trade_when", 2)
+"""The inputs that take a truth as it is. For any other, a peer's `number` makes it 1 or 0."""
 NUMPY = ARITHMETIC | {
     **{name: getattr(np, name) for name in ("abs", "sign", "log", "sqrt", "power")},
+    "number": lambda x: x.astype(np.float32),
     "max": np.maximum,
     "min": np.minimum,
     "signed_power": lambda x, y: np.sign(x) * np.abs(x) ** y,
@@ -50,18 +54,26 @@ NUMPY = ARITHMETIC | {
 def interpret(expr, field, functions, after=lambda call, value: value):
     """Each distinct part is computed once. Attributes other than the window must have their defaults."""
     values = {}
+
+    def given(x, place=None):
+        converted = isinstance(x, Call) and x.operator in TRUTHS and place not in CONDITIONS
+        return functions["number"](values[x.key]) if converted else values[x.key]
+
     for part in subexpressions(expr):
         if isinstance(part, Call):
             declared = OPERATORS[part.operator].attributes
             if any(value != declared[name].default for name, value in part.attributes.items() if name != "lookback"):
                 raise KeyError(part.operator)
             window = [part.attributes["lookback"]] if "lookback" in part.attributes else []
-            function, inputs = functions[part.operator], [values[x.key] for x in part.inputs]
+            function, inputs = (
+                functions[part.operator],
+                [given(x, (part.operator, i)) for i, x in enumerate(part.inputs)],
+            )
             variadic = OPERATORS[part.operator].variadic
             values[part.key] = after(part, reduce(function, inputs) if variadic else function(*inputs, *window))
         else:
             values[part.key] = part.value if isinstance(part, Constant) else field(part.name)
-    return values[expr.key]
+    return given(expr)
 
 
 def completed(f):
@@ -194,6 +206,7 @@ def polars_ta(panels):
     functions = ARITHMETIC | {
         **{name: getattr(pl.Expr, name) for name in ("abs", "sign", "log", "sqrt")},
         **{f"ts_{name}": getattr(wq, f"ts_{name}") for name in own.split()},
+        "number": lambda x: x.cast(pl.Float32),
         "power": operator.pow,
         "signed_power": wq.signed_power,
         "max": pl.max_horizontal,
@@ -266,6 +279,7 @@ def kunquant(panels, layout, running_sums):
     functions = {
         **{name: on_ops(function) for name, function in ARITHMETIC.items()},
         "inverse": lambda x: Op.ConstantOp(1) / x,
+        "number": lambda x: on_ops(ops.Select)(x, 1, 0),
         "reverse": lambda x: x * -1,
         **{name: on_ops(getattr(ops, name.title())) for name in ("abs", "sign", "log", "sqrt", "max", "min")},
         "power": on_ops(ops.Pow),
