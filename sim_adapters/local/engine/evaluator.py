@@ -43,7 +43,7 @@ def _checked(array: NDArray[Any], dtype: type, shape: tuple[int, ...]) -> NDArra
     """Kernels check no bounds, so every array from outside has its shape checked here."""
     if array.shape != shape:
         raise ValueError(f"expected an array of shape {shape}, not {array.shape}")
-    return read_only(np.ascontiguousarray(array, dtype))
+    return read_only(np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"]))
 
 
 class Engine:

@@ -1,4 +1,3 @@
-import gc
 import os
 import subprocess
 import sys
@@ -7,6 +6,7 @@ import numpy as np
 import pytest
 
 from sim_adapters.local.engine.kernels import elementwise
+from sim_adapters.local.engine.kernels.launch import read_only
 from sim_adapters.local.engine.simd.jit import Kernel
 from sim_adapters.local.engine.simd.machine_code import CacheFile, MachineCode
 from tests.support.calls import CALLS
@@ -35,12 +35,18 @@ print(total(np.float32([1, 2])), "compiled" if "numba" in sys.modules else "load
 """
 
 
-def test_each_kernel_is_compiled_for_one_signature():
-    for shape, window in (((12, 20), 3), ((4, 3), 9), ((1, 9), 2)):
-        fields = random_fields(0, *shape)
+def off_its_boundary(values):
+    return np.frombuffer(b"\0" + values.tobytes(), values.dtype, offset=1).reshape(values.shape)
+
+
+def test_each_kernel_is_compiled_for_one_signature(monkeypatch):
+    """However a market holds its fields. Kernels are noted as they are called, since a frozen heap hides them."""
+    kernels, call_kernel = set(), Kernel.__call__
+    monkeypatch.setattr(Kernel, "__call__", lambda kernel, *given: kernels.add(kernel) or call_kernel(kernel, *given))
+    for shape, window, stored in (((12, 20), 3, off_its_boundary), ((4, 3), 9, read_only), ((1, 9), 2, np.array)):
+        fields = {name: stored(values) for name, values in random_fields(0, *shape).items()}
         for call in CALLS:
-            evaluate(call.format(d=window), fields, fields["z"] > 0 if window == 3 else None)
-    kernels = [x for x in gc.get_objects() if type(x) is Kernel and "engine.kernels" in x.__module__ and x.loaded]
+            evaluate(call.format(d=window), fields, np.asfortranarray(fields["z"] > 0) if window == 3 else None)
     assert len(kernels) > 15
     assert [x.__name__ for x in kernels if len(x.loaded) > 1] == []
 
