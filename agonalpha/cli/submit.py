@@ -1,5 +1,6 @@
 """`agonalpha submit`."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import aclosing, closing
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from agonalpha.cli.brain.options import (
     split_config,
 )
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, console, emit, note, require_run, say, table
+from agonalpha.wording import counted
 from sim_adapters.errors import UsageError
 
 if TYPE_CHECKING:
@@ -28,6 +30,9 @@ if TYPE_CHECKING:
     from sim_adapters.brain.ledger import LedgerEntry
     from sim_adapters.brain.simulator import BrainSimulator
     from sim_adapters.records import Standing
+
+_ALLOWANCES = ("REGULAR_SUBMISSION", "SUPER_SUBMISSION")
+"""The checks that count the day's submissions of regular alphas and of SuperAlphas."""
 
 
 @dataclass(frozen=True)
@@ -72,20 +77,31 @@ def submit(
         run = require_run(run or DEFAULT_FOLDER)
     config = account_config(file, run, {"url": url})
     choices = [_of_node(config.run, name.zfill(4)) if is_node(name) else _Choice(name) for name in names]
+    if not yes and not (sys.stdin and sys.stdin.isatty()):
+        raise UsageError("There is no terminal on which to confirm a submission. Run this in one, or add --yes.")
     results: list[dict[str, Any]] = []
+    tell = note if as_json else say
 
     async def in_turn(ledger: "AccountLedger") -> None:
         from agonalpha.consultant.significance import discoveries
         from agonalpha.store.ledger import Filter
+        from sim_adapters.records import Standing
 
         async with aclosing(config.simulator.brain(power_pool=power_pool or config.limits.power_pool)) as simulator:
             ordered = await _in_submission_order(simulator, ledger, choices)
             found = discoveries(ledger, Filter())
+            failed, waiting = set[str](), 0
             for choice, entry in ordered:
-                standing = await _confirm_and_submit(simulator, choice, entry, found, idea, tags or (), yes)
+                if entry.status == "UNSUBMITTED" and _ALLOWANCES[bool(entry.selection)] in failed:
+                    standing = Standing(state="unsettled", message="The account's submissions for today are spent.")
+                    waiting += 1
+                else:
+                    standing = await _confirm_and_submit(simulator, choice, entry, found, idea, tags or (), yes)
+                    failed |= {check.name for check in standing.checks if check.result == "FAIL"}
+                    tell(f"{choice.label[0].upper()}{choice.label[1:]}: {standing.state}. {standing.message}".rstrip())
                 results.append({"node": choice.node, "alpha": choice.id, **standing.model_dump(mode="json")})
-                line = f"{choice.label[0].upper()}{choice.label[1:]}: {standing.state}. {standing.message}"
-                (note if as_json else say)(line.rstrip())
+            if waiting:
+                tell(f"That leaves {counted(waiting, 'more alpha')} unchecked. Run the same command tomorrow to go on.")
 
     try:
         with closing(config.simulator.ledger()) as ledger:
@@ -141,17 +157,18 @@ async def _confirm_and_submit(
         for text in await write_description(simulator.session, simulator.account, entry.id, idea, replace=bool(idea)):
             note(text)
     standing = await simulator.standing(entry.id)
-    rows = [(check.name, check.result, check.value, check.limit, check.message or "") for check in standing.checks]
+    rows = [(it.name, it.result, _short(it.value), _short(it.limit), it.message or "") for it in standing.checks]
     console(stderr=True).print(table(["Check", "Result", ">Value", ">Limit", ""], rows))
     for warning in choice.warnings:
         note(f"The review warns: {warning}")
-    if entry.test_sharpe is None:
+    if entry.train_sharpe is None or entry.test_sharpe is None:
         note("It has no test period, so nothing shows that it earns on days that it was not chosen on.")
     else:
         holds = entry.id in found.levels if choice.significant is None else choice.significant
         fault = "no more than a part of it earned" if entry.id in found.outdone else "not significant"
         verdict = "which holds up" if holds else f"which is {fault}, so it is not recommended"
-        note(f"Its Sharpe was {entry.train_sharpe} before the test period and {entry.test_sharpe} in it, {verdict}.")
+        before, within = f"{entry.train_sharpe:.2f}", f"{entry.test_sharpe:.2f}"
+        note(f"Its Sharpe was {before} before the test period and {within} in it, {verdict}.")
     if standing.state != "ready":
         return standing
     if not yes and not confirmed(f"Submit {choice.label}? This cannot be undone."):
@@ -159,3 +176,8 @@ async def _confirm_and_submit(
     if set(tags) - set(entry.tags):
         await simulator.account.edit(entry.id, {"tags": list(dict.fromkeys([*entry.tags, *tags]))})
     return await simulator.submit(entry.id)
+
+
+def _short(number: float | None) -> str | None:
+    """A check's value or limit, to BRAIN's four decimals at most."""
+    return None if number is None else f"{round(number, 4):zg}"

@@ -3,8 +3,9 @@
 import asyncio
 import json
 import re
+import sys
 from collections import Counter
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -51,9 +52,18 @@ def losses(run):
     return [event["cause"] for event in events(run.path) if event["type"] == "lost"]
 
 
-async def invoke(*arguments, typed=""):
-    """A command in this process, beside the server's loop."""
-    return await asyncio.to_thread(CliRunner().invoke, app, list(map(str, arguments)), input=typed)
+class Terminal(CliRunner):
+    @contextmanager
+    def isolation(self, *arguments, **options):
+        with super().isolation(*arguments, **options) as streams:
+            sys.stdin.isatty = lambda: True
+            yield streams
+
+
+async def invoke(*arguments, typed=None):
+    """A command in this process, beside the server's loop. It has a terminal only if something is `typed`."""
+    runner = CliRunner() if typed is None else Terminal()
+    return await asyncio.to_thread(runner.invoke, app, list(map(str, arguments)), input=typed)
 
 
 async def invoke_json(*arguments, status=0):

@@ -75,6 +75,9 @@ async def test_login_leads_through_a_face_check_and_sync_says_what_the_account_h
 async def test_nothing_is_submitted_unless_asked_and_confirmed_even_while_the_run_is_served(stage, tmp_path):
     folder = (await stage.search(tmp_path / "run", three_nodes(), nodes=3, workers=3)).path
     with locked(folder):
+        stage.heard.clear()
+        unattended = await invoke("submit", 1, "--run", folder, "--idea", "Mine.")
+        assert ("add --yes" in str(unattended.exception), stage.count(".*")) == (True, 0)
         for typed in ("", "n\n"):
             declined = await invoke("submit", 1, "--run", folder, typed=typed)
             assert (declined.exit_code, "SELF_CORRELATION" in declined.stderr, stage.submitted) == (1, True, {})

@@ -253,10 +253,11 @@ async def test_the_best_set_is_submitted_by_id_up_to_the_daily_limit_and_then_mi
     fields = {each["fields"][0] for each in swept["alphas"] if not each["failed"]}
     assert sorted(each["fields"][0] for each in best) == sorted(fields - {"f"})
     assert "f" in fields
-    assert len(best) > 4
+    assert len(best) > 5
+    stage.heard.clear()
     done = await invoke_json("submit", *account, *(each["id"] for each in best), "--yes", status=1)
     assert [each["state"] for each in done["submissions"]] == ["submitted"] * 4 + ["unsettled"] * (len(best) - 4)
-    assert stage.count(SUBMIT) == 4
+    assert (stage.count(SUBMIT), stage.count(f".*/alphas/{best[-1]['id']}/check")) == (4, 0)
 
     mixed = await invoke(
         "brain", "super", *account, "--selection", "turnover < 0.9", "--combo", "{1, 1 / turnover}", typed="y\n"
