@@ -17,6 +17,8 @@ EMPTY_PORTFOLIO = (
 )
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_SUBMISSIONS_A_DAY = 4
+_UNITS = {"Y": "year", "M": "month", "D": "day"}
 _POLICIES = {"root": "This run starts every node at the root.", "greedy": "This run always extends its best node."}
 
 
@@ -33,6 +35,12 @@ def shell_words(*words: str) -> str:
 def command(run: str | os.PathLike[str], name: str, *words: str) -> str:
     """The command `name` on a run, as it is typed."""
     return shell_words("agonalpha", *name.split(), "--run", os.fspath(run), *words)
+
+
+def submission_step(recommended: Sequence[Json]) -> tuple[str, list[str]]:
+    """The advice to submit as many of the recommended alphas as BRAIN takes in a day, and their ids."""
+    which = f" the first {_SUBMISSIONS_A_DAY}, a day's limit" * (len(recommended) > _SUBMISSIONS_A_DAY)
+    return f"Submit{which}, confirming each", [alpha["id"] for alpha in recommended[:_SUBMISSIONS_A_DAY]]
 
 
 def successor_command(run: Path) -> str:
@@ -62,8 +70,11 @@ def amount(name: str, value: float | None) -> str:
 
 
 def platform_line(platform: Mapping[str, Any]) -> str:
-    """A run's market, universe, delay and dates in one line."""
+    """A run's market, universe, delay and the days that it searches, in one line."""
     period = f", {platform['start_date']} to {platform['end_date']}" if platform["start_date"] else ""
+    if lengths := re.findall(r"(\d+)([YMD])", platform.get("test_period") or ""):
+        hidden = " and ".join(counted(int(number), _UNITS[unit]) for number, unit in lengths)
+        period = f"{period or ', all days'} less a test period of {hidden}"
     return f"{platform['name']}, {platform['universe']}, delay {platform['delay']}{period}"
 
 

@@ -12,7 +12,7 @@ from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, expl
 from agonalpha.cli.portfolio import draw_portfolio
 from agonalpha.results import Findings, Status
 from agonalpha.store.records import Json
-from agonalpha.wording import EMPTY_PORTFOLIO, command, counted, platform_line, settings_in_words
+from agonalpha.wording import EMPTY_PORTFOLIO, command, counted, platform_line, settings_in_words, submission_step
 
 MovedOption = Annotated[str | None, typer.Option("--market", help="Where the run's market is, if it has moved.")]
 WeightsOption = Annotated[Path | None, typer.Option(help="Write the portfolio's daily weights to .parquet or .csv.")]
@@ -77,8 +77,9 @@ def draw_findings(found: Findings, status: Status) -> None:
         explain(text)
     steps = [*resuming_steps(status)]
     steps += [("See a node's evidence", command(status["run"], "show", alpha["node"])) for alpha in listed[:1]]
-    if ids := [alpha["id"] for alpha in found["recommended"] or ()]:
-        steps.append(("Submit, confirming each", command(status["run"], "submit", *ids)))
+    if found["recommended"]:
+        advice, ids = submission_step(found["recommended"])
+        steps.append((advice, command(status["run"], "submit", *ids)))
     if steps:
         say_steps(steps)
 

@@ -60,6 +60,7 @@ def environment(package: str, finalize: Callable[[Any], Any], *, autoescape: boo
         "loop_in_words": wording.loop_in_words,
         "p_value_in_words": wording.p_value_in_words,
         "settings_in_words": lambda settings: wording.settings_in_words(dict(settings)),
+        "submission_step": wording.submission_step,
         "counted": wording.counted,
         "prose": _prose,
     }

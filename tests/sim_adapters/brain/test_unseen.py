@@ -20,7 +20,7 @@ from tests.agonalpha.web.runs import pages
 from tests.roles.llm.provider import KEY, Provider
 from tests.support.commands import unwrapped
 from tests.support.markets import market_of, random_panels
-from tests.support.stage import altered, invoke, invoke_json, proposing
+from tests.support.stage import altered, invoke, invoke_json, planted, proposing
 from tests.support.toy import ToyProposer
 
 DAYS, STOCKS = 1100, 40
@@ -104,7 +104,10 @@ async def test_only_what_holds_up_is_recommended_or_submitted_eliminated_trials_
     assert {eliminated["expression"], *stage.submitted} == {"rank(a)", "rank(b)"}
     assert "2 of the 3 alphas" in unwrapped((await invoke("alphas", "--run", run.path)).stdout)
     assert (await invoke("brain", "alphas", "--run", run.path, "--best", "--ids")).stdout == f"{eliminated['id']}\n"
-    assert "not recommended" in (await invoke("submit", 2, "--run", run.path)).stderr
+    declined = unwrapped((await invoke("submit", 2, "--run", run.path, typed="n\n")).stderr)
+    assert re.search(r"was \d\.\d\d before the test period and -?\d\.\d\d in it, .* not recommended", declined)
+    assert not re.search(r"\.\d{5}", declined)
+    assert "2007-05-16 less a test period of 1 year" in unwrapped((await invoke("status", "--run", run.path)).stdout)
     for form in ("html", "markdown", "csv"):
         assert (await invoke("export", "--run", run.path, "--format", form, "--out", tmp_path / form)).exit_code == 0
     exported = list(csv.DictReader((tmp_path / "csv").read_text(encoding="utf-8").splitlines()))
@@ -119,6 +122,17 @@ async def test_only_what_holds_up_is_recommended_or_submitted_eliminated_trials_
     twin = await stage.record(client, f"2 * {eliminated['expression']}")
     assert (await client.submit(twin.id)).state == "submitted"
     assert (await invoke_json("alphas", "--run", run.path))["recommended"] == []
+
+
+async def test_the_advice_is_to_submit_no_more_than_a_day_allows(serve, tmp_path):
+    stage, folder = await serve(planted(100, DAYS)), tmp_path / "run"
+    proposer = proposing(*map("rank({})".format, "abcdefgh"))
+    await stage.search(folder, proposer, client=stage.client(settings={}), candidates=8)
+    ids = [alpha["id"] for alpha in (await invoke_json("alphas", "--run", folder))["recommended"]]
+    assert len(ids) > 4
+    for text in ((await invoke("alphas", "--run", folder)).stdout, (await pages(folder, "/alphas"))[0].text):
+        typed = re.search(r"Submit the first 4.*? agonalpha submit --run \S+ (.*)", unwrapped(text))[1].split()
+        assert (typed[:4], ids[4] in typed[:5]) == (ids[:4], False)
 
 
 async def test_a_page_says_why_a_sum_failed_and_knows_what_is_submitted_without_the_login(serve, tmp_path, monkeypatch):
