@@ -35,7 +35,7 @@ _CERTAIN, _RELATED_TESTS = 4.5, 60
 """A field with a member of this gain surely predicts, and another alpha on such fields is one of only so many tests."""
 _PRICES = frozenset({"open", "high", "low", "close", "vwap", "volume", "returns"})
 """These have too many readings for one to vouch for another."""
-_PRICE_OF_CHOICE, _PRICE_BETWEEN_IDEAS = 4.0, 0.3
+_PRICE_OF_CHOICE, _PRICE_BETWEEN_IDEAS = 1.5, 0.3
 """In squared t, what each further field or window must earn: in a version of the same idea, and in another idea."""
 _TESTS_A_CHOICE = 4.0
 """Each further choice in an alpha, up to a few, stands for this many times as many tests."""
@@ -161,11 +161,11 @@ class SignalFit:
         price = _PRICE_OF_CHOICE if newcomer.fields & member.fields - _PRICES else _PRICE_BETWEEN_IDEAS
         return rise - price * (newcomer.choices - member.choices)
 
-    def threshold(self, alpha: Signal, trials: int) -> float:
+    def threshold(self, alpha: Signal, trials: int, rival: Signal | None = None) -> float:
         """Near the luckiest trial's gain where real signals are rare, and low where they abound."""
         abundance = min(1.0, 2 / (1 + _MEMBER_PENALTY * self._basis.classic_penalty))
         low = _LOW_BAR * math.pow(complexity_penalty(alpha.choices), 0.2)
-        return abundance * low + (1 - abundance) * (self._even_odds(alpha, trials) - _BENEFIT_OF_DOUBT)
+        return abundance * low + (1 - abundance) * (self._even_odds(alpha, trials, rival) - _BENEFIT_OF_DOUBT)
 
     def weights(self, trials: int) -> Matrix:
         return _shares(self._regression.coefficients(self._penalties(trials))[self._first :])
@@ -181,9 +181,10 @@ class SignalFit:
         credibility = self._regression.credibility(coefficients)
         return Blend(features=tuple(features), credibility=round(credibility, 4), shapes=self._basis.shapes)
 
-    def _even_odds(self, alpha: Signal, trials: int) -> float:
+    def _even_odds(self, alpha: Signal, trials: int, rival: Signal | None = None) -> float:
         """The gain at which an alpha is as likely real as not, where real signals are rare."""
-        proven = {name for member in self._certain if member.key != alpha.key for name in member.fields}
+        witnesses = (member for member in self._certain if member.key != alpha.key and member is not rival)
+        proven = {name for member in witnesses for name in member.fields}
         tests = _RELATED_TESTS if alpha.fields <= proven - _PRICES else max(trials, _LEAST_TRIALS)
         return math.sqrt(2 * (math.log(tests) + math.log(_TESTS_A_CHOICE) * (min(alpha.choices, 3.5) - 1.25)))
 

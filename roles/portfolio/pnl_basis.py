@@ -70,7 +70,7 @@ class PnlFit:
         swapped = PnlFit([*self.members[:place], *self.members[place + 1 :], newcomer], self._days)
         return float(swapped._own @ swapped._loadings - self._own @ self._loadings)
 
-    def threshold(self, alpha: NormalisedPnl, trials: int) -> float:
+    def threshold(self, alpha: NormalisedPnl, trials: int, rival: NormalisedPnl | None = None) -> float:
         """Nearly what the luckiest of `trials` alphas shows, or less while members are weak."""
         luck, best = math.sqrt(2 * math.log(max(trials, 1))), float(self.gains.max(initial=0))
         return max(LEAST_GAIN, min(MAX_T_SHARE * luck, _SHARE_OF_BEST * best)) * complexity_penalty(alpha.choices)

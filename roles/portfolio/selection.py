@@ -100,8 +100,11 @@ class Fit(Protocol[T]):
     def improvement(self, place: int, newcomer: T) -> float:
         """By how much the portfolio's squared t-statistic rises if the newcomer replaces the member in that place."""
 
-    def threshold(self, alpha: T, trials: int) -> float:
-        """The gain that admits this alpha, its *bar*, in a run that has made so many simulations."""
+    def threshold(self, alpha: T, trials: int, rival: T | None = None) -> float:
+        """The gain that admits this alpha, its *bar*, in a run that has made so many simulations.
+
+        `rival` is the member whose place it would take. That member does not vouch for it.
+        """
 
     def weights(self, trials: int) -> Series:
         """The members' shares, negative where the opposite is held, each shrunk by the odds that it is luck."""
@@ -149,7 +152,8 @@ class Portfolio(Generic[T]):
         else:
             place, why = int(fit.gains.argmin()), "the portfolio is full, and its weakest member is"
         displaced, added = self.names[place], fit.improvement(place, newcomer)
-        dearer = bar**2 - fit.threshold(self._members[displaced], trials) ** 2
+        rival = self._members[displaced]
+        dearer = fit.threshold(newcomer, trials, rival) ** 2 - fit.threshold(rival, trials) ** 2
         if round(added - dearer, 2) < _MARGIN:
             return None
         return Change("admit", name, f"{why} {displaced}, and does better in its place", max(added, 0)), displaced

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,7 @@ from agonalpha.construction.classics import CLASSICS, classic_features
 from agonalpha.construction.filters import best_filters
 from agonalpha.construction.regression import RANK_SCALE
 from agonalpha.construction.sample import LABEL_SCALE
+from roles.portfolio.selection import Portfolio, PortfolioRules
 from sim_adapters.fastexpr import LOCAL_OPERATORS, is_level_free, parse
 from tests.agonalpha.construction.markets import DAYS, STOCKS, alpha, basis, blend, environment, panels
 from tests.roles.proposers.arena import BARS, CLOSES
@@ -34,6 +37,19 @@ def test_a_members_gain_is_what_it_would_show_as_a_candidate(place):
     as_members = made.fit([made.series_of(alpha(place, text)) for text in texts]).gains
     as_candidates = [gain(made, text, *(other for other in texts if other != text)) for text in texts]
     assert as_members == pytest.approx(as_candidates, abs=0.1)
+
+
+def test_no_two_versions_of_an_idea_can_each_take_the_others_place(place):
+    made = basis(place)
+    versions = {days: made.series_of(alpha(place, f"a + 0.1 * ts_delay(a, {days})")) for days in range(2, 9)}
+
+    def displaces(newcomer, member):
+        portfolio = Portfolio(PortfolioRules(), made.fit, [("member", versions[member])])
+        return portfolio.place_for("newcomer", versions[newcomer], trials=1000) is not None
+
+    wins = {pair for pair in itertools.permutations(versions, 2) if displaces(*pair)}
+    assert wins
+    assert not wins & {(loser, winner) for winner, loser in wins}
 
 
 @pytest.mark.parametrize("cost_bps", [0, 20])
