@@ -7,10 +7,12 @@ import sqlite3
 from contextlib import closing
 from datetime import date
 
+import numpy as np
 import pytest
 
-from agonalpha import StopError, open_market, open_run, search
+from agonalpha import StopError, open_market, open_run, positions, search, walk_forward
 from agonalpha.export import export
+from agonalpha.store.ledger import AccountLedger, Filter
 from agonalpha.verify import verify
 from agonalpha.verify.reexecute import reexecute
 from agonalpha.verify.replay import read_log
@@ -19,6 +21,7 @@ from tests.support.commands import ROOT, events, frozen_files
 from tests.support.stage import answer, staged
 
 LOCAL, BRAIN = ROOT / "tests/assets/format-1", ROOT / "tests/assets/format-1-brain"
+SECOND = ROOT / "tests/assets/format-2"
 
 
 @pytest.fixture
@@ -122,3 +125,57 @@ def test_a_stored_run_on_brain_resumes_without_paying_again(tmp_path, market, an
     with open_run(folder) as run:
         assert (run.status()["nodes"]["done"], run.status()["simulations"]) == (2, len(paid) + len(posted))
     assert said(folder, "problems") == ""
+
+
+@pytest.fixture
+def second(tmp_path):
+    """A copy of the samples of format 2, and what they held when they were made."""
+    return shutil.copytree(SECOND, tmp_path / "samples"), json.loads((SECOND / "run.json").read_bytes())
+
+
+def test_a_market_of_format_2_keeps_its_split_its_halt_its_appended_day_and_its_added_field():
+    market = open_market(SECOND / "market")
+    assert (market.shape, str(market.dates[-1]), str(market.holdout_start)) == ((240, 24), "2020-12-01", "2020-11-10")
+    assert all(np.isfinite(market.matrix(name)[-1]).all() for name in market.fields)
+    assert (market.added, market.fields["sector"].kind) == (["score"], "GROUP")
+    assert abs(market.matrix("returns")[60, 1]) < 0.1
+    assert np.argwhere(~market.universe("ALL")).tolist() == [[100, 2], [101, 2], [102, 2]]
+
+
+def test_a_run_of_format_2_is_read_exported_replayed_and_verified_and_stays_as_it_was(second):
+    home, expected = second
+    with open_run(home / "run") as run:
+        portfolio, status = run.findings(test=False)["portfolio"], run.status()
+        assert (status["simulations"], len(status["holdout"]["openings"])) == (expected["simulations"], 2)
+        assert {node: run.artifact(node).score for node in expected["scores"]} == expected["scores"]
+        assert [member["expression"] for member in run.members()] == expected["portfolio"]
+    assert all(portfolio["model"][kind] == expected["shares"][kind] > 0 for kind in ("network_share", "tree_share"))
+    assert all(portfolio[part]["net_sharpe"] == expected["net_sharpe"][part] for part in ("validation", "holdout"))
+    written = json.loads(export(home / "run", "json", home / "out.json").read_bytes())
+    assert [loop["net_sharpe"] for loop in written["forward"]] == [expected["net_sharpe"]["forward"]]
+    assert (read_log(home / "run").replay().ok, said(home / "run", "problems")) == (True, "")
+    assert (home / "run/run.db").read_bytes() == (SECOND / "run/run.db").read_bytes()
+
+
+def test_the_stored_model_and_forward_loop_of_format_2_trade_as_they_did(second, monkeypatch):
+    home, expected = second
+    monkeypatch.setattr("agonalpha.construction.fitting._regress", None)  # Nothing may be fitted again.
+    with open_run(home / "run") as run:
+        traded = run.holdout(market=home / "market")["combined"]
+    assert traded["net_sharpe"] == pytest.approx(expected["net_sharpe"]["holdout"], abs=0.05)
+    loop = walk_forward(home / "run", market=home / "market", refit=10).summary
+    assert (loop["audit"]["ok"], loop["audit"]["decisions"]) == (True, expected["decisions"])
+    assert (loop["net_sharpe"], len(loop["holdout"]["openings"])) == (expected["net_sharpe"]["forward"], 2)
+    assert len(list((home / "run/forward").iterdir())) == 1
+    assert positions(home / "run", market=home / "market", refit=10, capital=1e6)["orders"]
+
+
+def test_a_run_on_brain_of_format_2_keeps_its_test_period_and_the_ledger_its_alphas(second):
+    home, expected = second[0], second[1]["brain"]
+    with open_run(home / "brain-run") as run:
+        [alpha] = run.findings()["alphas"]
+    assert all(alpha[key] == expected[key] for key in ("alpha_id", "expression", "validation"))
+    assert said(home / "brain-run", "problems") == ""
+    with closing(AccountLedger(home / "ledger.db")) as ledger:
+        assert ledger.count(Filter()) == expected["simulations"]
+        assert ledger.entry(alpha["alpha_id"]).test_sharpe == alpha["validation"]["sharpe"]
