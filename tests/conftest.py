@@ -11,6 +11,8 @@ from hypothesis.internal.conjecture import providers
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 gc.set_threshold(50_000)
+# Under xdist, readline has set it to 80, and printouts would wrap otherwise than in a single process.
+os.environ.pop("COLUMNS", None)
 # Without bytecode, each process that a test starts would compile the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False

@@ -103,7 +103,7 @@ def _search(config: "Config", dashboard: "Dashboard | None", stops: list[int]) -
             def watch(event: Mapping[str, Any]) -> None:
                 show(event)
                 if dashboard and event["type"] == "start":
-                    show({"type": "notice", "message": dashboard.open()})
+                    show({"type": "address", "line": dashboard.open()})
 
             task = asyncio.create_task(search(config, watch=watch))
             while not stops and not task.done():

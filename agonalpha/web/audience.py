@@ -55,11 +55,11 @@ class Audience:
 
     def wait_until_current(self, is_connected: Callable[[], bool]) -> None:
         """Return once every open page shows the run as it is now, or the browser has gone."""
-        began = connected = time.monotonic()
+        began, alone_since = time.monotonic(), math.inf
         while (now := time.monotonic()) < began + LONGEST_WAIT:
-            if is_connected():
-                connected = now
-            elif now > connected + PAUSE:
+            # Counted from the first look that finds nobody, since this process may have been held up before it.
+            alone_since = math.inf if is_connected() else min(alone_since, now)
+            if now > alone_since + PAUSE:
                 return
             if self.has_been_asked and self._is_current(began):
                 return

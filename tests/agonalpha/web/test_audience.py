@@ -45,6 +45,14 @@ def test_it_waits_for_the_slowest_page_and_for_one_whose_first_request_is_still_
     assert waited("", {10: ("a",), 12: ("a", "end")}) == 12
 
 
+def test_time_in_which_the_process_was_held_up_is_not_taken_for_a_browser_that_has_gone(monkeypatch):
+    monkeypatch.setattr(module, "time", clock := Clock())
+    audience = Audience()
+    clock.plan = {1: lambda: setattr(clock, "now", 110), 20: lambda: setattr(audience, "has_been_asked", True)}
+    audience.wait_until_current(lambda: clock.now != 110)  # the server has just started, and accepted nobody yet
+    assert clock.now == 120
+
+
 def test_it_does_not_wait_for_a_page_that_was_closed_or_a_browser_that_has_gone(waited):
     assert waited("ab", {1: ("a", "closed"), 2: ("a", "earlier"), 3: ("b", "end")}) == 3
     assert waited("a", {}, connected=False) == PAUSE + 1

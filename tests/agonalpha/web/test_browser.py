@@ -43,6 +43,7 @@ main()
 STALLING = (sys.executable, "-c", STALL)
 """The command, with a search that never gets past its second node, however long a signal takes to come."""
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+THIN = {"COLUMNS": "40"}
 NARROW = {"width": 390, "height": 600}
 OVERFLOWING = """() => {
     for (const fold of document.querySelectorAll("details")) fold.open = true;
@@ -131,7 +132,7 @@ async def test_one_hidden_page_follows_a_search_through_a_kill_ctrl_c_and_a_fini
     config.write_text(json.dumps(small | {"run": "my run", "simulator": {"market": "market", "threads": 1}}), "utf-8")
     with listen(20_000 + os.getpid() % 1000 * 10, TOKEN)[0] as busy:  # among ports that no system hands out by itself
         wanted = busy.getsockname()[1]
-        with launch("serve", config, "--port", wanted, "--nodes", 2, program=STALLING) as process:
+        with launch("serve", config, "--port", wanted, "--nodes", 2, program=STALLING, env=THIN) as process:
             try:
                 url, said = address(process)
                 search = psutil.Process(process.pid)
