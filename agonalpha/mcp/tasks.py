@@ -11,7 +11,7 @@ from agonalpha.daemon.start import search
 from agonalpha.run import Run
 from roles.calls import Role
 from roles.llm.backends.agent import MAILBOX, Mailbox, Task
-from sim_adapters.errors import UsageError
+from sim_adapters.errors import PauseError, UsageError
 
 LONGEST_WAIT = 45.0
 """Seconds that a tool call waits for the search. Many clients give up on a call after a minute."""
@@ -135,5 +135,8 @@ class AgentSearch:
         try:
             with await search(self._config, watch=watch) as run:
                 return f"The search has ended, and no task is left. {run.status()['reason']}"
+        except PauseError as pause:
+            raise PauseError(f"{pause} Nothing is lost, and next_task resumes the search.") from pause
         finally:
+            self._taken.clear()  # No conversation outlives the search.
             self._mailbox.changed.set()

@@ -15,6 +15,7 @@ from agonalpha.cli.main import app
 from agonalpha.mcp.server import build_server
 from agonalpha.store.ledger import Filter
 from agonalpha.verify.reexecute import reexecute
+from roles.llm.asking import TRIES
 from tests.support.commands import PATIENCE
 from tests.support.markets import market_with_later_days, write_market
 from tests.support.stage import LOGIN, staged
@@ -126,6 +127,16 @@ async def test_a_task_outlives_a_restart_and_a_bad_answer_loses_nothing(tmp_path
         assert "Node 0002 is done" in await reply(call, explain, REPORT)
         assert "The search has ended" in await call("next_task")
     assert toy.started == ["a", "b", "c"]
+
+
+async def test_an_agent_whose_answers_paused_the_search_is_told_how_to_go_on_and_can(tmp_path, toy):
+    async with serving(tmp_path) as call:
+        said = await reply(call, await call("next_task"), {"candidates": ["a", "b"]})
+        for _ in range(TRIES):
+            said = await reply(call, said, "I would rather not.")
+        assert re.fullmatch("Error: .* in a row .* next_task resumes the search.", said)
+        again = await call("next_task")
+        assert ("## Operators" in again, "## Survivors" in again) == (True, True)
 
 
 async def test_agents_side_by_side_each_keep_their_node(tmp_path, toy, monkeypatch):
