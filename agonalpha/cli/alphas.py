@@ -7,7 +7,14 @@ from typing import Annotated
 import typer
 
 from agonalpha.cli.files import check_destination, write_table
-from agonalpha.cli.findings import is_local, recommended_table, resuming_steps, sharpe_table, trust
+from agonalpha.cli.findings import (
+    is_local,
+    recommended_in_words,
+    recommended_table,
+    resuming_steps,
+    sharpe_table,
+    trust,
+)
 from agonalpha.cli.output import DEFAULT_FOLDER, JsonFlag, RunOption, emit, explain, say, say_steps
 from agonalpha.cli.portfolio import draw_portfolio
 from agonalpha.results import Findings, Status
@@ -101,7 +108,7 @@ def _draw_order(found: Findings) -> None:
     if submitted := found.get("submitted"):
         explain(f"\nSubmitted so far: {' '.join(alpha['id'] for alpha in submitted)}")
     if recommended := found["recommended"]:
-        say(f"\nThese {len(recommended)} hold up on the test period, and can be submitted together.")
+        say(f"\n{recommended_in_words(recommended)}")
         lines = recommended_table(recommended, expressions=False)
         say("\n".join(lines[:2]))
         for line, alpha in zip(lines[2:], recommended, strict=True):

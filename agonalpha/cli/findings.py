@@ -89,6 +89,13 @@ def sharpe_table(found: Findings, alphas: Sequence[Json], *, wide: bool) -> list
     return table_lines([*columns], ([cell(row) for cell in columns.values()] for row in (*portfolio, *alphas)))
 
 
+def recommended_in_words(alphas: Sequence[Json]) -> str:
+    """How many are recommended on BRAIN, and why."""
+    if len(alphas) == 1:
+        return "One alpha holds up on the test period, and can be submitted."
+    return f"In all, {len(alphas)} hold up on the test period and can be submitted together."
+
+
 def recommended_table(alphas: Sequence[Json], *, expressions: bool) -> list[str]:
     """Two lines of header, and a line for each of the alphas that are recommended on BRAIN."""
     headers = ["Recommended,\nin this order", ">All days\nSharpe", ">All days\nfitness", ">Test\nSharpe"]

@@ -81,4 +81,5 @@ def _draw(found: HoldoutScores, run: Path, platform: Json) -> None:
     for caveat in [SYNTHETIC] * platform["synthetic"] + found["caveats"]:
         explain(caveat)
     if portfolio:
-        say_steps([("Trade these days with yearly refits", command(run, "forward"))])
+        steps = {"Trade these days with yearly refits": "forward", "Get the next close's weights": "positions"}
+        say_steps((purpose, command(run, name)) for purpose, name in steps.items())

@@ -21,6 +21,7 @@ def status(run: RunOption = DEFAULT_FOLDER, as_json: JsonFlag = False) -> None:
 
 
 def _draw(status: Status) -> None:
+    say(f"{'Run':13}{status['run']}")  # A path is not wrapped at its spaces.
     for label, text in _facts(status):
         explain(text, f"{label:13}")
     if status["workers"]:
@@ -34,7 +35,6 @@ def _draw(status: Status) -> None:
 
 def _facts(status: Status) -> Iterator[tuple[str, str]]:
     nodes, spend = status["nodes"], status["spend"]
-    yield "Run", status["run"]
     yield "State", f"{status['state']}. {status['reason'] or ''}"
     if status["platform"]:
         yield "Market", platform_line(status["platform"])

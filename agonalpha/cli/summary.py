@@ -2,7 +2,14 @@
 
 from collections.abc import Iterator
 
-from agonalpha.cli.findings import is_local, recommended_table, resuming_steps, sharpe_table, trust
+from agonalpha.cli.findings import (
+    is_local,
+    recommended_in_words,
+    recommended_table,
+    resuming_steps,
+    sharpe_table,
+    trust,
+)
 from agonalpha.cli.output import Step, clipped, say, step_lines, wrapped
 from agonalpha.cli.portfolio import portfolio_in_words
 from agonalpha.results import Findings, Status
@@ -40,7 +47,7 @@ def _tally(status: Status) -> str:
 
 def _under_table(found: Findings) -> str:
     if recommended := found["recommended"]:
-        return f"In all, {len(recommended)} hold up on the test period and can be submitted together."
+        return recommended_in_words(recommended)
     return portfolio_in_words(found["portfolio"]) if found["portfolio"] else EMPTY_PORTFOLIO * is_local(found)
 
 

@@ -9,7 +9,7 @@ from agonalpha.charts import compact
 Figures = Mapping[str, Any]
 
 BOOKS = {"whole": "The book", "long": "Long leg", "short": "Short leg", "neutral": "Neutral signal"}
-_IC, _TWO, _PERCENT = "{:.4f}", "{:.2f}", "{:.1%}"
+_IC, _TWO, _PERCENT = "{:z.4f}", "{:z.2f}", "{:z.1%}"
 
 
 @dataclass(frozen=True)
