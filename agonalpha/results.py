@@ -1,6 +1,6 @@
 """The shapes of what `Run` returns and `--json` prints. They are plain dicts."""
 
-from typing import NotRequired, TypedDict
+from typing import TypedDict
 
 from agonalpha.store.records import Json, PlatformSummary, RunState, WorkerStatus
 
@@ -67,7 +67,7 @@ class Findings(Disclosure):
     verdict: str
     recommended: list[Json] | None
     """On BRAIN with a test period: the most alphas that hold up there and can be submitted together, in order."""
-    submitted: NotRequired[list[Json]]
+    submitted: list[Json]
     """On BRAIN: the run's alphas that this machine knows to be submitted, eliminated trials included."""
 
 

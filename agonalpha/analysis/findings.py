@@ -67,6 +67,7 @@ def findings(reader: Reader, others: int, test: bool, market: "MarketSource") ->
         "correlations": {"nodes": [row["node"] for row in compared], "matrix": matrix},
         "order": [] if is_on_brain(meta) else list(submission_order(passing).admitted),
         "recommended": None,
+        "submitted": [],
         "validation": validation,
         "verdict": _FROM_A_LOG if "source" in meta else verdict(alphas, portfolio, validation, trials) + tests.trouble,
         **disclosure(reader),

@@ -105,7 +105,7 @@ def _remarks(alpha: Json) -> Iterator[str]:
 
 def _draw_order(found: Findings) -> None:
     """What has been submitted and what to submit, for a run on BRAIN."""
-    if submitted := found.get("submitted"):
+    if submitted := found["submitted"]:
         explain(f"\nSubmitted so far: {' '.join(alpha['id'] for alpha in submitted)}")
     if recommended := found["recommended"]:
         say(f"\n{recommended_in_words(recommended)}")
