@@ -52,6 +52,7 @@ def create_app(folder: Path, token: str, audience: Audience) -> FastAPI:
 
     @app.middleware("http")
     async def confine(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+        audience.notice_request()
         # A browser shares a host's cookies among all its ports.
         cookie = f"agonalpha-{digest(request.headers.get('Host', ''))[:8]}"
         offered = request.query_params.get("token") or request.cookies.get(cookie, "")
@@ -66,7 +67,6 @@ def create_app(folder: Path, token: str, audience: Audience) -> FastAPI:
         else:
             response = _html(render("problem.html", message=_NO_TOKEN, command=None), 403)
         response.headers.update(HEADERS)
-        audience.has_been_asked = True
         return response
 
     def page(name: str, shape: Callable[[Pages], dict[str, Any]]) -> Response:

@@ -10,6 +10,8 @@ PAUSE = 3.0
 """The seconds that a page is given to load its script, and a browser to connect again."""
 SILENCE = 30
 """A page says when it is closed. One that does not, and asks nothing for this many seconds, is gone all the same."""
+RETURN_TIME = 1.0
+"""A page that has lost its server looks for it again within this many seconds."""
 LONGEST_WAIT = 60.0
 
 
@@ -20,12 +22,19 @@ class Audience:
     """
 
     def __init__(self) -> None:
-        self.has_been_asked = False
+        self._has_been_asked = False
         """Whether any request has come, with the token or without. Until then, the first is on its way."""
         self._lock = threading.Lock()
         self._requests = 0
         self._present_until: dict[str, float] = {}
         self._current: dict[str, float] = {}
+
+    def notice_request(self) -> None:
+        """Before each request. The first has started the server, and any page that was waiting is given time too."""
+        with self._lock:
+            if not self._has_been_asked:
+                self._present_until[""] = time.monotonic() + RETURN_TIME
+            self._has_been_asked = True
 
     @contextmanager
     def serving(self, page: str) -> Iterator[None]:
@@ -61,6 +70,6 @@ class Audience:
             alone_since = math.inf if is_connected() else min(alone_since, now)
             if now > alone_since + PAUSE:
                 return
-            if self.has_been_asked and self._is_current(began):
+            if self._has_been_asked and self._is_current(began):
                 return
             time.sleep(0.05)

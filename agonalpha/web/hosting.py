@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from agonalpha.store.folder import DATABASE
 from agonalpha.web.access import token_for
-from agonalpha.web.audience import LONGEST_WAIT, Audience
+from agonalpha.web.audience import LONGEST_WAIT, RETURN_TIME, Audience
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 DEFAULT_PORT = 8765
 PORTS_TRIED = 10
-RETURN_TIME = 1.0
-"""A page that has lost its server looks for it again within this many seconds."""
 
 
 def listen(port: int | None, token: str) -> tuple[socket.socket, str]:

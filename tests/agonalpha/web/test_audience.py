@@ -3,7 +3,7 @@
 import pytest
 
 from agonalpha.web import audience as module
-from agonalpha.web.audience import LONGEST_WAIT, PAUSE, SILENCE, Audience
+from agonalpha.web.audience import LONGEST_WAIT, PAUSE, RETURN_TIME, SILENCE, Audience
 
 
 class Clock:
@@ -24,7 +24,9 @@ def waited(monkeypatch):
 
     def wait(pages, plan, connected=True):
         def ask(page, shows=None):
-            audience.has_been_asked = True
+            audience.notice_request()
+            if page is None:  # it has no token
+                return
             with audience.serving(page):
                 if shows:
                     audience.confirm(page, *{"end": [clock.now], "earlier": [99], "closed": []}[shows])
@@ -45,12 +47,17 @@ def test_it_waits_for_the_slowest_page_and_for_one_whose_first_request_is_still_
     assert waited("", {10: ("a",), 12: ("a", "end")}) == 12
 
 
+def test_a_request_without_the_token_neither_ends_the_wait_for_a_page_nor_lengthens_it(waited):
+    assert waited("", {1: (None,), 2: ("a",), 9: ("a", "end")}) == 9
+    assert waited("", dict.fromkeys(range(100), (None,))) == 1 + RETURN_TIME
+
+
 def test_time_in_which_the_process_was_held_up_is_not_taken_for_a_browser_that_has_gone(monkeypatch):
     monkeypatch.setattr(module, "time", clock := Clock())
     audience = Audience()
-    clock.plan = {1: lambda: setattr(clock, "now", 110), 20: lambda: setattr(audience, "has_been_asked", True)}
+    clock.plan = {1: lambda: setattr(clock, "now", 110), 20: audience.notice_request}
     audience.wait_until_current(lambda: clock.now != 110)  # the server has just started, and accepted nobody yet
-    assert clock.now == 120
+    assert clock.now == 120 + RETURN_TIME
 
 
 def test_it_does_not_wait_for_a_page_that_was_closed_or_a_browser_that_has_gone(waited):
