@@ -66,7 +66,7 @@ class StoredMemory:
     def _announce(self, changes: list[tuple[Change, Observation]]) -> None:
         """Record each admission and eviction as an event, and store the portfolio that results."""
         for change, observation in changes:
-            expression = _held(observation, observation.sharpe).expression
+            expression = _held(observation, observation.side).expression
             self._writer.event(change.kind, member=change.name, expression=expression, reason=change.reason)
         if changes:
             self._publish()

@@ -55,7 +55,7 @@ def _lines(memory: Memory, catalogue: Catalogue, node: str, parent: str) -> Iter
 
 def _lead(lead: Lead) -> str:
     seen = lead.observation
-    text = (negated(seen.alpha) if seen.sharpe < 0 else seen.alpha).expression
+    text = (negated(seen.alpha) if seen.side < 0 else seen.alpha).expression
     text = text if len(text) <= _LONGEST_EXPRESSION else f"{text[:_LONGEST_EXPRESSION]}..."
     settings = f"{seen.alpha.settings.neutralization}, decay {seen.alpha.settings.decay}"
     figures = f"gain {lead.gain:.1f}, Sharpe {abs(seen.sharpe):.2f}, turnover {seen.turnover:.0%}"

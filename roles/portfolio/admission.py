@@ -36,7 +36,7 @@ class Observation(FrozenModel):
     alpha: Alpha
     """As it was simulated."""
     sharpe: float
-    """Negative if it is the alpha's negation that earns, and 0 if neither does."""
+    """That of the better way round, or 0 if both lose. It has a minus sign, even at 0, if that way is the negation."""
     turnover: float
     t: float
     """The size of the Sharpe ratio in standard errors or, stock by stock, its first gain; 0 for a degenerate book."""
@@ -59,6 +59,11 @@ class Observation(FrozenModel):
     @property
     def step(self) -> StepId:
         return StepId.parse(self.source)
+
+    @property
+    def side(self) -> float:
+        """1 if the alpha does better as it was simulated, and -1 if its negation does."""
+        return math.copysign(1, self.sharpe)
 
     @property
     def promising(self) -> bool:

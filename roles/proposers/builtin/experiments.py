@@ -115,7 +115,7 @@ class ExperimentQueue:
     def _template(self, observation: Observation) -> AlphaTemplate | None:
         alpha = observation.alpha
         template = read_template(alpha.expression, self._resources.space.catalogue)
-        if template and observation.sharpe < 0:
+        if template and observation.side < 0:
             template = template._replace(terms=tuple(term._replace(weight=-term.weight) for term in template.terms))
         return template and template.under(alpha.settings)
 
