@@ -125,6 +125,7 @@ class Daemon:
                 await self._wait_for_quota(self._quota.shortage)
                 continue
             if overdue or not self._working:
+                await self._journal.model_calls.finish()
                 self.raise_fault()
                 return str(self._fault or reason)
             with suppress(TimeoutError):

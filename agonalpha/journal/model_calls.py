@@ -8,6 +8,8 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 
+import anyio
+
 from agonalpha.config.model import BudgetConfig
 from agonalpha.journal.budget import SpentError
 from agonalpha.logs import log
@@ -35,6 +37,7 @@ class ModelCalls:
         self._spent = {name: sum(_amount(usage, name) for usage in self._by_node.values()) for name in self._caps}
         self._in_flight: dict[int, Usage] = {}
         self._settled = asyncio.Event()
+        self._closed = False
         self._costliest = {kind: dict.fromkeys(self._caps, 0.0) for kind in ("bound", "call", "node")}
         for request in reader.latest_requests(50):
             self._note_cost("bound", request.bound)
@@ -63,6 +66,8 @@ class ModelCalls:
     async def call(self, node: str, name: str, request: Request, effect: Callable[[], Awaitable[Reply]]) -> Reply:
         """Make one call. Raises `SpentError` if the caps leave no room for the most that it can use."""
         await self._make_room(request.bound)
+        if self._closed:
+            await anyio.sleep_forever()
         self._calls += 1
         number = self._calls
         call = ModelCall(name=name, request=request, reply=None, error=None, usage=request.bound)
@@ -89,6 +94,13 @@ class ModelCalls:
             self._settled.set()
         await self._writer.commit()
         return reply
+
+    async def finish(self) -> None:
+        """Begin no more calls, and wait for the replies that are being paid for. Later callers wait to be cancelled."""
+        self._closed = True
+        while any(bound.tokens for bound in self._in_flight.values()):
+            self._settled.clear()
+            await self._settled.wait()
 
     async def _make_room(self, bound: Usage) -> None:
         """Wait until the caps have room for a call. Those in flight seldom use all that they have reserved."""

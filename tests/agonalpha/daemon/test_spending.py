@@ -86,6 +86,24 @@ async def test_hours_count_across_resumes_and_stop_even_a_node_at_work(tmp_path,
     assert (await toy_search(tmp_path, **options | {"simulator": fast})).status()["nodes"]["done"] == 0
 
 
+async def test_at_the_cap_on_hours_a_reply_on_its_way_is_kept_and_no_other_is_asked_for(tmp_path, monkeypatch):
+    class Late(Provider):
+        async def answer(self):
+            clock.monotonic = lambda: 7200
+            await asyncio.sleep(0.1)
+            return await super().answer()
+
+    clock, provider = SimpleNamespace(monotonic=lambda: 0), Late()
+    monkeypatch.setattr("agonalpha.daemon.stopping.time", clock)
+    monkeypatch.setattr("agonalpha.daemon.daemon.HEARTBEAT", 0.002)
+    status = await spend(tmp_path, provider, workers=1, hours=1)
+    assert (status["state"], status["nodes"]["pending"]) == ("finished", 1)
+    assert all(call.reply for call in open_run(tmp_path).calls(1))
+    assert status["spend"]["tokens"] == provider.billed < 3 * USED.tokens
+    status = await spend(tmp_path, provider, nodes=1)
+    assert status["spend"]["tokens"] == provider.billed == 3 * USED.tokens
+
+
 async def test_patience_ends_a_run_that_finds_nothing_better(tmp_path):
     texts = {f"{number:04}": [f"ts_mean(a, {number + 1})"] for number in range(1, 20)}
     scores = {text: 0.9 if node == "0003" else 0.5 for node, (text,) in texts.items()}
