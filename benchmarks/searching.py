@@ -130,11 +130,12 @@ def answers(run: Path) -> None:
     view = [COMMAND, "view", "--run", run, "--port", "0"]
     with subprocess.Popen(view, stderr=subprocess.PIPE, encoding="utf-8") as viewer:
         try:
-            url = re.search(r"http://[\d.:]+", viewer.stderr.readline())[0]
-            httpx.get(url + "/nothing", timeout=60)  # the server is up
-            for page in ("/", "/alphas", "/nodes", "/nodes/5000"):
-                first = seconds(lambda page=page: httpx.get(url + page, timeout=60).raise_for_status(), times=1)
-                rows.append([f"page `{page}`, first request", f"{first:.2f}"])
+            url, token = re.search(r"(http://[\d.:]+)/\?token=(\w+)", viewer.stderr.readline()).groups()
+            with httpx.Client(base_url=url, params={"token": token}, timeout=60) as browser:
+                browser.get("/nothing")  # the server is up
+                for page in ("/", "/alphas", "/nodes", "/nodes/5000"):
+                    first = seconds(lambda page=page: browser.get(page).raise_for_status(), times=1)
+                    rows.append([f"page `{page}`, first request", f"{first:.2f}"])
         finally:
             viewer.terminate()
     print_table(["At that size", "Seconds"], rows)

@@ -147,7 +147,9 @@ class RoleModel:
                 f"({self.route.output_limit}) or the server's context{', and serve the run again' * searches}."
             )
         said = f"{name} gave {TRIES} answers in a row that could not be used. The last: {problem}"
-        mend = f" `show` prints them with --calls. Serve the run again to retry, or choose another {self.role}.model."
+        mend = " `show` prints them with --calls."
+        if not self.route.agent:
+            mend += f" Serve the run again to retry, or choose another {self.role}.model."
         return PauseError(said + mend * searches)
 
 
