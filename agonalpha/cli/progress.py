@@ -36,6 +36,8 @@ def _line(event: Mapping[str, Any], config: Config, waits: dict[str, float]) -> 
             return _wait(event, waits)
         case "notice":
             return "\n".join(wrapped(event["message"]))
+        case "stopping":
+            return f"Waiting for {counted(event['replies'], 'paid call')} to a model. Ctrl-C gives up the replies."
         case "address":
             return str(event["line"])  # It is never wrapped, so that a script finds the address on the line.
     return None

@@ -91,24 +91,29 @@ def serve(
 
 
 def _search(config: "Config", dashboard: "Dashboard | None", stops: list[int]) -> None:
-    """Search until done or until `stops` is no longer empty. The dashboard opens once there is a run to show."""
+    """Search until done or until a signal is added to `stops`. The dashboard opens once there is a run to show."""
     import asyncio
 
     from agonalpha.cli.progress import progress
     from agonalpha.daemon.start import search
 
     async def until_stopped() -> None:
+        awaiting_replies = asyncio.Event()
         with progress(config) as show:
 
             def watch(event: Mapping[str, Any]) -> None:
                 show(event)
+                if event["type"] == "stopping":
+                    awaiting_replies.set()
                 if dashboard and event["type"] == "start":
                     show({"type": "address", "line": dashboard.open()})
 
             task = asyncio.create_task(search(config, watch=watch))
-            while not stops and not task.done():
-                await asyncio.wait([task], timeout=0.1)
-            task.cancel()
+            # A signal stops the search. A further Ctrl-C counts only while it waits for a model's replies.
+            for is_asked in (lambda: stops, lambda: awaiting_replies.is_set() and signal.SIGINT in stops[1:]):
+                while not is_asked() and not task.done():
+                    await asyncio.wait([task], timeout=0.1)
+                task.cancel()
             await asyncio.wait([task])
         if not task.cancelled():
             task.result().close()

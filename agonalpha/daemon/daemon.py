@@ -95,7 +95,10 @@ class Daemon:
             async with in_background(self._report_progress, self._submissions.run, self._learn_quota) as start:
                 await self._writer.commit()
                 await add_known_alphas(self._config, self._pipeline.platform, self._journal)
-                finished = await self._run_until_done(start)
+                try:
+                    finished = await self._run_until_done(start)
+                finally:
+                    await self._await_replies()
                 if not self._working:
                     await self._submissions.finish()
             state, reason = "finished", finished
@@ -125,12 +128,18 @@ class Daemon:
                 await self._wait_for_quota(self._quota.shortage)
                 continue
             if overdue or not self._working:
-                await self._journal.model_calls.finish()
                 self.raise_fault()
                 return str(self._fault or reason)
             with suppress(TimeoutError):
                 async with asyncio.timeout(HEARTBEAT):
                     await self._wake.wait()
+
+    async def _await_replies(self) -> None:
+        """Before workers are cancelled, let the models' replies arrive. Only a further cancellation gives them up."""
+        if replies := self._journal.model_calls.paid_in_flight:
+            log.info("awaiting replies", replies=replies)
+            self._tell({"type": "stopping", "replies": replies})
+        await self._journal.model_calls.finish()
 
     def _dispatch_idle_workers(self, start: Callable[[Work], object]) -> str:
         """Give every idle worker a node, resumed ones first. If one must stay idle, say why."""

@@ -42,6 +42,8 @@ async def search(
 ) -> Run:
     """Run or resume a search until its budget is spent. Cancel the task to stop it; the run can then be resumed.
 
+    A cancelled search waits for the replies that models have begun, unless it is cancelled once more.
+
     Args:
         config: A YAML file, a mapping of the same keys, or a `Config`. None stands for all the defaults.
         proposer: Takes the place of the configured proposer.

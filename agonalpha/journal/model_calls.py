@@ -95,10 +95,15 @@ class ModelCalls:
         await self._writer.commit()
         return reply
 
+    @property
+    def paid_in_flight(self) -> int:
+        """How many replies are on their way that would be charged even if nobody waited for them."""
+        return sum(bound.tokens > 0 for bound in self._in_flight.values())
+
     async def finish(self) -> None:
         """Begin no more calls, and wait for the replies that are being paid for. Later callers wait to be cancelled."""
         self._closed = True
-        while any(bound.tokens for bound in self._in_flight.values()):
+        while self.paid_in_flight:
             self._settled.clear()
             await self._settled.wait()
 

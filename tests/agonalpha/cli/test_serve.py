@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
@@ -101,6 +102,37 @@ def test_killed_interrupted_and_served_with_other_threads_a_run_ends_the_same(tm
         assert (f"agonalpha serve --run {run}\n" in out) == (stop != signal.SIGKILL)
     assert "http://" not in command("serve", "--run", run, "--no-web", env={"PYTHONHASHSEED": "2"})[1]
     same(run, whole)
+
+
+SLOW_MODEL = """
+import json, pathlib, sys, time
+folder = pathlib.Path(sys.argv[1])
+(folder / "asked").touch()
+while not (folder / "go").exists():
+    time.sleep(0.01)
+print(json.dumps({"hypothesis": "h", "candidates": ["rank(close)"], "rationale": "r"}))
+"""
+
+
+@posix
+@pytest.mark.parametrize("patient", [True, False])
+def test_ctrl_c_waits_for_a_reply_that_is_paid_for_unless_it_is_pressed_again(tmp_path, market, patient):
+    run, config = tmp_path / "run", tmp_path / "search.yaml"
+    model = [sys.executable, "-S", "-c", SLOW_MODEL, str(tmp_path)]
+    config.write_text(json.dumps({"proposer": {"command": model}}), encoding="utf-8")
+    process = fork(*serving(run, market, config))
+    try:
+        wait_until((tmp_path / "asked").exists, process)
+        os.kill(process.pid, signal.SIGINT)
+        wait_until(lambda: "awaiting replies" in (run / "run.log").read_text(encoding="utf-8"), process)
+        (tmp_path / "go").touch() if patient else os.kill(process.pid, signal.SIGINT)
+        assert "Waiting for 1 paid call" in finish(process)[1]
+    finally:
+        process.kill()
+        (tmp_path / "go").touch()
+    with open_run(run) as opened:
+        assert opened.status()["state"] == "stopped"
+        assert [bool(call.reply) for call in opened.calls(1)] == [patient]
 
 
 @posix
