@@ -77,13 +77,13 @@ class AccountView:
         for row in found["alphas"]:
             row.update(self.of_node(row["node"]))
         found["submitted"] = self._own
-        gone = {row["node"] for row in found["alphas"] if row["submitted"]}
         if not self._has_test_period:
+            gone = {row["node"] for row in found["alphas"] if row["submitted"]}
             found["order"] = list(submission_order([x for x in passing if x.name not in gone], self._pool).admitted)
             return
         look, closed = self._look, self._submitted | self._blocked
-        gone |= {row["node"] for row in found["alphas"] if row["alpha_id"] in closed}
-        found["order"] = [node for node in look["order"] if node not in gone] if look else []
+        ordered = {node: self.of_node(node) for node in look["order"]} if look else {}  # They may not all be listed.
+        found["order"] = [node for node, it in ordered.items() if not it["submitted"] and it["alpha_id"] not in closed]
         found["recommended"] = [x for x in look["recommended"] if x["id"] not in closed] if look else []
         found["verdict"] = _verdict(look)
         if look:

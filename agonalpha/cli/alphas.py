@@ -113,5 +113,5 @@ def _draw_order(found: Findings) -> None:
         say("\n".join(lines[:2]))
         for line, alpha in zip(lines[2:], recommended, strict=True):
             say(f"{line}\n{_INDENT}{alpha['expression']}")
-    elif found["order"] and "alpha_id" in found["alphas"][0]:
+    elif found["order"] and any("alpha_id" in alpha for alpha in found["alphas"]):
         explain(f"\nSubmitting in this order admits the most: {' '.join(found['order'])}")

@@ -150,6 +150,17 @@ async def test_a_page_says_why_a_sum_failed_and_knows_what_is_submitted_without_
     assert f"that this run simulated BRAIN id Alpha {typed[-1]} rank(a)" in after.text
 
 
+async def test_a_submitted_node_leaves_the_order_although_it_is_not_listed(serve, tmp_path):
+    stage, folder = await serve(market()), tmp_path / "run"
+    proposer = ToyProposer({"0001": ["rank(a)"], "0002": ["rank(a) + 0.4 * rank(b)"]}, revising=False)
+    await stage.search(folder, proposer, client=stage.client(settings={}), nodes=2)
+    unlisted = "alphas", "--run", folder, "--others", 0
+    found = await invoke_json(*unlisted)
+    assert ([row["node"] for row in found["alphas"]], found["order"]) == (["0002"], ["0001", "0002"])
+    assert (await invoke("submit", 1, "--run", folder, "--yes")).exit_code == 0
+    assert (await invoke_json(*unlisted))["order"] == ["0002"]
+
+
 async def test_the_paper_sees_all_days_and_a_run_keeps_the_settings_that_it_began_with(serve, tmp_path):
     stage = await serve(consultant=True)
     folder, asia = tmp_path / "run", {"region": "ASI"}
