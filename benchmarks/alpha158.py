@@ -24,8 +24,9 @@ from KunQuant import Op
 from KunQuant.predefined.Alpha158 import AllData
 
 import agonalpha
-from benchmarks.operators import best_ms, print_table
+from benchmarks.operators import best_ms
 from benchmarks.peers_libraries import kunquant_runner, laid_out
+from benchmarks.tables import print_table
 from sim_adapters.fastexpr.syntax import read_statements
 
 FIELDS = "open", "high", "low", "close", "volume"

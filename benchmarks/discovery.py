@@ -21,6 +21,7 @@ from agonalpha.compare.arms import BASELINES, DEFAULT, chosen
 from agonalpha.compare.cells import Terms
 from agonalpha.compare.comparison import SHARPES, compare, summary
 from benchmarks import planted
+from benchmarks.tables import print_table
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.run import import_market
 
@@ -32,13 +33,6 @@ def terms_of(folder: Path, simulations: int) -> tuple[Terms, float | None]:
     if not store.exists():
         import_market([folder / "market.parquet"], store, ImportOptions(holdout_start=seal))
     return Terms(str(store), "ALL", seal, simulations, cost_bps=0), truth["oracle_holdout_sharpe"]
-
-
-def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    rule = ["--:" if header.startswith(">") else "---" for header in headers]
-    for row in ([header.lstrip(">") for header in headers], rule, *rows):
-        print(f"| {' | '.join('-' if cell is None else str(cell) for cell in row)} |")
-    print()
 
 
 def _as_share(cell: Mapping, oracle: float) -> dict:
@@ -60,7 +54,7 @@ def measure(folders: Sequence[Path], options: argparse.Namespace, out: Path) -> 
         found = summary(shares, terms.budgets)
         print_table(report.HEADERS, list(report.rows(found)))
         curves = [[arm["name"], *(f"{point['mean']:.2f}" for point in arm["curve"])] for arm in found["arms"]]
-        print_table(["Simulations", *(f">{budget:,}" for budget in terms.budgets)], curves)
+        print_table(["Simulations", *(f"{budget:,}" for budget in terms.budgets)], curves)
         title = f"Planted markets: {options.simulations:,} simulations"
         (out / "discovery.svg").write_text(report.plot(found, title, "Share of the oracle"), encoding="utf-8")
     counts = [
@@ -74,7 +68,7 @@ def measure(folders: Sequence[Path], options: argparse.Namespace, out: Path) -> 
         for name, cells in results.items()
         if name not in BASELINES
     ]
-    print_table(["Arm", ">Runs", ">Portfolio significant", ">Anything significant"], counts)
+    print_table(["Arm", "Runs", "Portfolio significant", "Anything significant"], counts)
 
 
 def main() -> None:

@@ -16,7 +16,8 @@ import numpy as np
 from agonalpha.compare.baselines import Baseline
 from agonalpha.compare.cells import baseline_cell
 from benchmarks import planted
-from benchmarks.discovery import print_table, terms_of
+from benchmarks.discovery import terms_of
+from benchmarks.tables import print_table
 
 SIMULATIONS = 1550
 _GENETIC = Baseline((0, 2), population=100)
@@ -42,8 +43,8 @@ def main(folders: list[Path]) -> None:
         (low, high), operators, ranked, *evolution = astuple(baseline)
         grammar = f"{low} to {high}", operators, "yes" if ranked else "no"
         rows.append([*grammar, *(evolution if baseline.population else [None] * 4), f"{found:.2f}"])
-    headers = ("Depth", "Operators", "Ranked", ">Population", ">Tournament", ">Crossover", "Fitness")
-    print_table((*headers, ">Share"), rows)
+    headers = ("Depth", "Operators", "Ranked", "Population", "Tournament", "Crossover", "Fitness", "Share")
+    print_table(headers, rows)
 
 
 if __name__ == "__main__":

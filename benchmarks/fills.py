@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 import agonalpha
-from benchmarks.operators import print_table
+from benchmarks.tables import print_table
 from tests.sim_adapters.local import reference
 
 COST_BPS, END = 10, "2017-12-29"

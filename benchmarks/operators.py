@@ -14,6 +14,7 @@ import tracemalloc
 
 import numpy as np
 
+from benchmarks.tables import print_table
 from sim_adapters.errors import RepairError
 from sim_adapters.fastexpr import parse
 from sim_adapters.local.engine import Engine
@@ -52,12 +53,6 @@ def engine_ms(engine, expr, threads=1):
 
     run()
     return best_ms(run, time.process_time if threads == 1 else time.perf_counter)
-
-
-def print_table(header, rows):
-    for row in [header, ["---", *["--:"] * (len(header) - 1)], *rows]:
-        print("|", " | ".join(map(str, row)), "|")
-    print()
 
 
 def gappy_fields(stocks):

@@ -36,8 +36,9 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from benchmarks.operators import best_ms, copy_ms, engine_ms, print_table
+from benchmarks.operators import best_ms, copy_ms, engine_ms
 from benchmarks.peers_libraries import PEERS, laid_out
+from benchmarks.tables import print_table
 from sim_adapters.catalogue import Catalogue, Field
 from sim_adapters.fastexpr import LOCAL_OPERATORS, Call, canonical, check, parse
 from sim_adapters.local.engine import Engine

@@ -10,7 +10,6 @@ import argparse
 import asyncio
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -23,10 +22,11 @@ from pathlib import Path
 import psutil
 
 import agonalpha
-from benchmarks.operators import print_table
+from benchmarks.tables import print_table
 from sim_adapters.local.backtester import Backtester
 from sim_adapters.local.simulator import DEFAULT_MEMORY_MB, LocalSimulator
 from sim_adapters.records import Alpha, Settings
+from tests.support.commands import COMMAND
 from tests.support.markets import write_market
 
 EXPRESSIONS = {
@@ -45,7 +45,6 @@ EXPRESSIONS = {
 }
 SIZES = ((30, 300), (300, 2000), (3000, 1512), (10_000, 5040))
 EVERY_DAY = "2099-12-31"
-COMMAND = str(Path(sys.executable).with_name("agonalpha"))
 
 
 def seconds(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter, times: int = 3) -> float:

@@ -22,7 +22,7 @@ from pathlib import Path
 import pandas as pd
 
 import agonalpha
-from benchmarks.operators import print_table
+from benchmarks.tables import print_table
 
 EXPRESSIONS = ("-ts_delta(close, 5) / close", "-ts_corr(high, volume, 20)")
 TOLERANCES = {"rank_ic": 1e-4, "returns": 1e-5, "turnover": 1e-3, "autocorrelation": 1e-4}

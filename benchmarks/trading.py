@@ -40,7 +40,7 @@ from agonalpha.compare.arms import BASELINES
 from agonalpha.compare.cells import Terms, explored, opened
 from agonalpha.compare.comparison import interval
 from agonalpha.compare.report import figure
-from benchmarks.discovery import print_table
+from benchmarks.tables import print_table
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.run import import_market
 
@@ -149,7 +149,7 @@ def report(out: Path) -> None:
         rows.append([arm, *(f"{x:.2f}" for x in (*each, *overall[["net_sharpe", "sharpe", "at_20"]]))])
         rows[-1] += [f"{overall.net_returns:.1%}", f"{overall.turnover:.0%}"]
     columns = (*sorted(set(cells.market)), "Mean", "Before costs", "At 20 bps", "Net returns", "Traded a day")
-    print_table(["Arm", *(f">{name}" for name in columns)], rows)
+    print_table(["Arm", *columns], rows)
     table = cells.pivot(index=["market", "seed"], columns="arm", values="net_sharpe")
     for arm in ("root-only", "pareto"):
         if {"tree", arm} <= set(table) and len(pairs := table[["tree", arm]].dropna()) > 1:
