@@ -8,8 +8,8 @@ and `figures(ledger, cost_bps)`, which then scores the loop's own weights and ta
 `daily PRICES` times `positions` on that run, on the first call and after each of the last days is appended, and
 `stress` times the nine worldlines.
 
-`kills` kills `agonalpha forward`, which mines, twenty times at random moments after it has begun to work, and compares
-the ledger with that of an unbroken one. `large` runs the foresight preset on 3,000 stocks.
+`kills` kills `agonalpha forward`, which mines, twenty times, each at a random moment after it has saved another day,
+and compares the ledger with that of an unbroken one. `large` runs the foresight preset on 3,000 stocks.
 
 Times are CPU seconds of the whole command, start-up included. What is in the work folder is used again.
 """
@@ -19,8 +19,10 @@ import json
 import random
 import runpy
 import shutil
+import sqlite3
 import subprocess
 import time
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -33,15 +35,17 @@ SEAL, COST_BPS, NODES, MINED = "2014-01-02", 10, 20, 3
 KILLS = 20
 
 
+def spent_by_commands() -> float:
+    """The CPU seconds of all the commands that have ended."""
+    return sum(psutil.Process().cpu_times()[2:4])
+
+
 def timed(*words: object) -> dict:
     """Run a command, print its time, and give its JSON."""
-    me, began = psutil.Process(), time.monotonic()
-    before = sum(me.cpu_times()[2:4])
+    before, began = spent_by_commands(), time.monotonic()
     done = subprocess.run([COMMAND, *map(str, words), "--json"], stdout=subprocess.PIPE, check=True)
     shown = " ".join(word.name if isinstance(word, Path) else str(word) for word in words)
-    print(
-        f"{sum(me.cpu_times()[2:4]) - before:6.1f} s CPU, {time.monotonic() - began:6.1f} s wall: {shown}", flush=True
-    )
+    print(f"{spent_by_commands() - before:6.1f} s CPU, {time.monotonic() - began:6.1f} s wall: {shown}", flush=True)
     return json.loads(done.stdout)
 
 
@@ -115,6 +119,15 @@ def stress(given: argparse.Namespace) -> None:
         print("|", row["name"], "|", " | ".join(cells), "|", row.get("audit", {}).get("ok", ""))
 
 
+def days_saved(run: Path) -> int:
+    """How many days the journal of a run's only forward loop holds."""
+    for file in run.glob("forward/*/run.db"):
+        address = f"{file.resolve().as_uri()}?mode=ro"
+        with suppress(sqlite3.OperationalError), closing(sqlite3.connect(address, uri=True)) as db:
+            return db.execute("SELECT count(*) FROM steps WHERE kind = 'day'").fetchone()[0]
+    return 0
+
+
 def kills(given: argparse.Namespace) -> None:
     from tests.agonalpha.forward import conftest as small
 
@@ -125,20 +138,24 @@ def kills(given: argparse.Namespace) -> None:
 
     def words(name: str) -> list[str]:
         ledger = ["--ledger", str(work / f"{name}.jsonl")]
-        return ["forward", "--run", str(work / name), "--refit", "5", "--nodes", "1", *ledger]
+        return ["forward", "--run", str(work / name), "--refit", "2", "--nodes", "1", *ledger]
 
-    timed(*words("unbroken"))
+    before = spent_by_commands()
+    refits = timed(*words("unbroken"))["activity"]["refits"]
+    seconds_a_refit = (spent_by_commands() - before) / refits
     for kill in range(KILLS):
-        process = subprocess.Popen([COMMAND, *words("broken")], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-        at = [process.stderr.readline() for _ in range(luck.randint(1, 3))][-1].decode().strip()
-        worker = psutil.Process(process.pid)
-        until = sum(worker.cpu_times()[:2]) + luck.uniform(0, 0.15)
-        while sum(worker.cpu_times()[:2]) < until and process.poll() is None:
+        saved = days_saved(work / "broken")
+        process = psutil.Popen([COMMAND, *words("broken")], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while process.poll() is None and days_saved(work / "broken") <= saved:
+            time.sleep(0.005)
+        assert process.poll() is None, "it ended without saving another day"
+        until = sum(process.cpu_times()[:2]) + luck.uniform(0, seconds_a_refit)
+        while process.poll() is None and sum(process.cpu_times()[:2]) < until:
             time.sleep(0.005)
         assert process.poll() is None, "it ended before the kill"
         process.kill()
         process.wait()
-        print(f"kill {kill + 1}, soon after {at}", flush=True)
+        print(f"kill {kill + 1}, with {days_saved(work / 'broken')} days saved", flush=True)
     timed(*words("broken"))
     same = (work / "broken.jsonl").read_bytes() == (work / "unbroken.jsonl").read_bytes()
     print("The ledgers are", "identical." if same else "DIFFERENT.")
@@ -164,5 +181,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", action="append", choices=["refitted", "mining", "foresight"])
     parser.add_argument("--scorer")
     arguments = parser.parse_args()
+    if arguments.part in ("history", "daily", "stress") and not arguments.prices:
+        parser.error(f"{arguments.part} needs a file of prices")
     arguments.work.mkdir(parents=True, exist_ok=True)
     parts[arguments.part](arguments)
