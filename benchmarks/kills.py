@@ -81,9 +81,10 @@ def soak(folder: Path, kills: int) -> Counter[str]:
             nodes = sum(status["nodes"].values())
     counts["left pending or discarded"] = status["nodes"]["pending"] + status["nodes"]["discarded"]
     counts["charged but never made"] = status["simulations"] - len(finished)
-    computed = len(ledger.read_text(encoding="utf-8").split())
+    computed = ledger.read_text(encoding="utf-8").split()
+    counts["committed but not in the ledger"] = len(finished - set(computed))
     print(f"{status['nodes']['done']} nodes and {len(finished):,} simulations.")
-    print(f"{computed - len(finished):,} more were computed but killed before their commit, and charged once.")
+    print(f"{len(computed) - len(finished):,} more were computed but killed before their commit, and charged once.")
     return counts
 
 
@@ -98,4 +99,4 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             found = soak(Path(scratch), options.kills)
         print("\n".join(f"{name}: {count}" for name, count in found.items()))
-        sys.exit(found.total() != found["kills"])
+        sys.exit(any(count for name, count in found.items() if name != "kills"))
