@@ -123,7 +123,7 @@ def row(title, arm, sets):
     counts = [len(alphas) for alphas, _ in sets]
     noise = sum(fields.isdisjoint(truth) for alphas, truth in sets for fields in alphas)
     clean = sum(fields.issubset(truth) for alphas, truth in sets for fields in alphas)
-    hits = np.sum([[any(name in fields for fields in alphas) for name in truth] for alphas, truth in sets], axis=0)
+    hits = [len(set().union(*alphas).intersection(truth)) for alphas, truth in sets]
     cells = ", ".join(map(str, counts)), f"{mean(counts):.1f}", noise, sum(counts) - noise - clean, clean
     return f"| {' | '.join(map(str, (title, arm, *cells, ', '.join(map(str, hits)))))} |"
 
@@ -132,9 +132,7 @@ async def main(seeds, first, sharpe, release_command, markets, arms):
     ways = {"search": search, "sweep": sweep}
     if release_command:
         ways["release"] = lambda *given: release(*given, release_command)
-    print(
-        "| Market | Arm | Taken by the server | Mean | Pure noise | Mixed | Only real | Markets with each real field |"
-    )
+    print("| Market | Arm | Taken by the server | Mean | Pure noise | Mixed | Only real | Real fields in the set |")
     print("|---|---|---|--:|--:|--:|--:|---|")
     for title in [name for place, name in enumerate(MARKETS) if place in markets]:
         found = {}

@@ -41,8 +41,7 @@ def plant(rows: pd.DataFrame, symbols: list[str], seed: int) -> tuple[pd.DataFra
 
 def main() -> None:
     if len(sys.argv) < 2:
-        print("Skipped: give a Parquet file or folder of real daily bars.")
-        return
+        sys.exit("Give a Parquet file or folder of real daily bars.")
     rows = pd.read_parquet(sys.argv[1])
     spliced = splices(rows)
     print(
