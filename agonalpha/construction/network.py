@@ -94,7 +94,7 @@ def _forward(layers: Sequence[Floats], inputs: Floats) -> list[Floats]:
 
 
 def _scales_of(table: Panel) -> Panel:
-    """For each column: where it is clipped below and above, its median, and its spread."""
+    """Four rows with a value for each column: where it is clipped below and above, its median, and its spread."""
     scales = np.zeros((4, table.shape[1]), np.float32)
     for column, values in enumerate(table.T):
         if len(known := values[np.isfinite(values)]):

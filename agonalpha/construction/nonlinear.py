@@ -28,23 +28,27 @@ _TABLE_BYTES = 1 << 29
 _PILOT_T, _LEAST_T = 2.0, 3.0
 """The t-statistic by which one fold's network must add to the linear blend, and then each kind on all folds."""
 _LEAST_LINEAR_SHARE = 0.15
-"""The blend changes slowly, and holds up best in a market unlike any before."""
+"""The linear blend keeps at least this share: it changes slowly, and holds up best in a market unlike any before."""
 _TRAINERS: dict[Kind, type[network.NetworkTrainer | trees.TreeTrainer]] = {
     "network": network.NetworkTrainer,
     "trees": trees.TreeTrainer,
 }
 _PREDICTORS = {"network": network.predict, "trees": trees.predict}
 _COPIES = {"network": 3, "trees": 1}
-"""Without folds, so many are averaged. A network owes much to its seed."""
+"""A refit has no folds, and averages this many models instead. Networks differ much from seed to seed."""
 
 
 class Committee(FrozenModel):
-    """Models of one kind, as text: one for each fold, which it has not seen. Later days get the mean of them all."""
+    """Models of one kind, as text.
+
+    A day in a fold is forecast by the model that was trained without that fold's labels. Later days get the mean of all
+    the models. After a refit there are no folds, so every day is such a later one.
+    """
 
     kind: Kind
     models: tuple[str, ...]
     share: float = 0.0
-    """Of the whole forecast."""
+    """Its share of the whole forecast. The linear blend has what the committees leave."""
 
     def predict(self, table: Panel, folds: Indexes, fold_count: int) -> Panel:
         """A forecast for each row. `folds` has the rows' folds, ascending, and `fold_count` for later days."""
@@ -110,7 +114,7 @@ def fit_committees(
     slopes = nnls(np.column_stack(columns), training.labels)[0]
     if not slopes[1:].any():
         return ()
-    # The members were chosen to suit the linear blend on these very days, so its best share flatters it.
+    # The members were chosen to suit the linear blend on these very days, so its fitted share is squared to shrink it.
     linear_share = max(_LEAST_LINEAR_SHARE, (slopes[0] / slopes.sum()) ** 2)
     shares = ((1 - linear_share) * slopes[1:] / slopes[1:].sum()).round(2).tolist()
     return tuple(it.model_copy(update={"share": share}) for it, share in zip(committees, shares, strict=True) if share)

@@ -77,7 +77,7 @@ def discoveries(ledger: AccountLedger, among: Filter) -> Discoveries:
 
 
 def _promise(alpha: UnseenResult) -> float:
-    """The Sharpe that each term had before the test period, if they are alike in it and independent."""
+    """Its Sharpe before the test period. For a sum, the Sharpe of one term, taking them as equal and independent."""
     return alpha.train_sharpe / math.sqrt(len(alpha.terms) or 1)
 
 

@@ -54,7 +54,7 @@ class _Form(NamedTuple):
     reads: Literal["daily", "prices", "any"]
     windows: tuple[int, ...] = _WINDOWS[1:]
     daily_windows: tuple[int, ...] = ()
-    """Those that are tried early on daily measures. On levels, all are."""
+    """The windows that are tried early on daily measures. On levels, all windows are tried early."""
 
     @property
     def paired(self) -> bool:
@@ -105,7 +105,10 @@ class Statistic(NamedTuple):
 
     @property
     def round(self) -> int:
-        """When it is first tried: levels and single measures come first, then pairs, and last the unusual windows."""
+        """When it is first tried: 0 if it reads a level or one daily measure, and 1 for a pair of daily measures.
+
+        It is 2 for daily measures over a window that is not among the form's `daily_windows`.
+        """
         if not _LEVELS.keys().isdisjoint(self.measures):
             return 0
         return self.form.paired if self.days in self.form.daily_windows else 2

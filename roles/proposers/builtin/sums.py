@@ -24,6 +24,7 @@ MOST_IDEAS = 20
 _WORTH, _SURE = 0.9, 0.5
 """The worth of a sum that should pass with room to spare, and what it gains if every term is surely no luck."""
 _ROOM = 1.2
+"""A sum has room to spare if its expected Sharpe is this many times the platform's limit."""
 
 
 class Idea(NamedTuple):
@@ -35,7 +36,7 @@ class Idea(NamedTuple):
     t: float
     """Its Sharpe in standard errors."""
     chance: float
-    """That it is more than luck."""
+    """The chance that it is more than luck."""
 
 
 class Sum(NamedTuple):

@@ -72,7 +72,7 @@ def test_long_windows_agree_with_the_reference(call):
 
 @pytest.mark.parametrize("window", [1, 3, 30])
 def test_a_neighbours_gaps_change_no_bit(window):
-    """Stocks are taken eight at a time, and by a quicker way where none of the eight has a gap."""
+    """Stocks are taken WIDTH at a time, and by a quicker way where none of those has a gap."""
     whole = random_fields(8, 130, 8, gaps=0, ties=0.1)
     whole["x"][:, 1], whole["x"][:70, 2], whole["x"][:, 3] = np.nan, np.nan, 0.1
     broken = whole | {"x": whole["x"].copy()}
