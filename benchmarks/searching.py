@@ -27,9 +27,10 @@ import httpx
 import psutil
 
 import agonalpha
-from benchmarks.operators import print_table
-from benchmarks.simulation import COMMAND, seconds
+from benchmarks.simulation import seconds
+from benchmarks.tables import print_table
 from roles.proposers.builtin import BuiltinProposer
+from tests.support.commands import COMMAND
 from tests.support.markets import write_market
 
 SEARCHED = 1512
