@@ -42,8 +42,6 @@ class _Choice:
     id: str
     node: str | None = None
     warnings: tuple[str, ...] = ()
-    significant: bool | None = None
-    """By its run's look at the test period, if that has judged it."""
 
     @property
     def label(self) -> str:
@@ -119,9 +117,8 @@ def _of_node(run: Path, node: str) -> _Choice:
 
     with closing(Reader(run)) as reader:
         record, artifact = winner_of(reader, node)[0], reader.artifact(node)
-        look = reader.meta().get("test_period")
     warnings = tuple(finding.message for finding in artifact.review.findings) if artifact else ()
-    return _Choice(record.id, node, warnings, look["nodes"].get(node, {}).get("significant") if look else None)
+    return _Choice(record.id, node, warnings)
 
 
 async def _in_submission_order(
@@ -164,11 +161,12 @@ async def _confirm_and_submit(
     if entry.train_sharpe is None or entry.test_sharpe is None:
         note("It has no test period, so nothing shows that it earns on days that it was not chosen on.")
     else:
-        holds = entry.id in found.levels if choice.significant is None else choice.significant
+        holds = entry.id in found.levels
         fault = "no more than a part of it earned" if entry.id in found.outdone else "not significant"
         verdict = "which holds up" if holds else f"which is {fault}, so it is not recommended"
         before, within = f"{entry.train_sharpe:.2f}", f"{entry.test_sharpe:.2f}"
         note(f"Its Sharpe was {before} before the test period and {within} in it, {verdict}.")
+        note("That is judged among all the account's alphas, so a run that knew only its own may have found otherwise.")
     if standing.state != "ready":
         return standing
     if not yes and not confirmed(f"Submit {choice.label}? This cannot be undone."):

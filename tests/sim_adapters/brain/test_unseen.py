@@ -150,6 +150,17 @@ async def test_a_page_says_why_a_sum_failed_and_knows_what_is_submitted_without_
     assert f"that this run simulated BRAIN id Alpha {typed[-1]} rank(a)" in after.text
 
 
+async def test_submit_judges_a_node_as_it_does_its_id_by_all_that_the_account_knows(serve, tmp_path):
+    stage, folder = await serve(market(lucky_until=first_test_day(await serve(market())))), tmp_path / "sum"
+    for run, text in ((folder, "rank(a) + rank(c)"), (tmp_path / "part", "rank(a)")):
+        await stage.search(run, proposing(text), client=stage.client(settings={}, source=str(run)))
+    [row] = (await invoke_json("alphas", "--run", folder))["alphas"]
+    assert row["significant"]
+    for name in (1, row["alpha_id"]):
+        shown = await invoke("submit", name, "--run", folder, "--yes")
+        assert "no more than a part of it earned" in unwrapped(shown.stderr)
+
+
 async def test_a_submitted_node_leaves_the_order_although_it_is_not_listed(serve, tmp_path):
     stage, folder = await serve(market()), tmp_path / "run"
     proposer = ToyProposer({"0001": ["rank(a)"], "0002": ["rank(a) + 0.4 * rank(b)"]}, revising=False)
