@@ -6,7 +6,8 @@ times are CPU time, and on more they are by the clock. Compiling and importing a
 
 `agonalpha.evaluate` is timed from the formulas' text to its table. Qlib reads a store of its own format and gives the
 long table, once, and its values are compared with ours. KunQuant runs its own Alpha158 in both its layouts, with and
-without its fast statistics, and makes new arrays for its results as the others do. We and it get the best of five runs.
+without its fast statistics, and makes new arrays for its results as the others do. We and it get the best of five
+rounds of two runs each, because a virtual machine is slow to hand out a gigabyte that has lain free for a while.
 """
 
 import argparse
@@ -105,7 +106,7 @@ def main(options):
     for layout, fast in product(options.layouts, (False, True)):
         programs[f"KunQuant, {layout}{', fast statistics' * fast}"] = kunquant(market, layout, fast, options.cores)
     clock = time.process_time if options.cores == 1 else time.perf_counter
-    rounds = [{name: best_ms(run, clock, least=1, seconds=0) for name, run in programs.items()} for _ in range(5)]
+    rounds = [{name: best_ms(run, clock, least=2, seconds=0) for name, run in programs.items()} for _ in range(5)]
     times, shares = {name: min(each[name] for each in rounds) for name in programs}, {}
     if options.qlib:
         times["Qlib"], shares = run_qlib(options.qlib, market, formulas, options.cores)
