@@ -150,7 +150,7 @@ def _listed_rightly(row: NodeRow, artifact: Artifact) -> bool:
 
 @cache
 def _auditor_of_worker(folder: Path) -> _Auditor:
-    gc.set_threshold(50_000)  # Records are many objects and no cycles.
+    gc.disable()  # Records are many objects and no cycles.
     return _Auditor(Reader(folder).snapshot())
 
 
