@@ -57,12 +57,11 @@ class Submissions:
         """Queue a completed node for naming and submitting, as far as the journal says that those are still to do."""
         if not self._submitter or (row := self._reader.node(node)).status != "done":
             return
-        done = {step.kind for step in self._reader.steps(node) if step.state == "result"}
         self._looked = False
-        if "naming" not in done:
+        if not self._reader.answers("naming", [node]):
             self._unnamed.append(node)
         self._unsubmitted, self._put_off = self._unsubmitted + self._put_off, []
-        if self._submit and row.accepted and "submission" not in done and not self._unseen:
+        if self._submit and row.accepted and not self._unseen and not self._reader.answers("submission", [node]):
             self._unsubmitted.append(node)
         self._idle.clear()
         self._wanted.set()
@@ -120,7 +119,7 @@ class Submissions:
     def _queue_significant(self, look: TestPeriodRecord) -> None:
         """Queue the winners that hold up on the test period: first those that fit together, then the rest."""
         holding = [node for node, found in look["nodes"].items() if found["significant"] and not found["failed_checks"]]
-        settled = {node for node, verdict in self._reader.answers("submission", holding).items() if verdict}
+        settled = self._reader.answers("submission", holding)
         wanted = (node for node in dict.fromkeys([*look["order"], *holding]) if node in holding)
         self._unsubmitted += [node for node in wanted if self._reader.node(node).accepted and node not in settled]
         self._idle.clear()

@@ -8,7 +8,6 @@ from pydantic import BaseModel
 from agonalpha.construction.environment import Environment
 from agonalpha.construction.optimizer import Optimizer, Row, TradingRules
 from agonalpha.forward.ledger import Day, Vector
-from sim_adapters.local.execution import Book
 from sim_adapters.local.limits import DORMANT, HALTED, NO_BUYING, NO_SELLING
 from sim_adapters.scoring.costs import CostModel
 
@@ -47,9 +46,8 @@ class Account:
         balance, terms, rules = self.balance, self._terms, self._exchange.restrictions[day - 1]
         before, order = balance.position, balance.orders.pop(0)
         wanted = np.full(len(before), np.nan, np.float32) if order is None else order
-        book, weights = Book(self._exchange, range(day, day + 1), terms.costs, before), wanted[None].copy()
-        book.trade(weights)
-        execution = book.close(weights)
+        execution = self._exchange.execute(wanted[None], day, terms.costs, before)
+        weights = execution.weights
         profit, is_free = float(execution.profit[0]), terms.fully_invested and not before.any()
         balance.position = execution.position / np.float32(1 + profit if terms.fully_invested else 1)
         fills = np.where(rules & HALTED == HALTED, np.float32(0), weights[0] - before)

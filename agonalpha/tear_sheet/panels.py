@@ -3,9 +3,8 @@
 import numpy as np
 
 from sim_adapters.local.engine import auto_vectorised
-from sim_adapters.local.engine.kernels.launch import read_only
 from sim_adapters.local.ic import correlate, rank
-from sim_adapters.market.contents import Array, Panel
+from sim_adapters.market.contents import Array, Panel, read_only
 
 NAN = np.float32(np.nan)
 _NOTHING_LEFT = 1e-6

@@ -33,7 +33,7 @@ class ConsistencyChecks:
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
 
-    @property
+    @cached_property
     def journaled(self) -> bool:
         """Whether there is more than a tree. A run that was made from a log has no setup and no evidence."""
         return bool(self._reader.setups() or self._reader.report_hashes())

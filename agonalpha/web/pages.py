@@ -13,7 +13,7 @@ from agonalpha.forward.saved import SavedReport, saved_files
 from agonalpha.results import Findings, Status, TreeNode
 from agonalpha.run import Run
 from agonalpha.store.reader import NODE_KINDS, Reader
-from agonalpha.store.records import Json
+from agonalpha.store.records import Json, Member
 from agonalpha.web import bracket, forward, portfolio, radial
 from agonalpha.wording import costs_in_words
 from roles.artifact import Report, Review
@@ -66,6 +66,11 @@ class Pages:
     def tree(self) -> list[TreeNode]:
         """Every node, the root first."""
         return self.run.nodes()
+
+    @cached_property
+    def members(self) -> list[Member]:
+        """The portfolio's members."""
+        return self.run.members()
 
     @cached_property
     def judged(self) -> dict[str, Json]:
@@ -139,7 +144,7 @@ class Pages:
 
     def member(self, source: str) -> Json:
         """One member of the portfolio, the way round that it is held. `source` is the step that simulated it."""
-        member = next((each for each in self.run.members() if each["member"] == source), None)
+        member = next((each for each in self.members if each["member"] == source), None)
         if not member:
             raise StopError(f"{source} is not a member of the portfolio now.")
         result = Result(*self.run.reader.simulation(member["request"]))
@@ -205,7 +210,7 @@ class Pages:
         return found | {
             **(_history(self._pnl(row["winner"])) if row["winner"] else _NO_HISTORY),
             "bracket": bracket.draw(trials),
-            "members": [member for member in self.run.members() if member["node"] == row["id"]],
+            "members": [member for member in self.members if member["node"] == row["id"]],
             "trial_scale": radial.Scale.of([{"score": t.evidence.record.score} for t in trials if t.evidence]),
             "children": children,
             "drawing": subtree and children and radial.draw(self.tree, row["id"]),

@@ -128,3 +128,8 @@ def object_schema(required: Json, optional: Json | None = None) -> Json:
     """The JSON schema of an object with these properties and no others."""
     properties = required | (optional or {})
     return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
+
+
+def task_text(task: str, form: Json) -> str:
+    """A task with an example of its answer."""
+    return f"{task} Reply with JSON alone, in this form:\n{json.dumps(form)}"

@@ -10,7 +10,7 @@ from roles.artifact import CHOSEN_SETTINGS, Artifact, Candidate, Dimension, Find
 from roles.context import Context
 from roles.gate import Gate
 from roles.llm import answers, briefing, operators
-from roles.llm.answers import Json, UnreadableError, list_schema, object_schema, text_schema
+from roles.llm.answers import Json, UnreadableError, list_schema, object_schema, task_text, text_schema
 from roles.llm.asking import ModelRotation
 from roles.llm.backend import Question
 from roles.llm.briefing import sections
@@ -92,7 +92,7 @@ class ModelReviewer:
         may_rerun = self.reruns
 
         def question(size: int) -> Question:
-            task = f"Review the report. Reply with JSON alone, in this form:\n{json.dumps(_FORM)}"
+            task = task_text("Review the report.", _FORM)
             findings = {"findings": list_schema(_FINDING, 0, MOST_FINDINGS)}
             schema = object_schema(findings)
             if may_rerun:
@@ -126,10 +126,10 @@ class ModelReviewer:
 
         def question(size: int) -> Question:
             said = json.dumps({"quote": charge.quote, "charge": charge.message}, ensure_ascii=False)
-            task = (
+            task = task_text(
                 "You are the second reader, and the charge may be mistaken. Confirm it only if the definitions and "
-                "the evidence show that the quoted passage is false. "
-                f"Reply with JSON alone, in this form:\n{json.dumps(form)}"
+                "the evidence show that the quoted passage is false.",
+                form,
             )
             return Question(self._prompt, f"{case.text(size)}\n\n{sections(('Charge', said), ('Task', task))}", schema)
 

@@ -105,11 +105,12 @@ class Session:
     def content(self, reply: httpx.Response) -> Any:
         """A reply's JSON. Raises `PauseError` for a fault that may pass and `StopError` for any other."""
         what = f"{self.transport.origin} answered {reply.request.method} {reply.url.path} with"
-        if reply.status_code == 429 or (reply.is_success and body(reply) is None):
+        data = body(reply)
+        if reply.status_code == 429 or (reply.is_success and data is None):
             raise PauseError(f"{what} {complaint(reply)}.", self.transport.patience())
         if not reply.is_success:
             raise StopError(f"{what} {complaint(reply)}. Check simulator.url and the account.")
-        return body(reply)
+        return data
 
     async def polled(self, path: str, paces: float) -> httpx.Response | None:
         """GET until BRAIN has the answer ready. Gives None after `paces` times the platform's polling interval.

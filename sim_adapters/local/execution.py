@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from sim_adapters.fastexpr import parse
 from sim_adapters.local.engine import Engine
-from sim_adapters.local.engine.kernels.launch import read_only
 from sim_adapters.local.engine.simd.jit import kernel
 from sim_adapters.local.engine.simd.lanes import WIDTH, bits, count_true, ints, lesser, sqrt, valid, where
 from sim_adapters.local.engine.simd.pointers import get, load, put, row, store
@@ -22,7 +21,7 @@ from sim_adapters.local.limits import DORMANT, NO_BUYING, NO_SELLING, REOPENED, 
 from sim_adapters.local.weights import Doubles, Floats
 from sim_adapters.market import Market
 from sim_adapters.market.calendar import DAYS_A_YEAR
-from sim_adapters.market.contents import Dates, Panel
+from sim_adapters.market.contents import Dates, Panel, read_only
 from sim_adapters.market.derived import daily_returns
 from sim_adapters.records import Pnl
 from sim_adapters.scoring.costs import CostModel

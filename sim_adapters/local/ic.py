@@ -6,10 +6,9 @@ import numpy as np
 
 from sim_adapters.fastexpr import parse
 from sim_adapters.local.engine import Engine, auto_vectorised
-from sim_adapters.local.engine.kernels.launch import read_only
 from sim_adapters.local.universe_view import UniverseView
 from sim_adapters.local.weights import Doubles
-from sim_adapters.market.contents import Indexes, Mask, Panel
+from sim_adapters.market.contents import Indexes, Mask, Panel, read_only
 from sim_adapters.market.derived import blocks
 
 _RANK = parse("rank(x)")

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sim_adapters.local.engine.kernels.launch import read_only
 from sim_adapters.local.engine.simd.jit import inlined, kernel
 from sim_adapters.local.engine.simd.lanes import WIDTH, Lanes, count_true, ints, valid, where
 from sim_adapters.local.engine.simd.pointers import Pointer, load, row
@@ -14,7 +13,7 @@ from sim_adapters.local.engine.simd.sums import add_to, empty_sum, sum_of
 from sim_adapters.local.execution import Book, Execution
 from sim_adapters.local.universe_view import UniverseView
 from sim_adapters.local.weights import LIQUID, PROFILE_COLUMNS, Doubles, Tiers
-from sim_adapters.market.contents import Panel
+from sim_adapters.market.contents import Panel, read_only
 from sim_adapters.market.derived import blocks
 from sim_adapters.records import Settings
 from sim_adapters.scoring.costs import CostModel

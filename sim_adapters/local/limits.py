@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim_adapters.local.engine import auto_vectorised
-from sim_adapters.local.engine.kernels.launch import read_only
 from sim_adapters.market import Market
-from sim_adapters.market.contents import AT_LOWER_LIMIT, AT_UPPER_LIMIT, LIMITS_GIVEN, NO_TRADE, Array, Panel
+from sim_adapters.market.contents import AT_LOWER_LIMIT, AT_UPPER_LIMIT, LIMITS_GIVEN, NO_TRADE, Array, Panel, read_only
 
 Restrictions = NDArray[np.uint8]
 

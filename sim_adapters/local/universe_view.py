@@ -11,11 +11,10 @@ from sim_adapters.catalogue import Catalogue
 from sim_adapters.errors import RepairError, StopError, UsageError
 from sim_adapters.fastexpr import LOCAL_OPERATORS, Call, Expr, FieldRef, parse, rewrite
 from sim_adapters.local.engine import Engine
-from sim_adapters.local.engine.kernels.launch import read_only
 from sim_adapters.local.execution import Exchange
 from sim_adapters.local.weights import BY_MARKET, PROFILE_COLUMNS, RAW, Doubles, fill_targets
 from sim_adapters.market import Market
-from sim_adapters.market.contents import Array, Indexes, Mask, Panel
+from sim_adapters.market.contents import Array, Indexes, Mask, Panel, read_only
 from sim_adapters.records import Settings
 
 SUB_UNIVERSES = (1000, 500, 200)
@@ -85,6 +84,7 @@ class UniverseView:
         self.simulations_at_once = max(1, memory // 2 // working)
         spare = int(keep * max(0, min(memory // 2, memory - working - 2 * panel)))
         self.fields = _Fields(market, spare // 2 // panel)
+        self._labels = functools.lru_cache(1)(self.fields.matrix)  # Every block of days needs the same groups.
         self.returns = self.fields.matrix("returns") if "returns" in market.fields else _blank(market.shape)
         limits = spare // 2, max(PANELS_AT_WORK * panel, memory - spare // 2 - reading - 2 * panel)
         self._new_engine = functools.partial(Engine, self.fields, self.members if pasteurized else None, *limits)
@@ -107,6 +107,7 @@ class UniverseView:
         if self.simulations_at_once < 3:
             self.engine = self._new_engine()
             self.fields.matrix.cache_clear()
+            self._labels.cache_clear()
         return UniverseView(self.market.head(days), self.universe, self.pasteurized, self._memory, 0)
 
     def rescale_prices(self, expr: Expr) -> Expr:
@@ -135,7 +136,7 @@ class UniverseView:
                     f"The market {self.market.name} has no neutralization {neutralization!r}. "
                     f"Use one of {', '.join(dict.fromkeys(known)).upper()}."
                 )
-            labels = self.fields.matrix(name)
+            labels = self._labels(name)
             if np.fmin.reduce(labels, axis=None, initial=0) < 0:
                 raise StopError(f"The group {name} of the market {self.market.name} is damaged. Import it again.")
             self._group_counts[name] = int(np.fmax.reduce(labels, axis=None, initial=0)) + 1
@@ -169,7 +170,7 @@ class UniverseView:
     ) -> None:
         """Fill `weights` and `profile` from the signal, times `sign`, of the days from `first` on."""
         groups, cap = self.count_groups(settings.neutralization), float(settings.truncation)
-        labels = self.fields.matrix(settings.neutralization.lower()) if groups > 0 else self.returns
+        labels = self._labels(settings.neutralization.lower()) if groups > 0 else self.returns
         fill_targets(read_only(signal), self.tiers, labels, groups, cap, first, sign, weights, profile)
 
 

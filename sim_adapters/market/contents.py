@@ -73,6 +73,13 @@ class Contents:
         return {name: np.cumsum(self.load(counts_of(name)), dtype=np.int64) for name in self.fields}
 
 
+def read_only(array: Array) -> Array:
+    """Give a view of the array that cannot be written to."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def tally(name: str, present: Mask, listed: Mask) -> tuple[str, Array]:
     """The name and values of a field's daily counts, which give its coverage without reading the field."""
     return counts_of(name), np.count_nonzero(present & listed, axis=1).astype(np.int32)

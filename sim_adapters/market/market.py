@@ -27,6 +27,7 @@ from sim_adapters.market.contents import (
     Panel,
     gather_runs,
     offsets_of,
+    read_only,
 )
 from sim_adapters.market.derived import blocks
 
@@ -88,7 +89,7 @@ class Market:
         """A field as days by stocks, with NaN for no value. A group's labels are whole numbers from 0."""
         if name not in self._matrices:
             self._require(name, vector=False)
-            self._matrices[name] = _read_only(self._rows(name, slice(self.shape[0])))
+            self._matrices[name] = read_only(self._rows(name, slice(self.shape[0])))
         return self._matrices[name]
 
     def vector(self, name: str) -> tuple[Indexes, Panel]:
@@ -96,7 +97,7 @@ class Market:
         if name not in self._vectors:
             self._require(name, vector=True)
             offsets, values = self._runs(name, slice(0, self.shape[0]))
-            self._vectors[name] = _read_only(offsets), _read_only(values)
+            self._vectors[name] = read_only(offsets), read_only(values)
         return self._vectors[name]
 
     def first_day_of(self, name: str) -> int:
@@ -119,7 +120,7 @@ class Market:
     def trading_flags(self) -> Array:
         """What could be traded at each close, as days by stocks. `sim_adapters.market.contents` defines the bits."""
         days = slice(self.shape[0])
-        return _read_only(self._rows(FLAGS, days) if self.contents.has_flags else self._plain_flags(days))
+        return read_only(self._rows(FLAGS, days) if self.contents.has_flags else self._plain_flags(days))
 
     @cached_property
     def default_universe(self) -> str:
@@ -219,9 +220,3 @@ class Market:
             return offsets - offsets[0] if rows.start else offsets, values[offsets[0] : offsets[-1]]
         starts, stops = (ends.reshape(-1, width)[:, self._stocks].ravel() for ends in (offsets[:-1], offsets[1:]))
         return gather_runs(values, starts, stops - starts)
-
-
-def _read_only(array: Array) -> Array:
-    view = array.view()
-    view.flags.writeable = False
-    return view

@@ -32,7 +32,11 @@ def likeness(alpha: Entry, pool: Sequence[Entry]) -> list[tuple[Entry, float]]:
 
 def obstacle(alpha: Entry, pool: Sequence[Entry], limit: float = LIMIT) -> str | None:
     """Why the pool of submitted alphas would have this one refused, or None if it would not."""
-    for other, value in likeness(alpha, pool):
+    return _obstacle_among(alpha, likeness(alpha, pool), limit)
+
+
+def _obstacle_among(alpha: Entry, pairs: Sequence[tuple[Entry, float]], limit: float) -> str | None:
+    for other, value in pairs:
         if value > limit and not improves(alpha.sharpe, other.sharpe):
             return (
                 f"it correlates {value:.2f} with {other.name}, and its Sharpe of {alpha.sharpe:.2f} is not "
@@ -43,6 +47,7 @@ def obstacle(alpha: Entry, pool: Sequence[Entry], limit: float = LIMIT) -> str |
 
 def self_correlation(alpha: Entry, pool: Sequence[Entry], limit: float = LIMIT) -> Check:
     """BRAIN's SELF_CORRELATION check of an alpha against those already submitted."""
-    highest = likeness(alpha, pool)[0][1] if pool else 0.0
-    result = "FAIL" if obstacle(alpha, pool, limit) else "PASS"
+    pairs = likeness(alpha, pool)
+    highest = pairs[0][1] if pairs else 0.0
+    result = "FAIL" if _obstacle_among(alpha, pairs, limit) else "PASS"
     return Check(name="SELF_CORRELATION", result=result, limit=limit, value=highest)

@@ -91,7 +91,7 @@ class SearchSpace:
         groups = [field for field in fields if field.kind == "GROUP" and field.name != "market"]
         groups.sort(key=lambda field: (field.name not in _CLASSIFICATIONS, -field.coverage))
         self.groups = {field.name: _labels(field) for field in groups[:_MOST_GROUPS]} | self.named(BUCKETS)
-        data = [f for f in fields if f.kind in ("MATRIX", "VECTOR") and f.coverage > 0 and f.name not in _ADJUSTMENTS]
+        data = [f for f in fields if f.is_data and f.coverage > 0 and f.name not in _ADJUSTMENTS]
         self.bars = [field for field in data if field.name in _BARS]
         self.others = [field for field in data if field.name not in _BARS]
         sizes = Counter(field.dataset for field in self.others)

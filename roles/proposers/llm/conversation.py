@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from roles.artifact import Candidate
 from roles.llm import answers
-from roles.llm.answers import Json, UnreadableError, list_schema, object_schema, text_schema
+from roles.llm.answers import Json, UnreadableError, list_schema, object_schema, task_text, text_schema
 from roles.llm.asking import RoleModel
 from roles.llm.backend import Question
 from roles.llm.briefing import sections
@@ -41,11 +41,6 @@ def render(matter: Sequence[Section], task: str) -> tuple[str, str]:
     """A question's `prompt` and its `news`."""
     news = ((it.heading, it.text if it.news is None else it.news) for it in matter)
     return sections(*(it[:2] for it in matter), ("Task", task)), sections(*news, ("Task", task))
-
-
-def task_text(task: str, form: Json) -> str:
-    """A task with an example of its answer."""
-    return f"{task} Reply with JSON alone, in this form:\n{json.dumps(form)}"
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import TypeVar
 from roles.artifact import CHOSEN_SETTINGS, NEW_IDEA, Candidate, Prose, Refusal, Trial, Winner, versions_of
 from roles.gate import alpha_of
 from roles.llm import answers, briefing, operators
-from roles.llm.answers import Json, Origins, UnreadableError, list_schema, object_schema, text_schema
+from roles.llm.answers import Json, Origins, UnreadableError, list_schema, object_schema, task_text, text_schema
 from roles.llm.asking import ModelRotation
 from roles.llm.backend import Question
 from roles.llm.fields import fields_in, listing
 from roles.llm.route import Route
 from roles.proposers.base import Brief, Proposal
-from roles.proposers.llm.conversation import CandidateRequest, Conversation, Section, render, task_text
+from roles.proposers.llm.conversation import CandidateRequest, Conversation, Section, render
 from roles.proposers.llm.reference import SEPARATOR, Reference
 from roles.reviewers.citations import Citable
 from roles.reviewers.placeholders import PLACEHOLDERS

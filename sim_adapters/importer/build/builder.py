@@ -148,7 +148,9 @@ class MarketBuilder(FieldBuilder):
         if amount is not None:
             self._amount(amount, volume)
         del volume, amount
-        ranks = derived.universe_ranks(traded, eligible)
+        start = max(0, self._grid.old_days - derived.LIQUIDITY_DAYS + 1)  # The stored days keep their ranks.
+        ranks = np.empty(eligible.shape, np.int32)
+        ranks[start:] = derived.universe_ranks(None if traded is None else traded[start:], eligible[start:])
         writer.restore(RANK, ranks, OUT)
         writer.add(RANK, ranks)
         self._flags[: self._grid.old_days] = NO_TRADE

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from sim_adapters.fastexpr.operators import OPERATORS
 from sim_adapters.fastexpr.tree import Call, Expr, FieldRef
 from sim_adapters.local.engine.kernels.groups import label_limit
-from sim_adapters.local.engine.kernels.launch import KernelArgs, Panel, read_only
+from sim_adapters.local.engine.kernels.launch import KernelArgs, Panel
 from sim_adapters.local.engine.lowering import lower
 from sim_adapters.local.engine.nodes import FieldInput, OpNode
 from sim_adapters.local.engine.panel_cache import Buffer, PanelCache
 from sim_adapters.local.engine.plan import Plan, is_field, is_fusable, make_plan
+from sim_adapters.market.contents import read_only
 
 Receiver = Callable[[int, slice, Panel], None]
 """Takes an expression's index, some days, and its values on those days, which it must copy. Threads call it at once."""

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim_adapters.local.engine.simd.lanes import WIDTH
+from sim_adapters.market.contents import read_only
 
 Panel: TypeAlias = NDArray[np.float32]
 Scratch: TypeAlias = NDArray[np.float32]
@@ -57,13 +58,6 @@ class Operands(NamedTuple):
     numbers: Numbers
     first: int
     last: int
-
-
-def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """Give a view of the array that cannot be written to."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def aligned(rows: int, columns: int) -> NDArray[np.float32]:

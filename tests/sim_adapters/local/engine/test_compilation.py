@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from sim_adapters.local.engine.kernels import elementwise
-from sim_adapters.local.engine.kernels.launch import read_only
 from sim_adapters.local.engine.simd.jit import Kernel
 from sim_adapters.local.engine.simd.machine_code import CacheFile, MachineCode
+from sim_adapters.market.contents import read_only
 from tests.support.calls import CALLS
 from tests.support.panels import evaluate, random_fields
 
