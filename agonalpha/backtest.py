@@ -11,7 +11,7 @@ import numpy as np
 
 from agonalpha.unseen import open_window
 from sim_adapters.errors import RepairError, UsageError
-from sim_adapters.fastexpr import check, translate
+from sim_adapters.fastexpr import check_formula, translate
 from sim_adapters.importer.open import MarketSource, open_market
 from sim_adapters.local import ic
 from sim_adapters.local.backtester import Backtester, PreparedAlpha
@@ -221,12 +221,12 @@ class BacktestSession:
 
     def simulate(self, expression: str, threads: int) -> Backtest:
         """Backtest an expression, with a warning for whatever a search would refuse it for."""
-        backtester, expression = self.backtester, translate(expression, self._dialect, self._catalogue)
-        prepared = backtester.prepare(Alpha(expression=expression, settings=self.settings))
+        backtester, translated = self.backtester, translate(expression, self._dialect, self._catalogue)
+        prepared = backtester.prepare(Alpha(expression=translated, settings=self.settings))
         ledger = backtester.ledger(prepared, threads)
         record = backtester.result(prepared, ledger).record
         level = backtester.level_dependence(prepared.alpha, threads)
-        lint = map(str, check(expression, prepared.view.catalogue).warnings)
+        lint = map(str, check_formula(expression, self._dialect, prepared.view.catalogue).warnings)
         doubts = (*record.warnings, *filter(None, [self._past_the_search, level]), *lint)
         record = record.model_copy(update={"warnings": doubts})
         return Backtest(record, backtester, prepared, ledger.execution.daily.pnl)

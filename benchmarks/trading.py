@@ -117,7 +117,7 @@ def measure(options: argparse.Namespace, prices: Path) -> None:
     if not market.exists():
         import_market([prices], market, ImportOptions(holdout_start=SEAL))
     for seed, arm in itertools.product(options.seeds, options.arms):
-        name = options.out / f"{prices.stem}-{arm}-{0 if arm in _UNSEEDED else seed}"
+        name = options.out / f"{prices.stem.replace('.', '_')}-{arm}-{0 if arm in _UNSEEDED else seed}"
         if name.with_suffix(".json").exists():
             continue
         if arm == "qlib":

@@ -87,20 +87,25 @@ class ModelScreener:
         schema = object_schema({"reason": text_schema(_LONGEST_REASON), "signals": list_schema(choice, 0, _LISTED[0])})
         form = 'Reply with JSON alone: {"reason": "one sentence", "signals": [{"number": 1, "weight": 0.2}, ...]}'
 
+        shown = 0
+
+        def question(size: int) -> Question:
+            nonlocal shown  # The last question to be made is the one that is answered.
+            shown = len(briefing.signals[: _LISTED[size]])
+            return Question(self._prompt, f"{briefing.text(size)}\n\n{form}", schema)
+
         def read(reply: str) -> tuple[dict[str, float], str]:
             answer, shares = answer_in(reply, ["signals"]), {}
             for item in listed(answer["signals"]):
                 given = lowered(item) if isinstance(item, dict) else {}
-                number = _number(given.get("number"), "Each signal's number", 1, len(briefing.signals))
+                number = _number(given.get("number"), "Each signal's number", 1, shown)
                 if number % 1:
                     raise UnreadableError(f"There is no signal {number}.")
                 shares[briefing.signals[int(number) - 1].name] = _number(given.get("weight"), "Each weight", 0, 100)
             total = sum(shares.values())
             return {name: share / total for name, share in shares.items() if share}, _reason(answer.get("reason"))
 
-        return await self._model.ask(
-            calls, "screen", lambda size: Question(self._prompt, f"{briefing.text(size)}\n\n{form}", schema), read
-        )
+        return await self._model.ask(calls, "screen", question, read)
 
 
 class ModelTrader:

@@ -52,16 +52,17 @@ def is_template(text: str) -> bool:
     return "{" in text and any(mark[0] == "{" for mark in _MARK.finditer(text))
 
 
-def read_template(text: str, catalogue: Catalogue | None) -> Template:
+def read_template(text: str, catalogue: Catalogue | None, before: str = "") -> Template:
     """Find a text's choices. A plain expression has none. Raises `UsageError` for one that cannot be read.
 
     A VECTOR field of a dataset is averaged, unless it stands in a `vec_` operator, which takes no other kind.
+    `before` is what precedes the text, if that is itself a choice.
     """
     texts, choices, position = [], [], 0
     for start, end, options in _braces(text):
         texts.append(text[position:start])
-        position, reduced = end, bool(_REDUCER.search(text[max(start - 200, 0) : start]))
-        found = (each for option in options for each in _expanded(option, catalogue, reduced))
+        position, preceding = end, (before + text[:start])[-200:]
+        found = (each for option in options for each in _expanded(option, catalogue, preceding))
         choices.append(tuple(dict.fromkeys(found)))
     return Template((*texts, text[position:]), tuple(choices))
 
@@ -98,15 +99,16 @@ def _braces(text: str) -> Iterator[tuple[int, int, list[str]]]:
         raise UsageError(f"The braces of {shorten(text, 80)} do not pair up, or nest over {_DEEPEST} deep.")
 
 
-def _expanded(option: str, catalogue: Catalogue | None, reduced: bool) -> list[str]:
+def _expanded(option: str, catalogue: Catalogue | None, before: str) -> list[str]:
     if not (named := _DATASET.fullmatch(option)):
-        return read_template(option, catalogue).expand()
+        return read_template(option, catalogue, before).expand()
     if catalogue is None:
         raise UsageError(f"{{{option}}} needs a catalogue of fields, and there is none here.")
     held = [field for field in catalogue.fields.values() if fnmatchcase(field.dataset.lower(), named[1].lower())]
     if not held:
         known = {field.dataset for field in catalogue.fields.values()}
         raise UsageError(f"No dataset is called {named[1]}.{suggest(named[1], known)}")
+    reduced = _REDUCER.search(before)
     kinds = ("VECTOR",) if reduced else ("MATRIX", "VECTOR")
     fields = [field for field in held if field.kind in kinds]
     if not fields and not reduced:

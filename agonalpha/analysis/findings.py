@@ -77,6 +77,29 @@ def findings(reader: Reader, others: int, test: bool, market: "MarketSource") ->
     return found
 
 
+class RecordedTests:
+    """What a run has recorded of any node's alpha on unseen days, whether or not the node is still listed."""
+
+    def __init__(self, reader: Reader) -> None:
+        meta = reader.meta()
+        self._tests, self._opened, self._trials = (
+            ValidationTests(reader, meta),
+            meta.get("holdout"),
+            reader.simulations(),
+        )
+        self._account = AccountView(reader, meta) if is_on_brain(meta) else None
+
+    def of(self, row: Json) -> Json | None:
+        """For a node's row, the keys that a listed alpha has for its tests. None if it has had none."""
+        if not row["winner"]:
+            return None
+        request = row["winner"]["request"]
+        found = {"trials": self._trials, "deflated_sharpe": None, **self._tests.of("alphas", request)}
+        found["holdout"] = self._opened and self._opened["alphas"].get(request)
+        found |= self._account.of_node(row["id"]) if self._account else {}
+        return found if found["validation"] or found["holdout"] else None
+
+
 def _correlations(series: Sequence[Pnl]) -> list[list[float]]:
     below = np.zeros((len(series), len(series)))
     for place, pnl in enumerate(series):

@@ -100,9 +100,8 @@ def init(
         say_steps((purpose, shell_words("agonalpha", name, str(file))) for purpose, name in steps.items())
 
 
-def note_unread(command: str) -> None:
+def note_unread(command: str | None = None) -> None:
     """Warn that `agonalpha.yaml` exists but was not named, and so is not read."""
     if DEFAULT_FILE.is_file():
-        note(
-            f"{DEFAULT_FILE} is not read unless you name it: `{shell_words('agonalpha', command, str(DEFAULT_FILE))}`."
-        )
+        example = f": `{shell_words('agonalpha', command, str(DEFAULT_FILE))}`" if command else ""
+        note(f"{DEFAULT_FILE} is not read unless you name it{example}.")

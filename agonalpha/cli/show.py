@@ -23,6 +23,7 @@ def show(
     as_json: JsonFlag = False,
 ) -> None:
     """Show one node: hypothesis, alpha, yearly table, tournament, verdict, and why its parent was chosen."""
+    from agonalpha.analysis.findings import RecordedTests
     from agonalpha.analysis.submission_order import AccountView, is_on_brain
     from agonalpha.run import open_run
 
@@ -32,7 +33,7 @@ def show(
             return
         row, artifact, platform = opened.node(node), opened.artifact(node), opened.platform
         caveats, meta = opened.caveats(), opened.reader.meta()
-        listed = {} if as_json else {it["node"]: it for it in opened.findings(test=False)["alphas"]}
+        tested = None if as_json else RecordedTests(opened.reader).of(row)
         brain = AccountView(opened.reader, meta).of_node(row["id"]) if row["winner"] and is_on_brain(meta) else {}
     if as_json:
         parts = {part: artifact and getattr(artifact, part).model_dump(mode="json") for part in ("report", "review")}
@@ -54,7 +55,7 @@ def show(
     if brain:
         say(f"{on_brain(brain)}.")
     if row["winner"]:
-        explain(_unseen_days(brain or listed.get(row["id"], {})))
+        explain(_unseen_days(tested or {}))
     if steer := row["steer"]:
         if steer["direction"]:
             say(f"Direction: {steer['direction']}")

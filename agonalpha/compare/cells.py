@@ -24,7 +24,7 @@ from agonalpha.construction.model import FittedModel
 from agonalpha.daemon.start import search
 from agonalpha.run import Run
 from agonalpha.store.folder import locked
-from agonalpha.store.mirror import write_once
+from agonalpha.store.mirror import is_written, write_once
 from agonalpha.store.records import Json
 from roles.objective import choose_score
 from scheduler.rules import ROOT
@@ -116,7 +116,8 @@ def search_cell(config: Mapping[str, Any], terms: Terms, seed: int, folder: Path
     with asyncio.run(search(chosen, simulator=terms.simulator(), watch=watch)) as run:
         status, found = run.status(), run.findings(test=False)
         done, best = [node for node in run.nodes() if node["status"] == "done"], run.leaders(1)
-        steps = sorted((int(file.stem), json.loads(file.read_bytes())) for file in history.glob("*.json"))
+        files = filter(is_written, history.glob("*.json"))
+        steps = sorted((int(file.stem), json.loads(file.read_bytes())) for file in files)
         steps.insert(0, (0, [[]]))
         held = [next(it for spent, it in reversed(steps) if spent <= budget) for budget in terms.budgets[:-1]]
         portfolios = [*(StoredPortfolio(*each) for each in held), StoredPortfolio.of(run.reader) or StoredPortfolio(())]

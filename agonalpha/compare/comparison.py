@@ -20,7 +20,7 @@ from agonalpha.analysis.holdout import sealed_period
 from agonalpha.compare.arms import ABLATIONS, BASELINES, DEFAULT, Arm, identity, own_keys
 from agonalpha.compare.baselines import Baseline
 from agonalpha.compare.cells import Terms, baseline_cell, opened, search_cell
-from agonalpha.store.mirror import write_once
+from agonalpha.store.mirror import is_written, write_once
 from agonalpha.store.records import Json
 from agonalpha.unseen import now, record_read
 from sim_adapters.base_model import digest
@@ -83,7 +83,7 @@ def compare(
         return folder.absolute() / "cells" / f"{key}.json"
 
     cells = [_Cell(name, arm, seed, terms, file(arm, seed)) for seed in seeds for name, arm in arms.items()]
-    left = list({cell.file: cell for cell in cells if not cell.file.exists()}.values())
+    left = list({cell.file: cell for cell in cells if not is_written(cell.file)}.values())
     tell(f"Comparing on {market.name}: {len(left)} of {len(cells)} searches are still to run.")
     for number, cell in enumerate(_finished(left, jobs), 1):
         sharpe = cell.result()["net_sharpe"]

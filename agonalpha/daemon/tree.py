@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
+from agonalpha.store.connection import damaged
 from agonalpha.store.reader import Reader
 from agonalpha.store.records import NodeRow, StoredSteer, WinnerSummary
 from agonalpha.store.writer import Writer
-from scheduler.events import growth_fields, read_events
+from scheduler.events import LogError, growth_fields, read_events
 from scheduler.graph import Growth
 from scheduler.policies import select
 from scheduler.replay import regrow
@@ -88,7 +89,10 @@ class StoredTree:
 def _restore(rules: Rules, reader: Reader) -> Tree:
     """Rebuild the tree from its rows or, if it has a graph of trials, from the events, which alone hold that."""
     if rules.policy == "pareto":
-        return regrow(read_events(reader.event_lines()), rules)
+        try:  # A line with no end would be passed over as half written.
+            return regrow(read_events(f"{line}\n" for line in reader.event_lines()), rules)
+        except LogError as error:
+            raise damaged(reader.folder, error) from error
     tree = Tree(rules)
     stored = reader.outline()
     for row in stored:

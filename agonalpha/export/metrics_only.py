@@ -63,11 +63,11 @@ def node_figures(pages: Pages) -> list[Json]:
         | {"simulations": None if row["simulations"] is None else spent.get(row["id"], 0)}
         | _numbers(places[row["id"]], PLACE)
         | _numbers(row["winner"] and {to_snake(key): x for key, x in row["winner"]["metrics"].items()}, METRICS)
-        | _test(pages.judged.get(row["id"]))
+        | _test(tested := pages.tests_of(row))
         | _labels(pages.status)
         | _numbers(row["winner"] and row["winner"]["metrics"], NET)
         | {"simulations_so_far": row["simulations"]}
-        | _holdout(pages.judged.get(row["id"]))
+        | _holdout(tested)
         for row in map(vars, pages.run.reader.nodes())
     ]
 

@@ -40,7 +40,7 @@ class Workbench:
         """The simulator, and its platform as the search gets it."""
         async with self._opening:
             if not self._opened:
-                simulator = self._config.simulator.build()
+                simulator = self._config.simulator.build(power_pool=self._config.limits.power_pool)
                 try:
                     self._opened = simulator, configured_platform(await simulator.describe(), self._config)
                 except BaseException:

@@ -19,7 +19,7 @@ def append_events(folder: Path, lines: Iterable[str]) -> None:
 
 def write_once(path: Path, text: str | None) -> None:
     """Write a file unless it exists. It appears whole or not at all."""
-    if text is not None and not _written(path):
+    if text is not None and not is_written(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")
         partial.write_bytes(text.encode("utf-8"))
@@ -39,11 +39,11 @@ def restore(folder: Path, connection: Connection) -> None:
     append_events(folder, connection.scalars(select(events.c.line).where(events.c.number > whole)))
     for node in connection.scalars(select(artifacts.c.node)).all():
         for part in PARTS:
-            if not _written(path := node_file(folder, node, part)):
+            if not is_written(path := node_file(folder, node, part)):
                 write_once(path, connection.scalar(select(artifacts.c[part]).where(artifacts.c.node == node)))
 
 
-def _written(path: Path) -> bool:
+def is_written(path: Path) -> bool:
     """Whether the file is there and not empty, as a power cut can leave one that was just renamed."""
     try:
         return path.stat().st_size > 0

@@ -10,14 +10,12 @@ from agonalpha.backtest import BacktestSession
 from agonalpha.tear_sheet import panels
 from agonalpha.tear_sheet.subject import Subject
 from agonalpha.unseen import open_window
-from sim_adapters.catalogue import Field
 from sim_adapters.errors import UsageError
 from sim_adapters.importer.open import MarketSource
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.local.backtester import Backtester
 from sim_adapters.local.pool import cores
 from sim_adapters.market import Market
-from sim_adapters.market.contents import Panel, tally
 from sim_adapters.records import Alpha
 
 if TYPE_CHECKING:
@@ -48,7 +46,7 @@ def from_table(
 
     name = source.name if isinstance(source, Path) else "The DataFrame"
     values, notes = read_signal(source, name, market, options)
-    session = BacktestSession(Backtester(_with_field(market, values), None, memory_mb), **settings)
+    session = BacktestSession(Backtester(market.with_matrix(_FIELD, values), None, memory_mb), **settings)
     chosen, view, days = session.backtester.resolve(session.settings)
     present = np.asarray(np.isfinite(values).any(axis=1))
     if not present[days.start : days.stop].any():
@@ -76,14 +74,3 @@ def from_run(reader: "Reader", node: str | None, moved: MarketSource, memory_mb:
     else:
         subject = from_expression(*node_session(reader, node, moved, memory_mb, **changed))
     return replace(subject, warnings=(*subject.warnings, _CHOSEN_HERE))
-
-
-def _with_field(market: Market, values: Panel) -> Market:
-    contents = market.contents
-    added = dict([(_FIELD, values), tally(_FIELD, np.isfinite(values), np.isfinite(market.matrix("close")))])
-    fields = {**contents.fields, _FIELD: Field(_FIELD)}
-    wider = Market(
-        replace(contents, fields=fields, load=lambda key: added[key] if key in added else contents.load(key))
-    )
-    wider.source = market.source
-    return wider

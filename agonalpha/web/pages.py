@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from agonalpha import charts
+from agonalpha.analysis.findings import RecordedTests
 from agonalpha.analysis.portfolio import StoredPortfolio
 from agonalpha.forward.saved import SavedReport, saved_files
 from agonalpha.results import Findings, Status, TreeNode
@@ -76,6 +77,14 @@ class Pages:
     def judged(self) -> dict[str, Json]:
         """The listed alphas, with their tests, by node."""
         return {alpha["node"]: alpha for alpha in self.findings["alphas"]}
+
+    def tests_of(self, row: Json) -> Json | None:
+        """A node's tests on unseen days, listed or not."""
+        return self.judged.get(row["id"]) or self._recorded.of(row)
+
+    @cached_property
+    def _recorded(self) -> RecordedTests:
+        return RecordedTests(self.run.reader)
 
     @cached_property
     def _by_id(self) -> dict[str, TreeNode]:
@@ -196,7 +205,7 @@ class Pages:
             "report": frozen and Report.model_validate_json(frozen.report),
             "report_hash": frozen and frozen.report_hash,
             "review": frozen and frozen.review and Review.model_validate_json(frozen.review),
-            "judged": self.judged.get(row["id"]),
+            "judged": self.tests_of(row),
             "calls": self.run.reader.calls(row["id"]),
             "waiting": next((w["waiting_for"] for w in self.status["workers"] if w["node"] == row["id"]), None),
         }

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from sim_adapters.base_model import digest
 from sim_adapters.brain import datasets, replies
-from sim_adapters.brain.checks import consultant_limits, limits_in
+from sim_adapters.brain.checks import POWER_POOL_CORRELATION, bars_power_pool, consultant_limits, limits_in
 from sim_adapters.brain.ledger import Ledger, LedgerEntry
 from sim_adapters.brain.replies import entry_of, ledger_key, reading
 from sim_adapters.brain.session import Session
@@ -165,8 +165,18 @@ class Account:
         """Put BRAIN's records of alphas into the ledger: under their own keys, or one under that of its request."""
         with reading("an alpha"):
             keys = (key or ledger_key(replies.alpha_of(data)) for data in alphas)
-            entries = list(zip(keys, (entry_of(data, self._catalogue, source) for data in alphas), strict=True))
+            entries = list(zip(keys, (self._entry(data, source) for data in alphas), strict=True))
         self._ledger.store(entries)
+
+    def _entry(self, data: Json, source: str | None) -> LedgerEntry:
+        """A record leaves the correlations pending, so a refusal that the checks have given since is kept."""
+        entry = entry_of(data, self._catalogue, source)
+        if not (known := self._ledger.entry(entry.id)) or entry.status != "UNSUBMITTED":
+            return entry
+        decided = {check.name for check in replies.checks_of(data) if check.result != "PENDING"}
+        kept = [name for name in known.failed if name not in decided]
+        barred = bars_power_pool(kept) or (known.power_pool_correlation or 0) > POWER_POOL_CORRELATION
+        return entry._replace(failed=[*entry.failed, *kept], power_pool=entry.power_pool and not barred)
 
     async def fetch(self, alpha_id: str, tries: int = 1) -> httpx.Response:
         """The reply with an alpha's record. A new alpha can lag behind its simulation, and needs more `tries`."""

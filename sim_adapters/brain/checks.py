@@ -85,3 +85,8 @@ def _is_missed(check: Check) -> bool:
         return check.value < check.limit
     ceiling = check.name.startswith(("HIGH_", "CONCENTRATED_")) or check.name.endswith("_CORRELATION")
     return ceiling and check.value > check.limit
+
+
+def bars_power_pool(failed: Iterable[str]) -> bool:
+    """Whether any of the checks that stop a regular alpha would stop it in the Power Pool too."""
+    return not set(failed) <= {*EXCUSED, "PROD_CORRELATION"}

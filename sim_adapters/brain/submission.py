@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from sim_adapters.brain import replies
 from sim_adapters.brain.account import Account, alpha_path
-from sim_adapters.brain.checks import EXCUSED, POWER_POOL_CORRELATION, PROD_CORRELATION, judge
+from sim_adapters.brain.checks import EXCUSED, POWER_POOL_CORRELATION, PROD_CORRELATION, bars_power_pool, judge
 from sim_adapters.brain.description import write_description
 from sim_adapters.brain.ledger import POWER_POOL_CLASS, Ledger, LedgerEntry
 from sim_adapters.brain.replies import body, reading
@@ -158,8 +158,11 @@ class Submitter:
             failed = [check.name for check in checks if check.result == "FAIL" and not _is_allowance(check)]
             if not self._power_pool:
                 changes["failed"] = failed
-            if self._power_pool or set(failed) - {*EXCUSED, "PROD_CORRELATION"}:
+            if self._power_pool or bars_power_pool(failed):
                 changes["power_pool"] = False
+        elif not self._power_pool and (known := self._ledger.entry(alpha_id)) and known.failed:
+            passed = {check.name for check in checks if check.result == "PASS"}
+            changes["failed"] = [name for name in known.failed if name not in passed]
         if changes:
             self._ledger.update(alpha_id, **changes)
         return blocked

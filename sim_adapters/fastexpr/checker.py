@@ -78,6 +78,8 @@ class Checker:
 
     most_operators_read = 2 * MAX_OPERATORS
     """Of a longer program only the length is reported, which bounds the depth of recursion."""
+    suggests_dialects = True
+    """Whether the text may be another notation's formula that was given without its dialect."""
 
     def __init__(self, text: str, catalogue: Catalogue, units: Units | None, spelling: Spelling = FASTEXPR) -> None:
         self.text, self.spelling = text, spelling
@@ -245,7 +247,7 @@ class Checker:
         resolved = tuple([x for x in inputs if x is not None])
         if len(self.errors) > errors or len(resolved) < len(inputs) or attributes is None:
             return None
-        if len(resolved) == 2 and self.spelling is FASTEXPR:
+        if len(resolved) == 2 and self.suggests_dialects:
             bound = resolved[1].value if isinstance(resolved[1], Constant) else None
             if doubt := warning_for_call(node.name.text, bound, isinstance(resolved[0], FieldRef)):
                 self.warn(node, doubt)
@@ -381,14 +383,21 @@ class Checker:
         if given is None:
             self.error(node, f'Got invalid value for attribute "{parameter.spelling}", must be constant or string.')
             return None
+        if parameter is WINDOW and isinstance(given, float):
+            given = self.window(given)
         try:
             return convert_value(parameter, given)
         except InvalidValueError as wanted:
             shown = shorten(given, 40) if isinstance(given, str) else f"{given:.15g}"
             message = f'Got invalid value "{shown}" for attribute "{parameter.spelling}", should be {wanted}.'
             fractional = parameter is WINDOW and isinstance(given, float) and given > 1 and given % 1 > 0
-            self.error(node, message + " --dialect alpha101 rounds a window down." * fractional)
+            advice = " --dialect alpha101 rounds a window down." if fractional and self.suggests_dialects else ""
+            self.error(node, message + advice)
             return None
+
+    def window(self, days: float) -> float:
+        """The window that a number stands for."""
+        return days
 
 
 def _ends_in_window(operator: Operator, positional: list[Node]) -> bool:

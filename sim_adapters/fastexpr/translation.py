@@ -13,10 +13,9 @@ from sim_adapters.fastexpr.operators import MAX_OPERATORS
 from sim_adapters.fastexpr.parsing import parse
 from sim_adapters.fastexpr.printer import operator_count, render
 from sim_adapters.fastexpr.problems import ExpressionError, Problem, shorten
-from sim_adapters.fastexpr.signature import WINDOW, Parameter
-from sim_adapters.fastexpr.syntax import FASTEXPR, Apply, Binding, Name, Node, Number, join_programs
+from sim_adapters.fastexpr.syntax import FASTEXPR, Apply, Binding, Name, Node, join_programs
 from sim_adapters.fastexpr.transform import constant_value
-from sim_adapters.fastexpr.tree import Attribute, Constant, Expr
+from sim_adapters.fastexpr.tree import Constant, Expr
 
 
 def check_formula(text: str, dialect: str | None, catalogue: Catalogue | None = None) -> Checked:
@@ -73,6 +72,8 @@ def _dialect(name: str) -> Dialect:
 class _Body(Checker):
     """Resolves the FASTEXPR that defines a dialect's function. Arithmetic on numbers, such as the window, is done."""
 
+    suggests_dialects = False
+
     def assign(self, target: Name, value: Expr | None) -> None:
         self.variables[target.text] = value
 
@@ -86,6 +87,7 @@ class _Translator(Checker):
     """Puts its definition in place of each name and call that the dialect has, and leaves the rest to `Checker`."""
 
     most_operators_read = MAX_OPERATORS
+    suggests_dialects = False
 
     def __init__(self, text: str, catalogue: Catalogue, dialect: Dialect) -> None:
         super().__init__(text, catalogue, None, dialect.spelling)
@@ -143,7 +145,7 @@ class _Translator(Checker):
         if days is None:
             raise UntranslatableError(f"In {signature}, d is a window and must be a number.")
         body = function.body if isinstance(function.body, str) else function.body(days)
-        return self.expand(node, body, variables | {"d": Constant(float(self.dialect.window(days)))})
+        return self.expand(node, body, variables | {"d": Constant(self.window(days))})
 
     def expand(self, node: Node, body: str, variables: Mapping[str, Expr]) -> Expr | None:
         """Resolve a definition, and lay its problems at the place in the formula that called for it."""
@@ -163,10 +165,8 @@ class _Translator(Checker):
             self.error(node, f"{shorten(node.text)} cannot be translated. {reason}")
         return bool(reasons)
 
-    def value(self, parameter: Parameter, node: Node) -> Attribute:
-        if parameter is WINDOW and isinstance(node, Number):
-            node = replace(node, value=float(self.dialect.window(node.value)))
-        return super().value(parameter, node)
+    def window(self, days: float) -> float:
+        return float(self.dialect.window(days))
 
     def known_operators(self) -> list[str]:
         return [*super().known_operators(), *map(str.lower, self.dialect.functions)]

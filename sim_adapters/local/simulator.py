@@ -147,7 +147,7 @@ class LocalSimulator:
         await self.describe()
         from sim_adapters.local.profile import profile
 
-        return await asyncio.to_thread(profile, self._backtester, alpha)
+        return await asyncio.to_thread(profile, self._backtester, self._dated(alpha))
 
     async def centred_pnl(self, alpha: Alpha) -> Pnl:
         """The daily PnL less its mean."""
@@ -165,14 +165,19 @@ class LocalSimulator:
         """Call that method of a backtester, here or on the cluster."""
         if self._workers is None:
             await self.describe()
-        if alpha.settings.start_date is None or alpha.settings.end_date is None:
-            search, asked = self.periods.search, alpha.settings
-            dates = {"start_date": asked.start_date or search.first, "end_date": asked.end_date or search.last}
-            alpha = Alpha(expression=alpha.expression, settings=asked.model_copy(update=dates))
+        alpha = self._dated(alpha)
         if isinstance(self._workers, Pool):
             return await self._workers.run(partial(getattr(self._backtester, method), alpha, **options), urgency)
         assert self._workers is not None
         return await self._workers.run(method, alpha, options, urgency)
+
+    def _dated(self, alpha: Alpha) -> Alpha:
+        """The alpha with the search period's dates where it has none."""
+        if alpha.settings.start_date and alpha.settings.end_date:
+            return alpha
+        search, asked = self.periods.search, alpha.settings
+        dates = {"start_date": asked.start_date or search.first, "end_date": asked.end_date or search.last}
+        return Alpha(expression=alpha.expression, settings=asked.model_copy(update=dates))
 
     async def _connect(self) -> None:
         self._backtester, self._view, self._platform = await asyncio.to_thread(self._load)

@@ -28,6 +28,7 @@ from sim_adapters.market.contents import (
     gather_runs,
     offsets_of,
     read_only,
+    tally,
 )
 from sim_adapters.market.derived import blocks
 
@@ -167,6 +168,18 @@ class Market:
             return self
         fields = {name: field for name, field in self.contents.fields.items() if name not in later}
         return self.with_contents(replace(self.contents, fields=fields))
+
+    def with_matrix(self, name: str, values: Panel) -> "Market":
+        """The market with one more field, in memory. `values` are this view's days by its stocks."""
+        contents = self.contents
+        if values.shape != (whole := (len(contents.dates), len(contents.symbols))):
+            given, values = values, np.full(whole, np.nan, np.float32)
+            values[: self.shape[0], self._indexes()] = given
+        added = dict([(name, values), tally(name, np.isfinite(values), np.isfinite(contents.load("close")))])
+        fields = {**contents.fields, name: Field(name)}
+        return self.with_contents(
+            replace(contents, fields=fields, load=lambda key: added[key] if key in added else contents.load(key))
+        )
 
     def with_contents(self, contents: Contents) -> "Market":
         """The same days and stocks of this market's contents after fields were added to them or taken away."""

@@ -88,7 +88,7 @@ def _assemble(panels: dict[str, Panel], holdout_start: date | None, back_adjuste
 
 
 def market_with_later_days(later_seed, days=400, stocks=30):
-    """`slow` changes once in fifth day, a third of the stocks lack it, and the seed sets the last third of the days."""
+    """`slow` changes every fifth day, a third of the stocks lack it, and the seed sets the last third of the days."""
 
     def draw(seed):
         return np.random.default_rng(seed).standard_normal((2, days, stocks))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from agonalpha.cli.init import note_unread
 from sim_adapters.errors import UsageError
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ def account_config(file: Path | None, run: Path | None, flags: Mapping[str, Any]
     """
     from agonalpha.config.loading import load_config
 
+    if not file and not run:
+        note_unread()
     config = load_config(file, {"run": run and run.absolute()})
     if config.simulator.kind != "brain" and (file or run):
         raise UsageError(f"{file or run} does not use BRAIN. Set `simulator: {{kind: brain}}`, or name another.")

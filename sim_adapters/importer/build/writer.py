@@ -42,6 +42,8 @@ class FieldWriter:
         name = field.name
         if name in self._report.set_aside and not self.keeps(name, self._report.set_aside.pop(name)):
             return False
+        if name in self._report.cut and name in self.allowed:
+            self.keeps(name, self._report.cut.pop(name)[1])
         blank_from = self._report.cut.get(name)
         bar = name in BARS or field.dataset == INTRADAY
         for period, reason in self._screen.leaks(panel, group=field.kind == "GROUP", bar=bar):

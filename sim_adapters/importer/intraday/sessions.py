@@ -14,7 +14,7 @@ from sim_adapters.importer.intraday.formulas import STANDARD, Sessions, UnknownN
 from sim_adapters.importer.intraday.hours import HALF_HOUR, Hours, find_hours, find_step, read_spans
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.read.bars import BARS_AT_ONCE, Bars
-from sim_adapters.importer.read.columns import ColumnNames, require_field_name
+from sim_adapters.importer.read.columns import ColumnNames, identifier, require_field_name
 from sim_adapters.importer.read.moments import DAY
 from sim_adapters.importer.read.roles import FLAG_ROLES, INTRADAY, SESSION_PREFIX
 from sim_adapters.importer.read.rows import Rows
@@ -258,4 +258,5 @@ def _power(name: str, bars: Bars, options: ImportOptions) -> int:
     if name in {"volume", "amount"}:
         return -(name == "volume")
     near = np.abs(bars.columns[name] / bars.columns["close"] - 1) < 0.05
-    return int(name in options.per_share or 2 * np.count_nonzero(near) > np.count_nonzero(bars.columns[name] > 0))
+    named = name in map(identifier, options.per_share)
+    return int(named or 2 * np.count_nonzero(near) > np.count_nonzero(bars.columns[name] > 0))

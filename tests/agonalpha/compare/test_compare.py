@@ -59,6 +59,9 @@ def test_the_command_compares_in_processes_and_resumes(tmp_path):
     out, err = command(*arguments, "--seeds", 2, cwd=tmp_path)
     assert "0 of 6 searches" in err
     assert report.figure(ours["net_sharpe"]) in out
+    cells = tmp_path.glob("runs/compare/cells/*.json")
+    next(file for file in cells if not json.loads(file.read_bytes()).get("run")).write_bytes(b"")  # as a power cut can
+    assert "1 of 6 searches" in command(*arguments, "--seeds", 2, cwd=tmp_path)[1]
 
 
 def run_score(alpha, folder):

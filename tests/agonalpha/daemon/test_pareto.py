@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -100,3 +102,11 @@ def test_a_damaged_signature_is_named(tmp_path):
     (file := tmp_path / "events.jsonl").write_text(json.dumps(event) + "\n", encoding="utf-8")
     with pytest.raises(StopError, match="line 1 is not an event: the parts or the signature of a"):
         read_log(file)
+
+
+async def test_a_damaged_event_stops_a_resume(tmp_path):
+    await toy_search(tmp_path, nodes=3, **PARETO)
+    with closing(sqlite3.connect(tmp_path / "run.db")) as db, db:
+        db.execute("UPDATE events SET line = substr(line, 1, 20) WHERE line LIKE '%dispatch%0003%'")
+    with pytest.raises(StopError, match="is not JSON"):
+        await toy_search(tmp_path, nodes=4, **PARETO)

@@ -7,6 +7,8 @@ import pytest
 
 from agonalpha import PauseError, stress, walk_forward
 from agonalpha.worldlines.manifest import Manifest
+from roles.advisers import Briefing, ModelScreener, SignalRecord
+from roles.llm.answers import UnreadableError
 from tests.agonalpha.forward.conftest import DATES, SEAL
 from tests.roles.llm.conftest import provider  # noqa: F401
 from tests.roles.llm.provider import refusal
@@ -76,3 +78,15 @@ def test_under_foresight_a_model_is_told_a_stage_only_once_it_shows(runs, model)
     done = stress(runs(), {"trader": roles(model)["trader"]}, worldlines=[worldline], preset="foresight")
     assert ["Banks fail." in heard.prompt for heard in model.heard] == [False, False, False, True]
     assert done.summary["worldlines"][0]["audit"]["ok"]
+
+
+async def test_the_screener_cannot_choose_a_signal_that_it_was_not_shown():
+    class Guessing:
+        async def ask(self, calls, name, question, read):
+            assert "rank(x120)" not in question(0).text
+            assert read('{"signals": [{"number": 120, "weight": 1}]}')[0] == {"119": 1.0}
+            return read('{"signals": [{"number": 121, "weight": 1}]}')
+
+    signals = [SignalRecord(str(number), f"rank(x{number})", 0.1, 0.01, 0.01, 0.01) for number in range(150)]
+    with pytest.raises(UnreadableError):
+        await ModelScreener(Guessing(), "").screen(None, Briefing("", [], signals))

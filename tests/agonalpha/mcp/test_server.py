@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from contextlib import asynccontextmanager, closing
+from contextlib import aclosing, asynccontextmanager, closing
 from dataclasses import replace
 
 import pytest
@@ -16,6 +16,7 @@ from agonalpha.mcp.server import build_server
 from agonalpha.store.ledger import Filter
 from agonalpha.verify.reexecute import reexecute
 from roles.llm.asking import TRIES
+from sim_adapters.records import Alpha
 from tests.support.commands import PATIENCE
 from tests.support.markets import market_with_later_days, write_market
 from tests.support.stage import LOGIN, staged
@@ -187,7 +188,7 @@ async def test_other_later_days_change_no_word_of_a_backtest_or_a_tear_sheet(tmp
     shown = []
     for seed in (0, 1):
         simulator = LocalSimulator(market_with_later_days(seed), threads=1)
-        monkeypatch.setattr("agonalpha.config.simulator.SimulatorConfig.build", lambda self, made=simulator: made)
+        monkeypatch.setattr("agonalpha.config.simulator.SimulatorConfig.build", lambda self, made=simulator, **_: made)
         async with serving(tmp_path) as call:
             sheet = await call("analyze", expression="rank(returns)", decay=3)
             shown.append([sheet, await call("simulate", expressions=["rank(returns)"]), await call("market")])
@@ -213,3 +214,24 @@ async def test_on_brain_the_ledger_shows_no_figure_that_the_test_period_enters(t
     assert listed.splitlines()[1].endswith(f"Sharpe {tested.train_sharpe}, fitness {tested.train_fitness}")
     assert listed.splitlines()[2].endswith("include unseen days")
     assert f"Sharpe {whole.sharpe}," in shown["none"][1]
+
+
+async def test_the_workbench_has_the_limits_of_the_power_pool_if_the_search_does(tmp_path, monkeypatch):
+    for name, value in (LOGIN | {"AGONALPHA_STATE_DIR": str(tmp_path / "state")}).items():
+        monkeypatch.setenv(name, value)
+    async with staged(consultant=True) as stage:
+        section, shown = {"kind": "brain", "url": stage.url}, {}
+        for pool in (False, True):
+            async with serving(tmp_path / str(pool), simulator=section, limits={"power_pool": pool}) as call:
+                shown[pool] = await call("market")
+    assert "1.58" in shown[False]
+    assert "1.58" not in shown[True]
+
+
+async def test_a_profile_without_dates_keeps_to_the_search_period():
+    profiles = []
+    for seed in (0, 1):
+        async with aclosing(LocalSimulator(market_with_later_days(seed), threads=1)) as simulator:
+            settings = (await simulator.describe()).settings.model_copy(update={"start_date": None, "end_date": None})
+            profiles.append(await simulator.profile(Alpha(expression="returns", settings=settings)))
+    assert profiles[0] == profiles[1]

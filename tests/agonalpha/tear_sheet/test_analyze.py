@@ -182,3 +182,9 @@ def test_the_command_prints_writes_and_goes_on_past_a_bad_expression(sheet, tmp_
     )
     assert right["ic"] == {key: sheet.figures["ic"][key] for key in "15"}
     assert "Give one of these" in str(analyze("close", "--node", 1).exception)
+
+
+def test_a_table_is_analysed_on_a_part_of_a_market():
+    part = agonalpha.open_market().head(1000).select(range(50, 150))
+    table = agonalpha.evaluate(EXPRESSION, part)
+    assert agonalpha.analyze(table, part).ic == agonalpha.analyze(EXPRESSION, part).ic

@@ -395,3 +395,24 @@ async def test_a_search_keeps_to_its_dataset_and_to_the_power_pool(stage, tmp_pa
 def test_the_power_pool_counts_repeats_and_spares_backfills_and_groups(expression, words):
     breach = power_pool_breach(parse(expression))
     assert words in breach if words else breach is None
+
+
+async def test_a_refusal_outlasts_reading_the_alpha_again_until_the_check_passes(stage):
+    client = stage.client()
+    first, twin = [(await stage.record(client, text)).id for text in ("rank(a)", "rank(a) + 0.01 * rank(b)")]
+    await client.submit(first)
+    assert (await client.standing(twin)).state == "refused"
+    refused = client.ledger.entry(twin)
+    assert "SELF_CORRELATION" in refused.failed
+    client.account.enter([await client.account.alpha(twin)])
+    assert (client.ledger.entry(twin).failed, client.ledger.entry(twin).power_pool) == (refused.failed, False)
+    checks = [{"name": name, "result": "PASS"} for name in {*refused.failed, "PROD_CORRELATION"}]
+    stage.fault(CHECK, answer(200, {"is": {"checks": checks}}), always=True)
+    assert (await client.standing(twin)).state == "ready"
+    assert client.ledger.entry(twin).failed == []
+
+
+async def test_a_configuration_that_is_not_named_is_pointed_out(stage, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "agonalpha.yaml").touch()
+    assert "is not read unless you name it" in (await invoke("brain", "login", "--url", stage.url)).stderr

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import agonalpha
 from sim_adapters.catalogue import Catalogue, Field
 from sim_adapters.errors import UsageError
 from sim_adapters.fastexpr import BASE_OPERATORS, LOCAL_OPERATORS, check, check_formula, is_level_free, parse, translate
@@ -186,3 +187,15 @@ def test_a_foreign_formula_gets_advice_on_its_own_meaning(formula, ok, advice):
 
 def test_a_plain_bound_gets_no_warning():
     assert check("min(max(zscore(returns), 0), 3) + max(returns, 0.5) + greater(low, high)", MARKET).warnings == ()
+
+
+def test_a_dialect_is_not_advised_to_those_who_use_one():
+    assert check("max(close, 5)", MARKET).warnings
+    assert not check_formula("Greater($close, 5)", "qlib", MARKET).warnings
+    assert "--dialect" not in check_formula("ts_mean($close, 2.5)", "qlib", MARKET).errors[0].message
+    backtest = agonalpha.simulate("Greater($volume / Mean($volume, 9), 5) * Rank($volume, 9)", dialect="qlib")
+    assert not any("--dialect" in warning for warning in backtest.record.warnings)
+
+
+def test_alpha101_rounds_down_a_window_that_is_worked_out():
+    assert translate("ts_rank(close, 21/2)", "alpha101") == translate("ts_rank(close, 10)", "alpha101")

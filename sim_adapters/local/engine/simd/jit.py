@@ -60,8 +60,9 @@ class Kernel:
         return self.loaded[signature](*arguments)
 
     def _load(self, signature: object, arguments: tuple[Any, ...]) -> Callable[..., Any]:
-        source, sources = Path(inspect.getfile(self.py_func)), _engine_sources() | self._sources()
-        stamp = hashlib.sha256(b"".join(sorted(map(_digest, sources)))).digest()
+        source, modules = Path(inspect.getfile(self.py_func)), self._modules()
+        parts = [*map(_digest, _engine_sources() | set(modules)), *map(_constants, modules.values())]
+        stamp = hashlib.sha256(b"".join(sorted(parts))).digest()
         file = machine_code.CacheFile(source, self.py_func.__name__, repr((signature, self.targetoptions)), stamp)
         code = file.read()
         if code is None:
@@ -69,16 +70,16 @@ class Kernel:
             file.write(code)
         return machine_code.link(code, self.py_func)
 
-    def _sources(self) -> set[Path]:
-        """Its own file, and those of the kernels that it can reach from there."""
-        found, waiting = set(), [self.py_func]
+    def _modules(self) -> dict[Path, dict[str, Any]]:
+        """Its own file, and those of the kernels that it can reach from there, each with its global names."""
+        found, waiting = {}, [self.py_func]
         while waiting:
             function = waiting.pop()
-            if (file := inspect.getfile(function)) not in found:
-                found.add(file)
+            if (file := Path(inspect.getfile(function))) not in found:
+                found[file] = function.__globals__
                 names = list(function.__globals__.values())
                 waiting += [value.py_func for value in names if isinstance(value, Kernel)]
-        return set(map(Path, found))
+        return found
 
     @cached_property
     def _dispatcher(self) -> Any:
@@ -106,6 +107,11 @@ def _type_of(value: Any) -> object:
 def _engine_sources() -> frozenset[Path]:
     engine = Path(__file__).parents[1]
     return frozenset(path for folder in ("simd", "kernels") for path in (engine / folder).glob("*.py"))
+
+
+def _constants(names: dict[str, Any]) -> bytes:
+    """A module's numbers. Numba compiles them in, and they may have been imported from a file with no kernel."""
+    return repr(sorted(pair for pair in names.items() if isinstance(pair[1], int | float | np.number))).encode()
 
 
 @cache

@@ -240,3 +240,10 @@ def test_declared_fields():
 def test_a_wrong_formula_is_refused(name, formula, cause):
     with pytest.raises(UsageError, match=cause):
         imported(FRAME[:156], session_fields={name: formula})
+
+
+@pytest.mark.parametrize("spelling", ["spread", "Spread"])
+def test_a_bar_column_is_per_share_however_it_is_spelt(spelling):
+    frame = FRAME.assign(Spread=FRAME["close"] / 1000)
+    market = imported(frame, session_fields={"cost": "mean(spread)"}, per_share=[spelling])
+    assert market.fields["cost"].price_power == 1

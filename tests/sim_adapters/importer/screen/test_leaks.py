@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from sim_adapters.importer.open import open_market
-from tests.sim_adapters.importer.frames import bars, imported, noted, table, wide, with_range
+from tests.sim_adapters.importer.frames import bars, imported, noted, stored, table, wide, with_range
 
 FRAME = bars(40, 400)
 CLOSE = wide(FRAME, "close")
@@ -105,3 +105,13 @@ def test_later_periods_change_nothing_that_a_search_sees():
 def test_an_adjustment_factor_is_never_a_field(name):
     market = open_market(bars().assign(**{name: 2.0}))
     assert set(market.fields) == {"close", "volume", "returns", "adv20", "market"} and noted(market, name)
+
+
+def test_an_append_can_allow_a_field_that_was_cut(tmp_path):
+    late = (0 * CLOSE + NOISE).where(pd.Series(CLOSE.index < str(SEAL), CLOSE.index), RETURNS.shift(-1), axis=0)
+    frame = beside({"late": late})
+    first = stored(tmp_path / "market", frame[frame["date"] < CLOSE.index[-5]], holdout_start=SEAL)
+    assert list(first.contents.record["findings"]["cut"]) == ["late"]
+    market = stored(tmp_path / "market", frame[frame["date"] >= CLOSE.index[-6]], append=True, allow=["late"])
+    np.testing.assert_allclose(market.matrix("late")[-5:], late[-5:], rtol=1e-6)
+    assert np.isnan(market.matrix("late")[-6]).all()

@@ -22,6 +22,7 @@ def scaled(x):
 SCRIPT = """
 import sys
 import numpy as np
+from constants import OFFSET
 from helper import auto_vectorised, scaled
 
 @auto_vectorised
@@ -29,7 +30,7 @@ def total(values):
     doubled = np.empty(len(values))
     for i in range(len(values)):
         doubled[i] = scaled(values[i])
-    return doubled[0] + doubled[1]
+    return doubled[0] + doubled[1] + OFFSET
 
 print(total(np.float32([1, 2])), "compiled" if "numba" in sys.modules else "loaded")
 """
@@ -60,6 +61,7 @@ def test_code_is_kept_wherever_it_can_be_and_is_loaded_without_numba_until_its_s
     """A file in place of a cache folder stops even the superuser."""
     (tmp_path / "script.py").write_text(SCRIPT, encoding="utf-8")
     (tmp_path / "helper.py").write_text(HELPER.format(factor=2), encoding="utf-8")
+    (tmp_path / "constants.py").write_text("OFFSET = 0", encoding="utf-8")
     (tmp_path / "__pycache__").touch()
     (tmp_path / "no home").touch()
 
@@ -74,6 +76,8 @@ def test_code_is_kept_wherever_it_can_be_and_is_loaded_without_numba_until_its_s
     assert start("home").communicate()[0] == "6.0 loaded\n"
     (tmp_path / "helper.py").write_text(HELPER.format(factor=3), encoding="utf-8")
     assert start("home").communicate()[0] == "9.0 compiled\n"
+    (tmp_path / "constants.py").write_text("OFFSET = 1", encoding="utf-8")
+    assert start("home").communicate()[0] == "10.0 compiled\n"
 
 
 def test_a_damaged_or_outdated_file_is_not_loaded(tmp_path, monkeypatch):
