@@ -17,21 +17,31 @@ from sim_adapters.brain.transport import LONGEST_PAUSE
 from sim_adapters.errors import LostError, PauseError, RepairError
 from sim_adapters.fastexpr import fields_of, parse
 from sim_adapters.keys import negated
+from sim_adapters.losses import LossTracker
 from sim_adapters.protocol import Platform
 from sim_adapters.records import Alpha
 
 UNDER_WAY = 200
 """Alphas that are queued or running: enough to fill eight slots with batches of ten, twice over."""
-TRIES = 3
 PAUSES = 5
 """How often one alpha waits out a passing fault before the sweep stops."""
+
+
+class _OutageMeter(LossTracker):
+    """A `Meter` that has no budget to charge, and only holds starts back during an outage."""
+
+    async def charge(self) -> None:
+        self.check_outage()
+
+    def refund(self) -> None:
+        pass
 
 
 class Sweep:
     """One command's simulations.
 
     `home` is the platform of one region and delay, against whose catalogue alphas there are checked. With `wait`, a
-    spent quota is waited out, and otherwise it stops the sweep.
+    spent quota or a long outage is waited out, and otherwise it stops the sweep.
     """
 
     def __init__(
@@ -41,6 +51,7 @@ class Sweep:
         self._places: dict[str, set[tuple[str, int]]] = {}
         self._keys: dict[Alpha, str] = {}
         self._told: set[str] = set()
+        self._losses = _OutageMeter()
         self.done: dict[Alpha, LedgerEntry] = {}
         self.refused: dict[Alpha, str] = {}
         self.left: list[Alpha] = []
@@ -123,22 +134,14 @@ class Sweep:
                 raise RepairError(f"{place[0]} has no field {name} at delay {place[1]}.")
 
     async def _obtain(self, alpha: Alpha) -> None:
-        simulator, losses, pauses = self._simulator, 0, 0
+        pauses = 0
         while True:
             try:
-                if not (entry := self._finished(alpha)):
-                    request = simulator.ledger.request(self._key(alpha))
-                    if self.stopped and not (request and request.handle):
-                        return self.left.append(alpha)
-                    entry = await simulator.finish(await simulator.start(alpha))
-                return await self._keep(alpha, entry)
+                entry = await self._simulate(alpha)
+                return await self._keep(alpha, entry) if entry else self.left.append(alpha)
             except RepairError as error:
                 self.refused[alpha] = str(error)
                 return None
-            except LostError as loss:
-                if (losses := losses + (loss.cause != "cancelled")) >= TRIES:
-                    self.refused[alpha] = f"BRAIN could not finish it in {TRIES} tries. {loss}"
-                    return None
             except PauseError as pause:
                 seconds, pauses = pause.seconds, pauses + 1
                 if seconds is None or (not self._wait and (seconds > LONGEST_PAUSE or pauses > PAUSES)):
@@ -148,6 +151,22 @@ class Sweep:
                     self._told.add(str(pause))
                     self._progress(f"Waiting. {pause}")
                 await asyncio.sleep(seconds)
+
+    async def _simulate(self, alpha: Alpha) -> LedgerEntry | None:
+        """The alpha's entry, started again whenever it is lost. None if the sweep is stopped before it is posted."""
+        simulator, key = self._simulator, self._key(alpha)
+        while not (entry := self._finished(alpha)):
+            posted = bool((request := simulator.ledger.request(key)) and request.handle)
+            if self.stopped and not posted:
+                return None
+            try:
+                entry = await simulator.finish(await simulator.start_metered(alpha, None if posted else self._losses))
+            except LostError as loss:
+                self._losses.count_loss(key, loss)
+            else:
+                self._losses.count_result()
+                break
+        return entry
 
     async def _keep(self, alpha: Alpha, entry: LedgerEntry) -> None:
         source, tags = self._simulator.options.source, list(dict.fromkeys([*entry.tags, *self._simulator.options.tags]))

@@ -6,7 +6,6 @@ simulation is lost on the way, the loss is journaled, stays charged, and the ste
 
 import asyncio
 import time
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakValueDictionary
@@ -19,13 +18,10 @@ from agonalpha.store.reader import Reader
 from agonalpha.store.records import StepRow
 from agonalpha.store.writer import Writer
 from sim_adapters.errors import LostError, PauseError, RepairError, StopError
+from sim_adapters.losses import LossTracker
 from sim_adapters.protocol import Simulator, SupportsDetails, SupportsMeteredStart
 from sim_adapters.records import Alpha, Pnl, Record, Result
 
-OUTAGE = 6
-"""After this many losses with no result in between, the platform is at fault and is given a rest."""
-FIRST_REST, LONGEST_REST = 60.0, 3600.0
-"""In seconds. The rest doubles with every second loss."""
 LAST_REPLY = 3.0
 """Seconds that a shutdown waits for the handles of starts that are already charged."""
 
@@ -84,11 +80,7 @@ class StoredSimulations:
         self._held: WeakValueDictionary[str, SimulationStep] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
         self._closing = False
-        self._results = self._losses_in_a_row = 0
-        self._last_loss: LostError | None = None
-        self._rest_until = 0.0
-        self._failures: Counter[str] = Counter()
-        self._results_at_failure: dict[str, int] = {}
+        self._losses = LossTracker()
 
     def find(self, request: str) -> SimulationStep | None:
         """The step that pays for this request key, if the run has asked for it before."""
@@ -128,10 +120,7 @@ class StoredSimulations:
         """Commit that a start is about to be sent. Raises `PauseError` if none may be sent now."""
         if self._closing:
             raise PauseError("The run is stopping.")
-        if (rest := self._rest_until - time.monotonic()) > 0:
-            raise PauseError(
-                f"{self._losses_in_a_row} simulations in a row were lost. The last: {self._last_loss}", rest
-            )
+        self._losses.check_outage()
         self._budget.charge(node)
         paid.sending = self._metered
         self._put(paid, state="intent", handle=None, simulations=paid.row.simulations + 1)
@@ -164,7 +153,7 @@ class StoredSimulations:
                     self._keep(paid, await self._simulator.result(paid.row.handle or ""))
                 except LostError as loss:
                     self._lose(paid, node, loss)
-            self._results, self._losses_in_a_row = self._results + 1, 0
+            self._losses.count_result()
         except RepairError as error:
             self._put(paid, state="rejected", result=str(error))
 
@@ -187,25 +176,10 @@ class StoredSimulations:
         self._journal_loss(paid, loss.cause, str(loss))
         if loss.cause == "cancelled":
             self.refund(paid, node)
-            return
-        if loss is not self._last_loss:  # a batch is lost as one
-            self._last_loss, self._losses_in_a_row = loss, self._losses_in_a_row + 1
-            if self._losses_in_a_row >= OUTAGE and time.monotonic() >= self._rest_until:
-                rest = FIRST_REST * 2 ** min((self._losses_in_a_row - OUTAGE) // 2, 10)
-                self._rest_until = time.monotonic() + min(rest, LONGEST_REST)
-        if loss.cause in ("deadline", "failed") and self._is_to_blame(paid):
-            raise RepairError(f"The platform could not finish it in {self._failures[paid.row.request]} tries. {loss}")
+        self._losses.count_loss(paid.row.request, loss, lambda: self._has_a_score(paid.row.node))
 
-    def _is_to_blame(self, paid: SimulationStep) -> bool:
-        """An alpha that fails twice is rejected, but only if others finish: an outage must not become a score."""
-        request = paid.row.request
-        self._failures[request] += 1
-        others_finish = self._results > self._results_at_failure.setdefault(request, self._results)
-        if others_finish or self._failures[request] < 2:
-            return others_finish
-        steps = self._reader.steps(paid.row.node)
-        has_a_score = any((step.kind, step.state) == ("simulation", "result") for step in steps)
-        return has_a_score and (self._losses_in_a_row < OUTAGE or self._failures[request] >= 4)
+    def _has_a_score(self, node: str) -> bool:
+        return any((step.kind, step.state) == ("simulation", "result") for step in self._reader.steps(node))
 
     def _journal_loss(self, paid: SimulationStep, cause: str, reason: str) -> None:
         row = paid.row

@@ -16,7 +16,7 @@ from sim_adapters.errors import PauseError, StopError, UsageError
 from sim_adapters.records import Settings
 from sim_adapters.templates import read_template
 from tests.support.commands import events
-from tests.support.stage import invoke, invoke_json, losses, proposing, until
+from tests.support.stage import GATEWAY, invoke, invoke_json, losses, proposing, until
 
 KINDS = {"x": "MATRIX", "v": "VECTOR", "g": "GROUP"}
 CATALOGUE = Catalogue({name: Field(name, kind, "news1") for name, kind in KINDS.items()}, frozenset())
@@ -125,6 +125,32 @@ async def test_a_sweep_that_was_killed_takes_up_what_was_running(stage):
     released.set()
     await (sweep := Sweep(stage.client(), None, print)).run(alphas)
     assert (len(sweep.done), len(stage.account.posted)) == (5, 5)
+
+
+async def test_a_sweep_blames_no_alpha_for_lost_replies(stage):
+    stage.fault("POST /simulations", *[GATEWAY] * 4)
+    await (sweep := Sweep(stage.client(), None, print)).run([stage.alpha("rank(a)")])
+    assert (len(sweep.done), sweep.refused, stage.count("POST /simulations")) == (1, {}, 5)
+
+
+@pytest.mark.parametrize("others", ["", "bc"])
+async def test_a_sweep_gives_up_an_alpha_that_fails_twice(stage, others):
+    stage.account.endings["rank(a)"] = [{"status": "FAIL"}] * 99
+    alphas = [stage.alpha(f"rank({name})") for name in "a" + others]
+    await (sweep := Sweep(stage.client(slots=1), None, print)).run(alphas)
+    assert (list(sweep.refused), set(sweep.done)) == (alphas[:1], set(alphas[1:]))
+    assert stage.account.posted.count("rank(a)") == 2
+
+
+@pytest.mark.parametrize("wait", [False, True])
+async def test_an_outage_stops_a_sweep_or_is_waited_out_and_spares_the_quota(stage, monkeypatch, wait):
+    monkeypatch.setattr("sim_adapters.losses.FIRST_REST", 0.1 if wait else 1000.0)
+    alphas = [stage.alpha(f"ts_mean(a, {days})") for days in range(2, 22)]
+    stage.account.endings = {alpha.expression: [{"status": "FAIL"}] * 99 for alpha in alphas}
+    sweep = Sweep(stage.client(slots=1), None, lambda _: stage.account.endings.clear(), wait)
+    await sweep.run(alphas)
+    assert (len(sweep.done), len(sweep.left), sweep.refused) == (20 * wait, 20 * (not wait), {})
+    assert wait or ("in a row were lost" in str(sweep.stopped) and len(stage.account.posted) <= 8)
 
 
 async def test_flip_simulates_the_opposite_of_what_loses_well(stage):

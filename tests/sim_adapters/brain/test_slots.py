@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from agonalpha import open_run
-from agonalpha.journal import simulations
 from sim_adapters.errors import PauseError, RepairError, StopError, UsageError
 from sim_adapters.fastexpr import check
 from tests.support.commands import events
@@ -109,7 +108,7 @@ async def test_a_fault_of_the_platform_is_worth_one_more_try(stage, tmp_path, fa
 
 
 async def test_an_outage_pauses_the_run_and_becomes_no_score(stage, tmp_path, monkeypatch):
-    monkeypatch.setattr(simulations, "FIRST_REST", 0.1)
+    monkeypatch.setattr("sim_adapters.losses.FIRST_REST", 0.1)
     texts = "rank(a)", "rank(b)"
     stage.account.endings = {text: [{"status": "FAIL"}] * 99 for text in texts}
     searching = asyncio.create_task(stage.search(tmp_path / "run", proposing(*texts), client=stage.client(slots=1)))
