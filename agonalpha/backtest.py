@@ -11,7 +11,7 @@ import numpy as np
 
 from agonalpha.unseen import open_window
 from sim_adapters.errors import RepairError, UsageError
-from sim_adapters.fastexpr import check_formula, translate
+from sim_adapters.fastexpr import check, translate
 from sim_adapters.importer.open import MarketSource, open_market
 from sim_adapters.local import ic
 from sim_adapters.local.backtester import Backtester, PreparedAlpha
@@ -226,7 +226,7 @@ class BacktestSession:
         ledger = backtester.ledger(prepared, threads)
         record = backtester.result(prepared, ledger).record
         level = backtester.level_dependence(prepared.alpha, threads)
-        lint = map(str, check_formula(expression, self._dialect, prepared.view.catalogue).warnings)
+        lint = map(str, check(translated, prepared.view.catalogue, translated=self._dialect is not None).warnings)
         doubts = (*record.warnings, *filter(None, [self._past_the_search, level]), *lint)
         record = record.model_copy(update={"warnings": doubts})
         return Backtest(record, backtester, prepared, ledger.execution.daily.pnl)

@@ -154,15 +154,17 @@ class Submitter:
         changes: dict[str, Any] = {
             name.lower(): values[name] for name in ("PROD_CORRELATION", "POWER_POOL_CORRELATION") if name in values
         }
+        known = entry.failed if (entry := self._ledger.entry(alpha_id)) else []
         if blocked and blocked.state == "refused":
             failed = [check.name for check in checks if check.result == "FAIL" and not _is_allowance(check)]
-            if not self._power_pool:
-                changes["failed"] = failed
+            regular = [name for name in failed if name not in known and not name.startswith("POWER_POOL_")]
+            changes["failed"] = [*known, *regular] if self._power_pool else failed
             if self._power_pool or bars_power_pool(failed):
                 changes["power_pool"] = False
-        elif not self._power_pool and (known := self._ledger.entry(alpha_id)) and known.failed:
-            passed = {check.name for check in checks if check.result == "PASS"}
-            changes["failed"] = [name for name in known.failed if name not in passed]
+        elif known:
+            lenient = EXCUSED if self._power_pool else ()  # a pass of these says nothing of the regular limits
+            passed = {check.name for check in checks if check.result == "PASS" and check.name not in lenient}
+            changes["failed"] = [name for name in known if name not in passed]
         if changes:
             self._ledger.update(alpha_id, **changes)
         return blocked

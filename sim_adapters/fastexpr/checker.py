@@ -56,9 +56,14 @@ class Checked:
         return not self.errors
 
 
-def check(text: str, catalogue: Catalogue | None = None) -> Checked:
-    """Check a program. Without a catalogue, any field and every operator of the table may be used."""
-    return Checker(text, catalogue or WHOLE_TABLE, Units()).check()
+def check(text: str, catalogue: Catalogue | None = None, *, translated: bool = False) -> Checked:
+    """Check a program. Without a catalogue, any field and every operator of the table may be used.
+
+    One that was `translated` from a dialect gets no advice to use a dialect.
+    """
+    checker = Checker(text, catalogue or WHOLE_TABLE, Units())
+    checker.suggests_dialects = not translated
+    return checker.check()
 
 
 def resolve(text: str, catalogue: Catalogue | None) -> Expr:

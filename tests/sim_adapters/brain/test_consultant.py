@@ -397,16 +397,19 @@ def test_the_power_pool_counts_repeats_and_spares_backfills_and_groups(expressio
     assert words in breach if words else breach is None
 
 
-async def test_a_refusal_outlasts_reading_the_alpha_again_until_the_check_passes(stage):
+@pytest.mark.parametrize("power_pool", [False, True])
+async def test_a_refusal_outlasts_reading_the_alpha_again_until_the_check_passes(stage, power_pool):
     client = stage.client()
     first, twin = [(await stage.record(client, text)).id for text in ("rank(a)", "rank(a) + 0.01 * rank(b)")]
     await client.submit(first)
+    client = stage.client(power_pool=power_pool)
     assert (await client.standing(twin)).state == "refused"
     refused = client.ledger.entry(twin)
     assert "SELF_CORRELATION" in refused.failed
     client.account.enter([await client.account.alpha(twin)])
     assert (client.ledger.entry(twin).failed, client.ledger.entry(twin).power_pool) == (refused.failed, False)
     checks = [{"name": name, "result": "PASS"} for name in {*refused.failed, "PROD_CORRELATION"}]
+    checks += [{"name": "POWER_POOL_CORRELATION", "result": "PASS"}] * power_pool
     stage.fault(CHECK, answer(200, {"is": {"checks": checks}}), always=True)
     assert (await client.standing(twin)).state == "ready"
     assert client.ledger.entry(twin).failed == []

@@ -197,5 +197,11 @@ def test_a_dialect_is_not_advised_to_those_who_use_one():
     assert not any("--dialect" in warning for warning in backtest.record.warnings)
 
 
+@pytest.mark.parametrize(("dialect", "formula"), [("alpha101", "close + volume"), ("qlib", "$close + $volume")])
+def test_a_formula_in_a_dialect_is_warned_of_its_units(dialect, formula):
+    with pytest.warns(UserWarning, match="Incompatible unit"):
+        agonalpha.simulate(formula, dialect=dialect)
+
+
 def test_alpha101_rounds_down_a_window_that_is_worked_out():
     assert translate("ts_rank(close, 21/2)", "alpha101") == translate("ts_rank(close, 10)", "alpha101")
