@@ -87,7 +87,7 @@ class RecordedTests:
             meta.get("holdout"),
             reader.simulations(),
         )
-        self._account = AccountView(reader, meta) if is_on_brain(meta) else None
+        self.account = AccountView(reader, meta) if is_on_brain(meta) else None
 
     def of(self, row: Json) -> Json | None:
         """For a node's row, the keys that a listed alpha has for its tests. None if it has had none."""
@@ -96,7 +96,7 @@ class RecordedTests:
         request = row["winner"]["request"]
         found = {"trials": self._trials, "deflated_sharpe": None, **self._tests.of("alphas", request)}
         found["holdout"] = self._opened and self._opened["alphas"].get(request)
-        found |= self._account.of_node(row["id"]) if self._account else {}
+        found |= self.account.of_node(row["id"]) if self.account and self.account.has_tested(row["id"]) else {}
         return found if found["validation"] or found["holdout"] else None
 
 

@@ -61,6 +61,10 @@ class AccountView:
                         if (pnl := ledger.pnl(entry.id)) and obstacle(Entry(entry.id, entry.sharpe, pnl), self._pool):
                             self._blocked.add(entry.id)
 
+    def has_tested(self, node: str) -> bool:
+        """Whether the node's result on the test period is recorded."""
+        return bool(self._look and node in self._look["nodes"])
+
     def of_node(self, node: str) -> Json:
         """The keys `alpha_id` and `submitted` of a node that has an alpha and, with a test period, its result there."""
         alpha_id = winner_of(self._reader, node)[0].id

@@ -24,7 +24,6 @@ def show(
 ) -> None:
     """Show one node: hypothesis, alpha, yearly table, tournament, verdict, and why its parent was chosen."""
     from agonalpha.analysis.findings import RecordedTests
-    from agonalpha.analysis.submission_order import AccountView, is_on_brain
     from agonalpha.run import open_run
 
     with open_run(run) as opened:
@@ -32,9 +31,9 @@ def show(
             _print_calls(opened.calls(node), as_json)
             return
         row, artifact, platform = opened.node(node), opened.artifact(node), opened.platform
-        caveats, meta = opened.caveats(), opened.reader.meta()
-        tested = None if as_json else RecordedTests(opened.reader).of(row)
-        brain = AccountView(opened.reader, meta).of_node(row["id"]) if row["winner"] and is_on_brain(meta) else {}
+        caveats, recorded = opened.caveats(), RecordedTests(opened.reader)
+        tested = None if as_json else recorded.of(row)
+        brain = recorded.account.of_node(row["id"]) if row["winner"] and recorded.account else {}
     if as_json:
         parts = {part: artifact and getattr(artifact, part).model_dump(mode="json") for part in ("report", "review")}
         emit(

@@ -129,6 +129,7 @@ class Pages:
             "unseen_sharpe": "test Sharpe"
             if self.findings["recommended"] is not None
             else "net " * bool(costs) + "validation Sharpe",
+            "sharpe": "net_sharpe" if costs else "sharpe",
             "columns": NET_COLUMNS if costs else COLUMNS,
             "local": "periods" in self.run.reader.meta(),
         }
