@@ -3,7 +3,6 @@
 import asyncio
 import json
 import shutil
-import sqlite3
 from contextlib import closing
 from datetime import date
 
@@ -18,6 +17,7 @@ from agonalpha.verify.reexecute import reexecute
 from agonalpha.verify.replay import read_log
 from sim_adapters.keys import canonical_alpha, request_key
 from tests.support.commands import ROOT, events, frozen_files
+from tests.support.runs import sql
 from tests.support.stage import answer, staged
 
 LOCAL, BRAIN = ROOT / "tests/assets/format-1", ROOT / "tests/assets/format-1-brain"
@@ -36,11 +36,6 @@ def market(tmp_path):
 
 def said(folder, part, **options):
     return " ".join(line for outcome in verify(folder, **options) for line in getattr(outcome, part))
-
-
-def sql(folder, statement):
-    with closing(sqlite3.connect(folder / "run.db")) as db, db:
-        return db.execute(statement).fetchall()
 
 
 def test_a_stored_run_is_read_exported_replayed_and_verified_and_stays_as_it_was(folder, tmp_path):

@@ -13,12 +13,12 @@ from agonalpha.analysis.positions import market_of
 from agonalpha.cli.data import app
 from agonalpha.store.reader import stored_meta
 from agonalpha.tear_sheet.signal_file import read_signal
-from agonalpha.verify import verify
 from agonalpha.worldlines.manifest import Manifest
 from sim_adapters.errors import StopError, UsageError
 from sim_adapters.importer.options import ImportOptions
 from tests.sim_adapters.importer.frames import bars, noted, snapshot, stored, table, wide
 from tests.sim_adapters.importer.intraday.test_sessions import minutes
+from tests.support.runs import problems
 
 FRAME = bars(20)
 SCORES = FRAME[["date", "symbol"]].assign(pred=np.random.default_rng(1).standard_normal(len(FRAME)).astype("f4"))
@@ -107,7 +107,7 @@ def test_a_run_keeps_the_fields_that_it_began_with(folder, tmp_path):
     nodes = search("run", 1)
     agonalpha.add_field(folder, SCORES.assign(pred=-SCORES["pred"]), "second")
     assert search("run", 2) == nodes + 1
-    assert [outcome.problems for outcome in verify(tmp_path / "run", resimulate=True) if outcome.problems] == []
+    assert problems(tmp_path / "run", resimulate=True) == []
     agonalpha.add_field(folder, SCORES.assign(pred=SCORES["pred"] + 1), "first", replace=True)
     with pytest.raises(StopError, match="cannot be resumed: the data of"):
         search("run", 3)

@@ -2,8 +2,6 @@
 
 import asyncio
 import shutil
-import sqlite3
-from contextlib import closing
 from dataclasses import replace
 from datetime import date
 
@@ -16,10 +14,10 @@ from agonalpha.analysis.positions import market_of
 from agonalpha.brain_server.account import ServerLimits
 from agonalpha.brain_server.server import catalogue_of
 from agonalpha.store.writer import writing
-from agonalpha.verify import verify
 from sim_adapters.importer.options import ImportOptions
 from sim_adapters.importer.run import import_market
 from tests.agonalpha.analysis.markets import table
+from tests.support.runs import problems, sql
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -115,7 +113,7 @@ def test_significance_rests_only_on_days_that_nobody_had_read(run, market, tmp_p
         )
     with searched(run.path, market, nodes=2) as resumed:
         assert tested(resumed)[0]["validation"]["p_value"] == before["validation"]["p_value"]
-    assert not any(outcome.problems for outcome in verify(run.path, resimulate=True))
+    assert problems(run.path, resimulate=True) == []
 
 
 def test_an_opened_hold_out_is_told_to_other_runs_and_a_read_after_a_search_spoils_only_that(run, market, tmp_path):
@@ -162,17 +160,13 @@ def test_a_change_to_the_unseen_days_is_refused(run, market):
 
 
 def test_verify_finds_edited_validation_figures_even_with_a_new_checksum(run):
-    def problems():
-        return [problem for outcome in verify(run.path, resimulate=True) for problem in outcome.problems]
-
-    assert problems() == []
-    with closing(sqlite3.connect(run.path / "run.db")) as db, db:
-        db.execute("""UPDATE meta SET value = replace(value, '"days": ', '"days": 1') WHERE key = 'validation'""")
-    assert problems()[0] == "The run's validation has changed in run.db."
+    assert problems(run.path, resimulate=True) == []
+    sql(run.path, """UPDATE meta SET value = replace(value, '"days": ', '"days": 1') WHERE key = 'validation'""")
+    assert problems(run.path, resimulate=True)[0] == "The run's validation has changed in run.db."
 
     async def rewrite():
         async with writing(run.path) as writer:
             writer.set_meta(validation=run.reader.meta()["validation"])
 
     asyncio.run(rewrite())
-    assert "The validation of node 0001, run again, differs in days." in problems()
+    assert "The validation of node 0001, run again, differs in days." in problems(run.path, resimulate=True)

@@ -44,6 +44,11 @@ def planted(stocks=60, days=400):
     return market_of(panels)
 
 
+def use_dummy_login(monkeypatch, tmp_path):
+    for name, value in (LOGIN | {"AGONALPHA_STATE_DIR": str(tmp_path / "state")}).items():
+        monkeypatch.setenv(name, value)
+
+
 def proposing(*expressions):
     return ToyProposer({"0001": expressions}, revising=False)
 
@@ -76,6 +81,16 @@ async def until(condition):
     async with asyncio.timeout(PATIENCE):
         while not condition():
             await asyncio.sleep(0.002)
+
+
+@asynccontextmanager
+async def running(work):
+    task = asyncio.create_task(work)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 class WatchedAccount(Account):

@@ -7,10 +7,10 @@ import pytest
 
 import agonalpha
 from agonalpha.cli.alphas import draw_findings
-from agonalpha.verify import verify
 from tests.agonalpha.analysis.markets import panels, searched, table
 from tests.sim_adapters.local.markets import limited_market
 from tests.support.markets import market_of
+from tests.support.runs import problems
 
 
 async def test_what_loses_after_costs_is_not_significant_though_fitness_chose_it(tmp_path, capsys):
@@ -52,9 +52,7 @@ async def test_reflections_at_price_limits_are_stored_whole_and_verify(tmp_path)
         steps = list(run.reader.paid_steps())
         assert any(trial.evidence.origin == "reflected" for trial in run.artifact(1).report.trials if trial.evidence)
     assert {len(step.pnl.stack()) for step in steps} == {2, 4}
-    assert [
-        problem for outcome in await asyncio.to_thread(list, verify(tmp_path)) for problem in outcome.problems
-    ] == []
+    assert await asyncio.to_thread(problems, tmp_path) == []
 
 
 async def test_a_run_keeps_its_start_and_its_costs(tmp_path):

@@ -1,7 +1,5 @@
 import asyncio
 import hashlib
-import sqlite3
-from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -14,6 +12,7 @@ from agonalpha.daemon import daemon
 from agonalpha.store.schema import metadata
 from agonalpha.verify.replay import read_log
 from tests.support.commands import PATIENCE, events, frozen_files
+from tests.support.runs import sql
 from tests.support.toy import ToyProposer, ToySimulator, toy_search
 
 
@@ -199,8 +198,7 @@ async def test_the_migrations_build_the_schema_and_a_newer_run_is_refused_untouc
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
         assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
     engine.dispose()
-    with closing(sqlite3.connect(tmp_path / "run.db")) as database, database:
-        database.execute("UPDATE alembic_version SET version_num = '9999'")
+    sql(tmp_path, "UPDATE alembic_version SET version_num = '9999'")
     before = (tmp_path / "run.db").read_bytes()
     with pytest.raises(StopError, match="newer"):
         await toy_search(tmp_path, nodes=2)

@@ -3,10 +3,8 @@
 import asyncio
 import math
 import random
-import sqlite3
 import time
 from collections import Counter
-from contextlib import closing
 
 import pytest
 
@@ -14,6 +12,7 @@ from agonalpha import open_run
 from agonalpha.verify.replay import read_log
 from tests.support.commands import events, finish, frozen_files, wait_until
 from tests.support.processes import Forked
+from tests.support.runs import sql
 from tests.support.toy import ToySimulator, toy_search
 
 
@@ -62,8 +61,7 @@ def kill_often(folder, kills, *, stall, late=0, metered=False, **config):
         else:
             finish(process)
         assert not known & set(ledger(folder)[before:])
-        with closing(sqlite3.connect(folder / "run.db")) as database:
-            known = {handle for (handle,) in database.execute("SELECT handle FROM steps WHERE handle NOT NULL")}
+        known = {handle for (handle,) in sql(folder, "SELECT handle FROM steps WHERE handle NOT NULL")}
         with open_run(folder) as run:
             assert run.status()["state"] == ("crashed" if turn < kills else "finished")
     assert read_log(folder).replay().ok

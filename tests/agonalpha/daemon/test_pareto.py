@@ -2,21 +2,19 @@
 
 import asyncio
 import json
-import sqlite3
-from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from agonalpha import StopError, search
 from agonalpha.daemon.tree import StoredTree
-from agonalpha.verify import verify
 from agonalpha.verify.reexecute import reexecute
 from agonalpha.verify.replay import make_run, read_log
 from scheduler.events import Dispatch
 from scheduler.replay import replay
 from sim_adapters.local.simulator import LocalSimulator
 from tests.support.commands import events
+from tests.support.runs import problems, sql
 from tests.support.stage import invoke, planted, staged
 from tests.support.toy import ToyProposer, ToySimulator, toy_search
 
@@ -29,10 +27,6 @@ def trials_of(folder):
 
 def picks_of(folder):
     return {event["node"]: event["trial"] for event in events(folder) if "trial" in event}
-
-
-async def problems(folder):
-    return [problem for outcome in await asyncio.to_thread(list, verify(folder)) for problem in outcome.problems]
 
 
 async def test_a_local_search_builds_on_the_picked_trials_and_can_be_checked(tmp_path):
@@ -49,13 +43,13 @@ async def test_a_local_search_builds_on_the_picked_trials_and_can_be_checked(tmp
     shown = (await invoke("show", node, "--run", folder)).stdout
     assert f"builds on the trial {pick}" in shown
     assert f"quality {trials[pick]['quality']:.2f}" in shown
-    assert not await problems(folder)
+    assert not await asyncio.to_thread(problems, folder)
     assert await reexecute(folder) == (5, None)
 
     log = read_log(folder)
     await make_run(log, tmp_path / "copy")
     assert picks_of(tmp_path / "copy") == picks
-    assert not await problems(tmp_path / "copy")
+    assert not await asyncio.to_thread(problems, tmp_path / "copy")
     forged = [replace(it, trial="x") if isinstance(it, Dispatch) and it.node == node else it for it in log.events]
     assert replay(forged).difference.message == f"{node} was given the parent x, but the rules choose {pick}"
 
@@ -69,7 +63,9 @@ async def test_verify_finds_a_quality_that_the_journal_does_not_bear_out(tmp_pat
 
     monkeypatch.setattr(StoredTree, "complete", flatter)
     await toy_search(tmp_path, tournament={"candidates": 2}, **PARETO)
-    assert await problems(tmp_path) == ["The graph's trials of node 0001 are not those of its report."]
+    assert await asyncio.to_thread(problems, tmp_path) == [
+        "The graph's trials of node 0001 are not those of its report."
+    ]
 
 
 async def test_the_policy_may_change_at_a_resume(tmp_path):
@@ -78,7 +74,7 @@ async def test_the_policy_may_change_at_a_resume(tmp_path):
         await toy_search(tmp_path, nodes=nodes, tournament={"candidates": 2}, scheduler=scheduler)
     assert {trial["name"][:4] for trial in trials_of(tmp_path)} == {"0003", "0004", "0005", "0007", "0008"}
     assert "0007" in picks_of(tmp_path)
-    assert not await problems(tmp_path)
+    assert not await asyncio.to_thread(problems, tmp_path)
 
 
 async def test_a_degenerate_book_and_a_repeat_are_no_trials_of_the_graph(tmp_path):
@@ -93,7 +89,7 @@ async def test_on_brain_every_simulation_is_a_trial_whether_or_not_its_pnl_was_f
         evidence = [trial.evidence for node in (1, 2, 3) for trial in run.artifact(node).report.trials]
     assert len(trials_of(tmp_path)) == len({it.source for it in evidence if it and not it.record.degenerate})
     assert [*picks_of(tmp_path)] == ["0003"]
-    assert not await problems(tmp_path)
+    assert not await asyncio.to_thread(problems, tmp_path)
 
 
 def test_a_damaged_signature_is_named(tmp_path):
@@ -106,7 +102,6 @@ def test_a_damaged_signature_is_named(tmp_path):
 
 async def test_a_damaged_event_stops_a_resume(tmp_path):
     await toy_search(tmp_path, nodes=3, **PARETO)
-    with closing(sqlite3.connect(tmp_path / "run.db")) as db, db:
-        db.execute("UPDATE events SET line = substr(line, 1, 20) WHERE line LIKE '%dispatch%0003%'")
+    sql(tmp_path, "UPDATE events SET line = substr(line, 1, 20) WHERE line LIKE '%dispatch%0003%'")
     with pytest.raises(StopError, match="is not JSON"):
         await toy_search(tmp_path, nodes=4, **PARETO)

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from agonalpha import PauseError, Pnl, Result, open_run
-from agonalpha.verify import verify
 from agonalpha.verify.reexecute import reexecute
 from tests.support.commands import events, frozen_files
+from tests.support.runs import problems
 from tests.support.toy import ToyProposer, ToySimulator, toy_search
 
 BEFORE = {"tournament": {"candidates": 4}}
@@ -82,7 +82,7 @@ async def test_a_node_with_no_candidates_yet_takes_the_change(tmp_path):
 def test_a_changed_run_verifies(tmp_path):
     asyncio.run(interrupted(tmp_path, ToySimulator(), "pass2/revise"))
     asyncio.run(toy_search(tmp_path, nodes=2, fields={"ban": ["a"]}, tournament={"candidates": 2}))
-    assert [problem for outcome in verify(tmp_path) for problem in outcome.problems] == []
+    assert problems(tmp_path) == []
 
 
 async def test_a_lowered_capacity_holds_at_once(tmp_path):

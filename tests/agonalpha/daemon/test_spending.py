@@ -9,6 +9,7 @@ import pytest
 from agonalpha import Config, StopError, open_run
 from agonalpha.verify.reexecute import reexecute
 from roles.calls import LostReplyError, Reply, Request, Usage
+from tests.support.runs import sql
 from tests.support.toy import ToyProposer, ToySimulator, toy_search
 
 BOUND, USED = Usage(input_tokens=300, output_tokens=100, usd=0.04), Usage(input_tokens=90, output_tokens=10, usd=0.01)
@@ -127,12 +128,10 @@ def test_no_run_is_left_without_an_end_and_no_paid_model_without_a_cap(given, ca
 
 
 async def test_a_run_is_executed_again_from_its_journal_and_a_changed_answer_is_named(tmp_path):
-    import sqlite3
 
     await toy_search(tmp_path, nodes=6, workers=3, tournament={"candidates": 4})
     await toy_search(tmp_path, nodes=9, workers=3, tournament={"candidates": 2})
     assert await reexecute(tmp_path) == (9, None)
-    with sqlite3.connect(tmp_path / "run.db") as db:
-        db.execute("UPDATE steps SET result = replace(result, 'Things', 'Days') WHERE node = '0008'")
+    sql(tmp_path, "UPDATE steps SET result = replace(result, 'Things', 'Days') WHERE node = '0008'")
     _, difference = await reexecute(tmp_path)
     assert difference.message == "node 0008 was run again, and its report differs in prose"

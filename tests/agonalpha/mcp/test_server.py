@@ -19,7 +19,7 @@ from roles.llm.asking import TRIES
 from sim_adapters.records import Alpha
 from tests.support.commands import PATIENCE
 from tests.support.markets import market_with_later_days, write_market
-from tests.support.stage import LOGIN, staged
+from tests.support.stage import staged, use_dummy_login
 from tests.support.toy import ToySimulator, toy_search
 
 REPORT = {"rationale": "It ranks a field, for a Sharpe of {sharpe}.", "lessons": "Try another."}
@@ -198,8 +198,7 @@ async def test_other_later_days_change_no_word_of_a_backtest_or_a_tear_sheet(tmp
 
 
 async def test_on_brain_the_ledger_shows_no_figure_that_the_test_period_enters(tmp_path, monkeypatch):
-    for name, value in (LOGIN | {"AGONALPHA_STATE_DIR": str(tmp_path / "state")}).items():
-        monkeypatch.setenv(name, value)
+    use_dummy_login(monkeypatch, tmp_path)
     async with staged() as stage:
         section, shown = {"kind": "brain", "url": stage.url}, {}
         for period, expression in (("none", "rank(-ts_sum(returns, 5))"), ("P3M", "rank(returns)")):
@@ -217,8 +216,7 @@ async def test_on_brain_the_ledger_shows_no_figure_that_the_test_period_enters(t
 
 
 async def test_the_workbench_has_the_limits_of_the_power_pool_if_the_search_does(tmp_path, monkeypatch):
-    for name, value in (LOGIN | {"AGONALPHA_STATE_DIR": str(tmp_path / "state")}).items():
-        monkeypatch.setenv(name, value)
+    use_dummy_login(monkeypatch, tmp_path)
     async with staged(consultant=True) as stage:
         section, shown = {"kind": "brain", "url": stage.url}, {}
         for pool in (False, True):

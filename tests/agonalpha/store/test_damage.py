@@ -10,6 +10,7 @@ import pytest
 from agonalpha import StopError, open_run
 from agonalpha.store.writer import writing
 from agonalpha.verify import verify
+from tests.support.runs import sql
 from tests.support.toy import toy_search
 
 SMALL = {"tournament": {"candidates": 4}}
@@ -29,11 +30,6 @@ def folder(finished, tmp_path):
 
 def contents(folder):
     return {file: file.read_bytes() for file in (folder / "run.db", folder / "events.jsonl", *folder.glob("nodes/*/*"))}
-
-
-def sql(folder, statement):
-    with closing(sqlite3.connect(folder / "run.db")) as db, db:
-        db.execute(statement)
 
 
 @pytest.mark.parametrize(

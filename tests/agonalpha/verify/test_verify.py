@@ -2,18 +2,16 @@ import asyncio
 import json
 import random
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 
 from agonalpha import UsageError
-from agonalpha.store.checksums import with_checksum
 from agonalpha.store.writer import writing
 from agonalpha.verify import verify
 from sim_adapters.base_model import digest
 from tests.agonalpha.web.runs import run_from_log
 from tests.support.commands import command, frozen_files
+from tests.support.runs import forge, sql
 from tests.support.toy import ToyProposer, toy_search
 
 
@@ -35,23 +33,6 @@ def problems(folder, *names):
 
 def flipped(content, place, bit=1):
     return content[:place] + bytes([content[place] ^ bit]) + content[place + 1 :]
-
-
-def sql(folder, statement, *values):
-    with closing(sqlite3.connect(folder / "run.db")) as db, db:
-        return db.execute(statement, values).fetchall()
-
-
-def forge(folder, table, where, change):
-    """Change rows as someone would who knows how they are sealed."""
-    with closing(sqlite3.connect(folder / "run.db")) as db, db:
-        db.row_factory = sqlite3.Row
-        rows = [dict(row) for row in db.execute(f"SELECT * FROM {table} WHERE {where}")]
-        assert rows
-        for row in rows:
-            db.execute(
-                f"REPLACE INTO {table} VALUES ({', '.join(f':{key}' for key in row)})", with_checksum(row | change(row))
-            )
 
 
 def test_a_sound_run_passes_every_check_and_is_left_as_it_was(folder):

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 from agonalpha import Candidate, search, stress, walk_forward
-from agonalpha.verify import verify
 from agonalpha.verify.replay import make_run, read_log
 from agonalpha.web.app import create_app
 from agonalpha.web.audience import Audience
@@ -29,7 +28,6 @@ HOSTILE = (
     f'=cmd() {SCRIPT} "><img src=x> [bold]loud[/bold] \x1b[31mred\x1b]0;title\x07 \u202e 库存 🚀 [a](//b.invalid) *c*'
 )
 TOKEN = "a-token"
-_WALKED = []
 FOLDER = "my 研究 run"
 
 
@@ -45,12 +43,10 @@ def hostile(heard):
     return reply | {key: text for key in ("hypothesis", "rationale", "lessons") if key in reply}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def model_run(tmp_path_factory):
     """Four nodes by a hostile model, under a path with a space and Chinese in it. Copy it before changing it."""
     folder = tmp_path_factory.getbasetemp() / "model-run" / FOLDER
-    if folder.exists():  # another module has made it
-        return folder
     provider = Provider()
     provider.model = hostile
     role = provider.role(price={"input": 1, "output": 2})
@@ -62,28 +58,25 @@ def model_run(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def local_run(tmp_path_factory):
     """Three nodes on a small market, of which two trade a planted edge. Copy it before changing it."""
     folder = tmp_path_factory.getbasetemp() / "local-run" / "a run"
-    if not folder.exists():
-        panels, rng = random_panels(60, 900), np.random.default_rng(0)
-        signals = {name: rng.standard_normal((900, 60), np.float32) for name in ("edge", "other", "noise")}
-        panels["close"][2:] *= np.exp(0.003 * (signals["edge"] + signals["other"])[:-2].cumsum(axis=0))
-        store_market(folder.with_name("market"), panels | signals)
-        asyncio.run(search_planted(folder, folder.with_name("market"), classics=False))
+    panels, rng = random_panels(60, 900), np.random.default_rng(0)
+    signals = {name: rng.standard_normal((900, 60), np.float32) for name in ("edge", "other", "noise")}
+    panels["close"][2:] *= np.exp(0.003 * (signals["edge"] + signals["other"])[:-2].cumsum(axis=0))
+    store_market(folder.with_name("market"), panels | signals)
+    asyncio.run(search_planted(folder, folder.with_name("market"), classics=False))
     return folder
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def walked(local_run):
     """A copy of `local_run` after `forward` and `stress`, with what they returned. Copy it before changing it."""
-    if not _WALKED:
-        folder = shutil.copytree(local_run, local_run.with_name("walked"))
-        falls = {SCRIPT: -0.3, "boom": 0.2}
-        futures = [Manifest(name=n, stages=[{"years": 0.1, "market": m, "narrative": n}]) for n, m in falls.items()]
-        _WALKED.extend((folder, walk_forward(folder, refit=0, every=5), stress(folder, worldlines=futures, refit=0)))
-    return _WALKED
+    folder = shutil.copytree(local_run, local_run.with_name("walked"))
+    falls = {SCRIPT: -0.3, "boom": 0.2}
+    futures = [Manifest(name=n, stages=[{"years": 0.1, "market": m, "narrative": n}]) for n, m in falls.items()]
+    return folder, walk_forward(folder, refit=0, every=5), stress(folder, worldlines=futures, refit=0)
 
 
 async def search_planted(folder, market, **portfolio):
@@ -168,7 +161,3 @@ def address(process):
     """The dashboard's address, and the line of a command that gave it."""
     said = next(line for line in process.stderr if line.startswith("Dashboard"))
     return re.search(r"http://127\.0\.0\.1:\d+/\?token=\w+", said)[0], said
-
-
-def problems(folder, **options):
-    return [problem for outcome in verify(folder, **options) for problem in outcome.problems]

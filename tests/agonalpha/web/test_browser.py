@@ -23,9 +23,10 @@ from agonalpha.web import hosting
 from agonalpha.web.app import server_for
 from agonalpha.web.audience import Audience
 from agonalpha.web.hosting import Dashboard, listen
-from tests.agonalpha.web.runs import HOSTILE, SCRIPT, TOKEN, Synthetic, address, problems
+from tests.agonalpha.web.runs import HOSTILE, SCRIPT, TOKEN, Synthetic, address
 from tests.support.commands import finish, launch, wait_until
 from tests.support.markets import write_market
+from tests.support.runs import problems
 from tests.support.toy import ToyProposer, toy_search
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")

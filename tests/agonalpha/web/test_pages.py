@@ -15,7 +15,8 @@ from agonalpha.web.access import token_for
 from agonalpha.wording import reasons
 from tests.agonalpha.web.runs import TOKEN, Page, pages, run_from_log, visiting
 from tests.support.commands import frozen_files
-from tests.support.stage import LOGIN, staged
+from tests.support.runs import problems
+from tests.support.stage import staged, use_dummy_login
 from tests.support.toy import ToyProposer, ToySimulator, toy_search
 
 PAGES = ("/", "/alphas", "/nodes", "/portfolio", "/nodes/0001")
@@ -232,17 +233,16 @@ async def test_a_large_tree_from_a_log_draws_every_node_and_marks_the_pending_an
 
 
 async def test_a_run_on_brain_has_pages_with_yearly_tables(tmp_path, monkeypatch):
-    for name, value in (LOGIN | {"AGONALPHA_STATE_DIR": str(tmp_path / "state")}).items():
-        monkeypatch.setenv(name, value)
+    use_dummy_login(monkeypatch, tmp_path)
     async with staged() as stage:
         run = await stage.search(tmp_path / "run", ToyProposer({"0001": ["-rank(a)", "rank(b)"]}, revising=False))
         years = [str(row.year) for row in run.artifact(1).report.winner.evidence.record.yearly]
         heard = len(stage.heard)
         *_, node = await pages(run.path, *PAGES)
         assert years
-        assert all(year in node.text for year in years)
+        assert all(year in node.text.split("By year")[1].split() for year in years)
         assert "Deflated Sharpe" in node.text
-        assert not await asyncio.to_thread(lambda: [each for each in verify(run.path) if each.problems])
+        assert await asyncio.to_thread(problems, run.path) == []
         with pytest.raises(UsageError, match="would spend your quota"):
             next(verify(run.path, resimulate=True))
         assert len(stage.heard) == heard

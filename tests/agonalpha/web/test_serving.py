@@ -2,18 +2,15 @@
 
 import shutil
 import signal
-import sqlite3
 import sys
-from contextlib import closing
 
 import httpx
 import pytest
 
-from agonalpha.store import schema
-from agonalpha.store.checksums import with_checksum
 from agonalpha.verify import verify
-from tests.agonalpha.web.runs import Page, address, problems
+from tests.agonalpha.web.runs import Page, address
 from tests.support.commands import finish, launch
+from tests.support.runs import forge, problems
 
 
 def text(url):
@@ -23,11 +20,8 @@ def text(url):
 def test_resimulating_finds_a_record_that_was_changed_and_sealed_again(local_run, tmp_path):
     folder = shutil.copytree(local_run, tmp_path / "run")
     assert problems(folder, resimulate=True) == []
-    with closing(sqlite3.connect(folder / "run.db")) as db, db:
-        db.row_factory = sqlite3.Row
-        row = dict(db.execute("SELECT * FROM steps WHERE node = '0001' AND name = 'pass1/slot1/simulate'").fetchone())
-        row = with_checksum(row | {"pnl": row["pnl"][4:] + row["pnl"][:4]})
-        db.execute(f"REPLACE INTO steps VALUES ({', '.join(f':{name}' for name in schema.steps.c.keys())})", row)  # noqa: SIM118
+    step = "node = '0001' AND name = 'pass1/slot1/simulate'"
+    forge(folder, "steps", step, lambda row: {"pnl": row["pnl"][4:] + row["pnl"][:4]})
     *_, last = verify(folder, resimulate=True)
     assert last.problems == ["The simulation 0001/pass1/slot1/simulate, run again, differs in its daily PnL."]
 

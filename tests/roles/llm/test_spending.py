@@ -1,9 +1,7 @@
 """Real kills, caps under ten workers, and a replay with the server down. The server keeps its own bill."""
 
 import json
-import sqlite3
 from collections import Counter
-from contextlib import closing
 from itertools import count
 
 import pytest
@@ -14,6 +12,7 @@ from tests.roles.llm.preload import serve
 from tests.roles.llm.provider import Cut, model_search, sensible
 from tests.support.commands import command_json, frozen_files
 from tests.support.processes import PRELOADED, Forked
+from tests.support.runs import sql
 
 PRICE = {"input": 3, "output": 15}
 PRELOADED.append(serve.__module__)
@@ -87,8 +86,7 @@ def test_ten_workers_killed_with_calls_in_flight_never_pass_the_cap(tmp_path, pr
     assert len(endings) == 4
     billed = sum(sum(heard.billed) for heard in provider.heard)
     assert billed <= open_run(tmp_path).status()["budget"]["tokens"]["spent"] <= 600_000
-    with closing(sqlite3.connect(tmp_path / "run.db")) as database:
-        answered = Counter(database.execute("SELECT node, name FROM calls WHERE reply NOT NULL"))
+    answered = Counter(sql(tmp_path, "SELECT node, name FROM calls WHERE reply NOT NULL"))
     assert set(answered.values()) == {1}
 
 
@@ -99,6 +97,5 @@ async def test_a_run_is_executed_again_with_the_server_down_and_no_key(tmp_path,
     monkeypatch.delenv("TEST_MODEL_KEY")
     replayed = command_json("replay", tmp_path, "--execute")
     assert (replayed["ok"], replayed["executed"]) == (True, 4)
-    with closing(sqlite3.connect(tmp_path / "run.db")) as database, database:
-        database.execute("UPDATE calls SET reply = replace(reply, 'Long windows', 'Short windows') WHERE node = '0001'")
+    sql(tmp_path, "UPDATE calls SET reply = replace(reply, 'Long windows', 'Short windows') WHERE node = '0001'")
     assert "differs in prose" in (await reexecute(tmp_path))[1].message

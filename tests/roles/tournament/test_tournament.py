@@ -3,8 +3,8 @@ from collections import Counter
 from dataclasses import replace
 
 from agonalpha import Candidate, RepairError, Result
-from agonalpha.verify import verify
 from agonalpha.verify.reexecute import reexecute
+from tests.support.runs import problems
 from tests.support.toy import ToyProposer, ToySimulator, toy_search
 
 
@@ -153,5 +153,5 @@ async def test_a_better_version_replaces_one_member_but_no_known_alpha_also_afte
     ]
     assert fates(run.artifact(4).report) == {"e": "dropped"}
     assert (list(run.library.index), run.status()["accepted"]) == (["0003"], 1)
-    assert [outcome.problems for outcome in await asyncio.to_thread(list, verify(tmp_path)) if outcome.problems] == []
+    assert await asyncio.to_thread(problems, tmp_path) == []
     assert await reexecute(tmp_path) == (4, None)

@@ -5,14 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.stage import LOGIN, staged
+from tests.support.stage import staged, use_dummy_login
 
 
 @pytest.fixture(autouse=True)
 def account(tmp_path, monkeypatch):
     """A state folder of its own and a dummy login."""
-    for name, value in (LOGIN | {"AGONALPHA_STATE_DIR": str(tmp_path / "state")}).items():
-        monkeypatch.setenv(name, value)
+    use_dummy_login(monkeypatch, tmp_path)
 
 
 @pytest.fixture

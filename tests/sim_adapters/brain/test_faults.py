@@ -13,7 +13,7 @@ from sim_adapters.brain import account, slots
 from sim_adapters.brain.session import FaceCheckError
 from sim_adapters.errors import PauseError, StopError
 from tests.support.commands import events
-from tests.support.stage import GATEWAY, after, altered, answer, drop, losses, proposing, until
+from tests.support.stage import GATEWAY, after, altered, answer, drop, losses, proposing, running, until
 
 LOGIN, START, POLL = "POST /authentication", "POST /simulations", r"GET /simulations/\w+"
 SUBMIT, VERDICT, CHECK = r"POST /alphas/\w+/submit", r"GET /alphas/\w+/submit", r"GET /alphas/\w+/check"
@@ -128,10 +128,8 @@ async def test_links_to_another_origin_are_followed_on_the_configured_one_alone(
 async def test_a_resume_takes_up_what_was_running_and_pays_nothing_for_what_was_queued(stage, tmp_path):
     released, fields = asyncio.Event(), [f"rank({name})" for name in "abcdefgh"]
     stage.account.take_time = lambda job: released.wait()
-    first = asyncio.create_task(stage.search(tmp_path / "run", proposing(*fields), candidates=8))
-    await until(lambda: len(stage.account.jobs) == 3)
-    first.cancel()
-    await asyncio.wait([first])
+    async with running(stage.search(tmp_path / "run", proposing(*fields), candidates=8)):
+        await until(lambda: len(stage.account.jobs) == 3)
     released.set()
     run = await stage.search(tmp_path / "run", proposing(*fields), candidates=8)
     assert (sorted(stage.account.posted), run.status()["simulations"], losses(run)) == (fields, 8, [])

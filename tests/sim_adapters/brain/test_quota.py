@@ -3,7 +3,6 @@
 import asyncio
 import json
 import time
-from contextlib import asynccontextmanager
 
 import pytest
 
@@ -16,20 +15,10 @@ from sim_adapters.errors import PauseError, StopError, UsageError
 from sim_adapters.records import Settings
 from sim_adapters.templates import read_template
 from tests.support.commands import events
-from tests.support.stage import GATEWAY, invoke, invoke_json, losses, proposing, until
+from tests.support.stage import GATEWAY, invoke, invoke_json, losses, proposing, running, until
 
 KINDS = {"x": "MATRIX", "v": "VECTOR", "g": "GROUP"}
 CATALOGUE = Catalogue({name: Field(name, kind, "news1") for name, kind in KINDS.items()}, frozenset())
-
-
-@asynccontextmanager
-async def running(work):
-    task = asyncio.create_task(work)
-    try:
-        yield
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
 
 
 async def test_a_second_run_spends_nothing_on_repeats_and_grows_the_same_tree(stage, tmp_path):
@@ -166,9 +155,7 @@ def test_halving_finds_the_best_of_a_large_template_for_a_fifth_of_its_cost():
     with pytest.raises(StopIteration):
         while True:
             tried += [alpha.expression for alpha in alphas]
-            alphas = rounds.send(
-                [("x123," in a.expression) + (hash(a.settings) + len(a.expression)) % 3 / 9 for a in alphas]
-            )
+            alphas = rounds.send([("x123," in a.expression) + len(a.expression) % 3 / 9 for a in alphas])
     assert len(set(tried)) == len(tried) <= grid.halved_size < 3600 / 5
     assert sum("x123," in text for text in tried) == 12
 

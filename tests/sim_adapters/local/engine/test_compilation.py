@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from sim_adapters.local.engine.kernels import elementwise
+from sim_adapters.local.engine.simd.compiler import make_dispatcher
 from sim_adapters.local.engine.simd.jit import Kernel
 from sim_adapters.local.engine.simd.machine_code import CacheFile, MachineCode
 from sim_adapters.market.contents import read_only
@@ -50,6 +51,10 @@ def test_each_kernel_is_compiled_for_one_signature(monkeypatch):
             evaluate(call.format(d=window), fields, np.asfortranarray(fields["z"] > 0) if window == 3 else None)
     assert len(kernels) > 15
     assert [x.__name__ for x in kernels if len(x.loaded) > 1] == []
+
+
+def test_kernels_are_compiled_to_release_the_gil():
+    assert make_dispatcher(lambda: 0, {}).targetoptions["nogil"]
 
 
 def test_machine_code_is_never_given_a_type_that_it_was_not_compiled_for():

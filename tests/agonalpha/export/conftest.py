@@ -1,3 +1,0 @@
-from tests.agonalpha.web.runs import model_run
-
-__all__ = ["model_run"]
